@@ -1,0 +1,39 @@
+"""Voxloom's workflow. The rules are wiring; the work is in the `voxloom` package."""
+
+from voxloom.wiring import targets
+from voxloom.wiring.session import Session
+
+session = Session(workflow)
+project, paths, requests = session.project, session.project.paths, session.requests
+
+
+wildcard_constraints:
+    **dict.fromkeys(
+        ["corpus", "split", "features", "copies", "shard", "tokens", "index", "experiment"],
+        r"\w[\w.-]*",
+    ),
+
+
+onstart:
+    session.start()
+
+
+onsuccess:
+    session.succeed()
+
+
+onerror:
+    session.fail()
+
+
+rule all:
+    input:
+        targets.evaluated(project),
+        paths.report,
+
+
+include: "workflow/rules/targets.smk"
+include: "workflow/rules/manifests.smk"
+include: "workflow/rules/prepare.smk"
+include: "workflow/rules/train.smk"
+include: "workflow/rules/evaluate.smk"

@@ -1,0 +1,3 @@
+from voxloom.cli.app import main
+
+main()

@@ -1,0 +1,95 @@
+"""Users' commands. Each imports what it needs when it runs, so `--help` and light stages are quick."""
+
+import logging
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from voxloom.errors import VoxloomError, explain_os_error
+
+app = typer.Typer(
+    help="One config file takes a speech corpus to a trained, scored model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+ModelFolder = Annotated[Path, Argument(help="A saved model: results/experiments/NAME/model.")]
+
+
+@app.callback(invoke_without_command=True)
+def _options(show: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
+    if show:
+        print(version("voxloom"))
+        raise typer.Exit
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(help="Where to make it.")]) -> None:
+    """Make a working project: the workflow, a config, profiles and the demo's sample."""
+    from voxloom.cli.init import make_project
+
+    make_project(folder)
+    print(f"Made {folder}. Run `snakemake` there for the demo, then edit config.yaml.")
+
+
+@app.command()
+def transcribe(
+    model_dir: ModelFolder,
+    audio: Annotated[list[str], Argument(help="Files of any length, rate and channel count.")],
+    method: Annotated[str | None, Option(help="The search, as in `decode.method`.")] = None,
+    beam: Annotated[int | None, Option(help="Hypotheses kept by a beam search.")] = None,
+    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
+) -> None:
+    """Print each file's path, a tab and its text."""
+    from voxloom.inference import Recognizer
+
+    recognizer, failed = Recognizer(model_dir, device, method=method, beam=beam), False
+    for path in audio:
+        try:
+            print(f"{path}\t{recognizer.transcribe(path).text}", flush=True)
+        except VoxloomError as error:  # one bad file must not cost the rest
+            print(error, file=sys.stderr)
+            failed = True
+    raise typer.Exit(int(failed))
+
+
+@app.command()
+def replay(
+    folder: Annotated[Path, Argument(help="A folder under an experiment's failed/.")],
+) -> None:
+    """Run a failed batch on one CPU process, and say whether data or environment is at fault."""
+    from voxloom.recipes.replay import replay
+
+    print(replay(folder))
+
+
+@app.command()
+def stage(
+    name: str,
+    settings: Annotated[Path, Argument(help="A frozen config, from results/settings.")],
+    names: Annotated[list[str] | None, Argument(help="What to run the stage on.")] = None,
+    threads: int = 1,
+    log: Path | None = None,
+) -> None:
+    """Run one job of the workflow, as `snakemake -p` prints it."""
+    from voxloom.stages.runner import run_stage
+
+    run_stage(name, settings, names or [], threads, log)
+
+
+def main() -> None:
+    logger = logging.getLogger("voxloom")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logging.raiseExceptions = False  # a full disk is reported once, not for every line of a log
+    try:
+        app(prog_name="voxloom")
+    except VoxloomError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(explain_os_error(error))

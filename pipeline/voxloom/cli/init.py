@@ -1,0 +1,23 @@
+"""Copy the project template that the wheel carries."""
+
+import shutil
+from pathlib import Path
+
+from voxloom.errors import VoxloomError, some
+
+TEMPLATE = ("Snakefile", "config.yaml", "workflow", "profiles", "sample", "examples")
+
+
+def make_project(folder: Path) -> None:
+    package = Path(__file__).parent.parent
+    # An editable install has no copy in the package; there the checkout is the template.
+    source = package / "template" if (package / "template").is_dir() else package.parent.parent
+    if taken := [name for name in (*TEMPLATE, "slurm") if (folder / name).exists()]:
+        raise VoxloomError(
+            f"{folder} already has {some(taken)}. Name a new folder; nothing was changed."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in TEMPLATE:
+        copy = shutil.copytree if (source / name).is_dir() else shutil.copyfile
+        copy(source / name, folder / name)
+    (folder / "slurm").symlink_to("profiles/slurm")  # where `--profile slurm` looks

@@ -1,0 +1,1 @@
+"""Settings, presets and result paths. Imports nothing heavy, so a dry run is instant."""

@@ -1,0 +1,94 @@
+"""A site's node types, and the resources that a job asks of them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import StringConstraints
+
+from voxloom.config.base import Name, Settings
+from voxloom.errors import VoxloomError, did_you_mean
+
+Work = Literal["prepare", "codes", "train", "decode"]
+Resources = dict[str, int | str]
+
+
+class NodeType(Settings):
+    partition: str
+    """The Slurm partition."""
+    gpu_model: Annotated[str, StringConstraints(pattern=r"^[\w.]+$")] | None = None
+    """The GPU's type, as `sinfo -o %G` shows it. Leave it out to take any."""
+    gpus: NonNegativeInt = 0
+    """GPUs in one node."""
+    cpus: PositiveInt
+    """Cores in one node."""
+    memory_gb: PositiveFloat
+    """Memory that jobs can have in one node."""
+    time_limit_hours: PositiveFloat
+    """The longest job that the partition takes."""
+    price_per_hour: NonNegativeFloat = 0.0
+    """What one node costs. The training log gives the job's share."""
+    constraint: str | None = None
+    """Slurm's `--constraint`, where that is how the site tells GPUs apart."""
+
+    def spread(self, devices: int) -> tuple[int, int]:
+        """Nodes, and devices on each. Slurm gives every node of a job the same number of GPUs."""
+        each = self.gpus or self.cpus
+        nodes = -(-devices // each)
+        if devices % nodes:
+            raise VoxloomError(
+                f"`devices: {devices}` cannot be spread evenly over {nodes} nodes of {each}. "
+                f"Use {devices // nodes * nodes} or {-(-devices // nodes) * nodes}."
+            )
+        return nodes, devices // nodes
+
+    def request(self, cpus: int, gpus: int = 0, nodes: int = 1) -> Resources:
+        """The executor plugin's resources for a job with this much on each node."""
+        wanted: Resources = {
+            "slurm_partition": self.partition,
+            "runtime": max(1, round(self.time_limit_hours * 60)),
+            "cpus_per_task": min(cpus, self.cpus),
+        }
+        if self.constraint:
+            wanted["constraint"] = self.constraint
+        if gpus and self.gpus:
+            # `gres` is for each node, where the plugin's `gpu` is a total; and one task takes all.
+            model = f"{self.gpu_model}:" if self.gpu_model else ""
+            wanted |= {"gres": f"gpu:{model}{gpus}", "tasks_per_gpu": 0}
+        if nodes > 1:
+            wanted |= {"nodes": nodes, "tasks": nodes, "mpi": "srun"}  # only `mpi` jobs may srun
+        return wanted
+
+    def memory_mb(self, first_mb: int, doublings: int) -> int:
+        return int(min(first_mb * 2**doublings, self.memory_gb * 1000))
+
+
+class Placement(Settings):
+    prepare: Name
+    """Manifests, copies, features, tokens, filtering, averaging and scoring."""
+    train: Name
+    """Training."""
+    decode: Name
+    """Decoding, on one GPU if the node type has any."""
+    codes: Name | None = None
+    """Codec tokens, on one GPU. The default is the `decode` node type."""
+
+
+class Cluster(Settings):
+    nodes: dict[Name, NodeType]
+    """The site's node types, by any name."""
+    rules: Placement
+    """The node type for each kind of work."""
+
+    @model_validator(mode="after")
+    def _known_nodes(self) -> Self:
+        for work, name in self.rules:
+            if name and name not in self.nodes:
+                hint = did_you_mean(name, self.nodes)
+                raise ValueError(f'sends {work} to "{name}", which is no node type. {hint}')
+        return self
+
+    def node_for(self, work: Work, name: str | None = None) -> NodeType:
+        name = name or getattr(self.rules, work) or self.rules.decode
+        if name not in self.nodes:
+            raise VoxloomError(f"`node: {name}` is no node type. {did_you_mean(name, self.nodes)}")
+        return self.nodes[name]

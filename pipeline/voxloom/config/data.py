@@ -1,0 +1,162 @@
+"""Settings for corpora and for what is prepared from them."""
+
+import codecs
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+
+from voxloom.config.base import AutoInt, Name, PositiveRange, Range, Settings, Share, UserPath
+
+STANDARD_SPLITS = ("train", "valid", "test")
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aiff", ".aif")
+
+
+class Corpus(Settings):
+    format: Literal["an4", "table"]
+    """How the corpus is laid out."""
+    path: UserPath | None = None
+    """The corpus's folder, or one table that holds all of it."""
+    splits: dict[Name, UserPath] = {}
+    """A table for each split, in place of `path`. Every split but `train` is scored."""
+    encoding: str = "utf-8-sig"
+    """The text encoding of its lists, such as `gb18030`, `cp1252` or `utf-16`."""
+    holdout: Annotated[float, Field(gt=0, le=0.4)] = 0.05
+    """The share of train that is held out for a missing `valid` split, and for a missing `test`."""
+    max_rejected: Share = 0.05
+    """The run stops when a larger share of rows is rejected."""
+    shards: Annotated[int, Field(ge=1, le=10_000)] = 2
+    """How many jobs prepare the train split. It does not change what is trained."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            codecs.lookup(name)
+        except LookupError:
+            raise ValueError(
+                f'names no encoding: "{name}". Try utf-8, gb18030 or cp1252.'
+            ) from None
+        return name
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.format != "table" and (self.splits or not self.path):
+            raise ValueError(f"needs `path` and no `splits`: {self.format} brings its own splits.")
+        if bool(self.path) == bool(self.splits):
+            raise ValueError("needs either `path: all.csv` or `splits: {train: train.csv}`.")
+        if self.splits and "train" not in self.splits:
+            raise ValueError(f"has no split named train, only {', '.join(self.splits)}. Add one.")
+        return self
+
+    @property
+    def sources(self) -> dict[str, list[Path]]:
+        """The lists that each of the corpus's own splits is read from."""
+        if self.path is None:
+            return {split: [table] for split, table in self.splits.items()}
+        if self.format == "table":
+            return {"train": [self.path]}
+        return {
+            split: [
+                self.path / "etc" / f"an4_{split}.{end}" for end in ("fileids", "transcription")
+            ]
+            for split in ("train", "test")
+        }
+
+    @property
+    def all_splits(self) -> list[str]:
+        return list(dict.fromkeys([*STANDARD_SPLITS, *self.sources]))
+
+    @property
+    def held_out(self) -> list[str]:
+        return [split for split in STANDARD_SPLITS if split not in self.sources]
+
+    def source_of(self, split: str) -> str:
+        return split if split in self.sources else "train"
+
+
+class Noise(Settings):
+    path: UserPath
+    """A folder of noise recordings, searched to any depth."""
+    snr: Range = (5.0, 20.0)
+    """The signal-to-noise ratio in dB: a number, or a range to draw from."""
+
+
+class Reverb(Settings):
+    path: UserPath | None = None
+    """A folder of impulse responses. Without it, rooms are simulated."""
+    rt60: PositiveRange = (0.2, 0.8)
+    """A simulated room's reverberation time in seconds: a number or a range."""
+
+
+class Copy(Settings):
+    """One copy of train. Effects apply in this order: speed, reverb, noise, volume."""
+
+    speed: Annotated[float, Field(ge=0.25, le=4)] = 1.0
+    """A factor on tempo and pitch together."""
+    reverb: Reverb | None = None
+    """A folder, `simulated`, or the keys below."""
+    noise: Noise | None = None
+    """A folder, or the keys below."""
+    volume: PositiveRange = (1.0, 1.0)
+    """A factor on the amplitude: a number or a range."""
+
+    @field_validator("noise", "reverb", mode="before")
+    @classmethod
+    def _short_form(cls, given: Any) -> Any:
+        if given == "simulated" or given is True:
+            return {}
+        return {"path": given} if isinstance(given, str) else given
+
+    @property
+    def folders(self) -> list[Path]:
+        return [effect.path for effect in (self.reverb, self.noise) if effect and effect.path]
+
+    @property
+    def label(self) -> str:
+        parts = {
+            f"speed{self.speed:g}": self.speed != 1,
+            "reverb": self.reverb,
+            "noise": self.noise,
+            "volume": self.volume != (1, 1),
+        }
+        return "_".join(name for name, used in parts.items() if used) or "original"
+
+
+class Features(Settings):
+    sample_rate: Annotated[int, Field(ge=8000, le=48000, multiple_of=200)] = 16000
+    """Audio of any rate is converted to this one."""
+    mel_bins: Annotated[int, Field(ge=8, le=128)] = 80
+    """Log-mel bins in each 25 ms frame. Frames are 10 ms apart."""
+
+
+class Tokens(Settings):
+    type: Literal["bpe", "unigram", "char"] = "unigram"
+    """Sentencepiece BPE or unigram pieces, or characters."""
+    size: AutoInt = "auto"
+    """The vocabulary, blank and unknown included. `auto` grows with the text, up to 500."""
+
+    @model_validator(mode="after")
+    def _size_applies(self) -> Self:
+        if self.type == "char" and self.size != "auto":
+            raise ValueError("has a `size`, but the alphabet sets it for characters. Remove it.")
+        return self
+
+
+class Filter(Settings):
+    min_duration: NonNegativeFloat = 0.1
+    """Shorter training utterances are removed (seconds)."""
+    max_duration: PositiveFloat = 40.0
+    """Longer ones too."""
+    min_chars_per_second: NonNegativeFloat = 0.0
+    """Slower speech is removed: its transcript is likely cut short. Spaces do not count."""
+    max_chars_per_second: PositiveFloat = 40.0
+    """Faster speech too: its audio is likely cut short."""
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        for name in ("duration", "chars_per_second"):
+            low, high = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
+            if low > high:
+                raise ValueError(f"has min_{name} {low:g} above max_{name} {high:g}.")
+        return self

@@ -1,0 +1,123 @@
+"""Where every result lives. Rules pass wildcards for the names; stages pass real ones."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+MODEL_FILES = ("model.safetensors", "model.yaml", "tokens.txt")
+
+
+@dataclass(frozen=True)
+class Paths:
+    output: Path
+
+    def settings(self, key: str) -> Path:
+        return self.output / "settings" / f"{key}.json"
+
+    def log(self, stage: str, *names: str) -> Path:
+        return self.output / "logs" / stage / f"{'/'.join(names) or stage}.log"
+
+    @property
+    def failures(self) -> Path:
+        return self.output / "logs" / "failures"
+
+    @property
+    def report(self) -> Path:
+        return self.output / "report.html"
+
+    def manifest(self, corpus: str, split: str) -> Path:
+        return self.output / "corpora" / corpus / f"{split}.jsonl.gz"
+
+    def rejected(self, corpus: str) -> Path:
+        return self.output / "corpora" / corpus / "rejected.tsv"
+
+    def prepared(self, *names: str) -> Path:
+        return self.output.joinpath("prepared", *names)
+
+    def imported(self, corpus: str, source: str) -> Path:
+        return self.prepared(corpus, "imported", f"{source}.cuts.jsonl.gz")
+
+    def refused(self, corpus: str, source: str) -> Path:
+        return self.prepared(corpus, "imported", f"{source}.rejected.jsonl.gz")
+
+    def import_summary(self, corpus: str, source: str) -> Path:
+        return self.prepared(corpus, "imported", f"{source}.summary.json")
+
+    def split_summary(self, corpus: str, split: str) -> Path:
+        return self.prepared(corpus, "splits", f"{split}.json")
+
+    def checked(self, corpus: str) -> Path:
+        return self.prepared(corpus, "checked.json")
+
+    def receipt(self, corpus: str, features: str, split: str, copies: str, shard: str) -> Path:
+        return self.prepared(corpus, features, split, "jobs", copies, f"{shard}.json")
+
+    def archive(self, corpus: str, features: str, split: str, copy: str, shard: str) -> "Archive":
+        return Archive(self.prepared(corpus, features, split, copy, shard))
+
+    def tokenizer(self, tokens: str) -> Path:
+        return self.prepared("+tokens", tokens)  # no corpus can have this name
+
+    def index(self, index: str) -> Path:
+        return self.prepared("+indexes", index)
+
+    def experiment(self, name: str) -> Path:
+        return self.output / "experiments" / name
+
+    def run(self, name: str, stage: str = "") -> "RunPaths":
+        return RunPaths(self.experiment(name) / stage)
+
+    def model(self, name: str) -> Path:
+        return self.experiment(name) / "model"
+
+    def decoded(self, name: str, split: str) -> Path:
+        return self.experiment(name) / "decoded" / f"{split}.jsonl.gz"
+
+    def speed(self, name: str, split: str) -> Path:
+        return self.experiment(name) / "eval" / "speed" / f"{split}.json"
+
+    def scores(self, name: str, split: str) -> Path:
+        return self.experiment(name) / "eval" / f"{split}.json"
+
+    def hypotheses(self, name: str, split: str) -> Path:
+        return self.experiment(name) / "eval" / f"{split}.tsv"
+
+
+class Archive:
+    """One copy of one shard."""
+
+    def __init__(self, stem: Path) -> None:
+        self.arrays = stem.with_suffix(".h5")
+        self.cuts = stem.with_suffix(".jsonl.gz")
+        self.summary = stem.with_suffix(".json")  # written last, so it vouches for the others
+
+    def exists(self) -> bool:
+        return all(path.exists() for path in (self.arrays, self.cuts, self.summary))
+
+
+class RunPaths:
+    """One training's files. Only `finished` is declared, since Snakemake deletes what is."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.checkpoints = folder / "checkpoints"
+        self.finished = self.checkpoints / "finished.json"
+        self.identity = self.checkpoints / "run.json"
+        self.blueprint = self.checkpoints / "blueprint"
+        self.metrics = folder / "metrics.jsonl"
+        self.tensorboard = folder / "tensorboard"
+        self.log = folder / "train.log"
+        self.stderr = folder / "stderr.log"
+        self.verdict = folder / "watchdog.json"
+        self.failed = folder / "failed"
+        self.set_aside = folder / "set-aside"
+        self.live = folder / ".live"  # how the processes of the present attempt talk
+        self.lock = folder / ".lock"
+        self.ending = self.live / "ending.json"
+        self.stop = self.live / "stop"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step:08d}.safetensors"
+
+    def saved_steps(self) -> list[int]:
+        names = (path.stem[5:] for path in self.checkpoints.glob("step-*.safetensors"))
+        return sorted(int(name) for name in names if name.isdigit())

@@ -1,0 +1,103 @@
+"""Settings of the training loop."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from voxloom.config.base import AutoFloat, AutoInt, Fraction, Settings, UserPath
+
+# A run continues across a change of these; any other key starts a new one.
+FREE_TO_CHANGE = frozenset(
+    {
+        *("steps", "epochs", "devices", "node", "precision", "compile", "micro_batch_seconds"),
+        *("save_every", "save_minutes", "keep", "average", "log_every", "valid_seconds"),
+        *("watchdog", "watchdog_step", "max_skipped", "stall_minutes"),
+    }
+)
+
+
+class Train(Settings):
+    steps: PositiveInt | None = None
+    """Optimiser steps. Raising it continues a finished run."""
+    epochs: PositiveFloat | None = None
+    """Passes over train and its copies, in place of `steps`. With neither, the data decides."""
+    batch_seconds: AutoFloat = "auto"
+    """Audio in one step, summed over all devices and nodes. `auto` is the preset's, or less."""
+    micro_batch_seconds: AutoFloat = "auto"
+    """The most padded audio that one device takes at a time. `auto` finds what fits."""
+    devices: Annotated[int, Field(ge=1, le=4096)] = 1
+    """Processes: one for each GPU, or CPU processes where there is no GPU."""
+    node: str | None = None
+    """The cluster's node type for this training, in place of the site's choice."""
+    precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = "auto"
+    """`auto` is bf16 where the GPU has it, else fp16 with loss scaling; fp32 on a CPU."""
+    compile: bool = False
+    """Run the model through `torch.compile`."""
+
+    optimizer: Literal["adamw", "scaled_adam"] = "adamw"
+    """Every module of the model gets one of these."""
+    lr: PositiveFloat = 1e-3
+    """The peak learning rate; Eden's base rate."""
+    betas: tuple[Fraction, Fraction] = (0.9, 0.98)
+    """Decay of the first and second moments."""
+    eps: PositiveFloat = 1e-8
+    """Added to the root of the second moment."""
+    weight_decay: NonNegativeFloat = 0.01
+    """AdamW's."""
+    clip: NonNegativeFloat = 5.0
+    """The largest gradient norm of each module. 0 turns clipping off."""
+    schedule: Literal["inverse_sqrt", "eden", "exponential"] = "inverse_sqrt"
+    """How the rate falls. No schedule depends on `steps`."""
+    warmup_steps: NonNegativeInt | Literal["auto"] = "auto"
+    """Steps over which the rate rises. `auto` follows the amount of data."""
+    eden_steps: PositiveFloat = 5000.0
+    """The step around which Eden starts to fall."""
+    eden_epochs: PositiveFloat = 4.0
+    """The epoch around which Eden starts to fall."""
+    decay: Annotated[float, Field(gt=0, le=1)] = 0.999875
+    """The exponential schedule's factor for each epoch."""
+    running_average: Fraction = 0.15
+    """The running average's mean age, as a share of the steps so far (up to 0.5). 0 is off."""
+    init_from: UserPath | None = None
+    """A saved model's folder to fine-tune. Tokens and speakers that it lacks start fresh."""
+
+    save_every: PositiveInt = 500
+    """Validate and save at each multiple of this many steps."""
+    save_minutes: PositiveFloat = 20.0
+    """Also save when this long has passed since the last checkpoint."""
+    keep: Annotated[int, Field(ge=2)] = 3
+    """Keep this many of the latest checkpoints, beside the best and those to be averaged."""
+    average: PositiveInt = 2
+    """The model is the mean of this many validated checkpoints, from the run's last third."""
+    log_every: PositiveInt = 10
+    """Steps in each train row of `metrics.jsonl`."""
+    valid_seconds: PositiveFloat = 1800.0
+    """Validation during training reads at most this much of the valid split."""
+
+    watchdog: Literal["warn", "stop", "off"] = "warn"
+    """What to do when the model is not learning."""
+    watchdog_step: AutoInt = "auto"
+    """When the watchdog first judges. `auto` is the end of warm-up."""
+    max_skipped: PositiveInt = 10
+    """This many non-finite steps in a row stop the job."""
+    stall_minutes: PositiveFloat = 10.0
+    """The job ends when no process has moved for this long."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.steps and self.epochs:
+            raise ValueError("has both `steps` and `epochs`. Keep one.")
+        if self.running_average > 0.5:
+            raise ValueError("has a `running_average` above 0.5, which is the mean of all steps.")
+        return self
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=set(FREE_TO_CHANGE), exclude_defaults=True)

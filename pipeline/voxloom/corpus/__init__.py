@@ -1,0 +1,1 @@
+"""Importers: from a corpus as users have it to Lhotse cuts."""

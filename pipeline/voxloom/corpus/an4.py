@@ -1,0 +1,45 @@
+"""CMU AN4: `etc/an4_<split>.fileids` and `.transcription`, with audio under `wav/`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from voxloom.config.data import Corpus
+from voxloom.corpus.rows import Rejection, Row, read_lines
+
+_LINE = re.compile(r"(?P<text>.*)\((?P<id>[^()]+)\)")
+_MARKS = re.compile(r"</?s>", re.IGNORECASE)
+SUFFIXES = (".wav", ".flac", ".sph")
+
+
+def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    listing, transcription = corpus.sources[split]
+    files = {}
+    for source, line in _filled_lines(listing, corpus.encoding):
+        file = PurePosixPath(line.replace("\\", "/"))
+        if file.name in files:
+            yield Rejection(file.name, source, "duplicate id", "it is listed twice; remove one")
+        files.setdefault(file.name, (file, source))
+
+    unused = dict(files)
+    for source, line in _filled_lines(transcription, corpus.encoding):
+        if not (found := _LINE.fullmatch(line)):
+            yield Rejection("", source, "malformed row", "end the line with its (id)")
+        elif (name := found["id"].strip()) not in files:
+            yield Rejection(name, source, "missing audio", f"add its file to {listing}")
+        else:
+            unused.pop(name, None)
+            file = files[name][0]
+            stem = listing.parent.parent / "wav" / file
+            candidates = [stem.with_name(stem.name + suffix) for suffix in SUFFIXES]
+            audio = next((path for path in candidates if path.exists()), candidates[0])
+            text = " ".join(_MARKS.sub(" ", found["text"]).split())
+            yield Row(name, source, audio, text, speaker=file.parent.name, language="en")
+    for name, (_, source) in unused.items():
+        yield Rejection(name, source, "empty text", f"add its line to {transcription}")
+
+
+def _filled_lines(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(read_lines(path, encoding), start=1):
+        if line.strip():
+            yield f"{path}, line {number}", line.strip()

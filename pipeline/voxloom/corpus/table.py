@@ -1,0 +1,153 @@
+"""A table with a row for each utterance, as a spreadsheet or a script saves it."""
+
+import csv
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from voxloom.config.data import AUDIO_SUFFIXES, Corpus
+from voxloom.corpus.rows import Rejection, Row, read_lines
+from voxloom.errors import VoxloomError
+
+# The names that each column goes by. Where a table has several, the earliest here is used.
+COLUMNS = {
+    "audio": (
+        *("audio", "audio_path", "audio_file", "audio_filepath", "wav", "wav_path"),
+        *("wav_filename", "path", "file", "file_path", "filepath", "file_name", "filename"),
+    ),
+    "text": ("text", "transcript", "transcription", "sentence"),
+    "id": ("id", "utterance_id", "utt_id"),
+    "speaker": ("speaker", "speaker_id", "spk", "spk_id", "client_id"),
+    "language": ("language", "lang", "locale"),
+    "start": ("start", "start_time", "begin"),
+    "end": ("end", "end_time", "stop"),
+}
+SEPARATORS = ",\t;|"
+HEADER_WITHIN = 30  # lines
+
+
+class _BadRowError(Exception):
+    pass
+
+
+def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    (path,) = corpus.sources[split]
+    lines = enumerate(read_lines(path, corpus.encoding), start=1)
+    separator, header = _find_header(path, lines)
+    places = {
+        column: header.index(name)
+        for column, names in COLUMNS.items()
+        if (name := next((name for name in names if name in header), None))
+    }
+    for number, cells in _records(lines, separator):
+        if not any(cell.strip() for cell in cells) or list(map(_column_name, cells)) == header:
+            continue
+        source = f"{path}, line {number}"
+        values = {name: cells[at].strip() for name, at in places.items() if at < len(cells)}
+        try:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise _BadRowError(
+                    f"it has {len(cells)} cells and the header {len(header)}; "
+                    f"put text that holds {separator!r} in double quotes"
+                )
+            yield _row(values, source, path.parent)
+        except _BadRowError as error:
+            name = values.get("id") or values.get("audio", "")
+            yield Rejection(name, source, "malformed row", str(error))
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", re.sub(r"\(.*\)", "", cell).strip().lower())
+
+
+def _find_header(path: Path, lines: Iterator[tuple[int, str]]) -> tuple[str, list[str]]:
+    """Leaves `lines` just after the header."""
+    first = ""
+    for number, line in itertools.islice(lines, HEADER_WITHIN):
+        first = first or line.strip()
+        for separator in SEPARATORS:
+            header = [_column_name(cell) for cell in _cells([line], separator)]
+            if all(set(header) & set(COLUMNS[needed]) for needed in ("audio", "text")):
+                for name in itertools.chain(*COLUMNS.values()):
+                    if header.count(name) > 1:
+                        raise VoxloomError(
+                            f'{path}, line {number} has two columns named "{name}". Rename one.'
+                        )
+                return separator, header
+    raise VoxloomError(
+        f'{path} has no header with the columns "audio" and "text" in its first {HEADER_WITHIN} '
+        f'lines. It starts with "{first[:80]}". Add a first line such as: audio,text'
+    )
+
+
+def _cells(lines: list[str], separator: str) -> list[str]:
+    return _quoted_cells(lines, separator) or lines[0].rstrip("\r\n").split(separator)
+
+
+def _quoted_cells(lines: list[str], separator: str) -> list[str] | None:
+    """None unless these lines are exactly one well-quoted record."""
+    try:
+        (cells,) = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    except (csv.Error, ValueError):
+        return None
+    return cells
+
+
+def _records(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line number and cells.
+
+    A cell in quotes may hold line breaks. But in a table that is not quoted at all, a transcript
+    that opens a quote must not swallow the rows after it.
+    """
+    ahead: list[tuple[int, str]] = []
+    while numbered := (ahead.pop(0) if ahead else next(lines, None)):
+        number, line = numbered
+        cells = _quoted_cells([line], separator)
+        if cells is None:
+            ahead += itertools.islice(lines, HEADER_WITHIN - len(ahead))
+            following = [text for _, text in ahead]
+            for size, text in enumerate(following, start=1):
+                if _names_a_file(text, separator):
+                    break
+                if cells := _quoted_cells([line, *following[:size]], separator):
+                    del ahead[:size]
+                    break
+        yield number, cells or _cells([line], separator)
+
+
+def _names_a_file(line: str, separator: str) -> bool:
+    return any(cell.strip().lower().endswith(AUDIO_SUFFIXES) for cell in line.split(separator))
+
+
+def _row(values: dict[str, str], source: str, folder: Path) -> Row:
+    written = values.get("audio", "").replace("\\", "/")
+    if not PurePosixPath(written).name:
+        raise _BadRowError("its audio cell names no file")
+    start, end = _seconds(values, "start"), _seconds(values, "end")
+    name = str(PurePosixPath(written).with_suffix(""))
+    return Row(
+        id=values.get("id") or (f"{name}-{round(start * 1000)}" if start else name),
+        source=source,
+        audio=folder / written,
+        text=" ".join(values.get("text", "").split()),
+        speaker=values.get("speaker", ""),
+        language=values.get("language", ""),
+        start=start or 0.0,
+        end=end,
+        written=written,
+    )
+
+
+def _seconds(values: dict[str, str], column: str) -> float | None:
+    """`75.5`, `75,5`, `1:15.5` or `00:01:15,500`."""
+    if not (cell := values.get(column)):
+        return None
+    try:
+        parts = [float(part) for part in cell.replace(",", ".").split(":")]
+    except ValueError:
+        parts = [math.nan]
+    if not all(0 <= part < 1e9 for part in parts) or len(parts) > 3:
+        raise _BadRowError(f'its {column} is "{cell}"; write seconds, such as 12.5')
+    return sum(part * 60**place for place, part in enumerate(reversed(parts)))

@@ -1,0 +1,1 @@
+"""Which utterances each step sees, and their arrays. Imports no torch."""

@@ -1,0 +1,1 @@
+"""Plain modules that know nothing of files or configs."""

@@ -1,0 +1,107 @@
+"""Pieces that several models share. None of them mixes utterances or reads padding."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def within(lengths_b: Tensor, size: int) -> Tensor:
+    """A (b, size) mask that is true before each length."""
+    return torch.arange(size, device=lengths_b.device) < lengths_b[:, None]
+
+
+def at_least_fp32(values: Tensor) -> Tensor:
+    """Leave mixed precision for a loss, without rounding a float64 run."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+class Dropout(nn.Module):
+    """Dropout that, on a CPU, cuts four masks' worth of bits from each random number."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training or self.rate == 0:
+            return values
+        if values.device.type != "cpu" or torch.compiler.is_compiling():
+            return F.dropout(values, self.rate)
+        bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: values.numel()].view(values.shape)
+        scale = torch.ge(draws, round((self.rate - 0.5) * 2**16), out=values.new_empty(draws.shape))
+        return values * scale.mul_(1 / (1 - self.rate))
+
+
+def branch_end(inputs: int, outputs: int) -> nn.Linear:
+    """A residual branch's last layer. Starting near zero, a model aligns several times sooner."""
+    layer = nn.Linear(inputs, outputs)
+    with torch.no_grad():
+        layer.weight *= 0.1
+        layer.bias *= 0.1
+    return layer
+
+
+class FeedForward(nn.Sequential):
+    def __init__(self, width: int, hidden: int, dropout: float) -> None:
+        super().__init__(
+            nn.LayerNorm(width),
+            nn.Linear(width, hidden),
+            nn.SiLU(),
+            branch_end(hidden, width),
+            Dropout(dropout),
+        )
+
+
+def position_angles(positions_t: Tensor, width: int) -> Tensor:
+    """(t, width / 2) angles of the sinusoidal and rotary position codes."""
+    exponents = torch.arange(0, width, 2, device=positions_t.device, dtype=torch.float32) / width
+    return positions_t[:, None].float() * 10_000.0**-exponents
+
+
+class Rotation:
+    """Rotary positions (arXiv 2104.09864): scores depend on distance, in a fused attention kernel."""
+
+    def __init__(self, positions_t: Tensor, head_width: int) -> None:
+        angles = position_angles(positions_t, head_width)
+        self.cos = torch.cat([angles.cos(), angles.cos()], dim=-1)
+        self.sin = torch.cat([-angles.sin(), angles.sin()], dim=-1)
+
+    def __call__(self, heads_bhtk: Tensor) -> Tensor:
+        first, second = heads_bhtk.chunk(2, dim=-1)
+        turned = heads_bhtk * self.cos + torch.cat([second, first], dim=-1) * self.sin
+        return turned.to(heads_bhtk.dtype)
+
+
+def split_heads(hidden_btd: Tensor, heads: int) -> Tensor:
+    return hidden_btd.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def join_heads(heads_bhtk: Tensor) -> Tensor:
+    return heads_bhtk.transpose(1, 2).flatten(2)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm = nn.LayerNorm(width)
+        self.project = nn.Linear(width, 3 * width)
+        self.output = branch_end(width, width)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, hidden_btd: Tensor, rotate: Rotation, visible: Tensor | None) -> Tensor:
+        """`visible` broadcasts to (b, heads, t, t). Without it, attention is causal."""
+        query, key, value = (
+            split_heads(part, self.heads)
+            for part in self.project(self.norm(hidden_btd)).chunk(3, dim=-1)
+        )
+        mixed = F.scaled_dot_product_attention(
+            rotate(query), rotate(key), value, attn_mask=visible, is_causal=visible is None
+        )
+        return self.dropout(self.output(join_heads(mixed)))
+
+
+def depthwise(convolution: nn.Conv2d, hidden_btd: Tensor) -> Tensor:
+    """Run a (1, kernel) convolution along t. The view is channels-last, so nothing is copied."""
+    return convolution(hidden_btd[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]

@@ -1,0 +1,1 @@
+"""Kernels, each with a GPU path and a CPU path behind one function."""

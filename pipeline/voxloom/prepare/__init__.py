@@ -1,0 +1,1 @@
+"""Augmented copies, features, filters and the training index."""

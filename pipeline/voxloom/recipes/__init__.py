@@ -1,0 +1,1 @@
+"""A module for each model family: the only place where data meets a model."""

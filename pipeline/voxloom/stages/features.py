@@ -1,0 +1,28 @@
+"""Store one shard's features, for the original audio and for each augmented copy."""
+
+import logging
+
+import filelock
+
+from voxloom.corpus.cuts import FORMAT
+from voxloom.files import PARTIAL, remove, write_json
+from voxloom.prepare.shards import store_shard
+from voxloom.stages.runner import Context
+
+log = logging.getLogger(__name__)
+
+
+def run(context: Context, corpus: str, features: str, split: str, copies: str, shard: str) -> None:
+    paths, store = context.project.paths, context.project.stores[corpus, features, split, copies]
+    # Experiments with different copies have different jobs, which share some archives.
+    with filelock.FileLock(paths.prepared(corpus, features, split, "jobs", f".{shard}.lock")):
+        for leftover in paths.prepared(corpus, features, split).glob(f"*/.{shard}.*{PARTIAL}"):
+            remove(leftover)
+        made = store_shard(store, shard, context.threads)
+    log.info(
+        'Corpus "%s", %s shard %s: made %s; %d stored before.',
+        *(corpus, split, shard, ", ".join(made) or "nothing", len(store.copies) - len(made)),
+    )
+    write_json(
+        paths.receipt(*store.name, shard), {"format": FORMAT, "copies": sorted(store.copies)}
+    )

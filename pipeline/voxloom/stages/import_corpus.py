@@ -1,0 +1,35 @@
+"""Read one of a corpus's own splits, and check each row against its audio."""
+
+import importlib
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from voxloom.corpus.cuts import FORMAT, to_cuts
+from voxloom.corpus.rows import Rejection
+from voxloom.files import record_writer, stamp, write_json
+from voxloom.stages.runner import Context
+
+MOST_WATCHED = 1000
+
+
+def run(context: Context, corpus: str, source: str) -> None:
+    paths, settings = context.project.paths, context.project.config.corpora[corpus]
+    rows = importlib.import_module(f"voxloom.corpus.{settings.format}").read(settings, source)
+    kept, kinds, watched = 0, Counter[str](), {}
+    with (
+        record_writer(paths.imported(corpus, source)) as keep,
+        record_writer(paths.refused(corpus, source)) as reject,
+    ):
+        for cut in to_cuts(rows, context.threads):
+            if not isinstance(cut, Rejection):
+                kept += 1
+                keep(cut)
+                continue
+            kinds[cut.kind] += 1
+            reject(asdict(cut))
+            if cut.audio and len(watched) < MOST_WATCHED:
+                watched[cut.audio] = stamp(Path(cut.audio))
+    # The workflow imports again once a `watched` file is mended.
+    summary = {"format": FORMAT, "kept": kept, "rejected": kinds, "watched": watched}
+    write_json(paths.import_summary(corpus, source), summary)

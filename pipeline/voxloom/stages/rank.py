@@ -1,0 +1,43 @@
+"""One process of a training job. The `train` stage starts these; no rule does."""
+
+import logging
+import os
+import sys
+
+from voxloom.blueprint import Blueprint
+from voxloom.recipes.recipe import recipe_for
+from voxloom.stages.jobs import job_of
+from voxloom.stages.runner import Context, add_log_file
+from voxloom.training import worker
+from voxloom.training.launch import SUPERVISOR
+from voxloom.training.status import Reporter
+from voxloom.training.task import Task
+
+log = logging.getLogger(__name__)
+
+
+def run(context: Context, name: str, stage: str = "") -> None:
+    worker.die_with(os.getppid(), int(os.environ.get(SUPERVISOR, os.getppid())))
+    job, rank = job_of(context.project, name, stage), int(os.environ.get("RANK", "0"))
+
+    # Standard output is the user's terminal; standard error, with its library noise, is a file.
+    terminal = logging.StreamHandler(sys.stdout)
+    terminal.setFormatter(logging.Formatter(f"[{job.name}] %(message)s"))
+    logger = logging.getLogger("voxloom")
+    logger.handlers = [terminal]
+    logger.setLevel(logging.INFO if rank == 0 else logging.WARNING)
+    add_log_file(job.paths.log)
+
+    def make_task() -> Task:
+        recipe = recipe_for(Blueprint.load(job.paths.blueprint))
+        task = recipe.task(stage, job.warmup_steps)
+        if start := job.settings.init_from:
+            new = recipe.start_from(start, task.modules["model"], stage)
+            log.info("The first weights are from %s; %d tokens or speakers are new.", start, new)
+        else:
+            task.calibrate(job.train)
+        for warning in recipe.warnings(job) if rank == 0 else ():
+            log.warning(warning)
+        return task
+
+    worker.work(job, make_task, Reporter(job.paths.live, rank))

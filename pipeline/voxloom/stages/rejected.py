@@ -1,0 +1,12 @@
+"""List a corpus's rejected rows. It is a job of its own so that the list outlives a failed check."""
+
+from voxloom.corpus.rows import Rejection
+from voxloom.files import read_records, write_tsv
+from voxloom.stages.runner import Context
+
+
+def run(context: Context, corpus: str) -> None:
+    paths, sources = context.project.paths, context.project.config.corpora[corpus].sources
+    records = read_records(*(paths.refused(corpus, source) for source in sources))
+    rows = ((row.id, row.source, row.reason) for row in (Rejection(**r) for r in records))
+    write_tsv(paths.rejected(corpus), ("id", "source", "reason"), rows)

@@ -1,0 +1,1 @@
+"""The one training loop. It knows terms and counts, never a model family."""

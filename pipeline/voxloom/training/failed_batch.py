@@ -1,0 +1,56 @@
+"""A failing batch, saved with what it takes to run it again on another machine."""
+
+import shlex
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from voxloom.errors import VoxloomError, check_format
+from voxloom.files import atomic, read_json, write_json
+from voxloom.loading.batches import Batch
+from voxloom.training.job import Job
+
+FORMAT = 1
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Failure:
+    stage: str
+    step: int
+    warmup_steps: int
+    cause: str
+
+
+def save(job: Job, batch: Batch, step: int, rank: int, cause: str) -> Path:
+    folder = job.paths.failed / f"step-{step}-rank-{rank}"
+    arrays = {name: values for name, values in vars(batch).items() if name != "names"}
+    failure = Failure(job.stage, step, job.warmup_steps, cause)
+    with atomic(folder) as partial:
+        shutil.copytree(job.paths.blueprint, partial)
+        about = {"format": FORMAT, "names": batch.names, **asdict(failure)}
+        write_json(partial / "failure.json", about)
+        save_file(
+            {k: np.ascontiguousarray(v) for k, v in arrays.items()}, partial / "batch.safetensors"
+        )
+    return folder
+
+
+def load(folder: Path) -> tuple[Batch, Failure]:
+    try:
+        about, arrays = read_json(folder / "failure.json"), load_file(folder / "batch.safetensors")
+    except (OSError, ValueError, SafetensorError):
+        raise VoxloomError(
+            f"{folder} is no saved batch. Give a folder under an experiment's `failed/`."
+        ) from None
+    check_format(about.pop("format"), FORMAT, folder)
+    return Batch(about.pop("names"), **arrays), Failure(**about)
+
+
+def how_to_replay(folder: Path) -> str:
+    command = f"voxloom replay {shlex.quote(str(folder))}"
+    return f"To learn whether the data or the environment is at fault, run: {command}"

@@ -1,0 +1,46 @@
+"""Jobs on one machine take GPUs under file locks, so that no two share one."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+
+def visible() -> list[str]:
+    """UUIDs, which mean the same card to every process, unlike numbers."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    lines = answer.stdout.splitlines() if answer.returncode == 0 else []
+    cards = {number: uuid for number, _, uuid in (line.partition(", ") for line in lines) if uuid}
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowed is None:
+        return list(cards.values())
+    names = [cards.get(name.strip(), name.strip()) for name in allowed.split(",")]
+    return [name for name in names if name.startswith(("GPU-", "MIG-"))]
+
+
+@contextmanager
+def claim(cards: list[str], wanted: int) -> Iterator[list[str]]:
+    """`wanted` free cards, or none: holding some while waiting for more could deadlock."""
+    # Not TMPDIR, which may differ between the jobs of one machine.
+    folder = Path("/tmp") / f"voxloom-gpus-{os.getuid()}"
+    folder.mkdir(exist_ok=True)
+    with ExitStack() as locks:
+        taken: list[str] = []
+        for card in cards:
+            with suppress(filelock.Timeout):
+                if len(taken) < wanted:
+                    locks.enter_context(
+                        filelock.FileLock(folder / card.replace("/", "_"), timeout=0)
+                    )
+                    taken.append(card)
+        if len(taken) < wanted:
+            locks.close()
+            taken = []
+        yield taken

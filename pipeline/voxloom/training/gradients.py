@@ -1,0 +1,50 @@
+"""All gradients in one buffer, with room for a few figures, so that a step needs one all-reduce.
+
+DDP is not used: it reduces inside `backward`, where one rank's error would hang the rest.
+"""
+
+import torch
+from torch import Tensor
+
+from voxloom.loading.batches import Batch
+from voxloom.training.precision import Precision
+from voxloom.training.task import Task
+
+ALIGN = 16  # values; fused kernels take a slow path on a tensor that starts off a boundary
+
+
+class Gradients:
+    def __init__(self, task: Task, precision: Precision, extra_figures: int = 0) -> None:
+        self._task, self._precision = task, precision
+        self.term_names = list(task.terms(1))
+        self.weights = {
+            name: [weight for weight in module.parameters() if weight.requires_grad]
+            for name, module in task.modules.items()
+        }
+        rooms = [[-(-w.numel() // ALIGN) * ALIGN for w in own] for own in self.weights.values()]
+        sizes = [*map(sum, rooms), len(self.term_names), extra_figures]
+        self.buffer = self.weights["model"][0].new_zeros(sum(sizes))
+        *parts, self.totals, self.figures = self.buffer.split(sizes)
+        self.of = dict(zip(self.weights, parts, strict=True))
+        for weights, part, room in zip(self.weights.values(), parts, rooms, strict=True):
+            for weight, place in zip(weights, part.split(room), strict=True):
+                weight.grad = place[: weight.numel()].view_as(weight)
+
+    def trained_at(self, step: int) -> list[str]:
+        trained = {term.trains for term in self._task.terms(step).values() if term.weight}
+        return [name for name in self.weights if name in trained]
+
+    def add(self, batch: Batch, counts: dict[str, int], step: int) -> None:
+        """Add one micro-batch's share of the global batch's gradient."""
+        with self._precision.autocast():
+            totals = self._task.losses(batch, step)
+        terms, trained = self._task.terms(step), self.trained_at(step)
+        for name in trained:
+            shares: list[Tensor] = [
+                totals[term] * (self._precision.scale * weight / max(1, counts[per]))
+                for term, (per, weight, trains) in terms.items()
+                if weight and trains == name
+            ]
+            loss = torch.stack(shares).sum()
+            loss.backward(inputs=self.weights[name], retain_graph=name != trained[-1])
+        self.totals += torch.stack([totals[n].detach().to(self.totals) for n in self.term_names])

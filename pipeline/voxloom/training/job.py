@@ -1,0 +1,83 @@
+"""One training job: its settings and data, and what `auto` comes to on that data."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from voxloom.config.families import Budget
+from voxloom.config.paths import RunPaths
+from voxloom.config.train import Train
+from voxloom.index import Index, Rows
+from voxloom.loading.sampler import Sampler, deal
+
+LEAST_STEPS_PER_EPOCH = 8
+WARMUP_SHARE = 0.1
+
+
+@dataclass
+class Job:
+    name: str
+    stage: str
+    settings: Train
+    budget: Budget
+    seed: int
+    paths: RunPaths
+    train: Index
+    valid: Index
+
+    @cached_property
+    def total_seconds(self) -> float:
+        return float(self.train.seconds.sum(dtype=np.float64))
+
+    @cached_property
+    def batch_seconds(self) -> float:
+        if self.settings.batch_seconds != "auto":
+            return min(self.settings.batch_seconds, self.total_seconds)
+        # Too few utterances in a step make it all noise, however long each is.
+        four_utterances = 4 * self.total_seconds / len(self.train)
+        little = min(self.budget.batch_seconds, self.total_seconds / LEAST_STEPS_PER_EPOCH)
+        return min(self.total_seconds, max(four_utterances, little))
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.train.seconds, self.batch_seconds, self.seed)
+
+    @cached_property
+    def steps(self) -> int:
+        if self.settings.epochs:
+            return math.ceil(self.settings.epochs * self.sampler.steps_per_epoch)
+        return self.settings.steps or self._default_steps
+
+    @cached_property
+    def warmup_steps(self) -> int:
+        """Never from `steps`: a run that is continued must be the run that it would have been."""
+        if self.settings.warmup_steps != "auto":
+            return self.settings.warmup_steps
+        return int(np.clip(WARMUP_SHARE * self._default_steps, *self.budget.warmup_steps))
+
+    @property
+    def _default_steps(self) -> int:
+        return int(np.clip(self.budget.epochs * self.sampler.steps_per_epoch, *self.budget.steps))
+
+    @cached_property
+    def valid_rows(self) -> Rows:
+        """The index is in hash order, so its head is a fair sample."""
+        ends = np.cumsum(self.valid.seconds, dtype=np.float64)
+        return np.arange(min(len(ends), 1 + np.searchsorted(ends, self.settings.valid_seconds)))
+
+    def share(self, step: int, rank: int, ranks: int) -> Rows:
+        return deal(self.sampler.rows(step), self.train.seconds, ranks)[rank]
+
+    def learning_rate(self, step: int) -> float:
+        settings, warmup = self.settings, self.warmup_steps
+        epoch = (step - 1) / self.sampler.steps_per_epoch
+        warm = min(1, step / warmup) if warmup else 1
+        if settings.schedule == "inverse_sqrt":
+            return settings.lr * warm * min(1, math.sqrt(max(1, warmup) / step))
+        if settings.schedule == "exponential":
+            return settings.lr * warm * settings.decay ** int(epoch)
+        # Eden (arXiv 2310.11230, equation 8), whose warm-up starts from a half.
+        ages = step / settings.eden_steps, epoch / settings.eden_epochs
+        return settings.lr * (1 + warm) / 2 * math.prod((1 + age**2) ** -0.25 for age in ages)

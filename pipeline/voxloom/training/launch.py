@@ -1,0 +1,61 @@
+"""The command and the environment that start a job's ranks."""
+
+import os
+import socket
+import sys
+from dataclasses import dataclass
+
+SUPERVISOR = "VOXLOOM_SUPERVISOR"
+
+
+@dataclass(frozen=True)
+class Layout:
+    nodes: int
+    per_node: int
+    threads: int  # on each node
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.per_node
+
+
+def command(layout: Layout, arguments: list[str]) -> list[str]:
+    """`arguments` are those of `voxloom` that run one rank."""
+    rank = ["-m", "voxloom", *arguments]
+    if layout.ranks == 1:
+        return [sys.executable, *rank]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={layout.per_node}",
+    ]
+    if layout.nodes == 1:
+        return [*torchrun, "--standalone", "--local-addr=127.0.0.1", *rank]  # takes a free port
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        meeting = f"{socket.gethostname()}:{probe.getsockname()[1]}"
+    return [
+        *("srun", f"--nodes={layout.nodes}", f"--ntasks={layout.nodes}", "--ntasks-per-node=1"),
+        *(f"--cpus-per-task={layout.threads}", "--cpu-bind=none", "--kill-on-bad-exit"),
+        *(*torchrun, f"--nnodes={layout.nodes}", "--rdzv-backend=c10d"),
+        *(f"--rdzv-endpoint={meeting}", f"--rdzv-id={os.getpid()}", *rank),
+    ]
+
+
+def environment(layout: Layout, cards: list[str]) -> dict[str, str]:
+    preferred = {
+        # glibc would hand each large tensor back to the kernel, and fault it in again next step.
+        "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+        "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # batch shapes vary
+    }
+    threads = str(max(1, layout.threads // layout.per_node))
+    required = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
+    if layout.nodes == 1:
+        required[SUPERVISOR] = str(os.getpid())
+        preferred["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    if cards:
+        required["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
+    outer_job = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+    return preferred | {k: v for k, v in os.environ.items() if k not in outer_job} | required

@@ -1,0 +1,193 @@
+"""The training loop, as each rank runs it."""
+
+import logging
+import math
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+
+import torch
+
+from voxloom.errors import VoxloomError
+from voxloom.files import write_json
+from voxloom.loading.batches import Batch, collate
+from voxloom.training import checkpoints, diagnosis, failed_batch, narration, watchdog
+from voxloom.training.checkpoints import Progress
+from voxloom.training.job import Job
+from voxloom.training.metrics import Metrics
+from voxloom.training.ranks import Ranks
+from voxloom.training.stepper import Stepped, Stepper
+from voxloom.training.task import Task
+
+log = logging.getLogger(__name__)
+MOST_SAVED_BATCHES = 5  # each holds the weights
+
+
+class Trainer:
+    def __init__(self, job: Job, task: Task, ranks: Ranks) -> None:
+        self.job, self.task, self.ranks = job, task, ranks
+        self.stepper = Stepper(job, task, ranks)
+        self.progress = Progress()
+        self._metrics: Metrics | None = None
+
+    def run(self, should_stop: Callable[[], bool]) -> bool:
+        """True when the last step is saved; False when it was told to stop first."""
+        settings, last = self.job.settings, self.job.steps
+        self._start()
+        progress, saved_at = self.progress, time.monotonic()
+        pace = narration.Pace(progress.step, last, self.ranks.size)
+        for step in range(progress.step + 1, last + 1):
+            overdue = time.monotonic() - saved_at > 60 * settings.save_minutes
+            stepped = self.stepper.step(step, should_stop(), overdue)
+            progress.step = step
+            pace.add(stepped)
+            self._note(stepped)
+            if step % settings.log_every == 0 or step == last:
+                self._log_train_row(pace)
+            scheduled = step % settings.save_every == 0 or step == last
+            if scheduled:
+                self._validate()
+            alarm = self._watch(scheduled)
+            if scheduled or alarm or stepped.figures["save"] or stepped.figures["stop"]:
+                self._save()
+                saved_at = time.monotonic()
+            if alarm:
+                raise VoxloomError(f"{alarm} The job stops because of `watchdog: stop`.")
+            if stepped.figures["stop"] and step < last:
+                return False
+        return True
+
+    def _start(self) -> None:
+        job, stepper = self.job, self.stepper
+        narration.opening(stepper)
+        step = self.ranks.gather(checkpoints.newest_whole(job.paths) if self.ranks.leads else 0)[0]
+        if self.ranks.leads:
+            self._metrics = Metrics(job.paths, step)
+        if step < job.steps:
+            stepper.fit_micro_batch()
+            log.info(
+                "A device takes at most %.1f s of padded audio at a time.", stepper.micro_seconds
+            )
+        if step:
+            tensors, self.progress = checkpoints.load(job.paths, step)
+            stepper.learner.load(tensors)
+            if stepper.precision.name == "fp16" and self.progress.loss_scale > 1:
+                stepper.precision.scale = self.progress.loss_scale
+            stepper.precision.calm_steps = self.progress.calm_steps
+            log.info("Resuming after step %d.", step)
+        if job.settings.compile:
+            _compile_blocks(self.task)
+
+    def _note(self, stepped: Stepped) -> None:
+        progress = self.progress
+        if stepped.finite:
+            progress.skipped_in_a_row = 0
+            progress.unlogged.append(stepped.losses | {"gradient_norm": stepped.gradient_norm})
+            return
+        progress.skipped_in_a_row += 1
+        message = f"Step {progress.step} has a loss or gradient that is not finite"
+        culprits = self._culprits(message)
+        if progress.skipped_in_a_row >= self.job.settings.max_skipped:
+            raise VoxloomError(
+                f"{progress.skipped_in_a_row} steps in a row were not finite, so training stops. "
+                f"If no utterance stands out, lower `lr`. At step {progress.step}: {culprits}"
+            )
+        if self.ranks.leads:
+            log.warning("%s, so all ranks skip it. %s", message, culprits)
+
+    def _culprits(self, cause: str) -> str:
+        job, step, ranks = self.job, self.progress.step, self.ranks
+        faults, folder = {}, None
+        if len(share := job.share(step, ranks.rank, ranks.size)):
+            ranks.reporter.enter("computing")
+            batch = collate(job.train, share, job.seed, step)
+            faults = diagnosis.find_faults(self.task, self.stepper.gradients, batch, step)
+            if faults and len(list(job.paths.failed.glob("step-*"))) < MOST_SAVED_BATCHES:
+                folder = self.save_failed(batch, cause)
+        found = ranks.gather((faults, folder))
+        faults = {name: fault for own, _ in found for name, fault in own.items()}
+        if not faults:
+            return "No utterance does so alone, which points to the hardware or to the precision."
+        replay = next((advice for _, advice in found if advice), "")
+        return f"{diagnosis.summarize(faults)}. {replay}".strip()
+
+    def save_failed(self, batch: Batch, cause: str) -> str:
+        """Returns how to replay it."""
+        step = self.ranks.reporter.status.step
+        folder = failed_batch.save(self.job, batch, step, self.ranks.rank, cause)
+        with suppress(RuntimeError):  # after a CUDA error, the weights cannot be read
+            tensors = {
+                k: v for k, v in self.stepper.learner.tensors().items() if k.startswith("weights/")
+            }
+            checkpoints.save_tensors(folder / failed_batch.WEIGHTS, tensors, {})
+        return failed_batch.how_to_replay(folder)
+
+    def _log_train_row(self, pace: narration.Pace) -> None:
+        step, steps = self.progress.step, self.progress.unlogged
+        if not steps:
+            return
+        means = {name: statistics.fmean(row[name] for row in steps) for name in steps[0]}
+        steps.clear()
+        speed, precision = pace.take(), self.stepper.precision
+        row = means | speed | {"lr": self.job.learning_rate(step)}
+        row["epoch"] = step / self.job.sampler.steps_per_epoch
+        self._write(
+            "train", row | ({"loss_scale": precision.scale} if precision.name == "fp16" else {})
+        )
+        del means["gradient_norm"]
+        pace.tell(step, means, speed["audio_seconds_per_second"])
+
+    def _validate(self) -> None:
+        if not len(self.job.valid):
+            return
+        progress = self.progress
+        losses = self.stepper.evaluate(self.job.valid, self.job.valid_rows)
+        if is_best := losses["loss"] < (
+            math.inf if progress.best_loss is None else progress.best_loss
+        ):
+            progress.best_step, progress.best_loss = progress.step, losses["loss"]
+        self._write("valid", losses)
+        log.info(
+            "valid at step %d  %s%s", progress.step, narration.named(losses), "  (best)" * is_best
+        )
+
+    def _watch(self, scheduled: bool) -> str | None:
+        """Judges once, then at each validation until the model learns. Returns a reason to stop."""
+        progress, mode = self.progress, self.job.settings.watchdog
+        first = watchdog.first_step(self.job)
+        due = progress.step >= first and (progress.is_learning is None or scheduled)
+        if mode == "off" or not self.task.watch or progress.is_learning or not due:
+            return None
+        verdict = watchdog.judge(self.stepper, self.task.watch, progress.step)
+        progress.is_learning = verdict.is_learning
+        if self.ranks.leads:
+            write_json(self.job.paths.verdict, {"format": 1, **asdict(verdict)})
+            log.log(logging.INFO if verdict.is_learning else logging.WARNING, verdict.message)
+        return verdict.message if mode == "stop" and not verdict.is_learning else None
+
+    def _write(self, split: str, values: dict[str, float]) -> None:
+        if self._metrics:
+            self._metrics.write(self.progress.step, split, values)
+
+    def _save(self) -> None:
+        if self.ranks.leads:
+            self.ranks.reporter.enter("saving")
+            precision = self.stepper.precision
+            self.progress.loss_scale, self.progress.calm_steps = (
+                precision.scale,
+                precision.calm_steps,
+            )
+            tensors = self.stepper.learner.tensors()
+            checkpoints.save(self.job.paths, tensors, self.progress, self.job.settings)
+        self.ranks.gather(None)  # no rank ends, and so ends the job, before the file is whole
+
+
+def _compile_blocks(task: Task) -> None:
+    """Repeated blocks share one compilation, and lengths vary, so shapes are left dynamic."""
+    for root in task.modules.values():
+        for module in root.modules():
+            if isinstance(module, torch.nn.ModuleList):
+                for block in module:
+                    block.compile(dynamic=True)

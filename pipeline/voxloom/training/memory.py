@@ -1,0 +1,90 @@
+"""Finding the micro-batch that fits, by trying the worst ones before step 1."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from voxloom.errors import VoxloomError
+from voxloom.index import Index, Rows
+from voxloom.loading.sampler import micro_batches
+
+SHRINK = 0.7
+HOST_SHARE = 0.35  # of a host's memory for saved activations: backward needs as much again
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = ("can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        words in str(error) for words in said
+    )
+
+
+def too_big(index: Index, row: int) -> VoxloomError:
+    return VoxloomError(
+        f'Utterance "{index.name(row)}" ({index.seconds[row]:.1f} s, {index.token_counts[row]} '
+        "tokens) does not fit in this device's memory even alone. Lower `filter.max_duration`, "
+        "use a smaller model, or free the device of other programs."
+    )
+
+
+def worst_batches(index: Index, most_seconds: float) -> list[Rows]:
+    """The longest audio, the longest text and the most utterances that one micro-batch can hold."""
+    most = min(len(index), int(most_seconds / float(index.seconds.min())) + 1)
+    worst = []
+    for badness in index.seconds, index.token_counts, -index.seconds:
+        rows = np.argpartition(badness, -most)[-most:]
+        rows = rows[np.argsort(badness[rows], kind="stable")[::-1]]
+        padded = np.maximum.accumulate(index.seconds[rows]) * np.arange(1, most + 1)
+        rows = rows[: max(1, np.searchsorted(padded, most_seconds, side="right"))]
+        worst.append(micro_batches(rows, index.seconds, np.inf)[0])
+    return worst
+
+
+def find_micro_batch(index: Index, most_seconds: float, fits: Callable[[Rows], bool]) -> float:
+    while True:
+        rows = next((r for r in worst_batches(index, most_seconds) if not fits(r)), None)
+        if rows is None:
+            return most_seconds
+        if len(rows) == 1:
+            raise too_big(index, int(rows[0]))
+        most_seconds = SHRINK * min(most_seconds, len(rows) * float(index.seconds[rows[0]]))
+
+
+@contextmanager
+def trial_conditions(device: torch.device, reserve_bytes: int, sharers: int) -> Iterator[None]:
+    """Make a trial fail where a real step would.
+
+    A GPU lacks the room that the optimiser will take. A host raises nothing when it runs out (the
+    kernel kills), so there the activations are counted against the memory that is installed.
+    """
+    if device.type == "cuda":
+        slack = torch.cuda.get_device_properties(device).total_memory // 20  # for fragmentation
+        reserved = torch.empty(reserve_bytes + slack, dtype=torch.uint8, device=device)
+        yield
+        del reserved
+        return
+    room, seen = HOST_SHARE * (host_memory() / sharers - reserve_bytes), set()
+
+    def count(saved: Tensor) -> Tensor:
+        nonlocal room
+        storage = saved.untyped_storage()
+        if storage.data_ptr() not in seen:
+            seen.add(storage.data_ptr())
+            room -= storage.nbytes()
+        if room < 0:
+            raise MemoryError
+        return saved.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved):
+        yield
+
+
+def host_memory() -> int:
+    limits = [path.read_text().strip() for path in map(Path, CGROUP_LIMITS) if path.exists()]
+    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text.isdigit())])

@@ -1,0 +1,103 @@
+"""What the training log says: its opening, and progress with a finish time."""
+
+import logging
+import platform
+import time
+from datetime import datetime, timedelta
+from importlib.metadata import version
+
+import torch
+
+from voxloom.errors import count, duration
+from voxloom.training.stepper import Stepped, Stepper
+
+log = logging.getLogger(__name__)
+# Below about this much audio, a GPU's step is mostly kernel launches and the all-reduce.
+USEFUL_SHARE_SECONDS = 50.0
+SECONDS_BETWEEN_LINES = 10.0
+
+
+def opening(stepper: Stepper) -> None:
+    job, ranks = stepper.job, stepper.ranks
+    per_epoch = job.sampler.steps_per_epoch
+    seconds, utterances = job.total_seconds / per_epoch, len(job.train) / per_epoch
+    on_gpu = ranks.device.type == "cuda"
+    log.info(
+        f"Each step trains on {seconds:,.1f} s of audio in all (about {utterances:,.0f} utterances): "
+        f"{seconds / ranks.size:,.1f} s on each of {count(ranks.size, 'GPU' if on_gpu else 'CPU process')}."
+    )
+    sizes = (
+        f"{name} {sum(weight.numel() for weight in module.parameters()):,}"
+        for name, module in stepper.task.modules.items()
+    )
+    log.info(
+        f"Parameters: {', '.join(sizes)}. {count(job.steps, 'step')} make "
+        f"{job.steps / per_epoch:.1f} epochs of {duration(job.total_seconds)}; "
+        f"warm-up takes {job.warmup_steps:,}."
+    )
+    device = count(torch.get_num_threads(), "thread") + " a process"
+    if on_gpu:
+        card = torch.cuda.get_device_properties(ranks.device)
+        device = f"{card.name} ({card.total_memory / 2**30:.0f} GiB), CUDA {torch.version.cuda}"
+    log.info(
+        f"Voxloom {version('voxloom')}, Python {platform.python_version()}, torch "
+        f"{torch.__version__} on {platform.node()}: {device}, {stepper.precision.name}."
+    )
+    if warning := share_warning(seconds, utterances, ranks.size, on_gpu):
+        log.warning(warning)
+    if job.steps <= job.warmup_steps:
+        log.warning("The run ends within its warm-up. Raise `steps`, or lower `warmup_steps`.")
+    if not len(job.valid):
+        log.warning("No valid utterance suits this model, so there is no validation loss.")
+
+
+def share_warning(seconds: float, utterances: float, devices: int, on_gpu: bool) -> str | None:
+    useful = max(1, int(min(utterances / 2, seconds / USEFUL_SHARE_SECONDS if on_gpu else devices)))
+    if devices <= useful:
+        return None
+    return (
+        f"Each device's share is too small for more devices to help: {useful} would be about as "
+        f"fast as {devices}. `batch_seconds` is the total over all devices; raise it or use fewer."
+    )
+
+
+class Pace:
+    """Speed since the last logged row, and the time that the run will end."""
+
+    def __init__(self, step: int, last_step: int, ranks: int) -> None:
+        self._first_step, self._last_step, self._ranks = step, last_step, ranks
+        self._began = self._since = time.monotonic()
+        self._spoke = float("-inf")
+        self._steps: list[Stepped] = []
+
+    def add(self, stepped: Stepped) -> None:
+        self._steps.append(stepped)
+
+    def take(self) -> dict[str, float]:
+        elapsed, self._since = time.monotonic() - self._since, time.monotonic()
+        steps, self._steps = self._steps, []
+        frames, padded, waited = (
+            sum(step.figures[name] for step in steps)
+            for name in ("frames", "padded_frames", "waited")
+        )
+        return {
+            "audio_seconds_per_second": sum(step.audio_seconds for step in steps) / elapsed,
+            "padding": 1 - frames / padded,
+            "data_wait": waited / self._ranks / elapsed,
+        }
+
+    def tell(self, step: int, losses: dict[str, float], speed: float) -> None:
+        now = time.monotonic()
+        if now - self._spoke < SECONDS_BETWEEN_LINES and step < self._last_step:
+            return
+        self._spoke = now
+        left = (now - self._began) / (step - self._first_step) * (self._last_step - step)
+        finish = datetime.now().astimezone() + timedelta(seconds=left)
+        log.info(
+            f"step {step:,}/{self._last_step:,}  {named(losses)}  {speed:,.0f} s of audio/s  "
+            f"finish in {duration(left)}, at {finish:{'%b %d %H:%M' if left > 43_200 else '%H:%M'}}"
+        )
+
+
+def named(losses: dict[str, float]) -> str:
+    return "  ".join(f"{name} {value:.3f}" for name, value in losses.items())

@@ -1,0 +1,50 @@
+"""The number format of a step, and the loss scale that fp16 needs."""
+
+from contextlib import AbstractContextManager
+
+import torch
+
+from voxloom.errors import VoxloomError
+
+FIRST_SCALE = 2.0**14
+GROW_AFTER = 1000  # steps with no overflow
+_HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose(wanted: str, capability: tuple[int, int] | None) -> str:
+    """`capability` is the GPU's. Cards before Ampere only emulate bf16, slowly."""
+    if wanted == "bf16" and capability and capability < (8, 0):
+        raise VoxloomError("This GPU has no bf16. Set `train.precision` to auto or fp16.")
+    if wanted != "auto":
+        return wanted
+    if capability is None or capability < (7, 0):  # no tensor cores
+        return "fp32"
+    return "bf16" if capability >= (8, 0) else "fp16"
+
+
+class Precision:
+    def __init__(self, wanted: str, device: torch.device) -> None:
+        on_gpu = device.type == "cuda"
+        self.name = choose(wanted, torch.cuda.get_device_capability(device) if on_gpu else None)
+        self.weights = torch.float64 if self.name == "fp64" else torch.float32
+        self.scale = FIRST_SCALE if self.name == "fp16" else 1.0
+        self.calm_steps = 0
+        self._device = device
+        if on_gpu:
+            torch.set_float32_matmul_precision("high")  # TF32
+
+    def autocast(self) -> AbstractContextManager[object]:
+        half = _HALVES.get(self.name)
+        return torch.autocast(self._device.type, half, enabled=half is not None)
+
+    def shrink(self) -> bool:
+        """After an overflow. False when the scale is not what overflowed."""
+        if self.name != "fp16" or self.scale <= 1:
+            return False
+        self.scale, self.calm_steps = self.scale / 2, 0
+        return True
+
+    def note_calm_step(self) -> None:
+        self.calm_steps += 1
+        if self.name == "fp16" and self.calm_steps % GROW_AFTER == 0:
+            self.scale = min(2 * self.scale, 2.0**24)

@@ -1,0 +1,66 @@
+"""How each rank tells the supervisor where it is, and why it failed.
+
+The file is written in place at a fixed size, so it still works on a full disk.
+"""
+
+import json
+import os
+import socket
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from voxloom.files import write_text
+
+SIZE = 8192
+Phase = Literal["starting", "loading", "computing", "waiting", "validating", "saving"]
+# paused: saved and stopped. hopeless: running it again would change nothing.
+# lost: another rank went first. memory: the host's ran out. failed: anything else.
+Outcome = Literal["finished", "paused", "hopeless", "lost", "memory", "failed"]
+
+
+@dataclass
+class Status:
+    rank: int
+    pid: int = field(default_factory=os.getpid)
+    host: str = field(default_factory=socket.gethostname)
+    step: int = 0
+    phase: Phase = "starting"
+    time: float = 0.0
+    outcome: Outcome | None = None
+    message: str = ""
+
+
+class Reporter:
+    def __init__(self, folder: Path, rank: int) -> None:
+        self.status = Status(rank)
+        self._path = folder / f"rank-{rank}.json"
+        write_text(self._path, " " * SIZE)
+        self.enter("starting")
+
+    def enter(self, phase: Phase, step: int | None = None) -> None:
+        self.status.phase = phase
+        self.status.step = self.status.step if step is None else step
+        self._write()
+
+    def end(self, outcome: Outcome, message: str = "") -> None:
+        self.status.outcome, self.status.message = outcome, message[: SIZE // 7]
+        self._write()
+
+    def _write(self) -> None:
+        self.status.time = time.time()
+        # Closing it is what makes the write visible on other NFS clients.
+        with self._path.open("r+b", buffering=0) as file:
+            file.write(json.dumps(asdict(self.status)).encode().ljust(SIZE))
+
+
+def read_statuses(folder: Path) -> dict[int, Status]:
+    found = {}
+    for path in folder.glob("rank-*.json"):
+        try:
+            status = Status(**json.loads(path.read_bytes()))
+        except ValueError:  # caught in mid-write: the next look gets it
+            continue
+        found[status.rank] = status
+    return found

@@ -1,0 +1,202 @@
+"""One optimiser step, and one validation, of the global batch on all ranks."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from voxloom import hashing
+from voxloom.index import Index, Rows
+from voxloom.loading.batches import Batch, ReadAhead, collate
+from voxloom.loading.sampler import deal, micro_batches
+from voxloom.training import memory
+from voxloom.training.gradients import Gradients
+from voxloom.training.job import Job
+from voxloom.training.optimizers import Learner
+from voxloom.training.precision import Precision
+from voxloom.training.ranks import Ranks
+from voxloom.training.task import SETTLED, Task, tensor_for
+
+log = logging.getLogger(__name__)
+FIGURES = ("frames", "padded_frames", "waited", "stop", "save")  # summed with the gradients
+
+
+@dataclass
+class Stepped:
+    """The same on every rank."""
+
+    losses: dict[str, float]  # each term's mean, and `loss`
+    figures: dict[str, float]
+    gradient_norm: float
+    audio_seconds: float
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.gradient_norm + sum(self.losses.values()))
+
+
+class Stepper:
+    def __init__(self, job: Job, task: Task, ranks: Ranks) -> None:
+        self.job, self.task, self.ranks = job, task, ranks
+        self.precision = Precision(job.settings.precision, ranks.device)
+        for module in task.modules.values():
+            module.to(ranks.device, self.precision.weights).train()
+            ranks.copy_from_leader(module)
+        self.gradients = Gradients(task, self.precision, len(FIGURES))
+        self.learner = Learner(task.modules, job.settings)
+        self.micro_seconds = math.inf
+        self.in_hand: Batch | None = None  # what to save if this rank fails
+        self._reader = ReadAhead(self._load)
+
+    def fit_micro_batch(self) -> None:
+        job, index = self.job, self.job.train
+        # A share may pass its mean by an utterance, and is padded.
+        most = 1.1 * job.batch_seconds / self.ranks.size + float(index.seconds.max())
+        if job.settings.micro_batch_seconds != "auto":
+            most = min(most, job.settings.micro_batch_seconds)
+        self.micro_seconds = memory.find_micro_batch(index, most, self._fits)
+
+    def _fits(self, rows: Rows) -> bool:
+        self.ranks.reporter.enter("starting")
+        batch = collate(self.job.train, rows, self.job.seed, 0)
+        counts = self.task.counts(self.job.train, rows, SETTLED)
+        moments = 3 * self.gradients.buffer.nbytes  # two, and the update's scratch
+        try:
+            with memory.trial_conditions(self.ranks.device, moments, self.ranks.on_this_node):
+                return self._add([batch], counts, SETTLED)
+        except torch.OutOfMemoryError:
+            return False
+
+    def _load(self, step: int) -> tuple[Rows, Rows, list[Batch]]:
+        share = self.job.share(step, self.ranks.rank, self.ranks.size)
+        return self.job.sampler.rows(step), share, self._collate(share, step)
+
+    def _collate(self, share: Rows, step: int) -> list[Batch]:
+        pieces = micro_batches(share, self.job.train.seconds, self.micro_seconds)
+        return [collate(self.job.train, rows, self.job.seed, step) for rows in pieces]
+
+    def step(self, step: int, stop: bool, save: bool) -> Stepped:
+        """`stop` and `save` are this rank's wishes; the result says whether any rank had them."""
+        self.ranks.reporter.enter("loading", step)
+        began = time.perf_counter()
+        rows, share, batches = self._reader.take(step)
+        waited = time.perf_counter() - began
+        counts = self.task.counts(self.job.train, rows, step)
+        first_scale = self.precision.scale
+        while True:
+            batches = self._accumulate(share, batches, counts, step)
+            frames = sum(int(batch.frames_b.sum()) for batch in batches)
+            padded = sum(math.prod(batch.features_btm.shape[:2]) for batch in batches)
+            totals, figures, norms = self._reduce([frames, padded, waited, stop, save])
+            # An fp16 overflow is redone at a lower scale, so that no batch is lost to the format.
+            overflowed = math.isfinite(sum(totals)) and not math.isfinite(sum(norms.values()))
+            if not (overflowed and self.precision.shrink()):
+                break
+        stepped = Stepped(
+            self._means(totals, counts, step),
+            figures,
+            math.hypot(*norms.values()),
+            float(self.job.train.seconds[rows].sum()),
+        )
+        if stepped.finite:
+            self._update(norms, step)
+        else:
+            self.precision.scale = first_scale
+        return stepped
+
+    def _accumulate(
+        self, share: Rows, batches: list[Batch], counts: dict[str, int], step: int
+    ) -> list[Batch]:
+        """No other rank is involved yet, so this one can start over in smaller pieces."""
+        seconds = self.job.train.seconds
+        while True:
+            self.ranks.reporter.enter("computing")
+            self.seed_dropout(step)
+            if self._add(batches, counts, step):
+                return batches
+            assert self.in_hand is not None
+            rows = np.array([r for r in share if self.job.train.name(r) in self.in_hand.names])
+            if len(rows) == 1:
+                raise memory.too_big(self.job.train, int(rows[0]))
+            self.micro_seconds = len(rows) * float(seconds[rows].max()) / 2
+            log.warning(
+                "Rank %d ran out of memory at step %d. It redoes the step, and goes on, "
+                "in micro-batches of at most %.1f s.",
+                *(self.ranks.rank, step, self.micro_seconds),
+            )
+            batches = self._collate(share, step)
+
+    def seed_dropout(self, step: int) -> None:
+        seed = hashing.number(self.job.seed, step, self.ranks.rank)
+        torch.default_generator.manual_seed(seed)
+        if self.ranks.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _add(self, batches: list[Batch], counts: dict[str, int], step: int) -> bool:
+        """False if memory ran out."""
+        self.gradients.buffer.zero_()
+        try:
+            for self.in_hand in batches:
+                self.gradients.add(self.in_hand, counts, step)
+        except (RuntimeError, MemoryError) as error:
+            if not memory.is_out_of_memory(error):
+                raise
+        else:
+            self.in_hand = None
+            return True
+        torch.cuda.empty_cache()  # only now is the traceback gone, and its tensors with it
+        return False
+
+    def _reduce(self, own: list[float]) -> tuple[list[float], dict[str, float], dict[str, float]]:
+        gradients = self.gradients
+        gradients.figures.copy_(tensor_for(self.task.modules["model"], np.array(own, np.float32)))
+        self.ranks.sum(gradients.buffer)
+        norms = torch.stack([part.norm() for part in gradients.of.values()]) / self.precision.scale
+        # The step's one wait for the device.
+        values = iter(torch.cat([gradients.totals, gradients.figures, norms]).tolist())
+        return (
+            [next(values) for _ in gradients.term_names],
+            {name: next(values) for name in FIGURES},
+            {name: next(values) for name in gradients.of},
+        )
+
+    def _update(self, norms: dict[str, float], step: int) -> None:
+        clip = self.job.settings.clip
+        for name, norm in norms.items():
+            factor = (clip / norm if 0 < clip < norm else 1) / self.precision.scale
+            if factor != 1:
+                self.gradients.of[name].mul_(factor)
+        self.learner.update(self.gradients.trained_at(step), self.job.learning_rate(step), step)
+        self.precision.note_calm_step()
+
+    def _means(self, totals: list[float], counts: dict[str, int], step: int) -> dict[str, float]:
+        terms = self.task.terms(step)
+        means = {
+            n: total / max(1, counts[terms[n].per]) for n, total in zip(terms, totals, strict=True)
+        }
+        kept = (term.weight * means[n] for n, term in terms.items() if term.trains == "model")
+        return {"loss": sum(kept), **means}
+
+    @torch.no_grad()
+    def evaluate(self, index: Index, rows: Rows, text_rows: Rows | None = None) -> dict[str, float]:
+        """With `text_rows`, each of `rows` is scored against the text of another utterance."""
+        text_of = dict(zip(rows, rows if text_rows is None else text_rows, strict=True))
+        totals = torch.zeros_like(self.gradients.totals)
+        share = deal(rows, index.seconds, self.ranks.size)[self.ranks.rank]
+        for module in self.task.modules.values():
+            module.eval()
+        for piece in micro_batches(share, index.seconds, self.micro_seconds):
+            self.ranks.reporter.enter("validating")
+            texts = np.array([text_of[row] for row in piece])
+            self.in_hand = collate(index, piece, self.job.seed, 0, texts)
+            with self.precision.autocast():
+                sums = self.task.losses(self.in_hand, SETTLED)
+            totals += torch.stack([sums[name].to(totals) for name in self.gradients.term_names])
+        self.in_hand = None
+        for module in self.task.modules.values():
+            module.train()
+        self.ranks.sum(totals)
+        return self._means(totals.tolist(), self.task.counts(index, rows, SETTLED), SETTLED)

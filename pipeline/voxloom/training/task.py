@@ -1,0 +1,51 @@
+"""All that the loop knows of a model."""
+
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from voxloom.index import Index, Rows
+from voxloom.loading.batches import Batch
+
+SETTLED = 10**9  # the step that validation passes for, so that its losses compare across a run
+
+
+class Term(NamedTuple):
+    per: str  # the count that divides it: "frames", "tokens", "utterances"
+    weight: float = 1.0  # 0 for a figure that is only logged
+    trains: str = "model"  # the only module that this term's gradient reaches
+
+
+class Watch(NamedTuple):
+    """What the watchdog reads."""
+
+    term: str  # falls below its plateau only once the model aligns audio and text
+    blank: str | None = None  # the share of utterances for which nothing would be written
+    advice: str = ""  # particular to this family
+
+
+class Task(Protocol):
+    modules: dict[str, nn.Module]  # an optimiser each; "model" is the one that is kept
+    watch: Watch | None
+
+    def terms(self, step: int) -> dict[str, Term]:
+        """The same names at every step, so that a rank with no utterances can add its zeros."""
+
+    def counts(self, index: Index, rows: Rows, step: int) -> dict[str, int]:
+        """Of the global batch, from the index alone."""
+
+    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        """Each term's sum over the batch. It changes no state, so a step can be redone."""
+
+    def calibrate(self, index: Index) -> None:
+        """Set what a new model takes from its data."""
+
+
+def tensor_for(module: nn.Module, values: NDArray[Any]) -> Tensor:
+    """On the module's device, and in its type if real. The host does not wait for the copy."""
+    like, tensor = next(module.parameters()), torch.from_numpy(values)
+    if like.is_cuda:
+        tensor = tensor.pin_memory().to(like.device, non_blocking=True)
+    return tensor.to(like.dtype) if tensor.is_floating_point() else tensor

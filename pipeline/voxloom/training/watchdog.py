@@ -1,0 +1,82 @@
+"""Is the model learning?
+
+A model that has found no alignment still lowers its loss, by learning which tokens are common. So
+its loss is set beside its plateau: the loss on the same audio with the transcripts swapped.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxloom.index import Index, Rows
+from voxloom.loading.sampler import longest_first
+from voxloom.training.job import Job
+from voxloom.training.stepper import Stepper
+from voxloom.training.task import Watch
+
+PLATEAU_RATIO = 0.9
+ALL_BLANK = 0.98
+COLLAPSED_SCALE = 2.0
+LEAST_ROWS, MOST_ROWS = 16, 256
+
+
+@dataclass(frozen=True)
+class Verdict:
+    step: int
+    is_learning: bool
+    loss: float
+    plateau: float
+    message: str
+
+
+def first_step(job: Job) -> int:
+    if job.settings.watchdog_step != "auto":
+        return job.settings.watchdog_step
+    return max(job.warmup_steps, job.budget.warmup_steps[0])  # a short warm-up aligns no sooner
+
+
+def judge(stepper: Stepper, watch: Watch, step: int) -> Verdict:
+    job = stepper.job
+    # Held-out rows, because a model can learn shuffled transcripts by heart.
+    index = job.valid if len(job.valid) >= LEAST_ROWS else job.train
+    rows = longest_first(np.arange(min(len(index), MOST_ROWS)), index.seconds)
+    own = stepper.evaluate(index, rows)
+    loss = own[watch.term]
+    plateau = stepper.evaluate(index, rows, _swapped(index, rows))[watch.term]
+
+    symptoms = []
+    if not loss < PLATEAU_RATIO * plateau:
+        symptoms.append(
+            f"its {watch.term} loss is {loss:.2f}, and {plateau:.2f} with the transcripts swapped, "
+            "so it has found no alignment"
+        )
+    if watch.blank and own[watch.blank] >= ALL_BLANK:
+        symptoms.append("its output is all blank")
+    if stepper.precision.name == "fp16" and stepper.precision.scale <= COLLAPSED_SCALE:
+        symptoms.append("its fp16 loss scale has collapsed (try `precision: bf16` or fp32)")
+    if not symptoms:
+        message = (
+            f"Watchdog: the model is learning. At step {step:,} its {watch.term} loss is "
+            f"{loss:.2f}, against a no-alignment plateau of {plateau:.2f}."
+        )
+        return Verdict(step, True, loss, plateau, message)
+    message = (
+        f"Watchdog: the model is not learning. At step {step:,} {'; '.join(symptoms)}. First check "
+        "that the transcripts belong to their audio. Then try a lower learning rate "
+        f"(`lr: {job.settings.lr / 3:.2g}`), a longer warm-up (`warmup_steps: "
+        f"{2 * first_step(job)}`) or a larger global batch (`batch_seconds: "
+        f"{2 * job.batch_seconds:.0f}`). {watch.advice}"
+    )
+    return Verdict(step, False, loss, plateau, message.strip())
+
+
+def _swapped(index: Index, rows: Rows) -> Rows:
+    """Neighbours in duration trade texts, so that lengths stay plausible and counts the same."""
+    texts = rows.copy()
+    for at in range(0, len(rows) - 1, 2):
+        own = index.tokens(texts[at])
+        others = range(at + 1, min(len(rows), at + 20))  # short commands and copies repeat
+        other = next((o for o in others if not np.array_equal(index.tokens(texts[o]), own)), at + 1)
+        texts[[at + 1, other]] = texts[[other, at + 1]]
+        texts[[at, at + 1]] = texts[[at + 1, at]]
+    return texts

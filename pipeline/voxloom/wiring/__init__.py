@@ -1,0 +1,1 @@
+"""What the Snakefile calls. Like `config`, it imports nothing heavy."""

@@ -1,0 +1,51 @@
+"""Files that Snakemake cannot watch itself: users' folders, rejected audio and stored archives."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from voxloom.config.data import AUDIO_SUFFIXES
+from voxloom.config.paths import MODEL_FILES
+from voxloom.config.project import Project, audio_files
+from voxloom.files import read_json, stamp
+
+
+def missing(project: Project) -> Iterator[str]:
+    """A message for each thing that the config names and the disk lacks."""
+    here = f"Paths in the config start from the working directory, {Path.cwd()}."
+    for name, corpus in project.config.corpora.items():
+        if corpus.path and not corpus.path.exists():
+            yield f'Corpus "{name}": {corpus.path} does not exist. Put the corpus there, or change its `path`. {here}'
+            continue
+        for path in (path for lists in corpus.sources.values() for path in lists):
+            if not path.is_file():
+                yield f'Corpus "{name}": the {corpus.format} format reads {path}, which is not a file. {here}'
+    for name, experiment in project.experiments.items():
+        for folder in {folder for copy in experiment.augment for folder in copy.folders}:
+            if not audio_files(folder):
+                lack = (
+                    f"holds no audio ({', '.join(AUDIO_SUFFIXES)})"
+                    if folder.is_dir()
+                    else "is not a folder"
+                )
+                yield f'Experiment "{name}": `augment` names {folder}, which {lack}. {here}'
+        for start in {experiment.train_of(stage).init_from for stage in experiment.family.stages}:
+            if (
+                start
+                and not project.model_at(start)
+                and not all((start / f).is_file() for f in MODEL_FILES)
+            ):
+                yield f'Experiment "{name}": `init_from` is {start}, which is no saved model. {here}'
+
+
+def forget_stale_results(project: Project) -> None:
+    """Remove declared outputs that no longer tell the truth, so that their jobs run again."""
+    for name, corpus in project.config.corpora.items():
+        for source in corpus.sources:
+            summary = project.paths.import_summary(name, source)
+            watched = read_json(summary)["watched"] if summary.exists() else {}
+            if any(stamp(Path(audio)) != then for audio, then in watched.items()):
+                summary.unlink()
+    for store in project.stores.values():
+        for shard, receipt in zip(store.shards, store.receipts, strict=True):
+            if receipt.exists() and not all(a.exists() for a in store.archives(shard).values()):
+                receipt.unlink()

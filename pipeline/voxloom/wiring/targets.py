@@ -1,0 +1,76 @@
+"""Every result of each stage. Targets name them all, so that a deleted one is made again."""
+
+from pathlib import Path
+
+from voxloom.config.paths import MODEL_FILES
+from voxloom.config.project import Project
+
+
+def of_corpus(project: Project, corpus: str) -> list[Path]:
+    paths, settings = project.paths, project.config.corpora[corpus]
+    per_source = paths.imported, paths.refused, paths.import_summary
+    return [
+        *(path(corpus, source) for source in settings.sources for path in per_source),
+        *(paths.manifest(corpus, split) for split in settings.all_splits),
+        *(paths.split_summary(corpus, split) for split in settings.all_splits),
+        paths.rejected(corpus),
+        paths.checked(corpus),
+    ]
+
+
+def manifests(project: Project) -> list[Path]:
+    return [path for corpus in project.config.corpora for path in of_corpus(project, corpus)]
+
+
+def prepared(project: Project) -> list[Path]:
+    return [
+        *manifests(project),
+        *(receipt for store in project.stores.values() for receipt in store.receipts),
+        *map(project.paths.tokenizer, project.tokenizers),
+        *map(project.paths.index, project.indexes),
+    ]
+
+
+def model_files(folder: Path) -> list[Path]:
+    return [folder / file for file in MODEL_FILES]
+
+
+def first_weights(project: Project, name: str, stage: str) -> list[Path]:
+    """What `init_from` names: another experiment's model, which is then trained first, or any."""
+    if not (start := project.experiments[name].train_of(stage).init_from):
+        return []
+    own = project.model_at(start)
+    return model_files(own) if own else [path for path in model_files(start) if path.exists()]
+
+
+def finished(project: Project, name: str) -> list[Path]:
+    stages = project.experiments[name].family.stages
+    return [project.paths.run(name, stage).finished for stage in stages]
+
+
+def trained(project: Project) -> list[Path]:
+    results = prepared(project)
+    for name in project.experiments:
+        results += [*finished(project, name), *model_files(project.paths.model(name))]
+    return results
+
+
+def evaluated(project: Project) -> list[Path]:
+    paths = project.paths
+    return trained(project) + [
+        path(name, split)
+        for name in project.experiments
+        for split in project.scored_splits(name)
+        for path in (paths.decoded, paths.speed, paths.scores, paths.hypotheses)
+    ]
+
+
+def aliases(project: Project) -> dict[str, list[Path]]:
+    """Result paths that are not declared outputs, and the outputs that come with them."""
+    found = {}
+    for name, experiment in project.experiments.items():
+        model = project.paths.model(name)
+        found[str(model)] = model_files(model)
+        for run in (project.paths.run(name, stage) for stage in experiment.family.stages):
+            found |= {str(run.metrics): [run.finished], str(run.checkpoints): [run.finished]}
+    return found
