@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soxr
 from numpy.typing import ArrayLike
 
 from voxloom.audio import Samples, resample, stream_audio
@@ -17,8 +18,11 @@ from voxloom.fbank import FRAME_SECONDS, Fbank, FbankStream
 from voxloom.models.frontend import SUBSAMPLING
 from voxloom.recipes.recipe import recipe_for
 from voxloom.recipes.recognition import Emission, Recognition
+from voxloom.recipes.streaming_transducer import FrameStream, StreamingRecipe
+from voxloom.recipes.transducer import emissions
+from voxloom.text.tokenizer import Tokenizer, tidy
 
-__all__ = ["Recognizer", "Transcript"]
+__all__ = ["Recognizer", "Stream", "Transcript", "VoxloomError"]
 
 
 @dataclass(frozen=True)
@@ -50,22 +54,71 @@ class Recognizer:
             blocks = stream_audio(Path(audio), self.sample_rate)
         else:
             blocks = [resample(_checked(audio), sample_rate or self.sample_rate, self.sample_rate)]
-        emissions: list[Emission] = []
+        if isinstance(self._recipe, StreamingRecipe):
+            stream = self.stream()
+            for block in blocks:
+                stream.accept(block)
+            return stream.finish()
+        found: list[Emission] = []
         for piece in self._recipe.pieces(self._frames(blocks)):
-            emissions += self._recipe.recognize(self._model, [piece], self._decode)[0]
-        return self._transcript(emissions)
+            found += self._recipe.recognize(self._model, [piece], self._decode)[0]
+        return _transcript(found, self._tokenizer)
+
+    def stream(self, sample_rate: int | None = None) -> "Stream":
+        """Start a stream of mono samples. Any number of streams can share this recogniser."""
+        if not isinstance(self._recipe, StreamingRecipe):
+            raise VoxloomError(
+                f"This model is a {self._recipe.blueprint.settings.model}, which needs whole "
+                "utterances. Transcribe it without streaming, or train a streaming_transducer."
+            )
+        rates = sample_rate or self.sample_rate, self.sample_rate
+        return Stream(FrameStream(self._model, self._decode), self._fbank, self._tokenizer, rates)
 
     def _frames(self, blocks: Iterable[Samples]) -> Iterator[Samples]:
         stream = FbankStream(self._fbank)
         yield from map(stream.accept, blocks)
         yield stream.finish()
 
-    def _transcript(self, emissions: list[Emission]) -> Transcript:
-        return Transcript(
-            self._tokenizer.decode(token for token, _ in emissions),
-            [self._tokenizer.symbols[token] for token, _ in emissions],
-            [round(frame * SUBSAMPLING * FRAME_SECONDS, 2) for _, frame in emissions],
-        )
+
+class Stream:
+    """Made by `Recognizer.stream`. Apart from the text so far, its state has a fixed size."""
+
+    def __init__(
+        self, frames: FrameStream, fbank: Fbank, tokenizer: Tokenizer, rates: tuple[int, int]
+    ) -> None:
+        self._frames, self._fbank, self._tokenizer = frames, FbankStream(fbank), tokenizer
+        self._resampler = soxr.ResampleStream(*rates, 1) if rates[0] != rates[1] else None
+        self._spelled, self._spelled_tokens = "", 0
+        self._finished = False
+
+    def accept(self, samples: ArrayLike) -> str:
+        """Take a chunk of any length, and return the text so far. A beam search may revise its end."""
+        self._feed(_checked(samples), last=False)
+        final, tentative = self._frames.search.best(0)
+        self._spelled += self._tokenizer.spell(token for token, _ in final[self._spelled_tokens :])
+        self._spelled_tokens = len(final)
+        return tidy(self._spelled + self._tokenizer.spell(token for token, _ in tentative))
+
+    def finish(self) -> Transcript:
+        self._feed(np.zeros(0, np.float32), last=True)
+        self._frames.accept(self._fbank.finish(), last=True)
+        return _transcript(emissions(self._frames.search, 0), self._tokenizer)
+
+    def _feed(self, samples: Samples, last: bool) -> None:
+        if self._finished:
+            raise VoxloomError("This stream has finished. Start another with `stream()`.")
+        self._finished = last
+        if self._resampler:
+            samples = self._resampler.resample_chunk(samples, last)
+        self._frames.accept(self._fbank.accept(samples))
+
+
+def _transcript(found: list[Emission], tokenizer: Tokenizer) -> Transcript:
+    return Transcript(
+        tokenizer.decode(token for token, _ in found),
+        [tokenizer.symbols[token] for token, _ in found],
+        [round(frame * SUBSAMPLING * FRAME_SECONDS, 2) for _, frame in found],
+    )
 
 
 def _checked(audio: ArrayLike) -> Samples:

@@ -4,12 +4,15 @@ import logging
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from voxloom.errors import VoxloomError, explain_os_error
+
+if TYPE_CHECKING:
+    from voxloom.inference import Recognizer
 
 app = typer.Typer(
     help="One config file takes a speech corpus to a trained, scored model.",
@@ -40,21 +43,50 @@ def init(folder: Annotated[Path, Argument(help="Where to make it.")]) -> None:
 def transcribe(
     model_dir: ModelFolder,
     audio: Annotated[list[str], Argument(help="Files of any length, rate and channel count.")],
+    streaming: Annotated[
+        bool, Option("--streaming", help="Feed it in chunks, as live audio is.")
+    ] = False,
     method: Annotated[str | None, Option(help="The search, as in `decode.method`.")] = None,
     beam: Annotated[int | None, Option(help="Hypotheses kept by a beam search.")] = None,
     device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
 ) -> None:
     """Print each file's path, a tab and its text."""
+    from voxloom.audio import AudioError
     from voxloom.inference import Recognizer
 
     recognizer, failed = Recognizer(model_dir, device, method=method, beam=beam), False
     for path in audio:
         try:
-            print(f"{path}\t{recognizer.transcribe(path).text}", flush=True)
-        except VoxloomError as error:  # one bad file must not cost the rest
+            text = _streamed(recognizer, path) if streaming else recognizer.transcribe(path).text
+            print(f"{path}\t{text}", flush=True)
+        except AudioError as error:  # one bad file must not cost the rest
             print(error, file=sys.stderr)
             failed = True
     raise typer.Exit(int(failed))
+
+
+def _streamed(recognizer: "Recognizer", path: str) -> str:
+    from voxloom.audio import stream_audio
+
+    stream, clear = recognizer.stream(), "\r\033[K"
+    for chunk in stream_audio(Path(path), recognizer.sample_rate, seconds=0.1):
+        partial = stream.accept(chunk)
+        if sys.stderr.isatty():
+            print(clear + partial[-38:], end="", file=sys.stderr, flush=True)
+    if sys.stderr.isatty():
+        print(clear, end="", file=sys.stderr, flush=True)
+    return stream.finish().text
+
+
+@app.command()
+def export(
+    model_dir: ModelFolder,
+    output: Annotated[Path | None, Option(help="The default is MODEL_DIR/onnx.")] = None,
+) -> None:
+    """Write the model as ONNX, and print the files' paths."""
+    from voxloom.export import export
+
+    print(*export(model_dir, output or model_dir / "onnx"), sep="\n")
 
 
 @app.command()

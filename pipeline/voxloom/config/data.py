@@ -131,7 +131,7 @@ class Features(Settings):
 
 
 class Tokens(Settings):
-    type: Literal["bpe", "unigram", "char"] = "unigram"
+    type: Literal["bpe", "unigram", "char"] = "bpe"
     """Sentencepiece BPE or unigram pieces, or characters."""
     size: AutoInt = "auto"
     """The vocabulary, blank and unknown included. `auto` grows with the text, up to 500."""

@@ -2,9 +2,16 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
-from voxloom.config.base import Fraction, Settings, Share
+from voxloom.config.base import AutoInt, Fraction, Settings, Share
 
 Beam = Annotated[int, Field(ge=1, le=256)]
 
@@ -71,5 +78,52 @@ class ConformerCtcDecode(Settings):
     """Greedy CTC, prefix beam search, or that search with attention rescoring."""
     beam: Beam = 8
     """Prefixes kept."""
-    ctc_weight: Share = 0.5
+    ctc_weight: Share = 0.7
     """The CTC score's weight in rescoring; the attention decoder's has the rest."""
+
+
+class TransducerHead(Settings):
+    context: Annotated[int, Field(ge=1, le=8)] = 2
+    """Tokens that the prediction network sees."""
+    joiner_width: PositiveInt = 512
+    """Of the joiner and the prediction network."""
+    band: Annotated[int, Field(ge=2)] = 5
+    """Places in the text that the pruned loss keeps for each frame."""
+    lm_smoothing: Fraction = 0.25
+    """The share of the simple loss that comes from the prediction network alone."""
+    acoustic_smoothing: Fraction = 0.0
+    """The share that comes from the encoder alone."""
+    simple_weight: PositiveFloat = 0.5
+    """The simple term's weight once the pruned term is phased in. It starts at 1."""
+    ctc_weight: NonNegativeFloat = 0.0
+    """The weight of an extra CTC term on the encoder. On little data it finds the alignment sooner."""
+    phase_in_steps: AutoInt = "auto"
+    """Steps over which the pruned term's weight rises from 0.1 to 1. `auto` is the warm-up."""
+
+    @model_validator(mode="after")
+    def _leaves_a_joiner(self) -> Self:
+        if self.lm_smoothing + self.acoustic_smoothing >= 1:
+            raise ValueError("has smoothing shares that add up to 1 or more. Lower them.")
+        return self
+
+
+class TransducerArch(TransducerHead, ConformerEncoder):
+    pass
+
+
+class StreamingTransducerArch(TransducerHead, Encoder):
+    segment: PositiveInt = 8
+    """Frames of 40 ms that the encoder takes at a time."""
+    look_ahead: NonNegativeInt = 2
+    """Frames after a segment that it waits for."""
+    left_context: PositiveInt = 32
+    """Frames before a segment that it attends to."""
+    memory: NonNegativeInt = 4
+    """Earlier segments that the memory bank sums up."""
+
+
+class TransducerDecode(Settings):
+    method: Literal["greedy", "beam"] = "beam"
+    """Greedy search, or modified beam search. Both emit at most one token a frame."""
+    beam: Beam = 4
+    """Hypotheses kept."""

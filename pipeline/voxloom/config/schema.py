@@ -16,7 +16,7 @@ from pydantic import (
 from voxloom.config.base import Name, Settings, UnknownKeyError, UserPath, as_list, merged
 from voxloom.config.cluster import Cluster
 from voxloom.config.data import Copy, Corpus, Features, Filter, Tokens
-from voxloom.config.families import FAMILIES, Budget, Family
+from voxloom.config.families import FAMILIES, Family, Preset
 from voxloom.config.train import Train
 from voxloom.errors import did_you_mean
 
@@ -104,8 +104,8 @@ class Experiment(ModelSettings):
         return self
 
     @property
-    def budget(self) -> Budget:
-        return self.family.presets[self.size].budget
+    def preset(self) -> Preset:
+        return self.family.presets[self.size]
 
     def train_of(self, stage: str) -> Train:
         return self.stages.get(stage, self.train)

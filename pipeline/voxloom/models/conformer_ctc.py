@@ -1,13 +1,10 @@
 """An encoder with a CTC head and an attention decoder (Kim et al. 2017, arXiv 1609.06773)."""
 
-import math
-
-import torch
 from torch import Tensor, nn
 
 from voxloom.models.attention_decoder import AttentionDecoder
 from voxloom.models.conformer import Conformer
-from voxloom.models.layers import at_least_fp32
+from voxloom.models.layers import at_least_fp32, blank_head
 
 
 class ConformerCtc(nn.Module):
@@ -16,10 +13,7 @@ class ConformerCtc(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder, self.decoder = encoder, decoder
-        self.ctc = nn.Linear(width, vocabulary)
-        # Most frames are blank. Starting there spares the encoder from collapsing to learn it.
-        with torch.no_grad():
-            self.ctc.bias[0] = math.log(10 * vocabulary)
+        self.ctc = blank_head(width, vocabulary)
 
     def log_probs(self, hidden_bsd: Tensor) -> Tensor:
         return at_least_fp32(self.ctc(hidden_bsd)).log_softmax(-1)

@@ -1,5 +1,7 @@
 """Pieces that several models share. None of them mixes utterances or reads padding."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -40,6 +42,14 @@ def branch_end(inputs: int, outputs: int) -> nn.Linear:
         layer.weight *= 0.1
         layer.bias *= 0.1
     return layer
+
+
+def blank_head(inputs: int, vocabulary: int) -> nn.Linear:
+    """Most frames are blank (token 0). Starting there spares the encoder from collapsing to learn it."""
+    head = nn.Linear(inputs, vocabulary)
+    with torch.no_grad():
+        head.bias[0] = math.log(10 * vocabulary)
+    return head
 
 
 class FeedForward(nn.Sequential):

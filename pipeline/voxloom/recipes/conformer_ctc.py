@@ -2,17 +2,15 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from voxloom.config.families import encoder_frames
 from voxloom.config.recognizers import ConformerCtcArch, ConformerCtcDecode
 from voxloom.loading.batches import Batch
 from voxloom.models import ctc_search
 from voxloom.models.attention_decoder import AttentionDecoder
 from voxloom.models.conformer_ctc import ConformerCtc
 from voxloom.models.layers import within
-from voxloom.recipes.recognition import Emission, Recognition, RecognitionTask, conformer
+from voxloom.recipes.recognition import Emission, Recognition, RecognitionTask, conformer, ctc_loss
 from voxloom.training.task import Term, Watch
 
 
@@ -34,16 +32,8 @@ class CtcTask(RecognitionTask):
         hidden_bsd, kept_b = self.encode(batch, step)
         log_probs_bsv = self.model.log_probs(hidden_bsd)
         tokens_bu, lengths_b = self.tensor(batch.tokens_bu), self.tensor(batch.lengths_b)
-        ctc = F.ctc_loss(
-            log_probs_bsv.transpose(0, 1),
-            tokens_bu,
-            # Lengths from the host, which is where CTC reads them.
-            torch.tensor([encoder_frames(frames) for frames in batch.frames_b.tolist()]),
-            torch.from_numpy(batch.lengths_b),
-            reduction="sum",
-            # The index holds only texts that fit, but the watchdog swaps them.
-            zero_infinity=not self.model.training,
-        )
+        # The index holds only texts that fit, but the watchdog swaps them.
+        ctc = ctc_loss(log_probs_bsv, tokens_bu, batch, skip_impossible=not self.model.training)
         smoothing = self.arch.label_smoothing
         attention_b = self.model.decoder.loss(hidden_bsd, kept_b, tokens_bu, lengths_b, smoothing)
         writes_bs = (log_probs_bsv.argmax(-1) > 0) & within(kept_b, hidden_bsd.shape[1])

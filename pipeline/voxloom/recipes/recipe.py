@@ -53,6 +53,8 @@ class Recipe(ABC):
     def load(self, folder: Path, device: str = "cpu") -> nn.Module:
         if not (folder / WEIGHTS).is_file():
             raise VoxloomError(f"{folder} has no {WEIGHTS}. Copy the whole folder.")
+        if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
+            raise VoxloomError(f'Torch has no device "{device}" on this machine. Use "cpu".')
         model = self.build()
         _load_exactly(model, load_tensors(folder / WEIGHTS)[0], folder, "Copy the folder again.")
         return model.to(device).eval()

@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from voxloom.config.base import Settings
+from voxloom.config.families import encoder_frames
 from voxloom.config.recognizers import ConformerEncoder, Encoder
 from voxloom.corpus.cuts import text_of
 from voxloom.fbank import FRAME_SECONDS
@@ -44,6 +46,24 @@ def conformer(arch: ConformerEncoder, mel_bins: int) -> Conformer:
     frontend = Frontend(mel_bins, arch.channels, arch.width, arch.dropout, arch.center)
     return Conformer(
         frontend, arch.layers, arch.width, arch.heads, arch.feed_forward, arch.kernel, arch.dropout
+    )
+
+
+def kept_on_host(batch: Batch) -> Tensor:
+    """The encoder's frame counts, where the losses can read them without waiting for a GPU."""
+    return torch.tensor([encoder_frames(frames) for frames in batch.frames_b.tolist()])
+
+
+def ctc_loss(
+    log_probs_bsv: Tensor, tokens_bu: Tensor, batch: Batch, skip_impossible: bool
+) -> Tensor:
+    sizes = kept_on_host(batch), torch.from_numpy(batch.lengths_b)
+    return F.ctc_loss(
+        log_probs_bsv.transpose(0, 1),
+        tokens_bu,
+        *sizes,
+        reduction="sum",
+        zero_infinity=skip_impossible,
     )
 
 

@@ -14,7 +14,7 @@ def job_of(project: Project, name: str, stage: str) -> Job:
         name=f"{name}/{stage}" if stage else name,
         stage=stage,
         settings=experiment.train_of(stage),
-        budget=experiment.budget,
+        preset=experiment.preset,
         seed=project.config.seed,
         paths=paths.run(name, stage),
         train=Index(folder, "train", paths.output),

@@ -36,8 +36,10 @@ class Tokenizer:
         return [self._ids.get(char, UNKNOWN) for char in text.replace(" ", SPACE)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        spelled = "".join(self.symbols[at] for at in ids if at >= len(SPECIALS))
-        return normalize(spelled.replace(SPACE, " "))
+        return tidy(self.spell(ids))
+
+    def spell(self, ids: Iterable[int]) -> str:
+        return "".join(self.symbols[at] for at in ids if at >= len(SPECIALS)).replace(SPACE, " ")
 
     def save(self, folder: Path) -> None:
         lines = (f"{symbol} {at}\n" for at, symbol in enumerate(self.symbols))
@@ -51,6 +53,10 @@ class Tokenizer:
         pieces = folder / "tokenizer.model"
         symbols = [line.rpartition(" ")[0] for line in lines]
         return cls(symbols, pieces.read_bytes() if pieces.exists() else None)
+
+
+def tidy(spelled: str) -> str:
+    return " ".join(spelled.split())
 
 
 def train_tokenizer(read_texts: Callable[[], Iterable[str]], settings: Tokens) -> Tokenizer:

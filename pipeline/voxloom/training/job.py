@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from voxloom.config.families import Budget
+from voxloom.config.families import Preset
 from voxloom.config.paths import RunPaths
 from voxloom.config.train import Train
 from voxloom.index import Index, Rows
@@ -21,7 +21,7 @@ class Job:
     name: str
     stage: str
     settings: Train
-    budget: Budget
+    preset: Preset
     seed: int
     paths: RunPaths
     train: Index
@@ -37,7 +37,7 @@ class Job:
             return min(self.settings.batch_seconds, self.total_seconds)
         # Too few utterances in a step make it all noise, however long each is.
         four_utterances = 4 * self.total_seconds / len(self.train)
-        little = min(self.budget.batch_seconds, self.total_seconds / LEAST_STEPS_PER_EPOCH)
+        little = min(self.preset.budget.batch_seconds, self.total_seconds / LEAST_STEPS_PER_EPOCH)
         return min(self.total_seconds, max(four_utterances, little))
 
     @cached_property
@@ -55,11 +55,15 @@ class Job:
         """Never from `steps`: a run that is continued must be the run that it would have been."""
         if self.settings.warmup_steps != "auto":
             return self.settings.warmup_steps
-        return int(np.clip(WARMUP_SHARE * self._default_steps, *self.budget.warmup_steps))
+        return int(np.clip(WARMUP_SHARE * self._default_steps, *self.preset.budget.warmup_steps))
 
     @property
     def _default_steps(self) -> int:
-        return int(np.clip(self.budget.epochs * self.sampler.steps_per_epoch, *self.budget.steps))
+        return int(
+            np.clip(
+                self.preset.budget.epochs * self.sampler.steps_per_epoch, *self.preset.budget.steps
+            )
+        )
 
     @cached_property
     def valid_rows(self) -> Rows:

@@ -89,6 +89,12 @@ class Trainer:
         progress.skipped_in_a_row += 1
         message = f"Step {progress.step} has a loss or gradient that is not finite"
         culprits = self._culprits(message)
+        # Such weights never recover, and saving them would push out checkpoints that can be resumed.
+        if not all(self.ranks.gather(self.stepper.learner.is_finite())):
+            raise VoxloomError(
+                f"The weights are not finite at step {progress.step}: training has diverged. "
+                f"Lower `lr`. {culprits}"
+            )
         if progress.skipped_in_a_row >= self.job.settings.max_skipped:
             raise VoxloomError(
                 f"{progress.skipped_in_a_row} steps in a row were not finite, so training stops. "

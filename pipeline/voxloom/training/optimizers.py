@@ -28,6 +28,9 @@ class Learner:
                 means, weights = list(self._average.values()), list(self._kept.values())
                 torch._foreach_lerp_(means, weights, (power + 1) / (step + power))
 
+    def is_finite(self) -> bool:
+        return all(values.isfinite().all() for values in self.tensors().values())
+
     def tensors(self) -> dict[str, Tensor]:
         tensors = {f"average/{name}": values for name, values in self._average.items()}
         for name, module in self._modules.items():

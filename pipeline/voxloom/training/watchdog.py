@@ -32,7 +32,9 @@ class Verdict:
 def first_step(job: Job) -> int:
     if job.settings.watchdog_step != "auto":
         return job.settings.watchdog_step
-    return max(job.warmup_steps, job.budget.warmup_steps[0])  # a short warm-up aligns no sooner
+    return max(
+        job.warmup_steps, job.preset.budget.warmup_steps[0]
+    )  # a short warm-up aligns no sooner
 
 
 def judge(stepper: Stepper, watch: Watch, step: int) -> Verdict:

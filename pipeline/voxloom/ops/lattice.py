@@ -1,0 +1,59 @@
+"""The transducer lattice: the sum over all alignments, and each arc's share of it.
+
+b: utterances, t: frames, u: tokens so far (one more than the longest text). From node (t, u), the
+blank arc leads to (t + 1, u) and the emit arc to (t, u + 1).
+"""
+
+import os
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+IMPOSSIBLE = -1e30  # finite, so that the difference of two is no NaN
+
+
+def lattice(
+    blank_btu: Tensor, emit_btu: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each text's log-probability, and the chance that each blank arc and each emit arc is taken.
+
+    Arcs are log-probabilities in fp32 or fp64. Those outside an utterance's own lattice are unread.
+    """
+    return _Lattice.apply(blank_btu, emit_btu, frames_b, lengths_b)
+
+
+class _Lattice(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, blank_btu: Tensor, emit_btu: Tensor, frames_b: Tensor, lengths_b: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if blank_btu.is_cuda or os.environ.get("TRITON_INTERPRET") == "1":
+            from voxloom.ops.lattice_triton import sweep
+        else:
+            from voxloom.ops.lattice_cpu import sweep
+
+        _, frames, places = blank_btu.shape
+        places_u = torch.arange(places, device=blank_btu.device)
+        in_time_bt1 = (torch.arange(frames, device=places_u.device) < frames_b[:, None])[..., None]
+        blank_btu = blank_btu.where(
+            in_time_bt1 & (places_u <= lengths_b[:, None, None]), IMPOSSIBLE
+        )
+        emit_btu = emit_btu.where(in_time_bt1 & (places_u < lengths_b[:, None, None]), IMPOSSIBLE)
+        # `after` has one more frame, for the node that the last blank leads to.
+        before_btu, after_btu = sweep(blank_btu, emit_btu, frames_b, lengths_b)
+        total_b = after_btu[:, 0, 0]
+        arrive_btu = before_btu - total_b[:, None, None]
+        after_emit_btu = F.pad(after_btu[:, :-1, 1:], (0, 1), value=IMPOSSIBLE)
+        shares = (
+            (arrive_btu + blank_btu + after_btu[:, 1:]).exp().to(blank_btu.dtype),
+            (arrive_btu + emit_btu + after_emit_btu).exp().to(blank_btu.dtype),
+        )
+        ctx.save_for_backward(*shares)
+        ctx.mark_non_differentiable(*shares)
+        return total_b.to(blank_btu.dtype, copy=True), *shares
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return *(gradients[0][:, None, None] * share for share in ctx.saved_tensors), None, None

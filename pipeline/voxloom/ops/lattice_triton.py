@@ -1,0 +1,82 @@
+"""The lattice's forward and backward sums on a GPU: a program for each utterance and direction.
+
+Within a frame, the recursion over tokens is linear in the log semiring, so it is a parallel scan.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from voxloom.ops.lattice import IMPOSSIBLE
+
+
+def sweep(
+    blank_btu: Tensor, emit_btu: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> tuple[Tensor, Tensor]:
+    size, frames, places = blank_btu.shape
+    sums_2btu = blank_btu.new_full((2, size, frames + 1, places), IMPOSSIBLE)
+    arcs = blank_btu.contiguous(), emit_btu.contiguous()
+    block = max(16, triton.next_power_of_2(places))
+    with torch.cuda.device_of(blank_btu):
+        _sweep[size, 2](
+            *arcs,
+            frames_b.contiguous(),
+            lengths_b.contiguous(),
+            sums_2btu,
+            size,
+            frames,
+            places,
+            IMPOSSIBLE,
+            block,
+        )
+    return sums_2btu[0, :, :-1], sums_2btu[1]
+
+
+@triton.jit  # type: ignore[untyped-decorator,unused-ignore]
+def _chain(
+    sum_a: tl.tensor, arcs_a: tl.tensor, sum_b: tl.tensor, arcs_b: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Join two stretches of a frame: each has the sum that ends it, and the arcs that cross it."""
+    crossed = sum_a + arcs_b
+    high = tl.maximum(crossed, sum_b)
+    return high + tl.log(tl.exp(crossed - high) + tl.exp(sum_b - high)), arcs_a + arcs_b
+
+
+@triton.jit  # type: ignore[untyped-decorator,unused-ignore]
+def _sweep(
+    blank: tl.tensor,
+    emit: tl.tensor,
+    frames_b: tl.tensor,
+    lengths_b: tl.tensor,
+    sums: tl.tensor,
+    size: tl.tensor,
+    most_frames: tl.tensor,
+    places: tl.tensor,
+    impossible: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    utterance, backward = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    frames, length = tl.load(frames_b + utterance), tl.load(lengths_b + utterance)
+    blank += utterance * most_frames * places
+    emit += utterance * most_frames * places
+    sums += (backward * size + utterance) * (most_frames + 1) * places
+
+    # The backward sums are the forward ones with time and tokens reversed.
+    lane = tl.arange(0, block)
+    inside = lane <= length
+    u = tl.where(backward == 1, length - lane, lane)
+    row = tl.where(lane == 0, 0.0, impossible).to(sums.dtype.element_ty)
+    tl.store(sums + frames * places + u, row, mask=inside & (backward == 1))
+    done = 0
+    while done < frames:
+        t = tl.where(backward == 1, frames - 1 - done, done)
+        # Forward, a node is entered by the arcs of the nodes before it; backward, by its own.
+        at = t * places + u
+        has_blank = inside & (t + backward > 0)
+        row += tl.load(blank + at - (1 - backward) * places, mask=has_blank, other=0.0)
+        arcs = tl.load(emit + at - (1 - backward), mask=inside & (lane > 0), other=impossible)
+        row, _ = tl.associative_scan((row, arcs), 0, _chain)
+        row = tl.maximum(row, impossible, propagate_nan=tl.PropagateNan.ALL)
+        tl.store(sums + at, row, mask=inside)
+        done += 1

@@ -1,0 +1,87 @@
+"""Print docs/config.md from the schema: `make docs`."""
+
+import json
+import typing
+from collections.abc import Iterator
+
+from voxloom.config import cluster, data, recognizers
+from voxloom.config.base import Settings
+from voxloom.config.families import FAMILIES
+from voxloom.config.schema import Config, Experiment
+from voxloom.config.train import FREE_TO_CHANGE, Train
+
+OPENING = """\
+# Config reference
+
+Generated from the schema by `make docs`. An experiment needs only `model` and `corpus`. Its `size`
+fills in a preset, and each key that you write overrides one value. Paths start from the working
+directory. A config may hold 1 MB, 100,000 values and 20 levels.
+"""
+SECTIONS: dict[str, type[Settings]] = {
+    "Top level": Config,
+    "`corpora.NAME`": data.Corpus,
+    "`experiments.NAME`": Experiment,
+    "An `augment` entry": data.Copy,
+    "`noise`": data.Noise,
+    "`reverb`": data.Reverb,
+    "`features`": data.Features,
+    "`tokens`": data.Tokens,
+    "`filter`": data.Filter,
+    "`train`": Train,
+    "`arch` of every recogniser": recognizers.Encoder,
+    "`arch.spec_augment`": recognizers.SpecAugment,
+    "More `arch` of `conformer_ctc` and `transducer`": recognizers.ConformerEncoder,
+    "More `arch` of `conformer_ctc`": recognizers.ConformerCtcArch,
+    "More `arch` of both transducers": recognizers.TransducerHead,
+    "More `arch` of `streaming_transducer`": recognizers.StreamingTransducerArch,
+    "`decode` of `conformer_ctc`": recognizers.ConformerCtcDecode,
+    "`decode` of both transducers": recognizers.TransducerDecode,
+    "`cluster`": cluster.Cluster,
+    "`cluster.nodes.NAME`": cluster.NodeType,
+    "`cluster.rules`": cluster.Placement,
+}
+
+
+def flow(value: object) -> str:
+    return "`" + json.dumps(value, default=str).replace('"', "") + "`"
+
+
+def rows(kind: type[Settings]) -> Iterator[str]:
+    shown_above = [base for base in kind.__mro__[1:] if base in SECTIONS.values()]
+    for name, field in kind.model_fields.items():
+        if any(name in base.model_fields for base in shown_above):
+            continue
+        plain = not isinstance(field.default, Settings) and field.default not in (None, {}, ())
+        default = "required" if field.is_required() else flow(field.default) if plain else ""
+        text = " ".join(str(field.description).split())
+        if typing.get_origin(field.annotation) is typing.Literal:
+            text += f" One of {', '.join(map(flow, typing.get_args(field.annotation)))}."
+        yield f"| `{name}` | {default} | {text} |"
+
+
+def lines() -> Iterator[str]:
+    yield OPENING
+    for title, kind in SECTIONS.items():
+        yield from (
+            f"## {title}",
+            "",
+            "| key | default | meaning |",
+            "|---|---|---|",
+            *rows(kind),
+            "",
+        )
+        if kind is Train:
+            free = ", ".join(f"`{name}`" for name in Train.model_fields if name in FREE_TO_CHANGE)
+            yield f"A run continues across a change of {free}. Any other key starts a new run.\n"
+    yield from ("## Presets", "", "Values that stand in place of the defaults above.", "")
+    yield from (
+        "| model | size | settings | `auto` on ample data, and its bounds |",
+        "|---|---|---|---|",
+    )
+    for model, family in FAMILIES.items():
+        for size, preset in family.presets.items():
+            yield f"| `{model}` | `{size}` | {flow(preset.settings)} | {flow(vars(preset.budget))} |"
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")

@@ -1,0 +1,37 @@
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+from workspace import FAMILIES, Workspace, experiment
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    """A project with a small corpus and one small experiment, `asr`, and no results."""
+    return Workspace.create(tmp_path / "my project")
+
+
+@pytest.fixture(scope="session")
+def _prepared(tmp_path_factory):
+    made = Workspace.create(tmp_path_factory.mktemp("prepared") / "project")
+    made.config["experiments"] = {family: experiment(family) for family in FAMILIES}
+    made.snakemake("prepare")
+    return made
+
+
+@pytest.fixture
+def prepared(_prepared, workspace):
+    """The same project with its data prepared for every family, to train without Snakemake."""
+    shutil.copytree(_prepared.results, workspace.results)
+    return workspace

@@ -1,0 +1,52 @@
+"""Injects FAULT=kind:rank:step into a training rank, so that the product needs no test hooks."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+
+def inject(kind, at):
+    import torch
+
+    from voxloom.training import checkpoints
+    from voxloom.training.gradients import Gradients
+
+    add, save_file, calls = Gradients.add, checkpoints.save_file, []
+
+    def faulty_add(self, batch, counts, step):
+        if kind == "slow":
+            time.sleep(at / 1000)
+        if kind == "small_device" and len(batch.names) > at:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        if kind == "diverge" and step == at:
+            self.weights["model"][0].data.fill_(torch.nan)
+        add(self, batch, counts, step)
+        if step != at:
+            return
+        calls.append(step)
+        if kind == "out_of_memory" and len(calls) == 1:  # with gradients already half summed
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        if kind == "crash":
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        if kind == "hang":
+            time.sleep(3600)
+        if kind.startswith("SIG"):
+            os.kill(os.getpid(), signal.Signals[kind])
+
+    def faulty_save(tensors, path, metadata):
+        save_file(tensors, path, metadata)
+        if kind == "kill_in_save" and int(Path(path).name.split("-")[1][:8]) >= at:
+            os.truncate(path, Path(path).stat().st_size // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Gradients.add = faulty_add
+    if kind == "kill_in_save":
+        checkpoints.save_file = faulty_save
+
+
+if "rank" in sys.orig_argv and "torch.distributed.run" not in sys.orig_argv:
+    _kind, _rank, _at = os.environ["FAULT"].split(":")
+    if _rank == os.environ.get("RANK", "0"):
+        inject(_kind, int(_at))

@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Runs COMMAND against a private two-node Slurm on loopback. Needs root, and Debian's
+# slurmctld, slurmd, slurm-client and munge.
+#
+#   tests/slurm/cluster.sh RECORDS COMMAND...
+#
+# RECORDS receives `scontrol show jobs`. The daemons live in a PID namespace of their own, so they
+# end with this script and can signal nothing outside it. Their state is in a temporary folder.
+set -euo pipefail
+
+if [ "${1:-}" != --inside ]; then
+  state=$(mktemp -d)
+  trap 'rm -rf "$state"' EXIT
+  chmod 755 "$state"
+  unshare --pid --fork --kill-child --mount-proc bash "$0" --inside "$state" "$@"
+  exit
+fi
+state=$2 records=$3
+shift 3
+
+read -r controller port1 port2 < <(python3 -c '
+import socket
+held = [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]
+print(*(each.getsockname()[1] for each in held))')
+
+mkdir "$state"/{bin,controller,n1,n2}
+# Slurm sets CUDA_VISIBLE_DEVICES only for character devices. These are all /dev/null.
+for number in 0 1 2; do mknod "$state/gpu$number" c 1 3; done
+cat > "$state/gres.conf" <<END
+Name=gpu Type=t4 File=$state/gpu0
+Name=gpu Type=a100 File=$state/gpu[1-2]
+END
+echo CgroupPlugin=cgroup/v1 > "$state/cgroup.conf"
+cat > "$state/slurm.conf" <<END
+ClusterName=test
+SlurmctldHost=$(hostname -s)(127.0.0.1)
+SlurmctldPort=$controller
+SlurmUser=root
+AuthInfo=socket=$state/munge.socket
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+StateSaveLocation=$state/controller
+SlurmctldPidFile=$state/controller.pid
+SlurmdSpoolDir=$state/%n
+SlurmdPidFile=$state/%n.pid
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/pgid
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+GresTypes=gpu
+MinJobAge=86400
+ReturnToService=2
+NodeName=DEFAULT NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000 Gres=gpu:t4:1,gpu:a100:2
+NodeName=n1 Port=$port1
+NodeName=n2 Port=$port2
+PartitionName=cpu Nodes=n1,n2 Default=YES
+PartitionName=small Nodes=n1,n2
+PartitionName=big Nodes=n1,n2
+END
+export SLURM_CONF=$state/slurm.conf
+
+# Inside a job, Snakemake's jobstep plugin strips SLURM_CONF.
+for tool in srun squeue scontrol; do
+  printf '#!/bin/sh\nSLURM_CONF=%s exec %s "$@"\n' "$SLURM_CONF" "$(command -v $tool)" > "$state/bin/$tool"
+  chmod +x "$state/bin/$tool"
+done
+export PATH=$state/bin:$PATH:/usr/sbin
+
+(umask 077 && head -c 128 /dev/urandom > "$state/munge.key")
+munged --foreground --force --key-file="$state/munge.key" --socket="$state/munge.socket" \
+  --pid-file="$state/munge.pid" --seed-file="$state/munge.seed" &> "$state/munge.log" &
+for _ in $(seq 100); do [ -S "$state/munge.socket" ] && break || sleep 0.1; done
+slurmctld -D &> "$state/controller.log" &
+for node in n1 n2; do slurmd -D -N $node &> "$state/$node.log" & done
+
+idle() { [ "$(sinfo --noheader --partition cpu --states idle --format %D)" = 2 ]; }
+for _ in $(seq 120); do idle && break || sleep 0.5; done
+idle || { tail "$state"/*.log; exit 1; }
+
+code=0
+"$@" || code=$?
+scontrol --oneliner show jobs > "$records"
+exit $code

@@ -1,0 +1,75 @@
+"""The recipes on real speech. Each takes up to half an hour."""
+
+import random
+import shutil
+import statistics
+from pathlib import Path
+
+import pytest
+import yaml
+
+from test_export import sherpa_transcripts
+from voxloom.config.base import merged
+from voxloom.corpus.cuts import read_cuts, text_of
+from voxloom.files import read_json
+from voxloom.text.error_rates import error_rates
+from voxloom.training.metrics import read_metrics
+from workspace import ROOT, SHARED, needs_shared
+
+pytestmark = [pytest.mark.slow, needs_shared]
+
+
+def load_example(workspace, example):
+    (workspace.folder / "data").mkdir()
+    (workspace.folder / "data" / "an4").symlink_to(SHARED / "an4")
+    workspace.config = yaml.safe_load((ROOT / "examples" / f"{example}.yaml").read_text())
+    (name,) = workspace.config["experiments"]
+    return name
+
+
+@pytest.mark.parametrize(
+    ("example", "most_wer"), [("an4", 0.08), ("an4-transducer", 0.09), ("an4-streaming", 0.14)]
+)
+def test_the_recipe_reaches_its_wer(workspace, example, most_wer):
+    name = load_example(workspace, example)
+    output = workspace.snakemake()
+    (workspace.folder / "snakemake.log").write_text(output)
+    paths = workspace.project.paths
+    scores = read_json(paths.scores(name, "test"))
+    assert (scores["utterances"], scores["words"]["reference"]) == (130, 773)
+    assert scores["wer"] <= most_wer
+    assert "the model is learning" in output and "not learning" not in output
+    rows = [row for row in read_metrics(paths.run(name).metrics) if row["split"] == "train"]
+    assert statistics.fmean(row["padding"] for row in rows) <= 0.08
+
+    if example == "an4-streaming":
+        assert scores["algorithmic_latency_ms"] <= 400
+    if example == "an4-transducer":
+        workspace.voxloom("export", paths.model(name))
+        cuts = list(read_cuts(paths.manifest("an4", "test")))
+        files = [Path(cut["recording"]["sources"][0]["source"]) for cut in cuts]
+        theirs = sherpa_transcripts(paths.model(name) / "onnx", files)
+        wer = error_rates([(text_of(c), t.text) for c, t in zip(cuts, theirs, strict=True)])["wer"]
+        print(f"sherpa-onnx WER {wer:.2%}, ours {scores['wer']:.2%}")
+        assert abs(wer - scores["wer"]) <= 0.01
+
+
+@pytest.mark.parametrize("mistake", ["rate", "shuffled"])
+def test_the_watchdog_flags_a_run_that_will_not_learn(workspace, mistake):
+    name = load_example(workspace, "an4")
+    train = {"watchdog": "stop", "steps": 600} | ({"lr": 0.3} if mistake == "rate" else {})
+    workspace.config = merged(workspace.config, {"experiments": {name: {"train": train}}})
+    if mistake == "shuffled":
+        corpus = workspace.folder / "data" / "shuffled"
+        shutil.copytree(SHARED / "an4" / "etc", corpus / "etc", copy_function=shutil.copyfile)
+        (corpus / "wav").symlink_to(SHARED / "an4" / "wav")
+        listing = corpus / "etc" / "an4_train.transcription"
+        texts, names = zip(
+            *(line.split("(") for line in listing.read_text().splitlines()), strict=True
+        )
+        mixed = random.Random(0).sample(texts, len(texts))
+        listing.write_text("".join(f"{t}({n}\n" for t, n in zip(mixed, names, strict=True)))
+        workspace.config["corpora"]["an4"]["path"] = "data/shuffled"
+    last = workspace.snakemake("train", ok=False).strip().splitlines()[-1]
+    print(last)
+    assert "the model is not learning" in last and "`lr: " in last and "`batch_seconds: " in last

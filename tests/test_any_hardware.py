@@ -1,0 +1,88 @@
+"""The batch belongs to the experiment: processes and micro-batches change only the time."""
+
+import pytest
+import torch
+
+from voxloom.stages.jobs import job_of
+from workspace import FAMILIES
+
+STEPS = {"steps": 20, "save_every": 1, "keep": 20, "log_every": 1, "valid_seconds": 1}
+PLAIN = STEPS | {"arch": {"dropout": 0}, "optimizer": "adamw", "lr": 1e-3, "clip": 0}
+
+
+def first_gradient(workspace, name):
+    """Adam's first moment after one step is a tenth of the gradient."""
+    tensors = workspace.checkpoint(name, 1)
+    return torch.cat([tensors[key].flatten() for key in sorted(tensors) if key.endswith("exp_avg")])
+
+
+def assert_same_training(workspace, name, reference):
+    ours, theirs = first_gradient(workspace, name), first_gradient(workspace, reference)
+    assert theirs.norm() > 0
+    assert (ours - theirs).norm() <= 1e-4 * theirs.norm()
+    rows = workspace.losses(reference)
+    assert len(rows) == 40
+    assert workspace.losses(name) == [pytest.approx(row, abs=1e-3) for row in rows]
+
+
+@pytest.mark.parametrize("model", FAMILIES)
+def test_processes_and_micro_batches_change_nothing(prepared, model):
+    # A transducer's band comes from an argmax, which amplifies rounding.
+    settings = PLAIN | {
+        "batch_seconds": 4,
+        "precision": "fp32" if model == "conformer_ctc" else "fp64",
+    }
+    prepared.train("one", model, **settings)
+    job = job_of(prepared.project, "one", "")
+    sizes = {len(job.sampler.rows(step)) for step in range(1, 21)}
+    assert min(sizes) < 3 < max(sizes), "some step must leave a rank with no utterance"
+
+    for name, devices, cap in ("capped", 1, 0.1), ("two", 2, "auto"), ("three", 3, 1.5):
+        prepared.train(name, model, devices=devices, micro_batch_seconds=cap, **settings)
+        assert_same_training(prepared, name, "one")
+
+
+def test_out_of_memory_on_one_rank_changes_nothing(prepared):
+    settings = PLAIN | {"batch_seconds": 10}
+    prepared.train("calm", **settings)
+    output = prepared.train("tight", devices=2, fault="out_of_memory:1:1", **settings)
+    assert "Rank 1 ran out of memory at step 1. It redoes the step" in output
+    assert_same_training(prepared, "tight", "calm")
+
+
+def test_the_micro_batch_is_found_before_step_1(prepared):
+    output = prepared.train("asr", batch_seconds=20, fault="small_device:0:4")
+    assert "ran out of memory" not in output
+    cap = float(output.partition("takes at most ")[2].split()[0])
+    assert 0 < cap < 5 * job_of(prepared.project, "asr", "").train.seconds.min()
+
+
+def test_an_utterance_that_never_fits_is_named(prepared):
+    output = prepared.train("asr", fault="small_device:0:0", ok=False)
+    assert 'Utterance "train-' in output and "Lower `filter.max_duration`" in output
+
+
+def test_the_log_opens_with_the_batch_the_size_and_the_environment(prepared):
+    prepared.train("asr", devices=2, steps=2, batch_seconds=3)
+    lines = prepared.paths("asr").log.read_text().splitlines()
+    assert "3.0 s of audio in all" in lines[0] and "1.5 s on each of 2 CPU processes" in lines[0]
+    assert "Parameters: model " in lines[1] and torch.__version__ in lines[2]
+    assert "too small for more devices to help" in lines[3]
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_follows_fp32(prepared, precision):
+    settings = PLAIN | {"steps": 4, "model": "transducer"}
+    prepared.train("full", **settings)
+    prepared.train("half", precision=precision, **settings)
+    full, half = ([row["loss"] for row in prepared.losses(name)] for name in ("full", "half"))
+    assert half == pytest.approx(full, rel=0.02) and half != full
+    ours, theirs = first_gradient(prepared, "half"), first_gradient(prepared, "full")
+    assert (ours - theirs).norm() < 0.1 * theirs.norm()
+
+
+@pytest.mark.slow
+def test_a_compiled_model_trains_the_same(prepared):
+    prepared.train("eager", **PLAIN)
+    prepared.train("compiled", compile=True, **PLAIN)
+    assert_same_training(prepared, "compiled", "eager")

@@ -1,0 +1,128 @@
+import pytest
+
+from voxloom import hashing
+from voxloom.config.data import Filter
+from voxloom.config.families import FAMILIES
+from voxloom.config.load import load, validate
+from voxloom.config.project import Project
+from voxloom.config.schema import Config
+from voxloom.errors import VoxloomError
+from voxloom.wiring import targets
+from workspace import ROOT
+
+HEAD = "corpora:\n  c: {format: table, path: all.csv}\nexperiments:\n  e:\n    model: transducer\n    corpus: c\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "config.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load(Config, [tmp_path / "config.yaml"])
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian: {}", 'line 7: `experiments.e.trian` is not a setting. Did you mean "train"?'),
+        ("arch: {widht: 8}", '`experiments.e.arch.widht` is not a setting. Did you mean "width"?'),
+        ("augment: [{sped: 2}]", 'augment.0.sped` is not a setting. Did you mean "speed"?'),
+        ("augment: {speed: 2}", "should be a list"),
+        ("augment: [{speed: 1}]", "changes nothing"),
+        ("augment: [{volume: [2, 1]}]", "runs backwards. Write [1, 2]"),
+        ("size: Tiny", 'is "Tiny". Did you mean "tiny"?'),
+        ("decode: {method: rescore}", "The choices are: beam, greedy"),
+        ("train: {steps: 0}", "greater than 0"),
+        ("train: {steps: yes}", "valid integer"),
+        ("train: {lr: .nan}", "`experiments.e.train.lr`"),
+        ("train: {batch_seconds: big}", "valid number, or auto"),
+        ("train: {steps: 1, epochs: 1}", "both `steps` and `epochs`"),
+        ("train: steps:5", "a space after each colon"),
+        ("arch: {width: 100, heads: 4}", "a multiple of 8"),
+        ("filter: {min_duration: 5, max_duration: 2}", "min_duration 5 above max_duration 2"),
+        ("corpus: d", "line 7: `experiments.e.corpus` is set twice"),
+        ("stages: {ar: {}}", "`experiments.e.stages.ar` is not a setting"),
+        ("train: [", "this is not YAML"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place_and_cure(read, line, message):
+    with pytest.raises(VoxloomError, match="config.yaml") as raised:
+        read(f"{HEAD}    {line}\n")
+    assert message in str(raised.value) and "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEAD.replace("transducer", "transduser"), 'Did you mean "transducer"?'),
+        (HEAD.replace("corpus: c", "corpus: cc"), 'Did you mean "c"?'),
+        (HEAD.replace("  e:", "  ../e:"), "Use only letters"),
+        (HEAD.replace("    model: transducer\n", ""), "`experiments.e.model` is missing"),
+        (HEAD.replace("path: all.csv", "splits: {test: t.csv}"), "no split named train"),
+        ("", "holds no `key: value` lines"),
+        ("seed: 中".encode("gbk"), "not UTF-8"),
+        ("a: " + "[" * 5000, "nests deeper"),
+        ("a: &a [*a]", "nests deeper"),
+        (
+            "a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)),
+            "over 100,000",
+        ),
+        ("#" * 1_000_001, "over 1,000,000 bytes"),
+        ("a: !!python/object/apply:print [1]", "not YAML"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_file_is_refused(read, text, message):
+    with pytest.raises(VoxloomError) as raised:
+        read(text)
+    assert message in str(raised.value)
+
+
+def test_yaml_as_people_type_it(read):
+    text = (
+        HEAD.replace("  e:", "  007:")
+        + "    train: {lr: 1e-3, watchdog: off, steps: 10_000, compile: yes}\n    arch:\n"
+    )
+    train = read("\ufeff" + text.replace("\n", "\r\n")).experiments["007"].train
+    assert (train.lr, train.watchdog, train.steps, train.compile) == (0.001, "off", 10_000, True)
+
+
+def test_another_optimiser_brings_its_own_rate(read):
+    assert read(HEAD + "    train: {optimizer: scaled_adam}").experiments["e"].train.lr == 0.03
+    assert read(HEAD + "    train: {optimizer: scaled_adam, lr: 1}").experiments["e"].train.lr == 1
+
+
+@pytest.mark.parametrize("model", FAMILIES)
+@pytest.mark.parametrize("size", ["tiny", "base"])
+def test_a_frozen_config_means_the_same(read, model, size):
+    extra = f"    size: {size}\n    augment: [{{reverb: simulated, noise: n, volume: 2}}]\n    train: {{epochs: 2}}"
+    config = read(HEAD.replace("transducer", model) + extra)
+    assert validate(Config, config.model_dump(mode="json"), "frozen") == config
+
+
+def test_a_new_setting_at_its_default_leaves_a_key_alone():
+    class Later(Filter):
+        newer: int = 3
+
+    assert hashing.key(Later(max_duration=9)) == hashing.key(Filter(max_duration=9))
+    assert hashing.key(Later(max_duration=9, newer=4)) != hashing.key(Filter(max_duration=9))
+
+
+def test_the_released_keys_stay():
+    """A change here would make every user prepare and train again."""
+    project = Project(load(Config, [ROOT / "config.yaml"]))
+    assert [project.index_name("asr"), project.train_key("asr", "")] == ["sample-conformer_ctc-d4a873f8db", "81c5de9047"]
+
+
+def test_a_family_in_stages_gets_a_job_for_each(read, monkeypatch):
+    family = FAMILIES["transducer"]
+    monkeypatch.setitem(
+        FAMILIES, "transducer", type(family)(**vars(family) | {"stages": ("ar", "nar")})
+    )
+    project = Project(
+        read(HEAD + "    train: {steps: 5, lr: 0.5}\n    stages: {nar: {epochs: 40}}")
+    )
+    first, second = (project.experiments["e"].train_of(stage) for stage in ("ar", "nar"))
+    assert (first.steps, second.steps, second.epochs, second.lr) == (5, None, 40, 0.5)
+    assert [path.parts[-3] for path in targets.finished(project, "e")] == ["ar", "nar"]

@@ -1,0 +1,157 @@
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+from lhotse.cut.set import deserialize_cut
+
+from voxloom.config.data import Corpus
+from voxloom.corpus import an4, table
+from voxloom.corpus.cuts import to_cuts
+from voxloom.corpus.holdout import Holdout
+from voxloom.corpus.rows import Rejection
+from voxloom.errors import VoxloomError
+from workspace import SHARED, needs_shared
+
+TONE = np.sin(np.arange(16000) / 5) / 2
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **settings):
+        (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return list(
+            table.read(Corpus(format="table", path=tmp_path / "t.csv", **settings), "train")
+        )
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,audio,text,start\n007,d/a b.wav,"NA, ""x"" y",1.5\n',
+        '\ufeffID;Audio;Text;Start (s)\r\n007;d\\a b.wav;"NA, ""x"" y";1,5\r\n;;;\r\n',
+        'My corpus\n\nutt_id\tpath\tsentence\tstart\tnote\n\n007\td/a b.wav\tNA, "x" y\t0:01.5\t\n',
+        'id|wav|transcript|start\r007|d/a b.wav|NA, "x" y|00:00:01,500',
+        'id, audio, text, start\n007, d/a b.wav, "NA,\n""x"" y", 1.5,,\nid, audio, text, start\n',
+        'sep=;\n;id;audio;text;start\n0;007;d/a b.wav;NA, "x" y;1.5\n',
+    ],
+)
+def test_a_table_as_people_save_it(read, tmp_path, text):
+    (row,) = read(text)
+    assert (row.id, row.audio, row.text, row.start) == (
+        "007",
+        tmp_path / "d/a b.wav",
+        'NA, "x" y',
+        1.5,
+    )
+
+
+def test_an_open_quote_swallows_no_row(read):
+    rows = read('audio\ttext\na.wav\t"He said\nb.wav\tno more"\nc.wav\t"Yes," I said\n')
+    assert [row.text for row in rows] == ['"He said', 'no more"', '"Yes," I said']
+    assert [row.source[-6:] for row in rows] == ["line 2", "line 3", "line 4"]
+
+
+def test_ambiguous_rows_are_rejected_not_guessed(read):
+    rows = read("audio,text,end\na.wav,yes,2,please\nb.wav,no,soon\n,yes,\n")
+    assert all(isinstance(row, Rejection) for row in rows)
+    assert "in double quotes" in rows[0].reason and '"soon"' in rows[1].reason
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a.wav,yes\n", 'no header with the columns "audio" and "text"'),
+        ("audio,text,Text\n", 'two columns named "text"'),
+        (
+            "audio,text\na.wav,ok\nb.wav,你好\n".encode("gbk"),
+            "line 3 is not utf-8 text.*`encoding:`",
+        ),
+        ("audio,text\n".encode("utf-16"), "line 1 is not utf-8 text"),
+        ("audio,text\na.wav," + "x" * 200_000, "line 2 is over 100,000"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_table_is_refused(read, text, message):
+    with pytest.raises(VoxloomError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize("encoding", ["gb18030", "utf-16"])
+def test_a_named_encoding(read, encoding):
+    assert read("audio,text\nb.wav,你好\n".encode(encoding), encoding=encoding)[0].text == "你好"
+
+
+def test_each_kind_of_bad_row_has_its_reason(read, tmp_path):
+    soundfile.write(tmp_path / "good.wav", TONE, 16000)
+    soundfile.write(tmp_path / "nothing.wav", TONE[:0], 16000)
+    soundfile.write(tmp_path / "nan.wav", TONE * np.nan, 16000, "FLOAT")
+    (tmp_path / "zero.wav").touch()
+    (tmp_path / "junk.wav").write_text("hello")
+    rows = {
+        "good.wav,yes": None,
+        "good.wav,again": "duplicate id",
+        "good.wav,...": "empty text",
+        "good.wav,late,0.5,1.2": "bad segment",
+        "good.wav,trimmed,0.6,1.01": None,
+        "data/good.wav,yes": "missing audio",
+        "nothing.wav,yes": "empty audio",
+        "zero.wav,yes": "empty audio",
+        "junk.wav,yes": "unreadable audio",
+        "nan.wav,yes": "unreadable audio",
+    }
+    found = list(to_cuts(read("\n".join(["audio,text,start,end", *rows])), threads=2))
+    assert [getattr(each, "kind", None) for each in found] == list(rows.values())
+    assert found[4]["duration"] == 0.4 and 'so write "good.wav"' in found[5].reason
+
+
+def test_lhotse_loads_stereo_segments_and_truncated_files(read, tmp_path):
+    stereo = np.stack([TONE, -TONE / 2], axis=1)
+    soundfile.write(tmp_path / "stereo.flac", stereo, 8000)
+    soundfile.write(tmp_path / "cut.wav", TONE, 16000)
+    (tmp_path / "cut.wav").write_bytes((tmp_path / "cut.wav").read_bytes()[: 44 + 2 * 9000])
+    rows = read("audio,text,start,end\nstereo.flac,a,0.5,1.25\ncut.wav,b")
+    segment, truncated = (deserialize_cut(cut).load_audio() for cut in to_cuts(rows, 1))
+    np.testing.assert_allclose(segment, stereo[4000:10000].T, atol=1e-4)
+    np.testing.assert_allclose(truncated[0], TONE[:9000], atol=1e-4)
+
+
+def test_an4_lists_that_disagree_lose_nothing_silently(tmp_path):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/an4_train.fileids").write_text("x/sp/a\r\n\r\nx\\sp\\b\r\nx/sp/c\r\n")
+    (tmp_path / "etc/an4_train.transcription").write_text(
+        "<s> NO </s> (b)\nYES (a)\nGO (d)\nSTOP\n"
+    )
+    rows = list(an4.read(Corpus(format="an4", path=tmp_path), "train"))
+    assert [(row.id, row.text, row.speaker) for row in rows[:2]] == [
+        ("b", "NO", "sp"),
+        ("a", "YES", "sp"),
+    ]
+    assert [(row.id, row.kind) for row in rows[2:]] == [
+        ("d", "missing audio"),
+        ("", "malformed row"),
+        ("c", "empty text"),
+    ]
+
+
+@needs_shared
+def test_the_real_an4():
+    cuts = list(to_cuts(an4.read(Corpus(format="an4", path=SHARED / "an4"), "test"), threads=2))
+    assert len(cuts) == 130
+    assert sum(len(cut["supervisions"][0]["text"].split()) for cut in cuts) == 773
+    assert len({cut["supervisions"][0]["speaker"] for cut in cuts}) == 10
+
+
+@given(st.sets(st.text("abc", max_size=5), min_size=3, max_size=30), st.sampled_from([0.05, 0.4]))
+def test_no_held_out_split_is_ever_empty(names, share):
+    holdout = Holdout(names, ["valid", "test"], share)
+    assert {holdout.split_of(name) for name in names} == {"train", "valid", "test"}
+
+
+def test_adding_rows_moves_none():
+    names = [f"utterance-{n}" for n in range(4000)]
+    small, large = (Holdout(names[:size], ["valid", "test"], 0.05) for size in (200, 4000))
+    assert all(small.split_of(name) == large.split_of(name) for name in names[:200])
+    assert 160 < sum(large.split_of(name) == "test" for name in names) < 240

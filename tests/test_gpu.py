@@ -1,0 +1,90 @@
+"""The CUDA checks: `pytest -m gpu`."""
+
+import warnings
+
+import pytest
+import torch
+
+from test_any_hardware import PLAIN, first_gradient
+from voxloom.inference import Recognizer
+from voxloom.recipes.recipe import recipe_for
+from voxloom.stages.jobs import blueprint_of, job_of
+from voxloom.training.ranks import Ranks
+from voxloom.training.status import Reporter
+from voxloom.training.stepper import Stepper
+from workspace import FAMILIES, SAMPLE
+
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
+
+
+def gap(workspace, name, reference):
+    ours, theirs = first_gradient(workspace, name), first_gradient(workspace, reference)
+    return (ours - theirs).norm() / theirs.norm()
+
+
+def stepper_of(workspace, model, arch=None, **train):
+    workspace.train_command("asr", model, arch, **train)
+    job = job_of(workspace.project, "asr", "")
+    task = recipe_for(blueprint_of(workspace.project, "asr", job.train)).task("", 5)
+    return Stepper(job, task, Ranks(Reporter(job.paths.live, 0), 60))
+
+
+@pytest.mark.parametrize("model", FAMILIES)
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 0.02), ("fp16", 0.05), ("bf16", 0.15)]
+)
+def test_each_precision_follows_the_cpu(prepared, model, precision, tolerance):
+    if precision == "bf16" and torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("this card has no bf16")
+    prepared.train("cpu", model, **PLAIN)
+    assert "1 GPU" in prepared.train("gpu", model, gpu=True, precision=precision, **PLAIN)
+    assert gap(prepared, "gpu", "cpu") < tolerance
+    assert prepared.losses("gpu")[-1]["loss"] == pytest.approx(
+        prepared.losses("cpu")[-1]["loss"], rel=tolerance
+    )
+    assert Recognizer(prepared.average("gpu"), "cuda").transcribe(
+        SAMPLE / "audio/test-000.opus"
+    ) == Recognizer(prepared.average("gpu")).transcribe(SAMPLE / "audio/test-000.opus")
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_nccl_gives_one_gpus_gradient_and_names_a_dead_rank(prepared):
+    settings = PLAIN | {"gpu": True, "precision": "fp64"}
+    prepared.train("one", **settings)
+    assert "2 GPUs" in prepared.train("two", devices=2, **settings)
+    assert gap(prepared, "two", "one") < 1e-4
+    output = prepared.train("dead", devices=2, fault="SIGKILL:1:3", ok=False, **settings)
+    assert "Rank 1" in output.splitlines()[-1]
+
+
+def test_a_real_out_of_memory_error_is_redone_in_pieces(prepared):
+    arch = {"width": 256, "feed_forward": 8192, "dropout": 0}
+    stepper = stepper_of(
+        prepared, "conformer_ctc", arch, batch_seconds=60, precision="fp32", lr=1e-12
+    )
+    wanted = stepper.step(1, False, False)
+    torch.cuda.empty_cache()
+    idle, peak = torch.cuda.memory_reserved(), torch.cuda.max_memory_allocated()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction((idle + peak) / 2 / total)
+    try:
+        redone = stepper.step(1, False, False)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert stepper.micro_seconds < 60
+    assert redone.gradient_norm == pytest.approx(wanted.gradient_norm, rel=0.01)
+
+
+@pytest.mark.parametrize("model", ["transducer", "streaming_transducer"])
+@pytest.mark.parametrize("optimizer", ["adamw", "scaled_adam"])
+def test_a_step_waits_for_the_device_once(prepared, model, optimizer):
+    stepper = stepper_of(prepared, model, {"ctc_weight": 0}, optimizer=optimizer)
+    stepper.step(1, False, False)
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            stepper.step(2, False, False)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert sum("synchroniz" in str(warning.message) for warning in caught) == 1

@@ -1,0 +1,201 @@
+import itertools
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from torchaudio.functional import rnnt_loss
+
+from voxloom.ops.lattice import lattice
+from voxloom.ops.transducer import band_starts, pruned_rnnt_loss
+
+shapes = st.lists(st.tuples(st.integers(1, 14), st.integers(0, 9)), min_size=1, max_size=4)
+
+
+class Case:
+    """Random inputs for utterances of these (frames, tokens)."""
+
+    def __init__(self, shape, vocabulary=7, seed=0, dtype=torch.float32, device="cpu"):
+        torch.manual_seed(seed)
+        self.frames, self.lengths = (torch.tensor(part) for part in zip(*shape, strict=True))
+        size, frames, tokens = len(shape), int(self.frames.max()), int(self.lengths.max())
+        self.tokens = torch.randint(1, vocabulary, (size, tokens)).to(device)
+
+        def leaf(*sizes):
+            return (2 * torch.randn(*sizes, vocabulary, dtype=dtype)).to(device).requires_grad_()
+
+        self.acoustic, self.language = leaf(size, frames), leaf(size, tokens + 1)
+        self.logits = leaf(size, frames, tokens + 1)
+
+    def losses(self, **options):
+        def join(places):
+            return self.logits.gather(2, places[..., None].expand(-1, -1, -1, self.logits.shape[3]))
+
+        arguments = self.tokens, self.frames, self.lengths
+        return pruned_rnnt_loss(self.acoustic, self.language, join, *arguments, **options)
+
+    def torchaudio(self, logits):
+        # One at a time, and an empty text by hand: torchaudio needs a token to read.
+        losses = []
+        for own, tokens, frames, length in zip(
+            logits, self.tokens, self.frames, self.lengths, strict=True
+        ):
+            own = own[None, :frames, : length + 1].contiguous()
+            if length == 0:
+                losses.append(-own.log_softmax(-1)[..., 0].sum())
+            else:
+                sizes = frames[None].int(), length[None].int()
+                losses.append(rnnt_loss(own, tokens[None, :length].int(), *sizes, blank=0))
+        return torch.stack(losses)
+
+
+def assert_same(ours, theirs, inputs):
+    weights = torch.linspace(0.5, 1, len(ours))
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-5)
+    gradients = (torch.autograd.grad(loss @ weights, inputs) for loss in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
+@given(shapes, st.integers(2, 9), st.integers(0, 99))
+@example([(1, 0)], 3, 0)
+@example([(1, 6), (9, 0)], 5, 0)
+@settings(max_examples=60)
+def test_a_band_that_covers_the_lattice_gives_torchaudios_loss(shape, vocabulary, seed):
+    case = Case(shape, vocabulary, seed)
+    assert_same(case.losses(band=11).pruned_b, case.torchaudio(case.logits), case.logits)
+
+
+@given(shapes, st.integers(0, 99))
+def test_the_simple_loss_is_torchaudios_on_the_sum(shape, seed):
+    case = Case(shape, seed=seed)
+    theirs = case.torchaudio(case.acoustic[:, :, None] + case.language[:, None])
+    assert_same(case.losses(lm_smoothing=0).simple_b, theirs, [case.acoustic, case.language])
+
+
+def all_paths(frames, tokens):
+    """Each path's arcs, as (frame, place, emits)."""
+    for emits in itertools.combinations(range(frames + tokens - 1), tokens):
+        t = u = 0
+        path = []
+        for move in range(frames + tokens):
+            path.append((t, u, move in emits))
+            t, u = (t, u + 1) if move in emits else (t + 1, u)
+        yield path
+
+
+def test_smoothing_equals_brute_force():
+    case = Case([(4, 3), (6, 5)], dtype=torch.float64)
+    acoustic, language, tokens = case.acoustic[0, :4], case.language[0, :4], case.tokens[0]
+    prior = language.softmax(-1).mean(0).log()
+    scores = (
+        0.6 * (acoustic[:, None] + language).log_softmax(-1)
+        + 0.25 * language.log_softmax(-1)
+        + 0.15 * (acoustic + prior).log_softmax(-1)[:, None]
+    )
+    paths = [sum(scores[t, u, tokens[u] if e else 0] for t, u, e in p) for p in all_paths(4, 3)]
+    ours = case.losses(lm_smoothing=0.25, acoustic_smoothing=0.15).simple_b[0]
+    torch.testing.assert_close(ours, -torch.stack(paths).logsumexp(0))
+
+
+@given(shapes, st.integers(2, 4), st.integers(0, 99))
+@example([(1, 9), (2, 9), (14, 1)], 2, 0)
+def test_a_narrow_band_is_finite_an_upper_bound_and_blind_to_its_batch(shape, band, seed):
+    case = Case(shape, seed=seed, dtype=torch.float64)
+    together, full = case.losses(band=band).pruned_b, case.losses(band=11).pruned_b
+    assert (together < 1e4).all() and (together >= full - 1e-9).all()
+    assert torch.autograd.grad(together.sum(), case.logits)[0].isfinite().all()
+
+    frames, length = shape[0]
+    case.frames, case.lengths, case.tokens = (
+        case.frames[:1],
+        case.lengths[:1],
+        case.tokens[:1, :length],
+    )
+    case.acoustic, case.language = case.acoustic[:1, :frames], case.language[:1, : length + 1]
+    case.logits = case.logits[:1, :frames, : length + 1]
+    torch.testing.assert_close(case.losses(band=band).pruned_b[0], together[0])
+
+
+def test_the_band_follows_a_sharp_alignment():
+    emitted_at = [0, 1, 2, 3, 10, 11, 17, 18, 19]
+    blank, emit = torch.zeros(1, 20, 10), torch.full((1, 20, 10), -20.0)
+    emit[0, emitted_at, range(9)] = 0
+    sizes = torch.tensor([20]), torch.tensor([9])
+    _, *shares = lattice(blank, emit, *sizes)
+    starts = band_starts(*shares, *sizes, torch.tensor([2]))[0]
+    for place, frame in enumerate(emitted_at):
+        assert starts[frame] == place
+
+
+def test_it_stays_in_fp32_under_mixed_precision():
+    case = Case([(12, 5)], dtype=torch.bfloat16)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = case.losses()
+    case.acoustic, case.language, case.logits = (
+        values.float() for values in (case.acoustic, case.language, case.logits)
+    )
+    torch.testing.assert_close(mixed, case.losses(), atol=0, rtol=0)
+
+
+def test_a_nan_reaches_the_loss():
+    case = Case([(5, 3), (5, 3)])
+    with torch.no_grad():
+        case.logits[0, 2] = case.acoustic[0, 2] = torch.nan
+    losses = case.losses()
+    assert losses.simple_b.isnan().tolist() == losses.pruned_b.isnan().tolist() == [True, False]
+
+
+KERNEL_SHAPES = [[(1, 0)], [(1, 4), (7, 0), (9, 5)], [(6, 17), (3, 2)]]
+
+
+def results(device="cpu"):
+    found = []
+    for shape in KERNEL_SHAPES:
+        case = Case(shape, device=device)
+        simple, pruned, _ = case.losses(band=3, acoustic_smoothing=0.1)
+        inputs = [case.acoustic, case.language, case.logits]
+        found += [simple, pruned, *torch.autograd.grad((simple + pruned).sum(), inputs)]
+    return [values.detach().cpu() for values in found]
+
+
+def test_the_interpreted_triton_kernel_equals_the_cpu_path(tmp_path):
+    pytest.importorskip("triton")
+    script = (
+        "import sys, torch, test_transducer_loss as t; torch.save(t.results(), sys.argv[1]);"
+        "assert 'voxloom.ops.lattice_triton' in sys.modules and 'numba' not in sys.modules"
+    )
+    environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script, tmp_path / "out"], env=environment, check=True)
+    torch.testing.assert_close(torch.load(tmp_path / "out"), results(), atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("capability", [75, 90])
+def test_the_triton_kernel_compiles_for_a_gpu(capability, tmp_path, monkeypatch):
+    triton = pytest.importorskip("triton")
+    from voxloom.ops.lattice_triton import _sweep
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    kinds = [
+        "*fp32",
+        "*fp32",
+        "*i64",
+        "*i64",
+        "*fp32",
+        "i32",
+        "i32",
+        "i32",
+        "constexpr",
+        "constexpr",
+    ]
+    signature = dict(zip(_sweep.arg_names, kinds, strict=True))
+    source = triton.compiler.ASTSource(_sweep, signature, {"impossible": -1e30, "block": 128})
+    target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
+    assert triton.compile(source, target=target).asm["cubin"]
+
+
+@pytest.mark.gpu
+def test_the_kernel_on_a_gpu_equals_the_cpu_path():
+    torch.testing.assert_close(results("cuda"), results(), atol=1e-3, rtol=1e-4)

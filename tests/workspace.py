@@ -1,0 +1,153 @@
+"""A project in a temporary folder, driven through the commands that users run."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from voxloom.cli.init import make_project
+from voxloom.config.base import merged
+from voxloom.config.families import FAMILIES as _FAMILIES
+from voxloom.config.load import validate
+from voxloom.config.project import Project
+from voxloom.config.schema import Config
+from voxloom.training.checkpoints import load_tensors
+from voxloom.training.metrics import read_metrics
+
+ROOT = Path(__file__).parent.parent
+SAMPLE = ROOT / "sample"
+SHARED = ROOT.parent / "shared" / "data"
+FAMILIES = list(_FAMILIES)
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the corpora in ../shared/data")
+
+
+def experiment(model="conformer_ctc", **overrides):
+    arch = {
+        "layers": 2,
+        "width": 32,
+        "feed_forward": 48,
+        "channels": 8,
+        "spec_augment": {"start": 0},
+    }
+    small = {
+        "model": model,
+        "corpus": "digits",
+        "augment": [{"speed": 0.9}],
+        "arch": arch,
+        "train": {
+            "steps": 12,
+            "batch_seconds": 5,
+            "warmup_steps": 5,
+            "save_every": 4,
+            "log_every": 2,
+        },
+    }
+    return merged(small, overrides)
+
+
+def environment(fault=None, gpu=False):
+    """`fault` is read by faults/sitecustomize.py."""
+    variables = dict(os.environ) if gpu else os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    if fault:
+        variables |= {"PYTHONPATH": str(ROOT / "tests" / "faults"), "FAULT": fault}
+    return variables
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+class Workspace:
+    def __init__(self, folder, config):
+        self.folder, self.config, self.results = folder, config, folder / "results"
+
+    @classmethod
+    def create(cls, folder):
+        make_project(folder)
+        for split, rows in ("train", 30), ("valid", 4), ("test", 4):
+            lines = (SAMPLE / f"{split}.csv").read_text(encoding="utf-8").splitlines(keepends=True)
+            (folder / "sample" / f"{split}.csv").write_text("".join(lines[: rows + 1]), "utf-8")
+        splits = {split: f"sample/{split}.csv" for split in ("train", "valid", "test")}
+        corpora = {"digits": {"format": "table", "splits": splits}}
+        return cls(folder, {"corpora": corpora, "experiments": {"asr": experiment()}})
+
+    @property
+    def project(self):
+        return Project(validate(Config, self.config | {"output": self.results}, "test"))
+
+    def start(self, command, **options):
+        return subprocess.Popen(
+            command,
+            cwd=self.folder,
+            env=environment(**options),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, command, ok=True, **options):
+        process = self.start(command, **options)
+        output, _ = process.communicate()
+        assert (process.returncode == 0) == ok, output
+        assert "Traceback" not in output, output
+        return output
+
+    def snakemake_command(self, *arguments):
+        (self.folder / "config.yaml").write_text(yaml.safe_dump(self.config), "utf-8")
+        return [sys.executable, "-m", "snakemake", *arguments]
+
+    def snakemake(self, *arguments, **options):
+        return self.run(self.snakemake_command(*arguments), **options)
+
+    def voxloom(self, *arguments, **options):
+        return self.run([sys.executable, "-m", "voxloom", *map(str, arguments)], **options)
+
+    def stage_command(self, stage, *names):
+        settings = self.folder / f"settings-{'-'.join(names)}.json"
+        settings.write_text(json.dumps({"format": 1, "config": self.config}))
+        return [sys.executable, "-m", "voxloom", "stage", stage, settings, *names]
+
+    def train_command(self, name, model="conformer_ctc", arch=None, **train):
+        self.config["experiments"][name] = experiment(model, arch=arch or {}, train=train)
+        return self.stage_command("train", name)
+
+    def train(self, name, model="conformer_ctc", ok=True, fault=None, gpu=False, **train):
+        return self.run(self.train_command(name, model, **train), ok, fault=fault, gpu=gpu)
+
+    def average(self, name):
+        self.run(self.stage_command("average", name))
+        return self.project.paths.model(name)
+
+    def paths(self, name):
+        return self.project.paths.run(name)
+
+    def checkpoint(self, name, step):
+        return load_tensors(self.paths(name).checkpoint(step))[0]
+
+    def losses(self, name):
+        """The logged rows, less what depends on the clock."""
+        timed = "audio_seconds_per_second", "data_wait", "padding"
+        rows = read_metrics(self.paths(name).metrics)
+        return [{key: value for key, value in row.items() if key not in timed} for row in rows]
+
+    def step_reached(self, name):
+        try:
+            return json.loads((self.paths(name).live / "rank-0.json").read_bytes())["step"]
+        except (OSError, ValueError):
+            return 0
+
+
+def jobs(output):
+    """The rules that a Snakemake run executed, or would, and how often."""
+    table = output.partition("Job stats:")[2].partition("total")[0]
+    return {rule: int(n) for rule, n in re.findall(r"^(\S+) +(\d+)$", table, re.M) if rule != "all"}
