@@ -78,7 +78,8 @@ def main() -> None:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             results[side] = pool.apply(measure, (side, options.batch, options.repeats))
     print(
-        f"{options.batch} utterances, {DEVICE}, {torch.get_num_threads()} threads, torch {torch.__version__}\n"
+        f"{options.batch} utterances, {DEVICE}, {torch.get_num_threads()} threads, "
+        f"torch {torch.__version__}\n"
     )
     print("| loss | seconds a step | peak MB |\n|---|---:|---:|")
     for side, (seconds, megabytes) in results.items():

@@ -80,7 +80,8 @@ def lines() -> Iterator[str]:
     )
     for model, family in FAMILIES.items():
         for size, preset in family.presets.items():
-            yield f"| `{model}` | `{size}` | {flow(preset.settings)} | {flow(vars(preset.budget))} |"
+            cells = map(flow, (model, size, preset.settings, vars(preset.budget)))
+            yield f"| {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":

@@ -10,7 +10,13 @@ from voxloom.errors import VoxloomError
 from voxloom.wiring import targets
 from workspace import ROOT
 
-HEAD = "corpora:\n  c: {format: table, path: all.csv}\nexperiments:\n  e:\n    model: transducer\n    corpus: c\n"
+HEAD = """corpora:
+  c: {format: table, path: all.csv}
+experiments:
+  e:
+    model: transducer
+    corpus: c
+"""
 
 
 @pytest.fixture
@@ -47,7 +53,7 @@ def read(tmp_path):
     ],
 )
 def test_a_mistake_is_named_with_its_place_and_cure(read, line, message):
-    with pytest.raises(VoxloomError, match="config.yaml") as raised:
+    with pytest.raises(VoxloomError, match=r"config\.yaml") as raised:
         read(f"{HEAD}    {line}\n")
     assert message in str(raised.value) and "\n" not in str(raised.value)
 
@@ -96,7 +102,8 @@ def test_another_optimiser_brings_its_own_rate(read):
 @pytest.mark.parametrize("model", FAMILIES)
 @pytest.mark.parametrize("size", ["tiny", "base"])
 def test_a_frozen_config_means_the_same(read, model, size):
-    extra = f"    size: {size}\n    augment: [{{reverb: simulated, noise: n, volume: 2}}]\n    train: {{epochs: 2}}"
+    extra = f"    size: {size}\n    augment: [{{reverb: simulated, noise: n, volume: 2}}]"
+    extra += "\n    train: {epochs: 2}"
     config = read(HEAD.replace("transducer", model) + extra)
     assert validate(Config, config.model_dump(mode="json"), "frozen") == config
 
@@ -112,7 +119,10 @@ def test_a_new_setting_at_its_default_leaves_a_key_alone():
 def test_the_released_keys_stay():
     """A change here would make every user prepare and train again."""
     project = Project(load(Config, [ROOT / "config.yaml"]))
-    assert [project.index_name("asr"), project.train_key("asr", "")] == ["sample-conformer_ctc-d4a873f8db", "81c5de9047"]
+    assert [project.index_name("asr"), project.train_key("asr", "")] == [
+        "sample-conformer_ctc-d4a873f8db",
+        "81c5de9047",
+    ]
 
 
 def test_a_family_in_stages_gets_a_job_for_each(read, monkeypatch):

@@ -48,6 +48,14 @@ def test_a_table_as_people_save_it(read, tmp_path, text):
     )
 
 
+def test_seconds_with_thousands_marks(read):
+    cells = "1,300.5", "1.300,5", "1\u00a0300,5", "１３００．５", "21:40,500"
+    rows = read("audio;text;end\n" + "".join(f"a.wav;yes;{cell}\n" for cell in cells))
+    assert [row.end for row in rows] == [1300.5] * 5
+    assert read("audio;text;end\na.wav;yes;1,300")[0].end == 1.3
+    assert "thousands or decimals" in read('audio,text,end\na.wav,yes,"1,300"')[0].reason
+
+
 def test_an_open_quote_swallows_no_row(read):
     rows = read('audio\ttext\na.wav\t"He said\nb.wav\tno more"\nc.wav\t"Yes," I said\n')
     assert [row.text for row in rows] == ['"He said', 'no more"', '"Yes," I said']

@@ -124,7 +124,8 @@ def test_a_full_disk_loses_nothing(prepared, tmp_path):
     # Room for what is there, and for half a checkpoint more.
     script = (
         'kept=$1 run=$2 size=$3; shift 3; mount -t tmpfs -o size="$size" none "$run" && '
-        'cp -a "$kept/." "$run" && { "$@"; code=$?; rm -r "$kept"; cp -a "$run" "$kept"; exit $code; }'
+        'cp -a "$kept/." "$run" && '
+        '{ "$@"; code=$?; rm -r "$kept"; cp -a "$run" "$kept"; exit $code; }'
     )
     size = str(len(saved[8]) * 5 // 2 + 100_000)
     command = prepared.train_command("asr", steps=16)

@@ -75,10 +75,10 @@ def test_a_real_out_of_memory_error_is_redone_in_pieces(prepared):
     assert redone.gradient_norm == pytest.approx(wanted.gradient_norm, rel=0.01)
 
 
-@pytest.mark.parametrize("model", ["transducer", "streaming_transducer"])
+@pytest.mark.parametrize("model", FAMILIES)
 @pytest.mark.parametrize("optimizer", ["adamw", "scaled_adam"])
 def test_a_step_waits_for_the_device_once(prepared, model, optimizer):
-    stepper = stepper_of(prepared, model, {"ctc_weight": 0}, optimizer=optimizer)
+    stepper = stepper_of(prepared, model, optimizer=optimizer)
     stepper.step(1, False, False)
     torch.cuda.set_sync_debug_mode("warn")
     try:

@@ -1,9 +1,5 @@
 import itertools
-import os
-import subprocess
-import sys
 
-import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -146,56 +142,3 @@ def test_a_nan_reaches_the_loss():
         case.logits[0, 2] = case.acoustic[0, 2] = torch.nan
     losses = case.losses()
     assert losses.simple_b.isnan().tolist() == losses.pruned_b.isnan().tolist() == [True, False]
-
-
-KERNEL_SHAPES = [[(1, 0)], [(1, 4), (7, 0), (9, 5)], [(6, 17), (3, 2)]]
-
-
-def results(device="cpu"):
-    found = []
-    for shape in KERNEL_SHAPES:
-        case = Case(shape, device=device)
-        simple, pruned, _ = case.losses(band=3, acoustic_smoothing=0.1)
-        inputs = [case.acoustic, case.language, case.logits]
-        found += [simple, pruned, *torch.autograd.grad((simple + pruned).sum(), inputs)]
-    return [values.detach().cpu() for values in found]
-
-
-def test_the_interpreted_triton_kernel_equals_the_cpu_path(tmp_path):
-    pytest.importorskip("triton")
-    script = (
-        "import sys, torch, test_transducer_loss as t; torch.save(t.results(), sys.argv[1]);"
-        "assert 'voxloom.ops.lattice_triton' in sys.modules and 'numba' not in sys.modules"
-    )
-    environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", script, tmp_path / "out"], env=environment, check=True)
-    torch.testing.assert_close(torch.load(tmp_path / "out"), results(), atol=1e-4, rtol=1e-5)
-
-
-@pytest.mark.parametrize("capability", [75, 90])
-def test_the_triton_kernel_compiles_for_a_gpu(capability, tmp_path, monkeypatch):
-    triton = pytest.importorskip("triton")
-    from voxloom.ops.lattice_triton import _sweep
-
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kinds = [
-        "*fp32",
-        "*fp32",
-        "*i64",
-        "*i64",
-        "*fp32",
-        "i32",
-        "i32",
-        "i32",
-        "constexpr",
-        "constexpr",
-    ]
-    signature = dict(zip(_sweep.arg_names, kinds, strict=True))
-    source = triton.compiler.ASTSource(_sweep, signature, {"impossible": -1e30, "block": 128})
-    target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
-    assert triton.compile(source, target=target).asm["cubin"]
-
-
-@pytest.mark.gpu
-def test_the_kernel_on_a_gpu_equals_the_cpu_path():
-    torch.testing.assert_close(results("cuda"), results(), atol=1e-3, rtol=1e-4)

@@ -109,6 +109,11 @@ class Index:
     def __len__(self) -> int:
         return len(self.keys)
 
+    def sample(self, seconds: float) -> Rows:
+        """About this much audio. Rows are in hash order, so the first are a fair sample."""
+        ends = np.cumsum(self.seconds, dtype=np.float64)
+        return np.arange(min(len(self), 1 + int(np.searchsorted(ends, seconds))))
+
     def name(self, row: int) -> str:
         return self._names[self._name_starts[row] :][: self._name_sizes[row]].tobytes().decode()
 

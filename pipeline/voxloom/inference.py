@@ -92,7 +92,7 @@ class Stream:
         self._finished = False
 
     def accept(self, samples: ArrayLike) -> str:
-        """Take a chunk of any length, and return the text so far. A beam search may revise its end."""
+        """Take a chunk of any length; return the text so far. Beam search may revise its end."""
         self._feed(_checked(samples), last=False)
         final, tentative = self._frames.search.best(0)
         self._spelled += self._tokenizer.spell(token for token, _ in final[self._spelled_tokens :])

@@ -5,6 +5,8 @@ latency-wait: 60
 keep-going: true
 # Each retry has twice the memory. Trainings have a rule of their own: see docs/cluster.md.
 retries: 2
+# A preempted job goes back in the queue, and a training then resumes.
+slurm-requeue: true
 slurm-init-seconds-before-status-checks: 5
 default-resources:
   on_slurm: 1 # tells the workflow to read cluster.yaml

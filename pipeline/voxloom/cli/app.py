@@ -1,5 +1,6 @@
-"""Users' commands. Each imports what it needs when it runs, so `--help` and light stages are quick."""
+"""Users' commands. Each imports what it needs when it runs, so that light ones are quick."""
 
+import io
 import logging
 import sys
 from importlib.metadata import version
@@ -114,6 +115,8 @@ def stage(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
     logger = logging.getLogger("voxloom")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

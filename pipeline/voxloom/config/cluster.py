@@ -1,6 +1,6 @@
 """A site's node types, and the resources that a job asks of them."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     NonNegativeFloat,
@@ -15,7 +15,7 @@ from voxloom.config.base import Name, Settings
 from voxloom.errors import VoxloomError, did_you_mean
 
 Work = Literal["prepare", "codes", "train", "decode"]
-Resources = dict[str, int | str]
+Resources = dict[str, Any]
 
 
 class NodeType(Settings):

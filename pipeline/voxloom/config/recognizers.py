@@ -96,7 +96,7 @@ class TransducerHead(Settings):
     simple_weight: PositiveFloat = 0.5
     """The simple term's weight once the pruned term is phased in. It starts at 1."""
     ctc_weight: NonNegativeFloat = 0.0
-    """The weight of an extra CTC term on the encoder. On little data it finds the alignment sooner."""
+    """Of an extra CTC term on the encoder. On little data it finds the alignment sooner."""
     phase_in_steps: AutoInt = "auto"
     """Steps over which the pruned term's weight rises from 0.1 to 1. `auto` is the warm-up."""
 

@@ -14,7 +14,7 @@ SUFFIXES = (".wav", ".flac", ".sph")
 
 def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     listing, transcription = corpus.sources[split]
-    files = {}
+    files: dict[str, tuple[PurePosixPath, str]] = {}
     for source, line in _filled_lines(listing, corpus.encoding):
         file = PurePosixPath(line.replace("\\", "/"))
         if file.name in files:

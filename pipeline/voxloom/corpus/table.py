@@ -4,6 +4,7 @@ import csv
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -52,7 +53,7 @@ def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
                     f"it has {len(cells)} cells and the header {len(header)}; "
                     f"put text that holds {separator!r} in double quotes"
                 )
-            yield _row(values, source, path.parent)
+            yield _row(values, source, path.parent, separator)
         except _BadRowError as error:
             name = values.get("id") or values.get("audio", "")
             yield Rejection(name, source, "malformed row", str(error))
@@ -121,11 +122,11 @@ def _names_a_file(line: str, separator: str) -> bool:
     return any(cell.strip().lower().endswith(AUDIO_SUFFIXES) for cell in line.split(separator))
 
 
-def _row(values: dict[str, str], source: str, folder: Path) -> Row:
+def _row(values: dict[str, str], source: str, folder: Path, separator: str) -> Row:
     written = values.get("audio", "").replace("\\", "/")
     if not PurePosixPath(written).name:
         raise _BadRowError("its audio cell names no file")
-    start, end = _seconds(values, "start"), _seconds(values, "end")
+    start, end = (_seconds(values, column, separator) for column in ("start", "end"))
     name = str(PurePosixPath(written).with_suffix(""))
     return Row(
         id=values.get("id") or (f"{name}-{round(start * 1000)}" if start else name),
@@ -140,12 +141,17 @@ def _row(values: dict[str, str], source: str, folder: Path) -> Row:
     )
 
 
-def _seconds(values: dict[str, str], column: str) -> float | None:
-    """`75.5`, `75,5`, `1:15.5` or `00:01:15,500`."""
+def _seconds(values: dict[str, str], column: str, separator: str) -> float | None:
+    """`75.5`, `75,5`, `1,075.5`, `1:15.5` or `00:01:15,500`."""
     if not (cell := values.get(column)):
         return None
+    plain = "".join(unicodedata.normalize("NFKC", cell).split())
+    # Those who write decimal commas separate their cells with something else.
+    if separator == "," and re.fullmatch(r"[1-9]\d{0,2},\d{3}", plain):
+        raise _BadRowError(f'its {column} "{cell}" could be thousands or decimals; drop the comma')
+    plain = re.sub(r"[.,](?=\d{3}[.,])", "", plain).replace(",", ".")
     try:
-        parts = [float(part) for part in cell.replace(",", ".").split(":")]
+        parts = [float(part) for part in plain.split(":")]
     except ValueError:
         parts = [math.nan]
     if not all(0 <= part < 1e9 for part in parts) or len(parts) > 3:

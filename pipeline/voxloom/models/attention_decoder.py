@@ -9,12 +9,12 @@ from voxloom.models.layers import (
     FeedForward,
     Rotation,
     SelfAttention,
-    at_least_fp32,
     join_heads,
     position_angles,
     split_heads,
     within,
 )
+from voxloom.ops.devices import at_least_fp32
 
 IGNORED = -100
 

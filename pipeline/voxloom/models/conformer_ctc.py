@@ -4,7 +4,8 @@ from torch import Tensor, nn
 
 from voxloom.models.attention_decoder import AttentionDecoder
 from voxloom.models.conformer import Conformer
-from voxloom.models.layers import at_least_fp32, blank_head
+from voxloom.models.layers import blank_head
+from voxloom.ops.devices import at_least_fp32
 
 
 class ConformerCtc(nn.Module):

@@ -167,7 +167,7 @@ class Emformer(nn.Module):
         return hidden_bnwd[:, :, :segment].flatten(1, 2), State(state.segments_b + count, layers)
 
     def _layout(self, count: int, kept_b: Tensor, seen_b: Tensor) -> _Layout:
-        """Keys are the bank, the left context and the window. Queries are the window and a summary."""
+        """Keys: the bank, the left context and the window. Queries: the window and a summary."""
         segment, look_ahead, left, memory = self.spans
         window, device = segment + look_ahead, kept_b.device
         place_k = torch.arange(-memory - left, window, device=device)

@@ -61,6 +61,6 @@ class Frontend(nn.Module):
         return normal_btm.masked_fill(hidden_bt1, 0)
 
     def subsample(self, padded_btm: Tensor) -> Tensor:
-        # A channels-last view: the fast layout on CPUs and tensor cores, and `flatten` copies nothing.
+        # A channels-last view: fast on CPUs and tensor cores, and `flatten` copies nothing.
         maps_bcsm = self.convolutions(padded_btm[..., None].permute(0, 3, 1, 2))
         return self.output(maps_bcsm.permute(0, 2, 3, 1).flatten(2))

@@ -12,11 +12,6 @@ def within(lengths_b: Tensor, size: int) -> Tensor:
     return torch.arange(size, device=lengths_b.device) < lengths_b[:, None]
 
 
-def at_least_fp32(values: Tensor) -> Tensor:
-    """Leave mixed precision for a loss, without rounding a float64 run."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
-
-
 class Dropout(nn.Module):
     """Dropout that, on a CPU, cuts four masks' worth of bits from each random number."""
 
@@ -39,13 +34,13 @@ def branch_end(inputs: int, outputs: int) -> nn.Linear:
     """A residual branch's last layer. Starting near zero, a model aligns several times sooner."""
     layer = nn.Linear(inputs, outputs)
     with torch.no_grad():
-        layer.weight *= 0.1
-        layer.bias *= 0.1
+        layer.weight.mul_(0.1)
+        layer.bias.mul_(0.1)
     return layer
 
 
 def blank_head(inputs: int, vocabulary: int) -> nn.Linear:
-    """Most frames are blank (token 0). Starting there spares the encoder from collapsing to learn it."""
+    """Most frames are blank (token 0). Starting there keeps the encoder from collapsing."""
     head = nn.Linear(inputs, vocabulary)
     with torch.no_grad():
         head.bias[0] = math.log(10 * vocabulary)
@@ -70,7 +65,7 @@ def position_angles(positions_t: Tensor, width: int) -> Tensor:
 
 
 class Rotation:
-    """Rotary positions (arXiv 2104.09864): scores depend on distance, in a fused attention kernel."""
+    """Rotary positions (arXiv 2104.09864): scores depend on distance, in a fused kernel."""
 
     def __init__(self, positions_t: Tensor, head_width: int) -> None:
         angles = position_angles(positions_t, head_width)

@@ -4,12 +4,13 @@ b: utterances, t: frames, u: tokens so far (one more than the longest text). Fro
 blank arc leads to (t + 1, u) and the emit arc to (t, u + 1).
 """
 
-import os
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from voxloom.ops.devices import uses_triton
 
 IMPOSSIBLE = -1e30  # finite, so that the difference of two is no NaN
 
@@ -29,7 +30,7 @@ class _Lattice(torch.autograd.Function):
     def forward(
         ctx: Any, blank_btu: Tensor, emit_btu: Tensor, frames_b: Tensor, lengths_b: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        if blank_btu.is_cuda or os.environ.get("TRITON_INTERPRET") == "1":
+        if uses_triton(blank_btu):
             from voxloom.ops.lattice_triton import sweep
         else:
             from voxloom.ops.lattice_cpu import sweep

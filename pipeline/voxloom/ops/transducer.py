@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from voxloom.ops.devices import at_least_fp32, beside
 from voxloom.ops.lattice import IMPOSSIBLE, lattice
 
 
@@ -31,20 +32,17 @@ def pruned_rnnt_loss(
     lm_smoothing: float = 0.25,
     acoustic_smoothing: float = 0.0,
 ) -> Losses:
-    """`join` takes (b, t, s) places in the text, and gives the full joiner's (b, t, s, v) logits."""
+    """`join` takes (b, t, s) places in the text, and gives the joiner's (b, t, s, v) logits."""
     device, places = acoustic_btv.device, language_buv.shape[1]
-    # A band of s moves on by s - 1 tokens a frame at most. Each utterance that needs more gets it.
+    # A band of s moves on by s - 1 tokens a frame at most. An utterance that needs more gets it.
     band_b = ((lengths_b + frames_b - 1) // frames_b + 1).clamp(min=band)
     widest = min(int(band_b.max()), places)
-    frames_b, lengths_b, band_b = (
-        (v.pin_memory() if acoustic_btv.is_cuda else v).to(device, non_blocking=True)
-        for v in (frames_b, lengths_b, band_b)
-    )
+    frames_b, lengths_b, band_b = (beside(acoustic_btv, v) for v in (frames_b, lengths_b, band_b))
     next_bu = F.pad(tokens_bu, (0, 1))
     with torch.autocast(device.type, enabled=False):
         arcs = simple_arcs(
-            _wide(acoustic_btv),
-            _wide(language_buv),
+            at_least_fp32(acoustic_btv),
+            at_least_fp32(language_buv),
             next_bu,
             lengths_b,
             lm_smoothing,
@@ -57,7 +55,7 @@ def pruned_rnnt_loss(
     in_band_bts = (offsets_s < band_b[:, None, None]) & (places_bts <= lengths_b[:, None, None])
     inside_bts = places_bts.clamp(max=places - 1)
 
-    log_probs_btsv = _wide(join(inside_bts)).log_softmax(-1)
+    log_probs_btsv = at_least_fp32(join(inside_bts)).log_softmax(-1)
     next_bts = next_bu.gather(1, inside_bts.flatten(1)).view_as(inside_bts)
     chosen_bts2 = log_probs_btsv.gather(3, torch.stack([torch.zeros_like(next_bts), next_bts], -1))
     nothing_btu = chosen_bts2.new_full((*starts_bt.shape, places + widest), IMPOSSIBLE)
@@ -116,7 +114,7 @@ def band_starts(
     lengths_b: Tensor,
     band_b: Tensor,
 ) -> Tensor:
-    """Where each frame's band begins (section 3.2). A whole path through the bands always exists."""
+    """Where each frame's band begins (section 3.2). A path through the bands always exists."""
     _, frames, places = blank_share_btu.shape
     places_u = torch.arange(places, device=band_b.device)
     last_b1 = (lengths_b + 1 - band_b).clamp(min=0)[:, None]
@@ -136,7 +134,3 @@ def band_starts(
     # Raise earlier bands until each reaches the next.
     slack_bt = (starts_bt - times_t * stride_b1).flip(1).cummax(1).values.flip(1)
     return slack_bt + times_t * stride_b1
-
-
-def _wide(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))

@@ -10,7 +10,14 @@ from voxloom.models import ctc_search
 from voxloom.models.attention_decoder import AttentionDecoder
 from voxloom.models.conformer_ctc import ConformerCtc
 from voxloom.models.layers import within
-from voxloom.recipes.recognition import Emission, Recognition, RecognitionTask, conformer, ctc_loss
+from voxloom.ops.ctc import ctc_loss
+from voxloom.recipes.recognition import (
+    Emission,
+    Recognition,
+    RecognitionTask,
+    conformer,
+    host_lengths,
+)
 from voxloom.training.task import Term, Watch
 
 
@@ -32,8 +39,7 @@ class CtcTask(RecognitionTask):
         hidden_bsd, kept_b = self.encode(batch, step)
         log_probs_bsv = self.model.log_probs(hidden_bsd)
         tokens_bu, lengths_b = self.tensor(batch.tokens_bu), self.tensor(batch.lengths_b)
-        # The index holds only texts that fit, but the watchdog swaps them.
-        ctc = ctc_loss(log_probs_bsv, tokens_bu, batch, skip_impossible=not self.model.training)
+        ctc = ctc_loss(log_probs_bsv, tokens_bu, *host_lengths(batch)).sum()
         smoothing = self.arch.label_smoothing
         attention_b = self.model.decoder.loss(hidden_bsd, kept_b, tokens_bu, lengths_b, smoothing)
         writes_bs = (log_probs_bsv.argmax(-1) > 0) & within(kept_b, hidden_bsd.shape[1])

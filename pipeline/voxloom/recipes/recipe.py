@@ -73,7 +73,7 @@ class Recipe(ABC):
         new_names: set[str] = set()
         for key, names in self.tables().items():
             own = key.removeprefix(prefix)
-            if own in saved and saved[own].shape[1:] == fresh[own].shape[1:]:
+            if own in saved and own in fresh and saved[own].shape[1:] == fresh[own].shape[1:]:
                 rows = dict(zip(source.tables()[key], saved[own], strict=True))
                 new_names.update(set(names) - set(rows))
                 saved[own] = torch.stack(

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from voxloom.config.base import Settings
 from voxloom.config.families import encoder_frames
@@ -49,22 +48,10 @@ def conformer(arch: ConformerEncoder, mel_bins: int) -> Conformer:
     )
 
 
-def kept_on_host(batch: Batch) -> Tensor:
-    """The encoder's frame counts, where the losses can read them without waiting for a GPU."""
-    return torch.tensor([encoder_frames(frames) for frames in batch.frames_b.tolist()])
-
-
-def ctc_loss(
-    log_probs_bsv: Tensor, tokens_bu: Tensor, batch: Batch, skip_impossible: bool
-) -> Tensor:
-    sizes = kept_on_host(batch), torch.from_numpy(batch.lengths_b)
-    return F.ctc_loss(
-        log_probs_bsv.transpose(0, 1),
-        tokens_bu,
-        *sizes,
-        reduction="sum",
-        zero_infinity=skip_impossible,
-    )
+def host_lengths(batch: Batch) -> tuple[Tensor, Tensor]:
+    """Encoder frames and tokens, where the losses can read them without waiting for a GPU."""
+    kept = [encoder_frames(frames) for frames in batch.frames_b.tolist()]
+    return torch.tensor(kept), torch.from_numpy(batch.lengths_b)
 
 
 class RecognitionTask:
@@ -80,7 +67,7 @@ class RecognitionTask:
         return {"utterances": len(rows), "tokens": tokens, "predictions": tokens + len(rows)}
 
     def calibrate(self, index: Index) -> None:
-        rows = range(1 + int(np.searchsorted(np.cumsum(index.seconds)[:-1], CALIBRATION_SECONDS)))
+        rows = index.sample(CALIBRATION_SECONDS)
         frames = np.concatenate([index.features(row) for row in rows]).astype(np.float64)
         frames = frames[np.isfinite(frames).all(axis=1)]  # the step that meets these names them
         frontend = next(m for m in self._model.modules() if isinstance(m, Frontend))

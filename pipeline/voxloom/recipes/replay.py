@@ -40,9 +40,9 @@ def replay(folder: Path) -> str:
     opening = f"Step {failure.step} failed with: {failure.cause.rstrip('.')}."
     if not (found := faults(with_saved_weights=True)):
         return (
-            f"{opening}\nThe environment is at fault, not the data: on one CPU process in fp32 this "
-            "batch gives a finite loss and gradients. Suspect the GPU, its driver, the torch build, "
-            "the host's memory or the precision. Try another node, or `precision: fp32`."
+            f"{opening}\nThe environment is at fault, not the data: on one CPU process in fp32 "
+            "this batch gives a finite loss and gradients. Suspect the GPU, its driver, the torch "
+            "build, the host's memory or the precision. Try another node, or `precision: fp32`."
         )
     if not faults(with_saved_weights=False):
         return (

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 
 from voxloom.config.recognizers import (
@@ -13,17 +12,17 @@ from voxloom.config.recognizers import (
 )
 from voxloom.config.train import Train
 from voxloom.loading.batches import Batch
-from voxloom.models.layers import at_least_fp32
 from voxloom.models.transducer import Transducer
 from voxloom.models.transducer_search import BeamSearch, GreedySearch, Search
+from voxloom.ops.ctc import ctc_loss
+from voxloom.ops.devices import at_least_fp32
 from voxloom.ops.transducer import pruned_rnnt_loss
 from voxloom.recipes.recognition import (
     Emission,
     Recognition,
     RecognitionTask,
     conformer,
-    ctc_loss,
-    kept_on_host,
+    host_lengths,
 )
 from voxloom.training.job import Job
 from voxloom.training.task import Term, Watch
@@ -46,7 +45,7 @@ class TransducerTask(RecognitionTask):
             term="simple",
             blank="all_blank",
             advice="The band is drawn from the simple loss, so while that stalls the pruned term "
-            f"only does harm: phase it in more slowly (`arch.phase_in_steps: {2 * self._phase_in}`).",
+            f"misleads: phase it in more slowly (`arch.phase_in_steps: {2 * self._phase_in}`).",
         )
 
     def terms(self, step: int) -> dict[str, Term]:
@@ -67,17 +66,15 @@ class TransducerTask(RecognitionTask):
             model.simple_text(text_bud),
             partial(joiner.in_band, joiner.from_audio(hidden_bsd), joiner.from_text(text_bud)),
             tokens_bu,
-            kept_on_host(batch),
-            torch.from_numpy(batch.lengths_b),
+            *host_lengths(batch),
             arch.band,
             arch.lm_smoothing,
             arch.acoustic_smoothing,
         )
         sums = {"simple": simple_b.sum(), "pruned": pruned_b.sum(), "all_blank": (~writes_b).sum()}
         if model.ctc:
-            # A transducer needs no frame between repeated tokens, so CTC may find a text too long.
             log_probs_bsv = at_least_fp32(model.ctc(hidden_bsd)).log_softmax(-1)
-            sums["ctc"] = ctc_loss(log_probs_bsv, tokens_bu, batch, skip_impossible=True)
+            sums["ctc"] = ctc_loss(log_probs_bsv, tokens_bu, *host_lengths(batch)).sum()
         return sums
 
 
@@ -123,9 +120,9 @@ class TransducerRecipe(Recognition):
         if settings.lr < 1.05 * rate and phase_in_steps(self.arch, job.warmup_steps) >= steps:
             return []
         return [
-            f"`batch_seconds` is {settings.batch_seconds:g}, far below this recipe's {wanted:g}, and "
-            "transducers often fail to converge on small batches. Small GPUs are no reason: a large "
-            "batch is cut into pieces that fit. To keep this batch, set "
+            f"`batch_seconds` is {settings.batch_seconds:g}, far below this recipe's {wanted:g}, "
+            "and transducers often fail to converge on small batches. Small GPUs are no reason: "
+            "a large batch is cut into pieces that fit. To keep this batch, set "
             f"`train.lr: {rate:.2g}` and `arch.phase_in_steps: {steps}`."
         ]
 

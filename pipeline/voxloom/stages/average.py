@@ -2,6 +2,8 @@
 
 import logging
 
+from torch import Tensor
+
 from voxloom.files import atomic, read_json
 from voxloom.stages.jobs import blueprint_of, job_of
 from voxloom.stages.runner import Context
@@ -11,7 +13,8 @@ log = logging.getLogger(__name__)
 
 
 def run(context: Context, name: str) -> None:
-    project, weights = context.project, {}
+    project = context.project
+    weights: dict[str, Tensor] = {}
     for stage in project.experiments[name].family.stages:
         job = job_of(project, name, stage)
         last = read_json(job.paths.finished)["step"]

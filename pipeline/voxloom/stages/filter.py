@@ -19,7 +19,7 @@ def run(context: Context, index: str) -> None:
     project, name = context.project, context.project.indexes[index]
     experiment = project.experiments[name]
     tokenizer = Tokenizer.load(project.paths.tokenizer(project.tokens_name(name)))
-    # The validation loss leaves out only what it could not be computed on. Scores leave out nothing.
+    # The validation loss leaves out only what it cannot be computed on. Scores leave out nothing.
     longest = max(experiment.filter.max_duration, Filter().max_duration)
     fitting = Filter(min_duration=0, max_duration=longest, max_chars_per_second=1e9)
     funnels = {"train": Funnel(), "valid": Funnel()}

@@ -16,7 +16,8 @@ MOST_WATCHED = 1000
 def run(context: Context, corpus: str, source: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
     rows = importlib.import_module(f"voxloom.corpus.{settings.format}").read(settings, source)
-    kept, kinds, watched = 0, Counter[str](), {}
+    kept, kinds = 0, Counter[str]()
+    watched: dict[str, object] = {}
     with (
         record_writer(paths.imported(corpus, source)) as keep,
         record_writer(paths.refused(corpus, source)) as reject,

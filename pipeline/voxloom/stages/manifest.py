@@ -43,19 +43,8 @@ def run(context: Context, corpus: str, split: str) -> None:
     }
     write_json(paths.split_summary(corpus, split), summary)
 
-    how = ""
+    said = f'Corpus "{corpus}": {split} has {count(utterances, "utterance")}, {duration(seconds)}'
     if split in drawn:
-        how = f", held out from train by a stable hash of the id ({100 * settings.holdout:g}% of its range"
-        how += (
-            "; at least the one id at its end, since the corpus is small)"
-            if holdout.forced
-            else ")"
-        )
-    log.info(
-        'Corpus "%s": %s has %s, %s%s.',
-        corpus,
-        split,
-        count(utterances, "utterance"),
-        duration(seconds),
-        how,
-    )
+        said += f", held out from train by a stable hash of the id ({100 * settings.holdout:g}%"
+        said += ", but at least one)" if holdout.forced else ")"
+    log.info("%s.", said)

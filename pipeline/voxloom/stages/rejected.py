@@ -1,4 +1,4 @@
-"""List a corpus's rejected rows. It is a job of its own so that the list outlives a failed check."""
+"""List a corpus's rejected rows. A job of its own, so that the list outlives a failed check."""
 
 from voxloom.corpus.rows import Rejection
 from voxloom.files import read_records, write_tsv

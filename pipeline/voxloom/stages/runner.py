@@ -66,6 +66,6 @@ def _message(error: Exception, stage: str, names: list[str], log: Path | None) -
     if not log:
         traceback.print_exc()
     return (
-        f"The {stage} job for {' '.join(names) or 'this config'} failed with {type(error).__name__}: "
-        f"{error}. That is a fault in Voxloom or its environment; the traceback is {f'in {log}' if log else 'above'}."
+        f"The job `{' '.join([stage, *names])}` failed with {type(error).__name__}: {error}. That "
+        f"is a fault in Voxloom or its environment; the traceback is in {log or 'the lines above'}."
     )

@@ -14,7 +14,7 @@ _BETWEEN_HAN = regex.compile(r"(?<=\p{Han}) (?=\p{Han})")
 
 
 def words(text: str) -> list[str]:
-    """NFKC, lower case, no punctuation but that inside words and numbers. A Han character is a word."""
+    """NFKC, lower case, no punctuation but inside words and numbers. A Han character is a word."""
     text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).lower().replace("\u2019", "'")
     return _WORD.findall(_PUNCTUATION.sub(" ", text))
 

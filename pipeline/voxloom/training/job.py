@@ -65,12 +65,6 @@ class Job:
             )
         )
 
-    @cached_property
-    def valid_rows(self) -> Rows:
-        """The index is in hash order, so its head is a fair sample."""
-        ends = np.cumsum(self.valid.seconds, dtype=np.float64)
-        return np.arange(min(len(ends), 1 + np.searchsorted(ends, self.settings.valid_seconds)))
-
     def share(self, step: int, rank: int, ranks: int) -> Rows:
         return deal(self.sampler.rows(step), self.train.seconds, ranks)[rank]
 

@@ -89,7 +89,7 @@ class Trainer:
         progress.skipped_in_a_row += 1
         message = f"Step {progress.step} has a loss or gradient that is not finite"
         culprits = self._culprits(message)
-        # Such weights never recover, and saving them would push out checkpoints that can be resumed.
+        # Such weights never recover, and saving them would push out good checkpoints.
         if not all(self.ranks.gather(self.stepper.learner.is_finite())):
             raise VoxloomError(
                 f"The weights are not finite at step {progress.step}: training has diverged. "
@@ -149,7 +149,8 @@ class Trainer:
         if not len(self.job.valid):
             return
         progress = self.progress
-        losses = self.stepper.evaluate(self.job.valid, self.job.valid_rows)
+        valid = self.job.valid
+        losses = self.stepper.evaluate(valid, valid.sample(self.job.settings.valid_seconds))
         if is_best := losses["loss"] < (
             math.inf if progress.best_loss is None else progress.best_loss
         ):

@@ -22,9 +22,10 @@ def opening(stepper: Stepper) -> None:
     per_epoch = job.sampler.steps_per_epoch
     seconds, utterances = job.total_seconds / per_epoch, len(job.train) / per_epoch
     on_gpu = ranks.device.type == "cuda"
+    devices = count(ranks.size, "GPU" if on_gpu else "CPU process")
     log.info(
-        f"Each step trains on {seconds:,.1f} s of audio in all (about {utterances:,.0f} utterances): "
-        f"{seconds / ranks.size:,.1f} s on each of {count(ranks.size, 'GPU' if on_gpu else 'CPU process')}."
+        f"Each step trains on {seconds:,.1f} s of audio in all (about {utterances:,.0f} "
+        f"utterances): {seconds / ranks.size:,.1f} s on {'each of ' * (ranks.size > 1)}{devices}."
     )
     sizes = (
         f"{name} {sum(weight.numel() for weight in module.parameters()):,}"

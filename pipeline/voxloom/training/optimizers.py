@@ -12,7 +12,7 @@ class Learner:
         self._modules = modules
         self._optimizers = {name: _optimizer(module, settings) for name, module in modules.items()}
         self._age = settings.running_average
-        self._kept = dict(modules["model"].named_parameters())
+        self._kept: dict[str, Tensor] = dict(modules["model"].named_parameters())
         self._average = {n: w.detach().clone() for n, w in self._kept.items() if self._age}
 
     def update(self, trained: list[str], rate: float, step: int) -> None:

@@ -22,11 +22,12 @@ class ScaledAdam(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            self._step_group(group["params"], group["lr"], *group["betas"], group["eps"])
+            self._step_group(group["params"], group["lr"], group["betas"], group["eps"])
 
     def _step_group(
-        self, weights: list[Tensor], lr: float, beta1: float, beta2: float, eps: float
+        self, weights: list[Tensor], lr: float, betas: tuple[float, float], eps: float
     ) -> None:
+        beta1, beta2 = betas
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         assert len(gradients) == len(weights), "the loop gives every weight a gradient"
         # The scalars of all tensors live in vectors, kept with the first, so a step is few kernels.

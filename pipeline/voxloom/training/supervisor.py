@@ -59,7 +59,7 @@ def _devices(layout: Layout) -> Iterator[tuple[Layout, list[str]]]:
         return
     if len(cards) < layout.per_node:
         log.warning(
-            "`devices` is %d, but this machine has %s. The batches are the same, so only the time changes.",
+            "`devices` is %d, but this machine has %s. That changes only the time.",
             *(layout.per_node, count(len(cards), "GPU")),
         )
         layout = replace(layout, per_node=len(cards))

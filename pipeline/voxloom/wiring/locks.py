@@ -9,7 +9,7 @@ from voxloom.files import remove
 
 
 def clear_if_abandoned(state: Path) -> None:
-    """Every live Snakemake here shares a kernel lock, so whoever can have it alone is the only one."""
+    """Every live Snakemake here shares a kernel lock; whoever can have it alone is alone."""
     state.mkdir(exist_ok=True)
     alive = os.open(state / "alive", os.O_CREAT | os.O_RDWR, 0o666)  # held until the process ends
     with suppress(OSError):  # another holds it, or the file system has no locks

@@ -66,7 +66,7 @@ class Requests:
         """The rule's `threads`, `retries` and `resources`."""
         train = self._project.experiments[name].train_of(stage)
         if not self._cluster:
-            resources = {"mem_mb": MEMORY_MB_PER_DEVICE * train.devices}
+            resources: dict[str, Any] = {"mem_mb": MEMORY_MB_PER_DEVICE * train.devices}
             return {
                 "threads": CPUS_PER_DEVICE * train.devices,
                 "retries": 0,

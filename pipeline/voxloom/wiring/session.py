@@ -49,7 +49,7 @@ class Session:
     def command(self, stage: str, *names: str) -> str:
         """A rule's shell line. `names` may hold `{wildcards.x}`, which never need quoting."""
         words = shlex.join([sys.executable, "-m", "voxloom", "stage", stage, str(self._settings)])
-        # `exec`, so that a signal meets the stage, which saves, and not a shell, which would not wait.
+        # `exec`, so that a signal meets the stage, which saves, and not a shell, which exits.
         return " ".join(["exec", words, *filter(None, names), "--threads {threads} --log {log:q}"])
 
     def start(self) -> None:

@@ -14,11 +14,12 @@ def missing(project: Project) -> Iterator[str]:
     here = f"Paths in the config start from the working directory, {Path.cwd()}."
     for name, corpus in project.config.corpora.items():
         if corpus.path and not corpus.path.exists():
-            yield f'Corpus "{name}": {corpus.path} does not exist. Put the corpus there, or change its `path`. {here}'
+            cure = "Put the corpus there, or change its `path`."
+            yield f'Corpus "{name}": {corpus.path} does not exist. {cure} {here}'
             continue
         for path in (path for lists in corpus.sources.values() for path in lists):
             if not path.is_file():
-                yield f'Corpus "{name}": the {corpus.format} format reads {path}, which is not a file. {here}'
+                yield f'Corpus "{name}": it needs {path}, which is not a file. {here}'
     for name, experiment in project.experiments.items():
         for folder in {folder for copy in experiment.augment for folder in copy.folders}:
             if not audio_files(folder):
@@ -34,7 +35,7 @@ def missing(project: Project) -> Iterator[str]:
                 and not project.model_at(start)
                 and not all((start / f).is_file() for f in MODEL_FILES)
             ):
-                yield f'Experiment "{name}": `init_from` is {start}, which is no saved model. {here}'
+                yield f'Experiment "{name}": `init_from` is {start}, not a saved model. {here}'
 
 
 def forget_stale_results(project: Project) -> None:

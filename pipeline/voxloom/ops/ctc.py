@@ -1,0 +1,46 @@
+"""The CTC loss (Graves et al. 2006). Token 0 is the blank.
+
+torch's own is used on a CPU. On a GPU it makes the host wait several times in each call.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from voxloom.ops.devices import beside, uses_triton
+from voxloom.ops.lattice import IMPOSSIBLE
+
+
+def ctc_loss(
+    log_probs_btv: Tensor, tokens_bu: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> Tensor:
+    """Each utterance's loss, or 0 where its text cannot fit. The lengths are on the host."""
+    if not uses_triton(log_probs_btv):
+        sizes = frames_b, lengths_b
+        return F.ctc_loss(log_probs_btv.transpose(0, 1), tokens_bu, *sizes, 0, "none", True)
+    # s: states, which are blank, token, blank, ..., blank.
+    states_bs = F.pad(torch.stack([torch.zeros_like(tokens_bu), tokens_bu], 2).flatten(1), (0, 1))
+    scores_bts = log_probs_btv.gather(2, states_bs[:, None].expand(-1, log_probs_btv.shape[1], -1))
+    sizes = beside(scores_bts, frames_b), beside(scores_bts, 2 * lengths_b + 1)
+    return _Ctc.apply(scores_bts, states_bs, *sizes)
+
+
+class _Ctc(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, scores_bts: Tensor, states_bs: Tensor, frames_b: Tensor, sizes_b: Tensor
+    ) -> Tensor:
+        from voxloom.ops.ctc_triton import sweep
+
+        before_bts, after_bts = sweep(scores_bts, states_bs, frames_b, sizes_b)
+        total_b = (after_bts[:, 0, :2] + scores_bts[:, 0, :2]).logsumexp(1)
+        fits_b = ~(total_b < IMPOSSIBLE / 2)  # a NaN fits, and so is reported
+        share_bts = (before_bts + scores_bts + after_bts - total_b[:, None, None]).exp()
+        ctx.save_for_backward(share_bts.where(fits_b[:, None, None], 0))
+        return (-total_b).where(fits_b, 0)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return -gradients[0][:, None, None] * ctx.saved_tensors[0], None, None, None

@@ -1,0 +1,55 @@
+"""The Triton kernels against the CPU paths: interpreted, compiled for a GPU, and run on one."""
+
+import importlib
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from test_transducer_loss import Case
+from voxloom.ops.ctc import ctc_loss
+
+triton = pytest.importorskip("triton")
+SHAPES = [[(1, 0)], [(1, 4), (7, 0), (9, 5)], [(6, 17), (3, 2)], [(20, 9), (1, 1), (4, 4)]]
+
+
+def results(device="cpu"):
+    found = []
+    for shape in SHAPES:
+        case = Case(shape, vocabulary=4, device=device)
+        simple, pruned, _ = case.losses(band=3, acoustic_smoothing=0.1)
+        ctc = ctc_loss(case.acoustic.log_softmax(-1), case.tokens, case.frames, case.lengths)
+        inputs = [case.acoustic, case.language, case.logits]
+        found += [simple, pruned, ctc, *torch.autograd.grad((simple + pruned + ctc).sum(), inputs)]
+    return [values.detach().cpu() for values in found]
+
+
+def test_the_interpreted_kernels_equal_the_cpu_paths(tmp_path):
+    script = (
+        "import sys, torch, test_kernels; torch.save(test_kernels.results(), sys.argv[1]);"
+        "assert {'voxloom.ops.lattice_triton', 'voxloom.ops.ctc_triton'} <= set(sys.modules)"
+    )
+    environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script, tmp_path / "out"], env=environment, check=True)
+    torch.testing.assert_close(torch.load(tmp_path / "out"), results(), atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("capability", [75, 90])
+@pytest.mark.parametrize(
+    ("module", "second"), [("lattice_triton", "*fp32"), ("ctc_triton", "*i64")]
+)
+def test_the_kernels_compile_for_a_gpu(module, second, capability, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    kernel = importlib.import_module(f"voxloom.ops.{module}")._sweep
+    kinds = ["*fp32", second, "*i64", "*i64", "*fp32", *["i32"] * 3, *["constexpr"] * 2]
+    signature = dict(zip(kernel.arg_names, kinds, strict=True))
+    source = triton.compiler.ASTSource(kernel, signature, {"impossible": -1e30, "block": 256})
+    target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
+    assert triton.compile(source, target=target).asm["cubin"]
+
+
+@pytest.mark.gpu
+def test_the_kernels_on_a_gpu_equal_the_cpu_paths():
+    torch.testing.assert_close(results("cuda"), results(), atol=1e-2, rtol=1e-3)  # TF32 may be on
