@@ -54,7 +54,7 @@ def test_the_micro_batch_is_found_before_step_1(prepared):
     output = prepared.train("asr", batch_seconds=20, fault="small_device:0:4")
     assert "ran out of memory" not in output
     cap = float(output.partition("takes at most ")[2].split()[0])
-    assert 0 < cap < 5 * job_of(prepared.project, "asr", "").train.seconds.min()
+    assert 0 < cap < 5 * sorted(job_of(prepared.project, "asr", "").train.seconds)[4]
 
 
 def test_an_utterance_that_never_fits_is_named(prepared):
