@@ -99,7 +99,7 @@ def test_the_demo_on_a_real_slurm(tmp_path):
         *site.snakemake_command("--profile", "slurm"),
     ]
     # Slowed, so that no machine ends the demo's training within the brief node's minute.
-    output = site.run(command, fault="slow:0:60")
+    output = site.run(command, fault="slow:0:40")
 
     by_rule = defaultdict(list)
     for line in records.read_text().splitlines():
@@ -119,6 +119,7 @@ def test_the_demo_on_a_real_slurm(tmp_path):
     *stopped, last = [job["JobState"] for job in by_rule["train_asr"]]
     assert set(stopped) == {"FAILED"} and last == "COMPLETED", "it must stop before Slurm ends it"
     assert output.count("Slurm's time limit is near") == len(stopped)
+    assert output.count("This job took") == len(stopped) + 2, "one attempt in each Slurm job"
     assert output.count("Resuming after step") == len(stopped)
     assert [job["JobState"] for job in by_rule["train_wide"]] == ["COMPLETED"]
     assert "on each of 4 CPU processes" in output and "its share of the nodes cost" in output

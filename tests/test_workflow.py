@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -296,6 +297,12 @@ def test_two_corpora_and_fine_tuning_on_new_tokens(finished):
         old["ctc.weight"][before.index("三")], atol=1e-6
     )
     assert all(new[key].allclose(old[key], atol=1e-6) for key in old if key.startswith("encoder."))
+
+
+def test_each_experiment_runs_its_own_training(finished):
+    finished.config["experiments"]["later"] = experiment("transducer")
+    output = finished.snakemake("-np", "--forcerun", "train_asr")
+    assert sorted(re.findall(r"stage train \S+ (\S+)", output)) == ["asr", "later"]
 
 
 def test_init_refuses_to_overwrite(workspace):

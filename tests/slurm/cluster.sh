@@ -53,9 +53,9 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 GresTypes=gpu
 MinJobAge=86400
 ReturnToService=2
-NodeName=DEFAULT NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000 Gres=gpu:t4:1,gpu:a100:2
-NodeName=n1 Port=$port1
-NodeName=n2 Port=$port2
+NodeName=DEFAULT CPUs=8 RealMemory=64000 Gres=gpu:t4:1,gpu:a100:2
+NodeName=n1 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$port1
+NodeName=n2 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$port2
 PartitionName=cpu Nodes=n1,n2 Default=YES
 PartitionName=small Nodes=n1,n2
 PartitionName=big Nodes=n1,n2

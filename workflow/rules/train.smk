@@ -13,6 +13,8 @@ for (name, stage), request in requests.trainings.items():
             paths.run(name, stage).finished,
         params:
             key=project.train_key(name, stage),
+            # Through params, because `shell` is evaluated only after this loop has moved on.
+            names=f"{name} {stage}".strip(),
         log:
             paths.log("train", name, stage or "train"),
         retries: request["retries"]
@@ -20,7 +22,7 @@ for (name, stage), request in requests.trainings.items():
         resources:
             **request["resources"],
         shell:
-            session.command("train", name, stage)
+            session.command("train", "{params.names}")
 
 
 rule average:

@@ -61,7 +61,8 @@ class Trainer:
 
     def _start(self) -> None:
         job, stepper = self.job, self.stepper
-        narration.opening(stepper)
+        if self.ranks.leads:
+            narration.opening(stepper)
         step = self.ranks.gather(checkpoints.newest_whole(job.paths) if self.ranks.leads else 0)[0]
         if self.ranks.leads:
             self._metrics = Metrics(job.paths, step)

@@ -30,7 +30,7 @@ class Ranks:
         if torch.cuda.is_available():
             self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
             torch.cuda.set_device(self.device)
-        elif os.environ.get("CUDA_VISIBLE_DEVICES"):
+        elif os.environ.get("CUDA_VISIBLE_DEVICES") and self.leads:
             log.warning(
                 "This job has a GPU that torch %s cannot use, so it trains on the CPU. "
                 "See docs/troubleshooting.md for the right build.",

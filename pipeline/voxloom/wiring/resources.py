@@ -42,7 +42,8 @@ class Patience(int):
 
 
 class Requests:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, submits: bool) -> None:
+        self._submits = submits  # false in the Snakemake inside a job, which must never retry
         self._project, self._cluster = project, project.config.cluster
         self.trainings = {
             (name, stage): self._training(name, stage)
@@ -84,4 +85,8 @@ class Requests:
         resources = node.request(threads, per_node, nodes) | {
             "mem_mb": lambda wildcards, attempt: node.memory_mb(memory_mb, patience.doublings)
         }
-        return {"threads": threads, "retries": patience, "resources": resources}
+        return {
+            "threads": threads,
+            "retries": patience if self._submits else 0,
+            "resources": resources,
+        }

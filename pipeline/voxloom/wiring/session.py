@@ -29,7 +29,7 @@ class Session:
             config = load(Config, files, dict(workflow.config_settings.config or {}))
             cluster = _cluster(config, Path(workflow.basedir)) if self.on_slurm else None
             self.project = Project(config.model_copy(update={"cluster": cluster}))
-            self.requests = Requests(self.project)
+            self.requests = Requests(self.project, submits=workflow.is_main_process)
         except VoxloomError as error:
             _stop(error)
         self._frozen = {"format": 1, "config": self.project.config.model_dump(mode="json")}
@@ -50,7 +50,7 @@ class Session:
         """A rule's shell line. `names` may hold `{wildcards.x}`, which never need quoting."""
         words = shlex.join([sys.executable, "-m", "voxloom", "stage", stage, str(self._settings)])
         # `exec`, so that a signal meets the stage, which saves, and not a shell, which exits.
-        return " ".join(["exec", words, *filter(None, names), "--threads {threads} --log {log:q}"])
+        return " ".join(["exec", words, *names, "--threads {threads} --log {log:q}"])
 
     def start(self) -> None:
         for problem in sources.missing(self.project):
