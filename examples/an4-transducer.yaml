@@ -16,7 +16,7 @@ experiments:
       - {speed: 0.85}
       - {speed: 1.15}
     train:
-      steps: 4500
+      steps: 4000
       batch_seconds: 40
       warmup_steps: 500
       devices: 2 # on a small model, two processes are quicker than two threads

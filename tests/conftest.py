@@ -11,6 +11,11 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    # The Slurm test is long and mostly waits, so it starts first, beside the others.
+    items.sort(key=lambda item: not item.get_closest_marker("slurm"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

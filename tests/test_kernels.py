@@ -12,14 +12,14 @@ from test_transducer_loss import Case
 from voxloom.ops.ctc import ctc_loss
 
 triton = pytest.importorskip("triton")
-SHAPES = [[(1, 0)], [(1, 4), (7, 0), (9, 5)], [(6, 17), (3, 2)], [(20, 9), (1, 1), (4, 4)]]
+SHAPES = [[(1, 0)], [(1, 4), (9, 5)], [(6, 17), (7, 0)], [(20, 9), (1, 2), (4, 4)]]
 
 
 def results(device="cpu"):
     found = []
     for shape in SHAPES:
         case = Case(shape, vocabulary=4, device=device)
-        simple, pruned, _ = case.losses(band=3, acoustic_smoothing=0.1)
+        simple, pruned, _ = case.losses(band=3, acoustic_smoothing=0.1, one_token=len(shape) == 3)
         ctc = ctc_loss(case.acoustic.log_softmax(-1), case.tokens, case.frames, case.lengths)
         inputs = [case.acoustic, case.language, case.logits]
         found += [simple, pruned, ctc, *torch.autograd.grad((simple + pruned + ctc).sum(), inputs)]

@@ -18,12 +18,12 @@ from voxloom.wiring.resources import Patience
 from workspace import ROOT, Workspace, experiment
 
 NODE = {"cpus": 2, "memory_gb": 30, "time_limit_hours": 1}
-BIG = NODE | {"partition": "big", "gpu_model": "a100", "gpus": 2}
+BIG = NODE | {"partition": "big", "gpu_model": "a100", "gpus": 2, "price_per_hour": 8}
 CLUSTER = {
     "nodes": {
         "cpu": NODE | {"partition": "cpu"},
         "small": NODE | {"partition": "small", "gpu_model": "t4", "gpus": 1},
-        "big": BIG | {"price_per_hour": 8},
+        "big": BIG,
         "brief": BIG | {"time_limit_hours": 1 / 60},
     },
     "rules": {"prepare": "cpu", "decode": "small", "train": "big"},

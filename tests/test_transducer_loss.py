@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import torch
@@ -51,7 +52,10 @@ class Case:
 def assert_same(ours, theirs, inputs):
     weights = torch.linspace(0.5, 1, len(ours))
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-5)
-    gradients = (torch.autograd.grad(loss @ weights, inputs) for loss in (ours, theirs))
+    gradients = (
+        torch.autograd.grad(loss @ weights.to(loss), inputs, retain_graph=True)
+        for loss in (ours, theirs)
+    )
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
 
 
@@ -96,10 +100,32 @@ def test_smoothing_equals_brute_force():
     torch.testing.assert_close(ours, -torch.stack(paths).logsumexp(0))
 
 
-@given(shapes, st.integers(2, 4), st.integers(0, 99))
-@example([(1, 9), (2, 9), (14, 1)], 2, 0)
-def test_a_narrow_band_is_finite_an_upper_bound_and_blind_to_its_batch(shape, band, seed):
+@given(st.integers(1, 7), st.integers(0, 7), st.integers(0, 99))
+def test_one_token_a_frame_equals_brute_force(frames, length, seed):
+    case = Case([(frames, length), (9, 8)], seed=seed, dtype=torch.float64)
+    ours = case.losses(band=11, lm_smoothing=0, one_token=True)
+    if length > frames:
+        assert ours.simple_b[0] == ours.pruned_b[0] == 0
+        return
+    added = case.acoustic[:, :, None] + case.language[:, None]
+    for loss, logits, leaf in (ours[0], added, case.acoustic), (ours[1], case.logits, case.logits):
+        scores, paths = logits[0].log_softmax(-1), []
+        for emits in itertools.combinations(range(frames), length):
+            places = [sum(at < t for at in emits) for t in range(frames)]
+            tokens = [case.tokens[0, u] if t in emits else 0 for t, u in enumerate(places)]
+            paths.append(scores[range(frames), places, list(map(int, tokens))].sum())
+        assert_same(loss[:1], -torch.stack(paths).logsumexp(0)[None], leaf)
+
+
+@given(shapes, st.integers(2, 4), st.integers(0, 99), st.booleans())
+@example([(1, 9), (2, 9), (14, 1)], 2, 0, False)
+@example([(9, 9), (2, 9), (14, 1)], 2, 0, True)
+@settings(max_examples=100)
+def test_a_narrow_band_is_finite_an_upper_bound_and_blind_to_its_batch(
+    shape, band, seed, one_token
+):
     case = Case(shape, seed=seed, dtype=torch.float64)
+    case.losses = functools.partial(case.losses, one_token=one_token)
     together, full = case.losses(band=band).pruned_b, case.losses(band=11).pruned_b
     assert (together < 1e4).all() and (together >= full - 1e-9).all()
     assert torch.autograd.grad(together.sum(), case.logits)[0].isfinite().all()

@@ -65,7 +65,7 @@ TINY_ENCODER = {"layers": 4, "width": 96, "feed_forward": 256, "kernel": 7, "cha
 TINY_TRAIN = {"lr": 3e-3}
 BASE_TRAIN = {"lr": 2e-3, "save_every": 2000, "log_every": 50}
 
-TINY_TRANSDUCER = {**TINY_ENCODER, "joiner_width": 96, "ctc_weight": 2.0}
+TINY_TRANSDUCER = {**TINY_ENCODER, "joiner_width": 96, "ctc_weight": 1.0, "one_token": True}
 TINY_STREAMING = {"segment": 7, "look_ahead": 2, "left_context": 14, "memory": 2, "kernel": 5}
 
 FAMILIES = {

@@ -89,6 +89,8 @@ class TransducerHead(Settings):
     """Of the joiner and the prediction network."""
     band: Annotated[int, Field(ge=2)] = 5
     """Places in the text that the pruned loss keeps for each frame."""
+    one_token: bool = False
+    """Train only on paths that emit at most one token a frame, as the searches do."""
     lm_smoothing: Fraction = 0.25
     """The share of the simple loss that comes from the prediction network alone."""
     acoustic_smoothing: Fraction = 0.0

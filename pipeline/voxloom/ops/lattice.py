@@ -58,3 +58,28 @@ class _Lattice(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         return *(gradients[0][:, None, None] * share for share in ctx.saved_tensors), None, None
+
+
+def one_token_lattice(
+    blank_btu: Tensor, emit_btu: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `lattice`, where an emit arc also takes a frame: it leads to (t + 1, u + 1).
+
+    Counting only the frames spent on blanks shears it into the usual lattice. A text with more
+    tokens than frames has no path, and counts 0.
+    """
+    size, frames, places = blank_btu.shape
+    times_t1 = torch.arange(frames + 1, device=frames_b.device)[:, None]
+    places_u = torch.arange(places, device=frames_b.device)
+    sheared_btu = (times_t1 + places_u).clamp(max=frames).expand(size, -1, -1)
+    is_real_btu = sheared_btu < frames_b[:, None, None]  # the usual lattice's last blank is free
+    arcs = (
+        F.pad(arc_btu, (0, 0, 0, 1)).gather(1, sheared_btu).where(is_real_btu, 0)
+        for arc_btu in (blank_btu, emit_btu)
+    )
+    blanks_b = (frames_b - lengths_b).clamp(min=0)
+    total_b, *shares = lattice(next(arcs), next(arcs), blanks_b + 1, lengths_b)
+    back_btu = (times_t1[:-1] - places_u).expand(size, -1, -1)
+    exists_btu = (back_btu >= 0) & (times_t1[:-1] < frames_b[:, None, None])
+    blank_share, emit_share = (s.gather(1, back_btu.clamp(min=0)) * exists_btu for s in shares)
+    return total_b.where(lengths_b <= frames_b, 0), blank_share, emit_share

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from voxloom.ops.devices import at_least_fp32, beside
-from voxloom.ops.lattice import IMPOSSIBLE, lattice
+from voxloom.ops.lattice import IMPOSSIBLE, lattice, one_token_lattice
 
 
 class Losses(NamedTuple):
@@ -31,8 +31,13 @@ def pruned_rnnt_loss(
     band: int = 5,
     lm_smoothing: float = 0.25,
     acoustic_smoothing: float = 0.0,
+    one_token: bool = False,
 ) -> Losses:
-    """`join` takes (b, t, s) places in the text, and gives the joiner's (b, t, s, v) logits."""
+    """`join` takes (b, t, s) places in the text, and gives the joiner's (b, t, s, v) logits.
+
+    With `one_token`, paths emit at most one token a frame, as the searches do (arXiv 2211.00484).
+    """
+    sum_paths = one_token_lattice if one_token else lattice
     device, places = acoustic_btv.device, language_buv.shape[1]
     # A band of s moves on by s - 1 tokens a frame at most. An utterance that needs more gets it.
     band_b = ((lengths_b + frames_b - 1) // frames_b + 1).clamp(min=band)
@@ -48,8 +53,10 @@ def pruned_rnnt_loss(
             lm_smoothing,
             acoustic_smoothing,
         )
-        simple_b, blank_share_btu, emit_share_btu = lattice(*arcs, frames_b, lengths_b)
-        starts_bt = band_starts(blank_share_btu, emit_share_btu, frames_b, lengths_b, band_b)
+        simple_b, blank_share_btu, emit_share_btu = sum_paths(*arcs, frames_b, lengths_b)
+        starts_bt = band_starts(
+            blank_share_btu, emit_share_btu, frames_b, lengths_b, band_b, one_token
+        )
     offsets_s = torch.arange(widest, device=device)
     places_bts = starts_bt[..., None] + offsets_s
     in_band_bts = (offsets_s < band_b[:, None, None]) & (places_bts <= lengths_b[:, None, None])
@@ -63,7 +70,7 @@ def pruned_rnnt_loss(
         nothing_btu.scatter(2, places_bts, arc_bts.where(in_band_bts, IMPOSSIBLE))[..., :places]
         for arc_bts in chosen_bts2.unbind(-1)
     )
-    pruned_b, _, _ = lattice(blank_btu, emit_btu, frames_b, lengths_b)
+    pruned_b, _, _ = sum_paths(blank_btu, emit_btu, frames_b, lengths_b)
 
     in_time_bt = torch.arange(starts_bt.shape[1], device=device) < frames_b[:, None]
     wins_bts = log_probs_btsv.detach().amax(-1) > chosen_bts2[..., 0]
@@ -113,22 +120,24 @@ def band_starts(
     frames_b: Tensor,
     lengths_b: Tensor,
     band_b: Tensor,
+    one_token: bool = False,
 ) -> Tensor:
     """Where each frame's band begins (section 3.2). A path through the bands always exists."""
     _, frames, places = blank_share_btu.shape
     places_u = torch.arange(places, device=band_b.device)
     last_b1 = (lengths_b + 1 - band_b).clamp(min=0)[:, None]
-    # The chance that a band keeps the path: it leaves from inside, and did not enter from below.
-    below_btu = F.pad(blank_share_btu.cumsum(2), (1, 0))
+    # The chance that a band keeps the path: it leaves the frame from inside, and did not enter
+    # the band from below.
+    leaves_btu = blank_share_btu + emit_share_btu if one_token else blank_share_btu
+    below_btu = F.pad(leaves_btu.cumsum(2), (1, 0))
     ends_btu = (places_u + band_b[:, None, None]).clamp(max=places).expand(-1, frames, -1)
-    kept_btu = (
-        below_btu.gather(2, ends_btu)
-        - below_btu[..., :-1]
-        - F.pad(emit_share_btu[..., :-1], (1, 0))
-    )
+    kept_btu = below_btu.gather(2, ends_btu) - below_btu[..., :-1]
+    if not one_token:
+        kept_btu -= F.pad(emit_share_btu[..., :-1], (1, 0))
     starts_bt = kept_btu.where(places_u <= last_b1[..., None], -2).argmax(2)
 
-    stride_b1, times_t = band_b[:, None] - 1, torch.arange(frames, device=band_b.device)
+    stride_b1 = 1 if one_token else band_b[:, None] - 1
+    times_t = torch.arange(frames, device=band_b.device)
     lowest_bt = last_b1 - (frames_b[:, None] - 1 - times_t).clamp(min=0) * stride_b1
     starts_bt = starts_bt.clamp(lowest_bt, times_t * stride_b1).cummax(1).values
     # Raise earlier bands until each reaches the next.

@@ -70,6 +70,7 @@ class TransducerTask(RecognitionTask):
             arch.band,
             arch.lm_smoothing,
             arch.acoustic_smoothing,
+            arch.one_token,
         )
         sums = {"simple": simple_b.sum(), "pruned": pruned_b.sum(), "all_blank": (~writes_b).sum()}
         if model.ctc:
