@@ -4,12 +4,12 @@ import json
 import shutil
 
 import pytest
-from workspace import ROOT, SAMPLE
 
 from voxloom.config.paths import RunPaths
 from voxloom.errors import VoxloomError
 from voxloom.inference import Recognizer
 from voxloom.training import checkpoints
+from workspace import ROOT, SAMPLE
 
 STORED = ROOT / "tests" / "stored" / "1"
 TEXTS = json.loads((STORED / "texts.json").read_text(encoding="utf-8"))

@@ -46,7 +46,7 @@ def whole(encoder, samples):
 )
 def test_any_chunking_gives_the_training_time_output(cuts, length, spans):
     names = "segment", "look_ahead", "left_context", "memory"
-    arch = experiment()["arch"] | dict(zip(names, spans, strict=True))
+    arch = experiment(MODEL)["arch"] | dict(zip(names, spans, strict=True))
     encoder, samples = randomized(recipe_of(MODEL, arch=arch).build()).encoder, SPEECH[:length]
     torch.testing.assert_close(
         streamed(encoder, np.split(samples, cuts)), whole(encoder, samples), atol=1e-4, rtol=0

@@ -35,6 +35,8 @@ def experiment(model="conformer_ctc", **overrides):
         "channels": 8,
         "spec_augment": {"start": 0},
     }
+    if model != "conformer_ctc":
+        arch["context_dropout"] = 0.3
     small = {
         "model": model,
         "corpus": "digits",

@@ -85,6 +85,8 @@ class ConformerCtcDecode(Settings):
 class TransducerHead(Settings):
     context: Annotated[int, Field(ge=1, le=8)] = 2
     """Tokens that the prediction network sees."""
+    context_dropout: Fraction = 0.0
+    """How often training hides the context, so that a small text is not learned by heart."""
     joiner_width: PositiveInt = 512
     """Of the joiner and the prediction network."""
     band: Annotated[int, Field(ge=2)] = 5

@@ -31,7 +31,7 @@ class Dropout(nn.Module):
 
 
 def branch_end(inputs: int, outputs: int) -> nn.Linear:
-    """A residual branch's last layer. Starting near zero, a model aligns several times sooner."""
+    """A residual branch's last layer. Starting near zero, a model finds its alignment sooner."""
     layer = nn.Linear(inputs, outputs)
     with torch.no_grad():
         layer.weight.mul_(0.1)

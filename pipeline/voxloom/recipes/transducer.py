@@ -12,7 +12,7 @@ from voxloom.config.recognizers import (
 )
 from voxloom.config.train import Train
 from voxloom.loading.batches import Batch
-from voxloom.models.transducer import Transducer
+from voxloom.models.transducer import NOTHING, Transducer
 from voxloom.models.transducer_search import BeamSearch, GreedySearch, Search
 from voxloom.ops.ctc import ctc_loss
 from voxloom.ops.devices import at_least_fp32
@@ -59,7 +59,11 @@ class TransducerTask(RecognitionTask):
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         model, arch, tokens_bu = self.model, self.arch, self.tensor(batch.tokens_bu)
         hidden_bsd, _ = self.encode(batch, step)
-        text_bud = model.predictor(model.predictor.contexts(tokens_bu))
+        contexts_buc = model.predictor.contexts(tokens_bu)
+        if model.training and arch.context_dropout:
+            hidden_bu = batch.uniform("context", contexts_buc.shape[1]) < arch.context_dropout
+            contexts_buc = contexts_buc.masked_fill(self.tensor(hidden_bu)[..., None], NOTHING)
+        text_bud = model.predictor(contexts_buc)
         joiner = model.joiner
         simple_b, pruned_b, writes_b = pruned_rnnt_loss(
             model.simple_audio(hidden_bsd),

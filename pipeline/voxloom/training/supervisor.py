@@ -79,7 +79,7 @@ def _watch(job: Job, ranks: subprocess.Popen[bytes]) -> dict[int, Status] | None
     """Returns when it is time to end the ranks: with their statuses, if they have stalled."""
     stop_at, give_up_at = slurm.time_to_stop(), float("inf")
     statuses: dict[int, Status] = {}
-    moved_at, first_step = time.monotonic(), 0
+    moved_at, first_step = time.monotonic(), 1 + max(job.paths.saved_steps(), default=0)
     while ranks.poll() is None and time.monotonic() < give_up_at:
         time.sleep(POLL_SECONDS)
         now, seen = time.monotonic(), statuses | read_statuses(job.paths.live)
@@ -90,14 +90,12 @@ def _watch(job: Job, ranks: subprocess.Popen[bytes]) -> dict[int, Status] | None
             give_up_at = min(give_up_at, now + 1)
         elif outcomes - {None}:
             give_up_at = min(give_up_at, now + TORCHRUN_GRACE_SECONDS)
-        if (
-            now > stop_at and (stop_at := slurm.time_to_stop()) < now + 30
-        ):  # it may have been extended
+        # Asked again, because the limit may have been extended.
+        if now > stop_at and (stop_at := slurm.time_to_stop()) < now + 30:
             log.info("Slurm's time limit is near, so the run is saved and stopped.")
             job.paths.stop.touch()
             stop_at = float("inf")
         step = max((status.step for status in statuses.values()), default=0)
-        first_step = first_step or step
         patience = 60 * job.settings.stall_minutes
         if now - moved_at > (patience if step > first_step else max(patience, START_SECONDS)):
             _ask_for_stacks(ranks, statuses)
