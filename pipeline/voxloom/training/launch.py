@@ -48,6 +48,8 @@ def environment(layout: Layout, cards: list[str]) -> dict[str, str]:
         # glibc would hand each large tensor back to the kernel, and fault it in again next step.
         "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
         "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+        # Idle threads would spin for so long that a busy machine trained many times slower.
+        "GOMP_SPINCOUNT": "3000",
         "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # batch shapes vary
     }
     threads = str(max(1, layout.threads // layout.per_node))
