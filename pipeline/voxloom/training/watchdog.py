@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from voxloom.config.schema import USUAL_RATE
 from voxloom.index import Index, Rows
 from voxloom.loading.sampler import longest_first
 from voxloom.training.job import Job
@@ -62,10 +63,11 @@ def judge(stepper: Stepper, watch: Watch, step: int) -> Verdict:
             f"{loss:.2f}, against a no-alignment plateau of {plateau:.2f}."
         )
         return Verdict(step, True, loss, plateau, message)
+    rate = min(job.settings.lr / 3, USUAL_RATE[job.settings.optimizer])
     message = (
         f"Watchdog: the model is not learning. At step {step:,} {'; '.join(symptoms)}. First check "
         "that the transcripts belong to their audio. Then try a lower learning rate "
-        f"(`lr: {job.settings.lr / 3:.2g}`), a longer warm-up (`warmup_steps: "
+        f"(`lr: {rate:.2g}`), a longer warm-up (`warmup_steps: "
         f"{2 * first_step(job)}`) or a larger global batch (`batch_seconds: "
         f"{2 * job.batch_seconds:.0f}`). {watch.advice}"
     )
