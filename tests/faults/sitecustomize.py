@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -32,6 +33,9 @@ def inject(kind, at):
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
         if kind == "hang":
             time.sleep(3600)
+        if kind == "SIGSEGV":  # torchrun is held up, so it finds the others gone too
+            subprocess.Popen(["sh", "-c", f"sleep 2; kill -CONT {os.getppid()}"])
+            os.kill(os.getppid(), signal.SIGSTOP)
         if kind.startswith("SIG"):
             os.kill(os.getpid(), signal.Signals[kind])
 

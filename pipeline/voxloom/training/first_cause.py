@@ -12,7 +12,9 @@ from voxloom.training import failed_batch
 from voxloom.training.job import Job
 from voxloom.training.status import Outcome, Status
 
-_TORCHRUN_SAW = re.compile(r"failed \(exitcode: (-?\d+)\) local_rank: \d+ \(pid: (\d+)\)")
+# torchrun names one failure at once, which may be a rank that only lost contact, and all at its end.
+_EXITED = re.compile(r"exitcode *: (-?\d+)(?:\) local_rank: \d+)? \(pid: (\d+)\)")
+_TOLD_TO_END = re.compile(r"Sending process (\d+) closing signal")
 
 
 class Ending(NamedTuple):
@@ -36,8 +38,9 @@ def explain_exit(job: Job, statuses: dict[int, Status], ranks: int, exit_code: i
 
     stderr = job.paths.stderr.read_text(errors="replace")
     silent = [status for status in by_time if status.outcome is None]
-    codes = {int(pid): int(code) for code, pid in _TORCHRUN_SAW.findall(stderr)}
-    dead = next((s for s in silent if s.pid in codes), silent[0] if silent else None)
+    codes = {int(pid): int(code) for code, pid in _EXITED.findall(stderr)}
+    told = set(map(int, _TOLD_TO_END.findall(stderr)))
+    dead = min(silent, key=lambda s: (s.pid not in codes, s.pid in told), default=None)
     details = f"The ranks' own output is in {job.paths.stderr}."
     if dead:
         code = codes.get(dead.pid, exit_code if ranks == 1 else 1)
