@@ -1,5 +1,7 @@
 """Voxloom's workflow. The rules are wiring; the work is in the `voxloom` package."""
 
+import re
+
 from voxloom.wiring import targets
 from voxloom.wiring.session import Session
 
@@ -9,9 +11,10 @@ project, paths, requests = session.project, session.project.paths, session.reque
 
 wildcard_constraints:
     **dict.fromkeys(
-        ["corpus", "split", "features", "copies", "shard", "tokens", "index", "experiment"],
-        r"\w[\w.-]*",
+        ["corpus", "split", "features", "copies", "shard", "tokens", "codec", "index"], r"\w[\w.-]*"
     ),
+    # Another config's experiment in the same results is only a folder.
+    experiment="|".join(map(re.escape, project.experiments)) or "none",
 
 
 onstart:

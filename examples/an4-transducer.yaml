@@ -15,8 +15,9 @@ experiments:
       - {speed: 1.05, volume: [0.3, 2]}
       - {speed: 0.85}
       - {speed: 1.15}
+    arch: {context: 1, context_dropout: 0.5, ctc_weight: 2} # or it learns 900 texts by heart
     train:
-      steps: 4000
+      steps: 6000
       batch_seconds: 40
       warmup_steps: 500
       devices: 2 # on a small model, two processes are quicker than two threads

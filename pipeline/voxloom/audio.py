@@ -1,6 +1,6 @@
 """Reading audio files of any rate and channel count."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import soxr
 from numpy.typing import NDArray
 
 from voxloom.errors import VoxloomError
+from voxloom.files import atomic
 
 Samples = NDArray[np.float32]
 BLOCK = 1 << 20
@@ -69,3 +70,18 @@ def stream_audio(path: Path, sample_rate: int, seconds: float = 10.0) -> Iterato
 
 def resample(samples: Samples, from_rate: float, to_rate: float) -> Samples:
     return samples if from_rate == to_rate else soxr.resample(samples, from_rate, to_rate)
+
+
+def whole_frames(samples: Samples, hop: int) -> Samples:
+    """(frames, hop), with the last frame filled up by zeros."""
+    return np.pad(samples, (0, -len(samples) % hop)).reshape(-1, hop)
+
+
+def write_wav(path: Path, pieces: Iterable[Samples], rate: int) -> None:
+    with (
+        atomic(path) as partial,
+        partial.open("wb") as raw,
+        soundfile.SoundFile(raw, "w", rate, 1, "PCM_16", format="WAV") as file,
+    ):
+        for samples in pieces:
+            file.write(samples.clip(-1, 1))

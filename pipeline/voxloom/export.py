@@ -21,6 +21,7 @@ from voxloom.models.emformer import Emformer, LayerState, State
 from voxloom.models.frontend import CONTEXT, SUBSAMPLING
 from voxloom.models.transducer import Transducer
 from voxloom.recipes.recipe import recipe_for
+from voxloom.recipes.recognition import Recognition
 
 FORMAT = 1
 BATCH = 3  # of the example inputs; 1 would be taken for a constant
@@ -49,7 +50,10 @@ def export(model_dir: Path, output: Path) -> list[Path]:
     if not importlib.util.find_spec("onnxscript"):
         raise VoxloomError("Export needs ONNX. Run: pip install onnx onnxscript")
     blueprint = Blueprint.load(model_dir)
-    model, features = recipe_for(blueprint).load(model_dir), blueprint.settings.features
+    recipe = recipe_for(blueprint)
+    if not isinstance(recipe, Recognition):
+        raise VoxloomError(f"{model_dir} holds a {blueprint.settings.model}. Only recognisers export.")
+    model, features = recipe.load(model_dir), recipe.features
     shared = {"voxloom_format": FORMAT, "sample_rate": features.sample_rate}
     written = []
     for graph in _graphs(model, features.mel_bins):

@@ -4,10 +4,13 @@ Rows are sorted by a hash of the utterance, so no shard count or file order can 
 The arrays are memory-mapped, so the ranks of a node share one copy.
 """
 
+import bisect
 import hashlib
 import os
+import zlib
 from array import array
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +32,18 @@ COLUMNS = {
     "frames": "I",
     "seconds": "f",
     "speakers": "I",
+    "voices": "I",  # the speaker, in one augmented copy
     "token_starts": "Q",
     "token_counts": "I",
     "name_starts": "Q",
     "name_sizes": "I",
 }
+
+
+def speaker_number(name: str, known: Sequence[str]) -> int:
+    """Its place among the sorted `known`. A stranger borrows one of their voices."""
+    at = bisect.bisect_left(known, name)
+    return at if name in known[at : at + 1] else hashing.number(name) % len(known)
 
 
 class IndexWriter:
@@ -42,13 +52,14 @@ class IndexWriter:
         self._tokens, self._names = array("I"), array("B")
         self._archives: dict[str, int] = {}
         self._speakers: dict[str, int] = {}
-        self._width = 0
+        self._width, self._type = 0, "float16"
 
     def add(self, cut: Record, tokens: Sequence[int]) -> None:
         supervision, encoded = cut["supervisions"][0], cut["id"].encode()
         archive = cut["features"]["storage_path"]
         speaker = supervision.get("speaker", "")
         self._width = cut["features"]["num_features"]
+        self._type = "float16" if cut["features"]["type"] == "kaldi-fbank" else "int16"
         row = {
             "keys": hashing.number(cut["id"]),
             "sounds": hashing.number(cut["custom"]["sound"], list(tokens), speaker),
@@ -57,6 +68,7 @@ class IndexWriter:
             "frames": cut["features"]["num_frames"],
             "seconds": cut["duration"],
             "speakers": self._speakers.setdefault(speaker, len(self._speakers)),
+            "voices": zlib.crc32(f"{speaker}~{cut['custom']['copy']}".encode()),
             "token_starts": len(self._tokens),
             "token_counts": len(tokens),
             "name_starts": len(self._names),
@@ -67,18 +79,23 @@ class IndexWriter:
         self._tokens.extend(tokens)
         self._names.frombytes(encoded)
 
-    def save(self, folder: Path, split: str, output: Path) -> None:
+    @property
+    def speakers(self) -> list[str]:
+        return sorted(self._speakers)
+
+    def save(self, folder: Path, split: str, output: Path, speakers: list[str]) -> None:
+        """`speakers` are train's, so that a number means the same speaker in each split."""
         order = np.argsort(np.asarray(self._columns["keys"]), kind="stable")
         arrays = {name: np.asarray(column)[order] for name, column in self._columns.items()}
-        speakers = sorted(self._speakers)
-        ranks = {speaker: rank for rank, speaker in enumerate(speakers)}
-        arrays["speakers"] = np.array([ranks[s] for s in self._speakers], "I")[arrays["speakers"]]
+        numbers = [speaker_number(speaker, speakers) for speaker in self._speakers]
+        arrays["speakers"] = np.array(numbers, "I")[arrays["speakers"]]
         arrays |= {"tokens": np.asarray(self._tokens), "names": np.asarray(self._names)}
         digest = hashlib.sha256(arrays["keys"].tobytes() + arrays.pop("sounds").tobytes())
         about = {
             "format": FORMAT,
             "digest": digest.hexdigest()[:16],
             "width": self._width,
+            "type": self._type,
             "archives": [os.path.relpath(archive, output) for archive in self._archives],
             "speakers": speakers,
         }
@@ -88,12 +105,15 @@ class IndexWriter:
 
 
 class Index:
-    def __init__(self, folder: Path, split: str, output: Path) -> None:
+    def __init__(self, folder: Path, split: str, output: Path, pairs: bool = False) -> None:
+        """With `pairs`, a batch also holds another utterance of each one's voice."""
+        self.pairs = pairs
         about = read_json(folder / f"{split}.json")
         check_format(about["format"], FORMAT, folder)
         self.digest: str = about["digest"]  # of the utterances' ids, sound and tokens
         self.speaker_names: list[str] = about["speakers"]
         self._width: int = about["width"]
+        self._type: str = about["type"]
         self._paths = [output / archive for archive in about["archives"]]
 
         def column(name: str) -> NDArray[Any]:
@@ -104,7 +124,7 @@ class Index:
         self._archives, self._offsets = column("archives"), column("offsets")
         self._tokens, self._token_starts = column("tokens"), column("token_starts")
         self._names, self._name_starts = column("names"), column("name_starts")
-        self._name_sizes = column("name_sizes")
+        self._name_sizes, self._voices = column("name_sizes"), column("voices")
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -120,13 +140,29 @@ class Index:
     def tokens(self, row: int) -> NDArray[np.uint32]:
         return self._tokens[self._token_starts[row] :][: self.token_counts[row]]
 
-    def features(self, row: int) -> NDArray[np.float16]:
-        path = self._paths[self._archives[row]]
-        return read_features(path, int(self._offsets[row]), int(self.frames[row]), self._width)
+    def features(self, row: int) -> NDArray[Any]:
+        path, offset = self._paths[self._archives[row]], int(self._offsets[row])
+        return read_features(path, offset, int(self.frames[row]), self._width, self._type)
+
+    def partner(self, row: int, draw: float) -> int | None:
+        """Another row with the same voice, if there is one. `draw` is in [0, 1)."""
+        order, voices = self._by_voice
+        first, last = (voices.searchsorted(self._voices[row], side) for side in ("left", "right"))
+        if last - first < 2:
+            return None
+        other = order[first + int(draw * (last - first - 1))]
+        return int(order[last - 1] if other == row else other)
+
+    @cached_property
+    def _by_voice(self) -> tuple[Rows, NDArray[np.uint32]]:
+        order = np.argsort(self._voices, kind="stable")
+        return order, self._voices[order]
 
 
-def read_features(archive: Path, offset: int, frames: int, width: int) -> NDArray[np.float16]:
-    values = np.fromfile(archive, np.float16, frames * width, offset=offset)
+def read_features(
+    archive: Path, offset: int, frames: int, width: int, kind: str = "float16"
+) -> NDArray[Any]:
+    values = np.fromfile(archive, kind, frames * width, offset=offset)
     if len(values) < frames * width:
         raise VoxloomError(f"{archive} is cut short. Delete it, and `snakemake` makes it again.")
     return values.reshape(frames, width)

@@ -42,8 +42,8 @@ class Recognizer:
         self._recipe, self._tokenizer = recipe, blueprint.tokenizer
         self._decode = validate(settings.family.decode, decode, "Decoding")
         self._model = recipe.load(Path(folder), device)
-        self._fbank = Fbank(settings.features.sample_rate, settings.features.mel_bins)
-        self.sample_rate: int = settings.features.sample_rate
+        self._fbank = Fbank(recipe.features.sample_rate, recipe.features.mel_bins)
+        self.sample_rate: int = recipe.features.sample_rate
 
     def transcribe(
         self, audio: str | PathLike[str] | ArrayLike, sample_rate: int | None = None

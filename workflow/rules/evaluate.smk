@@ -1,7 +1,7 @@
 rule decode:
     input:
         targets.model_files(paths.model("{experiment}")),
-        lambda w: project.receipts(w.experiment, w.split),
+        lambda w: targets.to_decode(project, w.experiment, w.split),
     output:
         paths.decoded("{experiment}", "{split}"),
         paths.speed("{experiment}", "{split}"),

@@ -6,6 +6,7 @@ rule features:
     output:
         paths.receipt("{corpus}", "{features}", "{split}", "{copies}", "{shard}"),
     wildcard_constraints:
+        features=r"(fbank|audio)[\w-]+",
         copies="original",
     log:
         paths.log("features", "{corpus}", "{features}", "{split}", "{copies}", "{shard}"),
@@ -22,7 +23,45 @@ rule features:
 
 use rule features as augmented_copies with:
     wildcard_constraints:
+        features=r"(fbank|audio)[\w-]+",
         copies=r"\d+copies-\w+",
+
+
+# Local, because it may download, and compute nodes are often offline.
+rule codec:
+    input:
+        lambda w: targets.codec_source(project, w.codec),
+    output:
+        directory(paths.codec("{codec}")),
+    log:
+        paths.log("codec", "{codec}"),
+    localrule: True
+    threads: 1
+    resources:
+        mem_mb=2000,
+    shell:
+        session.command("codec", "{wildcards.codec}")
+
+
+rule codes:
+    input:
+        paths.manifest("{corpus}", "{split}"),
+        lambda w: paths.codec(project.stores[w.corpus, w.features, w.split, w.copies].features.codec),
+    output:
+        paths.receipt("{corpus}", "{features}", "{split}", "{copies}", "{shard}"),
+    wildcard_constraints:
+        features=r"codes-\w+",
+    log:
+        paths.log("codes", "{corpus}", "{features}", "{split}", "{copies}", "{shard}"),
+    threads: requests.threads("codes", 4)
+    resources:
+        **requests.resources("codes", 4, 12000),
+    shell:
+        session.command(
+            "codes",
+            "{wildcards.corpus} {wildcards.features} {wildcards.split}",
+            "{wildcards.copies} {wildcards.shard}",
+        )
 
 
 rule tokens:
@@ -31,6 +70,7 @@ rule tokens:
             paths.manifest(corpus, "train")
             for corpus in project.experiments[project.tokenizers[w.tokens]].corpus
         ],
+        lambda w: targets.inherited_tokens(project, w.tokens),
     output:
         directory(paths.tokenizer("{tokens}")),
     log:

@@ -28,6 +28,7 @@ for (name, stage), request in requests.trainings.items():
 rule average:
     input:
         lambda w: targets.finished(project, w.experiment),
+        lambda w: targets.gathered_codec(project, w.experiment),
         lambda w: paths.index(project.index_name(w.experiment)),
         lambda w: paths.tokenizer(project.tokens_name(w.experiment)),
     output:

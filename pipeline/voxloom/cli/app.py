@@ -80,6 +80,60 @@ def _streamed(recognizer: "Recognizer", path: str) -> str:
 
 
 @app.command()
+def synthesize(
+    model_dir: ModelFolder,
+    text: Annotated[str, Option(help="Of any length. It is spoken sentence by sentence.")],
+    output: Annotated[Path, Option(help="The 16-bit WAV to write.")],
+    speaker: Annotated[str | None, Option(help="VITS: one of its speakers.")] = None,
+    prompt: Annotated[Path | None, Option(help="VALL-E: a few seconds of the voice.")] = None,
+    prompt_text: Annotated[str | None, Option(help="VALL-E: what the prompt says.")] = None,
+    speed: Annotated[float | None, Option(help="VITS: above 1 is faster.")] = None,
+    noise: Annotated[float | None, Option(help="VITS: how much the voice varies.")] = None,
+    duration_noise: Annotated[float | None, Option(help="VITS: how much rhythm varies.")] = None,
+    temperature: Annotated[float | None, Option(help="VALL-E: below 1 is steadier.")] = None,
+    top_k: Annotated[int | None, Option(help="VALL-E: draw from this many codes.")] = None,
+    top_p: Annotated[float | None, Option(help="VALL-E: and this much probability.")] = None,
+    language: Annotated[str, Option(help="espeak-ng's code, unless English or Mandarin.")] = "",
+    phonemes: Annotated[bool, Option("--phonemes", help="The text is phonemes already.")] = False,
+    seed: Annotated[int, Option(help="Another seed is another saying.")] = 0,
+    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
+) -> None:
+    """Speak a text."""
+    from voxloom.audio import write_wav
+    from voxloom.synthesis import Synthesizer
+
+    controls = {"speed": speed, "noise": noise, "duration_noise": duration_noise}
+    controls |= {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    synthesizer = Synthesizer(model_dir, device, **controls)
+    sentences = synthesizer.sentences(
+        text,
+        speaker=speaker,
+        prompt=prompt,
+        prompt_text=prompt_text,
+        language=language,
+        phonemes=phonemes,
+        seed=seed,
+    )
+    write_wav(output, sentences, synthesizer.sample_rate)
+
+
+@app.command("import")
+def import_vits(
+    generator: Annotated[Path, Argument(help="A G_*.pth of the original VITS code.")],
+    config: Annotated[Path, Option(help="Its JSON config.")],
+    output: Annotated[Path, Option(help="The model folder to make.")],
+    symbols: Annotated[
+        Path | None, Option(help="Its text/symbols.py, or a JSON list, if the config has none.")
+    ] = None,
+    discriminator: Annotated[Path | None, Option(help="Its D_*.pth, for fine-tuning.")] = None,
+) -> None:
+    """Turn a checkpoint of the original VITS code into a saved model."""
+    from voxloom.original_vits.importing import import_checkpoint
+
+    print(import_checkpoint(generator, config, symbols, discriminator, output))
+
+
+@app.command()
 def export(
     model_dir: ModelFolder,
     output: Annotated[Path | None, Option(help="The default is MODEL_DIR/onnx.")] = None,

@@ -1,7 +1,7 @@
 """What every group of settings shares.
 
 A declared default is frozen once released, because keys leave defaults out. To change what users
-get, change a preset in `families`.
+get, change a preset in `presets`.
 """
 
 from pathlib import Path

@@ -1,24 +1,42 @@
 """Settings for corpora and for what is prepared from them."""
 
 import codecs
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
 
-from voxloom.config.base import AutoInt, Name, PositiveRange, Range, Settings, Share, UserPath
+from voxloom.config.base import (
+    AutoInt,
+    Name,
+    PositiveRange,
+    Range,
+    Settings,
+    Share,
+    UserPath,
+    as_list,
+)
+from voxloom.config.layouts import LAYOUTS, Sources
 
 STANDARD_SPLITS = ("train", "valid", "test")
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aiff", ".aif")
 
 
 class Corpus(Settings):
-    format: Literal["an4", "table"]
+    format: Literal["an4", "table", "ljspeech", "filelist", "libritts"]
     """How the corpus is laid out."""
     path: UserPath | None = None
-    """The corpus's folder, or one table that holds all of it."""
-    splits: dict[Name, UserPath] = {}
-    """A table for each split, in place of `path`. Every split but `train` is scored."""
+    """The corpus's folder, or one list that holds all of it."""
+    splits: dict[Name, Annotated[tuple[UserPath, ...], BeforeValidator(as_list)]] = {}
+    """Each split's lists or folders, in place of `path`. Every split but `train` is scored."""
     encoding: str = "utf-8-sig"
     """The text encoding of its lists, such as `gb18030`, `cp1252` or `utf-16`."""
     holdout: Annotated[float, Field(gt=0, le=0.4)] = 0.05
@@ -41,7 +59,7 @@ class Corpus(Settings):
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
-        if self.format != "table" and (self.splits or not self.path):
+        if self.format == "an4" and (self.splits or not self.path):
             raise ValueError(f"needs `path` and no `splits`: {self.format} brings its own splits.")
         if bool(self.path) == bool(self.splits):
             raise ValueError("needs either `path: all.csv` or `splits: {train: train.csv}`.")
@@ -49,19 +67,12 @@ class Corpus(Settings):
             raise ValueError(f"has no split named train, only {', '.join(self.splits)}. Add one.")
         return self
 
-    @property
-    def sources(self) -> dict[str, list[Path]]:
-        """The lists that each of the corpus's own splits is read from."""
+    @cached_property
+    def sources(self) -> Sources:
+        """The lists or folders that each of the corpus's own splits is read from."""
         if self.path is None:
-            return {split: [table] for split, table in self.splits.items()}
-        if self.format == "table":
-            return {"train": [self.path]}
-        return {
-            split: [
-                self.path / "etc" / f"an4_{split}.{end}" for end in ("fileids", "transcription")
-            ]
-            for split in ("train", "test")
-        }
+            return {split: list(places) for split, places in self.splits.items()}
+        return LAYOUTS[self.format](self.path)
 
     @property
     def all_splits(self) -> list[str]:
@@ -130,17 +141,49 @@ class Features(Settings):
     """Log-mel bins in each 25 ms frame. Frames are 10 ms apart."""
 
 
+class Conditioning(Settings):
+    trim_silence: bool = False
+    """Cut the quiet off both ends of each utterance."""
+    silence_db: PositiveFloat = 35.0
+    """Quiet is this far below the utterance's loudest 20 ms."""
+    loudness: Annotated[float, Field(ge=-60, le=-5)] | None = None
+    """Bring each utterance to this many LUFS, such as -23."""
+
+
+class Waveform(Conditioning):
+    sample_rate: Annotated[int, Field(ge=8000, le=48000)] = 22050
+    """Audio of any rate is converted to this one."""
+    hop: Annotated[int, Field(ge=32, le=4096)] = 256
+    """Samples in a frame."""
+
+
+class Codes(Conditioning):
+    """What shapes stored codec tokens. No config holds this."""
+
+    codec: str
+    codebooks: int
+
+
 class Tokens(Settings):
-    type: Literal["bpe", "unigram", "char"] = "bpe"
-    """Sentencepiece BPE or unigram pieces, or characters."""
+    type: Literal["bpe", "unigram", "char", "phoneme", "espeak", "symbols"] = "bpe"
+    """Recognisers write sentencepiece pieces or characters. Models that speak read phonemes,
+    espeak-ng's IPA, or the text's own symbols (for text that is phonemised already)."""
     size: AutoInt = "auto"
     """The vocabulary, blank and unknown included. `auto` grows with the text, up to 500."""
+    language: str | None = None
+    """For phonemes: the language of text whose corpus names none, as espeak-ng's code."""
+    blanks: bool = False
+    """For phonemes: put a blank between each two."""
 
     @model_validator(mode="after")
     def _size_applies(self) -> Self:
-        if self.type == "char" and self.size != "auto":
-            raise ValueError("has a `size`, but the alphabet sets it for characters. Remove it.")
+        if self.type not in ("bpe", "unigram") and self.size != "auto":
+            raise ValueError(f"has a `size`, but the text sets it for {self.type}. Remove it.")
         return self
+
+    @property
+    def are_sounds(self) -> bool:
+        return self.type in ("phoneme", "espeak", "symbols")
 
 
 class Filter(Settings):

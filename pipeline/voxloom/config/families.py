@@ -3,49 +3,37 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
+from voxloom.config import generators, presets, recognizers
 from voxloom.config.base import Settings
-from voxloom.config.recognizers import (
-    ConformerCtcArch,
-    ConformerCtcDecode,
-    StreamingTransducerArch,
-    TransducerArch,
-    TransducerDecode,
-)
+from voxloom.config.data import Conditioning, Features, Waveform
+from voxloom.config.presets import Preset
 
-
-@dataclass(frozen=True)
-class Budget:
-    """What `auto` settings come to on ample data, and their bounds on little or very much."""
-
-    batch_seconds: float
-    epochs: float
-    steps: tuple[int, int]
-    warmup_steps: tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Preset:
-    budget: Budget
-    settings: dict[str, Any]  # an experiment's keys, which the user's override one by one
+SUBSAMPLING = 4  # of every recogniser's encoder
 
 
 @dataclass(frozen=True)
 class Family:
     """Its recipe is the module of the same name in `voxloom.recipes`."""
 
+    job: Literal["recognizes", "speaks", "codes"]
+    features: type[Settings]
     arch: type[Settings]
     decode: type[Settings]
     presets: dict[str, Preset]
-    # Whether the model can emit these tokens in this many feature frames.
-    can_emit: Callable[[int, Sequence[int]], bool]
+    # Whether the model can emit these tokens in this many stored frames.
+    can_emit: Callable[[int, Sequence[int]], bool] = lambda frames, tokens: True
     # Trainings that run as separate jobs, side by side, and are then joined into one model.
     stages: tuple[str, ...] = ("",)
 
+    @property
+    def needs_codec(self) -> bool:
+        return self.features is Conditioning
+
 
 def encoder_frames(frames: int) -> int:
-    return -(-frames // 4)
+    return -(-frames // SUBSAMPLING)
 
 
 def _ctc_can_emit(frames: int, tokens: Sequence[int]) -> bool:
@@ -57,60 +45,46 @@ def _transducer_can_emit(frames: int, tokens: Sequence[int]) -> bool:
     return len(tokens) <= encoder_frames(frames)  # its searches emit one token a frame
 
 
-TINY_RECOGNIZER = Budget(batch_seconds=30, epochs=30, steps=(1200, 8000), warmup_steps=(400, 1000))
-BASE_RECOGNIZER = Budget(
-    batch_seconds=600, epochs=40, steps=(10_000, 500_000), warmup_steps=(2000, 10_000)
-)
-TINY_ENCODER = {"layers": 4, "width": 96, "feed_forward": 256, "kernel": 7, "channels": 32}
-TINY_TRAIN = {"lr": 3e-3}
-BASE_TRAIN = {"lr": 2e-3, "save_every": 2000, "log_every": 50}
-
-TINY_TRANSDUCER = {**TINY_ENCODER, "joiner_width": 96, "ctc_weight": 1.0, "one_token": True}
-TINY_STREAMING = {"segment": 7, "look_ahead": 2, "left_context": 14, "memory": 2, "kernel": 5}
-
 FAMILIES = {
     "conformer_ctc": Family(
-        arch=ConformerCtcArch,
-        decode=ConformerCtcDecode,
-        can_emit=_ctc_can_emit,
-        presets={
-            "tiny": Preset(
-                TINY_RECOGNIZER,
-                {
-                    "arch": {
-                        **TINY_ENCODER,
-                        "center": True,
-                        "decoder_layers": 1,
-                        "ctc_weight": 0.7,
-                    },
-                    "train": TINY_TRAIN,
-                },
-            ),
-            "base": Preset(BASE_RECOGNIZER, {"train": BASE_TRAIN}),
-        },
+        "recognizes",
+        Features,
+        recognizers.ConformerCtcArch,
+        recognizers.ConformerCtcDecode,
+        presets.CONFORMER_CTC,
+        _ctc_can_emit,
     ),
     "transducer": Family(
-        arch=TransducerArch,
-        decode=TransducerDecode,
-        can_emit=_transducer_can_emit,
-        presets={
-            "tiny": Preset(
-                TINY_RECOGNIZER, {"arch": {**TINY_TRANSDUCER, "center": True}, "train": TINY_TRAIN}
-            ),
-            "base": Preset(BASE_RECOGNIZER, {"train": BASE_TRAIN}),
-        },
+        "recognizes",
+        Features,
+        recognizers.TransducerArch,
+        recognizers.TransducerDecode,
+        presets.TRANSDUCER,
+        _transducer_can_emit,
     ),
     "streaming_transducer": Family(
-        arch=StreamingTransducerArch,
-        decode=TransducerDecode,
-        can_emit=_transducer_can_emit,
-        presets={
-            "tiny": Preset(
-                TINY_RECOGNIZER, {"arch": TINY_TRANSDUCER | TINY_STREAMING, "train": TINY_TRAIN}
-            ),
-            "base": Preset(
-                BASE_RECOGNIZER, {"arch": {"feed_forward": 2048, "kernel": 15}, "train": BASE_TRAIN}
-            ),
-        },
+        "recognizes",
+        Features,
+        recognizers.StreamingTransducerArch,
+        recognizers.TransducerDecode,
+        presets.STREAMING_TRANSDUCER,
+        _transducer_can_emit,
+    ),
+    "vits": Family(
+        "speaks",
+        Waveform,
+        generators.VitsArch,
+        generators.VitsDecode,
+        presets.VITS,
+        lambda frames, tokens: len(tokens) <= frames,
+    ),
+    "codec": Family("codes", Waveform, generators.CodecArch, generators.AudioDecode, presets.CODEC),
+    "valle": Family(
+        "speaks",
+        Conditioning,
+        generators.ValleArch,
+        generators.ValleDecode,
+        presets.VALLE,
+        stages=("ar", "nar"),
     ),
 }

@@ -60,11 +60,14 @@ class Paths:
     def index(self, index: str) -> Path:
         return self.prepared("+indexes", index)
 
+    def codec(self, codec: str) -> Path:
+        return self.prepared("+codecs", codec)
+
     def experiment(self, name: str) -> Path:
         return self.output / "experiments" / name
 
     def run(self, name: str, stage: str = "") -> "RunPaths":
-        return RunPaths(self.experiment(name) / stage)
+        return RunPaths(self.experiment(name), stage)
 
     def model(self, name: str) -> Path:
         return self.experiment(name) / "model"
@@ -74,6 +77,9 @@ class Paths:
 
     def speed(self, name: str, split: str) -> Path:
         return self.experiment(name) / "eval" / "speed" / f"{split}.json"
+
+    def audio(self, name: str, split: str) -> Path:
+        return self.experiment(name) / "eval" / "audio" / split
 
     def scores(self, name: str, split: str) -> Path:
         return self.experiment(name) / "eval" / f"{split}.json"
@@ -97,14 +103,15 @@ class Archive:
 class RunPaths:
     """One training's files. Only `finished` is declared, since Snakemake deletes what is."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.checkpoints = folder / "checkpoints"
+    def __init__(self, experiment: Path, stage: str = "") -> None:
+        self.folder = folder = experiment / stage
+        self.checkpoints = experiment / "checkpoints" / stage
         self.finished = self.checkpoints / "finished.json"
         self.identity = self.checkpoints / "run.json"
         self.blueprint = self.checkpoints / "blueprint"
         self.metrics = folder / "metrics.jsonl"
         self.tensorboard = folder / "tensorboard"
+        self.samples = folder / "samples"
         self.log = folder / "train.log"
         self.stderr = folder / "stderr.log"
         self.verdict = folder / "watchdog.json"

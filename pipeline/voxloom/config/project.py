@@ -3,15 +3,18 @@
 No key holds a resource. A stage whose output really changes in a release raises its version here.
 """
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from voxloom import hashing
-from voxloom.config.data import AUDIO_SUFFIXES, Copy, Features
+from voxloom.config.base import Settings
+from voxloom.config.data import AUDIO_SUFFIXES, Codes, Copy, Features
+from voxloom.config.generators import ValleArch
 from voxloom.config.paths import Archive, Paths
-from voxloom.config.schema import Config
+from voxloom.config.schema import DEFAULT_CODEC, Config
 
 VERSIONS = {"import": 1, "features": 1, "tokens": 1, "index": 1, "train": 1, "decode": 1}
 ORIGINAL = "original"
@@ -40,14 +43,16 @@ class Store:
     paths: Paths
     corpus: str
     split: str
-    features: Features
+    features: Settings
     copies: dict[str, Copy]
     shard_count: int
 
     @property
     def features_name(self) -> str:
         key = hashing.key(VERSIONS["features"], self.features)
-        return f"fbank{self.features.mel_bins}-{key}"
+        if isinstance(self.features, Features):
+            return f"fbank{self.features.mel_bins}-{key}"
+        return f"{'codes' if isinstance(self.features, Codes) else 'audio'}-{key}"
 
     @property
     def copies_name(self) -> str:
@@ -78,16 +83,24 @@ class Project:
         self.stores = {
             store.name: store
             for name in self.experiments
-            for split in ("train", *self.scored_splits(name))
+            for split in self.stored_splits(name)
             for store in self.stores_of(name, split)
         }
         # Shared work, and one of the experiments that ask for it.
         self.tokenizers = {self.tokens_name(name): name for name in self.experiments}
+        self.codecs = {
+            self.codec_name(name): name for name, own in self.experiments.items() if own.family.needs_codec
+        }
         self.indexes = {self.index_name(name): name for name in self.experiments}
 
     def scored_splits(self, name: str) -> list[str]:
         corpora = (self.config.corpora[corpus] for corpus in self.experiments[name].corpus)
         return list(dict.fromkeys(split for corpus in corpora for split in corpus.all_splits))[1:]
+
+    def stored_splits(self, name: str) -> list[str]:
+        """Only recognisers are scored from stored features; the others, from the audio itself."""
+        recognizes = self.experiments[name].family.job == "recognizes"
+        return ["train", *(self.scored_splits(name) if recognizes else ["valid"])]
 
     def corpora_with(self, name: str, split: str) -> list[str]:
         corpora = self.config.corpora
@@ -100,12 +113,32 @@ class Project:
                 self.paths,
                 corpus,
                 split,
-                experiment.features,
+                self._stored_features(name),
                 self._copies(experiment.augment if is_train else ()),
                 self.config.corpora[corpus].shards if is_train else 1,
             )
             for corpus in self.corpora_with(name, split)
         ]
+
+    def _stored_features(self, name: str) -> Settings:
+        features, arch = self.experiments[name].features, self.experiments[name].arch
+        if not isinstance(arch, ValleArch):
+            return features
+        return Codes(**dict(features), codec=self.codec_name(name), codebooks=arch.codebooks)
+
+    def locate(self, helper: str) -> Path | None:
+        """The folder of a `codec` or a `recognizer`, unless it is a name on the model hub."""
+        if helper in self.experiments:
+            return self.paths.model(helper)
+        folder = Path(helper).expanduser()
+        return self.model_at(folder) or (folder if folder.is_dir() else None)
+
+    def codec_of(self, name: str) -> str:
+        return self.experiments[name].codec or DEFAULT_CODEC
+
+    def codec_name(self, name: str) -> str:
+        codec = self.codec_of(name)
+        return f"{re.sub(r'[^A-Za-z0-9_]', '_', Path(codec).name[:40])}-{hashing.key(codec)}"
 
     def receipts(self, name: str, *splits: str) -> list[Path]:
         stores = (store for split in splits for store in self.stores_of(name, split))
@@ -133,9 +166,16 @@ class Project:
         shares = settings.source_of(split) == "train" and settings.held_out
         return hashing.key(settings.source_of(split), shares and (shares, settings.holdout))
 
+    def inherits_tokens(self, name: str) -> Path | None:
+        """The model whose sounds and front end this one keeps."""
+        experiment = self.experiments[name]
+        start = experiment.train_of(experiment.family.stages[0]).init_from
+        return start if experiment.tokens.are_sounds else None
+
     def tokens_name(self, name: str) -> str:
         experiment = self.experiments[name]
-        key = hashing.key(VERSIONS["tokens"], sorted(experiment.corpus), experiment.tokens)
+        inherited = filter(None, [self.inherits_tokens(name)])
+        key = hashing.key(VERSIONS["tokens"], sorted(experiment.corpus), experiment.tokens, *inherited)
         return f"{experiment.corpus[0]}-{experiment.tokens.type}-{key}"
 
     def index_name(self, name: str) -> str:

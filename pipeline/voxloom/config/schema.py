@@ -15,12 +15,14 @@ from pydantic import (
 
 from voxloom.config.base import Name, Settings, UnknownKeyError, UserPath, as_list, merged
 from voxloom.config.cluster import Cluster
-from voxloom.config.data import Copy, Corpus, Features, Filter, Tokens
-from voxloom.config.families import FAMILIES, Family, Preset
-from voxloom.config.train import Train
+from voxloom.config.data import Copy, Corpus, Filter, Tokens, Waveform
+from voxloom.config.families import FAMILIES, Family
+from voxloom.config.generators import ValleArch, WaveArch
+from voxloom.config.presets import Preset
+from voxloom.config.train import USUAL_RATE, Train
 from voxloom.errors import did_you_mean
 
-USUAL_RATE = {"adamw": 2e-3, "scaled_adam": 0.03}
+DEFAULT_CODEC = "facebook/encodec_24khz"
 
 
 class ModelSettings(Settings):
@@ -28,12 +30,12 @@ class ModelSettings(Settings):
 
     model: str
     """The model family."""
-    features: Features = Features()
-    """What the model hears."""
+    features: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
+    """What the model hears. The keys are the family's."""
     arch: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
     """Single values that override the size's. The keys are the family's."""
     decode: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
-    """How text is searched for. The keys are the family's."""
+    """How text is searched for, or audio made. The keys are the family's."""
 
     @field_validator("model")
     @classmethod
@@ -42,12 +44,18 @@ class ModelSettings(Settings):
             raise ValueError(f'is "{name}", which is no model. {did_you_mean(name, FAMILIES)}')
         return name
 
-    @field_validator("arch", "decode", mode="before")
+    @field_validator("features", "arch", "decode", mode="before")
     @classmethod
     def _of_the_family(cls, given: Any, info: ValidationInfo) -> Any:
         if "model" not in info.data:
             return Settings()
         return getattr(FAMILIES[info.data["model"]], str(info.field_name)).model_validate(given)
+
+    @model_validator(mode="after")
+    def _arch_fits_features(self) -> Self:
+        if isinstance(self.arch, WaveArch) and isinstance(self.features, Waveform):
+            self.arch.check_against(self.features)
+        return self
 
     @property
     def family(self) -> Family:
@@ -64,7 +72,10 @@ class Experiment(ModelSettings):
     filter: Filter = Filter()
     """Which training utterances to remove. Each copy is judged on its own."""
     tokens: Tokens = Tokens()
-    """The units that the model writes."""
+    """The units that the model writes or reads."""
+    codec: str | None = None
+    """For `valle`: a `codec` experiment, a saved one, or EnCodec by hub name or folder. The default
+    is facebook/encodec_24khz."""
     train: Train = Train()
     """The training loop."""
     stages: dict[str, Train] = {}
@@ -96,6 +107,11 @@ class Experiment(ModelSettings):
                 raise UnknownKeyError(f"stages.{name}", hint)
         if len(set(self.corpus)) < len(self.corpus):
             raise ValueError("names a corpus twice. Name it once, and `augment` it for more.")
+        if self.codec and not self.family.needs_codec:
+            raise ValueError(f"has a `codec`, which a {self.model} does not use. Remove it.")
+        if self.tokens.are_sounds != (self.family.job == "speaks"):
+            kinds = "bpe, unigram or char" if self.tokens.are_sounds else "phoneme, espeak or symbols"
+            raise ValueError(f"has {self.tokens.type} tokens, and a {self.model} takes {kinds}.")
         if Copy() in self.augment:
             raise ValueError(
                 "has an `augment` entry that changes nothing. Remove it: "
@@ -106,6 +122,15 @@ class Experiment(ModelSettings):
     @property
     def preset(self) -> Preset:
         return self.family.presets[self.size]
+
+    @property
+    def recognizer(self) -> str | None:
+        return getattr(self.decode, "recognizer", None)
+
+    @property
+    def needs_partners(self) -> bool:
+        """Whether each utterance trains beside another of its speaker."""
+        return isinstance(self.arch, ValleArch) and self.arch.prompt == "speaker"
 
     def train_of(self, stage: str) -> Train:
         return self.stages.get(stage, self.train)
@@ -148,5 +173,19 @@ class Config(Settings):
                     raise ValueError(
                         f'gives experiment "{name}" the corpus "{corpus}", which is not under '
                         f"`corpora`. {did_you_mean(corpus, self.corpora)}"
+                    )
+        return self
+
+    @model_validator(mode="after")
+    def _helpers_suit(self) -> Self:
+        for name, own in self.experiments.items():
+            for key, helper, job in ("codec", own.codec, "codes"), ("decode.recognizer", own.recognizer, "recognizes"):
+                suited = [n for n, other in self.experiments.items() if other.family.job == job]
+                # A hub name or a folder that is not there yet has a slash.
+                is_outside = helper not in self.experiments and ("/" in str(helper) or Path(str(helper)).is_dir())
+                if helper and helper not in suited and not is_outside:
+                    raise ValueError(
+                        f'gives experiment "{name}" the `{key}` "{helper}", which is no suitable '
+                        f"experiment, hub name or folder. {did_you_mean(helper, suited)}"
                     )
         return self

@@ -13,12 +13,14 @@ from pydantic import (
 
 from voxloom.config.base import AutoFloat, AutoInt, Fraction, Settings, UserPath
 
+USUAL_RATE = {"adamw": 2e-3, "scaled_adam": 0.03}
 # A run continues across a change of these; any other key starts a new one.
 FREE_TO_CHANGE = frozenset(
     {
         *("steps", "epochs", "devices", "node", "precision", "compile", "micro_batch_seconds"),
         *("save_every", "save_minutes", "keep", "average", "log_every", "valid_seconds"),
         *("watchdog", "watchdog_step", "max_skipped", "stall_minutes"),
+        *("patience", "early_stop"),
     }
 )
 
@@ -80,6 +82,10 @@ class Train(Settings):
     """Steps in each train row of `metrics.jsonl`."""
     valid_seconds: PositiveFloat = 1800.0
     """Validation during training reads at most this much of the valid split."""
+    patience: PositiveInt = 10
+    """After this many validations with no new best, the log says that it has stopped improving."""
+    early_stop: bool = False
+    """And training ends there."""
 
     watchdog: Literal["warn", "stop", "off"] = "warn"
     """What to do when the model is not learning."""

@@ -2,27 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from voxloom.config.data import Corpus
-from voxloom.corpus.rows import Rejection, Row, read_lines
+from voxloom.corpus.rows import Rejection, Row, filled_lines, find_audio
 
 _LINE = re.compile(r"(?P<text>.*)\((?P<id>[^()]+)\)")
 _MARKS = re.compile(r"</?s>", re.IGNORECASE)
-SUFFIXES = (".wav", ".flac", ".sph")
 
 
 def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     listing, transcription = corpus.sources[split]
     files: dict[str, tuple[PurePosixPath, str]] = {}
-    for source, line in _filled_lines(listing, corpus.encoding):
+    for source, line in filled_lines(listing, corpus.encoding):
         file = PurePosixPath(line.replace("\\", "/"))
         if file.name in files:
             yield Rejection(file.name, source, "duplicate id", "it is listed twice; remove one")
         files.setdefault(file.name, (file, source))
 
     unused = dict(files)
-    for source, line in _filled_lines(transcription, corpus.encoding):
+    for source, line in filled_lines(transcription, corpus.encoding):
         if not (found := _LINE.fullmatch(line)):
             yield Rejection("", source, "malformed row", "end the line with its (id)")
         elif (name := found["id"].strip()) not in files:
@@ -30,16 +29,8 @@ def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
         else:
             unused.pop(name, None)
             file = files[name][0]
-            stem = listing.parent.parent / "wav" / file
-            candidates = [stem.with_name(stem.name + suffix) for suffix in SUFFIXES]
-            audio = next((path for path in candidates if path.exists()), candidates[0])
-            text = " ".join(_MARKS.sub(" ", found["text"]).split())
+            audio = find_audio(listing.parent.parent / "wav" / file)
+            text = _MARKS.sub(" ", found["text"])
             yield Row(name, source, audio, text, speaker=file.parent.name, language="en")
     for name, (_, source) in unused.items():
         yield Rejection(name, source, "empty text", f"add its line to {transcription}")
-
-
-def _filled_lines(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
-    for number, line in enumerate(read_lines(path, encoding), start=1):
-        if line.strip():
-            yield f"{path}, line {number}", line.strip()

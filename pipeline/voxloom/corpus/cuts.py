@@ -32,6 +32,14 @@ def text_of(cut: Record) -> str:
     return str(cut["supervisions"][0]["text"])
 
 
+def language_of(cut: Record) -> str:
+    return str(cut["supervisions"][0].get("language", ""))
+
+
+def speaker_of(cut: Record) -> str:
+    return str(cut["supervisions"][0].get("speaker", ""))
+
+
 def to_cuts(rows: Iterable[Row | Rejection], threads: int) -> Iterator[Record | Rejection]:
     # The cache keeps a long recording from being decoded once for each of its segments.
     measure = lru_cache(maxsize=10_000)(_measure)
@@ -98,7 +106,8 @@ def _cut(row: Row, samples: int, rate: int, channels: int, digest: str) -> Recor
     recording = row.id if whole else f"{row.audio.stem}-{digest[:8]}"
     known = {"speaker": row.speaker, "language": row.language}
     supervision = {"id": row.id, "recording_id": recording, "start": 0.0, "duration": duration}
-    supervision |= {"channel": channel, "text": row.text} | {k: v for k, v in known.items() if v}
+    supervision |= {"channel": channel, "text": " ".join(row.text.split())}
+    supervision |= {name: value for name, value in known.items() if value}
     return {
         "id": row.id,
         "start": first / rate,

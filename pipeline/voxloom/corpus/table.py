@@ -34,8 +34,12 @@ class _BadRowError(Exception):
 
 
 def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
-    (path,) = corpus.sources[split]
-    lines = enumerate(read_lines(path, corpus.encoding), start=1)
+    for path in corpus.sources[split]:
+        yield from _rows(path, corpus.encoding)
+
+
+def _rows(path: Path, encoding: str) -> Iterator[Row | Rejection]:
+    lines = enumerate(read_lines(path, encoding), start=1)
     separator, header = _find_header(path, lines)
     places = {
         column: header.index(name)
@@ -132,7 +136,7 @@ def _row(values: dict[str, str], source: str, folder: Path, separator: str) -> R
         id=values.get("id") or (f"{name}-{round(start * 1000)}" if start else name),
         source=source,
         audio=folder / written,
-        text=" ".join(values.get("text", "").split()),
+        text=values.get("text", ""),
         speaker=values.get("speaker", ""),
         language=values.get("language", ""),
         start=start or 0.0,

@@ -19,18 +19,18 @@ class Batch:
     """b: utterances, t: frames, m: values in a frame, u: tokens. Padding is zero."""
 
     names: list[str]
-    features_btm: NDArray[np.float16]
+    features_btm: NDArray[Any]  # filterbanks, samples or codes
     frames_b: NDArray[np.int64]
     tokens_bu: NDArray[np.int64]
     lengths_b: NDArray[np.int64]
     speakers_b: NDArray[np.int64]
     keys_b: NDArray[np.int64]  # of seed, step and utterance: the source of every draw on the data
+    partners_btm: NDArray[Any]  # another utterance of each one's voice, where the index pairs them
+    partner_frames_b: NDArray[np.int64]
 
     def uniform(self, purpose: str, count: int) -> NDArray[np.float64]:
         """(b, count) draws in [0, 1). An utterance's do not depend on its batch, or on `count`."""
-        streams = _mix(self.keys_b.view(np.uint64) ^ np.uint64(hashing.number(purpose)))
-        places = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        return (_mix(streams[:, None] + places) >> np.uint64(11)) / 2.0**53
+        return _uniform(self.keys_b, purpose, count)
 
     def only(self, at: int) -> "Batch":
         one = slice(at, at + 1)
@@ -42,7 +42,15 @@ class Batch:
             self.lengths_b[one],
             self.speakers_b[one],
             self.keys_b[one],
+            self.partners_btm[one, : self.partner_frames_b[at]],
+            self.partner_frames_b[one],
         )
+
+
+def _uniform(keys_b: NDArray[np.int64], purpose: str, count: int) -> NDArray[np.float64]:
+    streams = _mix(keys_b.view(np.uint64) ^ np.uint64(hashing.number(purpose)))
+    places = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return (_mix(streams[:, None] + places) >> np.uint64(11)) / 2.0**53
 
 
 def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -62,14 +70,22 @@ def padded(arrays: Sequence[NDArray[Any]], dtype: type) -> NDArray[Any]:
 def collate(index: Index, rows: Rows, seed: int, step: int, text_rows: Rows | None = None) -> Batch:
     """With `text_rows`, the audio of `rows` is paired with the text of those."""
     text_rows = rows if text_rows is None else text_rows
+    keys_b = _mix(index.keys[rows] ^ np.uint64(hashing.number(seed, step))).view(np.int64)
+    features = [index.features(row) for row in rows]
+    partners = [own[:0] for own in features]
+    for at, draw in enumerate(_uniform(keys_b, "partner", 1)[:, 0] if index.pairs else ()):
+        if (other := index.partner(rows[at], draw)) is not None:
+            partners[at] = index.features(other)
     return Batch(
         names=[index.name(row) for row in rows],
-        features_btm=padded([index.features(row) for row in rows], np.float16),
+        features_btm=padded(features, features[0].dtype.type),
         frames_b=index.frames[rows].astype(np.int64),
         tokens_bu=padded([index.tokens(row) for row in text_rows], np.int64),
         lengths_b=index.token_counts[text_rows].astype(np.int64),
         speakers_b=index.speakers[rows].astype(np.int64),
-        keys_b=_mix(index.keys[rows] ^ np.uint64(hashing.number(seed, step))).view(np.int64),
+        keys_b=keys_b,
+        partners_btm=padded(partners, features[0].dtype.type),
+        partner_frames_b=np.array([len(own) for own in partners], np.int64),
     )
 
 

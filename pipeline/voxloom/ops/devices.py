@@ -1,14 +1,34 @@
 """Where a loss is computed, and in which format."""
 
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
+
+NODES_WORTH_A_THREAD = 20_000
 
 
 def at_least_fp32(values: Tensor) -> Tensor:
     """Leave mixed precision for a loss, without rounding a float64 run."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def full_precision(values: Tensor) -> torch.autocast:
+    """A block in which products on the device of `values` keep their inputs' format."""
+    return torch.autocast(values.device.type, enabled=False)
+
+
+def for_each_utterance(work: Callable[[int], None], lattice_btu: Tensor) -> None:
+    """On Python's threads, not numba's, whose pool would fight with torch's over the cores."""
+    size = len(lattice_btu)
+    threads = min(torch.get_num_threads(), size, 1 + lattice_btu.numel() // NODES_WORTH_A_THREAD)
+    if threads == 1:
+        list(map(work, range(size)))
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, range(size)))
 
 
 def uses_triton(values: Tensor) -> bool:

@@ -1,7 +1,6 @@
 """The lattice's forward and backward sums on a CPU: compiled, and threaded over utterances."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
@@ -9,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voxloom.ops.devices import for_each_utterance
 from voxloom.ops.lattice import IMPOSSIBLE
-
-NODES_WORTH_A_THREAD = 20_000
 
 
 def sweep(
@@ -25,13 +23,7 @@ def sweep(
     def one(at: int) -> None:
         _sweep(blank[at], emit[at], int(frames_b[at]), int(lengths_b[at]), before[at], after[at])
 
-    # Python's threads, not numba's, whose pool would fight with torch's over the cores.
-    threads = min(torch.get_num_threads(), size, 1 + blank.size // NODES_WORTH_A_THREAD)
-    if threads == 1:
-        list(map(one, range(size)))
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(one, range(size)))
+    for_each_utterance(one, blank_btu)
     return torch.from_numpy(before), torch.from_numpy(after)
 
 

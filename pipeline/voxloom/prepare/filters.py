@@ -10,7 +10,14 @@ from voxloom.files import Record
 from voxloom.text.error_rates import characters
 
 TOO_MANY_TOKENS = "more_tokens_than_frames"
+UNSPEAKABLE = "unspeakable_text"
 KEPT = "kept"
+CURES = {
+    TOO_MANY_TOKENS: "A recogniser emits at most 25 tokens a second, and VITS reads one a frame: "
+    "use fewer `tokens`, or check that the transcripts belong to the audio.",
+    UNSPEAKABLE: "If the text is neither English nor Mandarin, set `tokens.language`; if it is "
+    "phonemes already, `tokens.type: symbols`.",
+}
 CanEmit = Callable[[int, Sequence[int]], bool]
 
 
@@ -55,11 +62,8 @@ class Funnel:
             return
         worst = max(self.utterances, key=self.utterances.__getitem__)
         mean = duration(self.seconds[worst] / self.utterances[worst])
-        cure = (
-            "The model emits at most 25 tokens a second: use larger `tokens`, or check that the "
-            "transcripts belong to the audio."
-            if worst == TOO_MANY_TOKENS
-            else f"Loosen `filter.{worst}`, which is {getattr(limits, worst):g}; "
+        cure = CURES.get(worst) or (
+            f"Loosen `filter.{worst}`, which is {getattr(limits, worst):g}; "
             f"what it removed lasts {mean} on average."
         )
         raise VoxloomError(f"The filters leave nothing to train on ({self}). {cure}")

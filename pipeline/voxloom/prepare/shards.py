@@ -1,57 +1,60 @@
 """One shard's job: decode its audio once, and store the copies that are not stored yet."""
 
 import hashlib
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple
 
 import h5py
-import numpy as np
 from numpy.typing import NDArray
 
 from voxloom import hashing
-from voxloom.audio import AudioError, read_audio, resample
 from voxloom.config.paths import Archive
 from voxloom.config.project import ORIGINAL, Store
 from voxloom.corpus.cuts import FORMAT, read_cuts
-from voxloom.fbank import FRAME_SECONDS, Fbank
 from voxloom.files import Record, atomic, read_json, record_writer, write_json
 from voxloom.parallel import ordered_map
+from voxloom.prepare.conditioning import samples_of
 from voxloom.prepare.effects import make_copy
-
-Made = tuple[NDArray[np.float16], float]  # an utterance's features, and its duration
-
-
-class _Adder(Protocol):
-    def __call__(self, cut: Record, made: Made) -> None: ...
+from voxloom.prepare.extractors import Extractor
 
 
-def store_shard(store: Store, shard: str, threads: int) -> list[str]:
+class _Made(NamedTuple):
+    cut: Record
+    copy: str
+    values: NDArray[Any]
+    seconds: float
+
+
+def store_shard(store: Store, shard: str, extractor: Extractor, threads: int) -> list[str]:
     """Returns the names of the copies that it had to make."""
-    source = _digest(_cuts_of(store, shard), store.paths.output)
+    source = _digest(_cuts_of(store, shard), store.paths.output) + extractor.digest
     missing = {
         name: archive
         for name, archive in store.archives(shard).items()
         if not archive.exists() or read_json(archive.summary)["source"] != source
     }
-    rate = store.features.sample_rate
-    fbank = Fbank(rate, store.features.mel_bins)
+    rate = extractor.rate
 
-    def compute(cut: Record) -> tuple[Record, list[Made]]:
-        samples = _samples_of(cut, rate)
-        copies = (make_copy(samples, rate, store.copies[name], name, cut["id"]) for name in missing)
-        return cut, [(fbank(copy).astype(np.float16), len(copy) / rate) for copy in copies]
+    def compute(cut: Record) -> list[_Made]:
+        samples = samples_of(cut, rate, store.features)
+        copies = {n: make_copy(samples, rate, store.copies[n], n, cut["id"]) for n in missing}
+        return [_Made(cut, n, extractor.each(own), len(own) / rate) for n, own in copies.items()]
 
     with ExitStack() as stack:
-        adders = [
-            stack.enter_context(_archive_writer(archive, name, source, rate))
+        adders = {
+            name: stack.enter_context(_archive_writer(archive, source, extractor))
             for name, archive in missing.items()
-        ]
-        for cut, copies in ordered_map(compute, _cuts_of(store, shard) if missing else (), threads):
-            for add, made in zip(adders, copies, strict=True):
-                add(cut, made)
+        }
+        cuts = _cuts_of(store, shard) if missing else ()
+        coming = itertools.chain.from_iterable(ordered_map(compute, cuts, threads))
+        while group := list(itertools.islice(coming, extractor.at_once)):
+            finished = extractor.together([made.values for made in group])
+            for made, values in zip(group, finished, strict=True):
+                adders[made.copy](made._replace(values=values))
     return list(missing)
 
 
@@ -81,19 +84,8 @@ def _digest(cuts: Iterator[Record], output: Path) -> str:
     return digest.hexdigest()
 
 
-def _samples_of(cut: Record, rate: int) -> NDArray[np.float32]:
-    recording = cut["recording"]
-    path, own_rate = Path(recording["sources"][0]["source"]), recording["sampling_rate"]
-    wanted = round(cut["duration"] * own_rate)
-    samples, found_rate = read_audio(path, round(cut["start"] * own_rate), wanted)
-    if (len(samples), found_rate) != (wanted, own_rate):
-        cure = "it is not what was imported; run `snakemake --forcerun import_corpus`"
-        raise AudioError(path, "changed audio", cure)
-    return resample(samples, own_rate, rate)
-
-
 @contextmanager
-def _archive_writer(archive: Archive, copy: str, source: str, rate: int) -> Iterator[_Adder]:
+def _archive_writer(archive: Archive, source: str, extractor: Extractor) -> Iterator[Callable[[_Made], None]]:
     """Lhotse's `numpy_hdf5` layout. Arrays are contiguous, so training reads them by offset."""
     archive.summary.unlink(missing_ok=True)
     total = 0
@@ -103,17 +95,20 @@ def _archive_writer(archive: Archive, copy: str, source: str, rate: int) -> Iter
         h5py.File(partial, "w", locking=False) as arrays,
     ):
 
-        def add(cut: Record, made: Made) -> None:
+        def add(made: _Made) -> None:
             nonlocal total
             total += 1
-            values, duration = made
+            cut, copy, values, duration = made
+            frame_seconds = extractor.hop / extractor.rate
+            if values.dtype.kind == "i":  # audio is filled up to a whole frame before it is stored
+                duration = len(values) * frame_seconds
             stored = arrays.create_dataset(str(total), data=values, track_times=False)
             features = {
-                "type": "kaldi-fbank",
+                "type": extractor.kind,
                 "num_frames": len(values),
                 "num_features": values.shape[1],
-                "frame_shift": FRAME_SECONDS,
-                "sampling_rate": rate,
+                "frame_shift": frame_seconds,
+                "sampling_rate": extractor.rate,
                 "start": 0.0,
                 "duration": duration,
                 "storage_type": "numpy_hdf5",
@@ -134,6 +129,6 @@ def _stored_cut(cut: Record, copy: str, features: Record, offset: int) -> Record
         **span,
         "supervisions": [cut["supervisions"][0] | span | {"recording_id": name}],
         "features": features | {"recording_id": name},
-        "custom": cut["custom"] | {"origin": cut["id"], "offset": offset},
+        "custom": cut["custom"] | {"origin": cut["id"], "copy": copy, "offset": offset},
         "type": "MonoCut",
     }

@@ -22,7 +22,7 @@ from voxloom.training.task import Term, Watch
 
 
 class CtcTask(RecognitionTask):
-    watch: Watch | None = Watch(term="ctc", blank="all_blank")
+    watch = Watch(term="ctc", blank="all_blank")
 
     def __init__(self, model: ConformerCtc, arch: ConformerCtcArch, warmup_steps: int) -> None:
         super().__init__(model, arch, warmup_steps)
@@ -46,15 +46,10 @@ class CtcTask(RecognitionTask):
         return {"ctc": ctc, "attention": attention_b.sum(), "all_blank": (~writes_bs.any(1)).sum()}
 
 
-class CtcRecipe(Recognition):
-    @property
-    def arch(self) -> ConformerCtcArch:
-        assert isinstance(self.blueprint.settings.arch, ConformerCtcArch)
-        return self.blueprint.settings.arch
-
+class CtcRecipe(Recognition[ConformerCtcArch]):
     def build(self) -> ConformerCtc:
         arch, vocabulary = self.arch, len(self.blueprint.tokenizer)
-        encoder = conformer(arch, self.blueprint.settings.features.mel_bins)
+        encoder = conformer(arch, self.features.mel_bins)
         decoder = AttentionDecoder(
             vocabulary, arch.decoder_layers, arch.width, arch.heads, arch.feed_forward, arch.dropout
         )

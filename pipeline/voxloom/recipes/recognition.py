@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from voxloom.config.base import Settings
+from voxloom.config.data import Features
 from voxloom.config.families import encoder_frames
 from voxloom.config.recognizers import ConformerEncoder, Encoder
 from voxloom.corpus.cuts import text_of
@@ -22,10 +23,10 @@ from voxloom.loading.batches import Batch, padded
 from voxloom.loading.sampler import micro_batches
 from voxloom.models.conformer import Conformer
 from voxloom.models.frontend import SUBSAMPLING, Frontend, Masks
-from voxloom.recipes.recipe import Recipe
+from voxloom.recipes.recipe import A, Recipe
 from voxloom.recipes.spec_augment import draw_masks
 from voxloom.text.normalize import normalize
-from voxloom.training.task import tensor_for
+from voxloom.training.task import Task, tensor_for
 
 Frames = NDArray[Any]
 CALIBRATION_SECONDS = 1800
@@ -54,7 +55,7 @@ def host_lengths(batch: Batch) -> tuple[Tensor, Tensor]:
     return torch.tensor(kept), torch.from_numpy(batch.lengths_b)
 
 
-class RecognitionTask:
+class RecognitionTask(Task):
     """The half of a `Task` that does not depend on the loss."""
 
     def __init__(self, model: nn.Module, arch: Encoder, warmup_steps: int) -> None:
@@ -81,11 +82,8 @@ class RecognitionTask:
         encoder = self._model.get_submodule("encoder")
         return encoder(self.tensor(batch.features_btm), self.tensor(batch.frames_b), masks)
 
-    def tensor(self, values: NDArray[Any]) -> Tensor:
-        return tensor_for(self._model, values)
 
-
-class Recognition(Recipe):
+class Recognition(Recipe[A, Features]):
     @abstractmethod
     def search(
         self, model: Any, hidden_bsd: Tensor, kept_b: Tensor, settings: Any
@@ -95,6 +93,7 @@ class Recognition(Recipe):
     def decode(
         self, model: nn.Module, cuts: Iterable[Record], settings: Settings
     ) -> Iterator[Record]:
+        """A record for each stored cut, with its `id`, `reference` and `hypothesis`."""
         remaining = iter(cuts)
         while group := list(itertools.islice(remaining, CUTS_SORTED_AT_ONCE)):
             pieces = [
@@ -137,7 +136,7 @@ class Recognition(Recipe):
         heard, and attention grows with the square, so long audio is cut at its quietest moments."""
         seconds = np.clip(1.25 * self.blueprint.longest_seconds, *PIECE_SECONDS)
         most, first = round(seconds / FRAME_SECONDS), 0
-        held = np.zeros((0, self.blueprint.settings.features.mel_bins), np.float32)
+        held = np.zeros((0, self.features.mel_bins), np.float32)
         for block in blocks:
             held = np.concatenate([held, block])
             while len(held) > most:

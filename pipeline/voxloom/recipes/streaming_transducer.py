@@ -31,14 +31,9 @@ class FrameStream:
             self.search.advance(hidden_bsd, [hidden_bsd.shape[1]])
 
 
-class StreamingRecipe(TransducerRecipe):
-    @property
-    def arch(self) -> StreamingTransducerArch:
-        assert isinstance(self.blueprint.settings.arch, StreamingTransducerArch)
-        return self.blueprint.settings.arch
-
+class StreamingRecipe(TransducerRecipe[StreamingTransducerArch]):
     def encoder(self) -> Emformer:
-        arch, mel_bins = self.arch, self.blueprint.settings.features.mel_bins
+        arch, mel_bins = self.arch, self.features.mel_bins
         return Emformer(
             Frontend(mel_bins, arch.channels, arch.width, arch.dropout, center=False),
             Spans(arch.segment, arch.look_ahead, arch.left_context, arch.memory),
@@ -48,7 +43,7 @@ class StreamingRecipe(TransducerRecipe):
     def facts(self) -> dict[str, float]:
         """The worst case: a segment's first sample waits for the segment, its look-ahead, and the
         part of the last analysis window that reaches past them."""
-        features = self.blueprint.settings.features
+        features = self.features
         overhang = Fbank(features.sample_rate, features.mel_bins).margin / features.sample_rate
         waited = (self.arch.segment + self.arch.look_ahead) * SUBSAMPLING * FRAME_SECONDS
         return {"algorithmic_latency_ms": round(1000 * (waited + overhang), 1)}

@@ -1,6 +1,7 @@
 """`transducer`: a Conformer and a stateless prediction network, trained with the pruned loss."""
 
 from functools import partial
+from typing import TypeVar
 
 from torch import Tensor, nn
 
@@ -28,6 +29,7 @@ from voxloom.training.job import Job
 from voxloom.training.task import Term, Watch
 
 Arch = TransducerArch | StreamingTransducerArch
+T = TypeVar("T", bound=Arch)
 SMALL_BATCH = 1 / 3  # of the recipe's
 RATE_CUT = 1.4  # the most that a small batch calls for (k2-fsa/icefall#342)
 
@@ -41,7 +43,7 @@ class TransducerTask(RecognitionTask):
         super().__init__(model, arch, warmup_steps)
         self.model, self.arch = model, arch
         self._phase_in = phase_in_steps(arch, warmup_steps)
-        self.watch: Watch | None = Watch(
+        self.watch = Watch(
             term="simple",
             blank="all_blank",
             advice="The band is drawn from the simple loss, so while that stalls the pruned term "
@@ -64,13 +66,13 @@ class TransducerTask(RecognitionTask):
             hidden_bu = batch.uniform("context", contexts_buc.shape[1]) < arch.context_dropout
             contexts_buc = contexts_buc.masked_fill(self.tensor(hidden_bu)[..., None], NOTHING)
         text_bud = model.predictor(contexts_buc)
-        joiner = model.joiner
+        joiner, lengths = model.joiner, host_lengths(batch)
         simple_b, pruned_b, writes_b = pruned_rnnt_loss(
             model.simple_audio(hidden_bsd),
             model.simple_text(text_bud),
             partial(joiner.in_band, joiner.from_audio(hidden_bsd), joiner.from_text(text_bud)),
             tokens_bu,
-            *host_lengths(batch),
+            *lengths,
             arch.band,
             arch.lm_smoothing,
             arch.acoustic_smoothing,
@@ -79,19 +81,14 @@ class TransducerTask(RecognitionTask):
         sums = {"simple": simple_b.sum(), "pruned": pruned_b.sum(), "all_blank": (~writes_b).sum()}
         if model.ctc:
             log_probs_bsv = at_least_fp32(model.ctc(hidden_bsd)).log_softmax(-1)
-            sums["ctc"] = ctc_loss(log_probs_bsv, tokens_bu, *host_lengths(batch)).sum()
+            sums["ctc"] = ctc_loss(log_probs_bsv, tokens_bu, *lengths).sum()
         return sums
 
 
-class TransducerRecipe(Recognition):
-    @property
-    def arch(self) -> Arch:
-        assert isinstance(self.blueprint.settings.arch, Arch)
-        return self.blueprint.settings.arch
-
+class TransducerRecipe(Recognition[T]):
     def encoder(self) -> nn.Module:
         assert isinstance(self.arch, ConformerEncoder)
-        return conformer(self.arch, self.blueprint.settings.features.mel_bins)
+        return conformer(self.arch, self.features.mel_bins)
 
     def build(self) -> Transducer:
         arch, vocabulary = self.arch, len(self.blueprint.tokenizer)

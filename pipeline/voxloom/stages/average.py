@@ -1,29 +1,46 @@
 """Average each training's last checkpoints, and save the model as one movable folder."""
 
+import json
 import logging
+import shutil
 
 from torch import Tensor
 
-from voxloom.files import atomic, read_json
+from voxloom.config.project import Project
+from voxloom.files import atomic, read_json, write_text
 from voxloom.stages.jobs import blueprint_of, job_of
 from voxloom.stages.runner import Context
 from voxloom.training import checkpoints
+from voxloom.training.metrics import read_metrics
 
 log = logging.getLogger(__name__)
 
 
 def run(context: Context, name: str) -> None:
-    project = context.project
-    weights: dict[str, Tensor] = {}
-    for stage in project.experiments[name].family.stages:
+    project, paths = context.project, context.project.paths
+    family = project.experiments[name].family
+    modules: dict[str, dict[str, Tensor]] = {}
+    for stage in family.stages:
         job = job_of(project, name, stage)
-        last = read_json(job.paths.finished)["step"]
-        steps = checkpoints.steps_to_average(job.paths.saved_steps(), last, job.settings)
+        steps = checkpoints.steps_to_average(job.paths, read_json(job.paths.finished)["step"], job.settings)
         prefix = f"{stage}." if stage else ""
-        weights |= {prefix + key: v for key, v in checkpoints.average(job.paths, steps).items()}
-        log.info(
-            'Experiment "%s": the model averages the checkpoints of steps %s.', job.name, steps
-        )
-    with atomic(project.paths.model(name)) as folder:
+        for module, weights in checkpoints.average(job.paths, steps).items():
+            modules.setdefault(module, {}).update({prefix + k: v for k, v in weights.items()})
+        log.info('Experiment "%s": the model averages the checkpoints of steps %s.', job.name, steps)
+    with atomic(paths.model(name)) as folder:
         blueprint_of(project, name, job.train).save(folder)
-        checkpoints.save_tensors(folder / "model.safetensors", weights, {})
+        for module, weights in modules.items():  # a critic is of use to fine-tuning
+            checkpoints.save_tensors(folder / f"{module}.safetensors", weights, {})
+        if family.needs_codec:
+            shutil.copytree(paths.codec(project.codec_name(name)), folder / "codec")
+    if len(family.stages) > 1:
+        _join_metrics(project, name)
+
+
+def _join_metrics(project: Project, name: str) -> None:
+    rows = (
+        row | {"stage": stage}
+        for stage in project.experiments[name].family.stages
+        for row in read_metrics(project.paths.run(name, stage).metrics)
+    )
+    write_text(project.paths.run(name).metrics, "".join(json.dumps(row) + "\n" for row in rows))

@@ -1,19 +1,27 @@
-"""Run a model on a whole split."""
+"""Run a model on a whole split: to text if it recognises, and to audio if not."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import torch
+from torch import nn
 
+from voxloom.audio import write_wav
 from voxloom.blueprint import Blueprint
-from voxloom.corpus.cuts import FORMAT
-from voxloom.files import Record, record_writer, write_json
+from voxloom.config.generators import AudioDecode
+from voxloom.config.project import Project
+from voxloom.corpus.cuts import FORMAT, language_of, read_cuts, text_of
+from voxloom.files import Record, atomic, read_json, record_writer, write_json
 from voxloom.prepare.shards import stored_cuts
+from voxloom.recipes.generation import Generation
 from voxloom.recipes.recipe import recipe_for
+from voxloom.recipes.recognition import Recognition
+from voxloom.stages.listeners import listener_for
 from voxloom.stages.runner import Context
-from voxloom.training import gpus
+from voxloom.text.normalize import normalize
+from voxloom.training.devices import one_device
 
 log = logging.getLogger(__name__)
 
@@ -21,32 +29,52 @@ log = logging.getLogger(__name__)
 def run(context: Context, name: str, split: str) -> None:
     project, paths = context.project, context.project.paths
     recipe = recipe_for(Blueprint.load(paths.model(name)))
-    audio_seconds = 0.0
-
-    def cuts() -> Iterator[Record]:
-        nonlocal audio_seconds
-        for cut in stored_cuts(project.stores_of(name, split)):
-            audio_seconds += cut["duration"]
-            yield cut
-
     torch.set_num_threads(context.threads)
-    # Where trainings hold every GPU, the CPU is quicker than waiting.
-    with gpus.claim(gpus.visible(), 1) as cards, record_writer(paths.decoded(name, split)) as write:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
-        device = "cuda" if cards and torch.cuda.is_available() else "cpu"
+    with one_device() as device, record_writer(paths.decoded(name, split)) as write:
         model = recipe.load(paths.model(name), device)
-        write({"format": FORMAT, **recipe.facts()})
-        began = time.perf_counter()
-        for record in recipe.decode(model, cuts(), project.experiments[name].decode):
+        if isinstance(recipe, Recognition):
+            cuts = stored_cuts(project.stores_of(name, split))
+            records = recipe.decode(model, cuts, project.experiments[name].decode)
+        else:
+            assert isinstance(recipe, Generation)
+            records = _remade(project, name, split, recipe, model, device)
+        began, listening = time.perf_counter(), 0.0
+        for record in records:
+            listening += record.pop("listening", 0)
             write(record)
-        factor = (time.perf_counter() - began) / audio_seconds
+        seconds = time.perf_counter() - began - listening
+        write({"format": FORMAT, **recipe.facts()})
+    summaries = (paths.split_summary(corpus, split) for corpus in project.corpora_with(name, split))
+    factor = seconds / sum(3600 * read_json(summary)["hours"] for summary in summaries)
     # Timings stay out of the scores, which are the same bytes on every run.
     speed = {"real_time_factor": factor, "device": device, "threads": context.threads}
     write_json(paths.speed(name, split), {"format": FORMAT, **speed, **recipe.facts()})
-    log.info(
-        'Experiment "%s", %s: decoded at a real-time factor of %.4f on %s.',
-        name,
-        split,
-        factor,
-        device,
-    )
+    said = f"decoded at a real-time factor of {factor:.4f} on {device}"
+    log.info('Experiment "%s", %s: %s.', name, split, said)
+
+
+def _remade(
+    project: Project, name: str, split: str, recipe: Generation[Any, Any], model: nn.Module, device: str
+) -> Iterator[Record]:
+    """`listening` is the time that a record spent with the recogniser."""
+    settings, corpora = project.experiments[name].decode, project.corpora_with(name, split)
+    assert isinstance(settings, AudioDecode)
+    cuts = [
+        cut | {"id": f"{corpus}/{cut['id']}" if len(corpora) > 1 else cut["id"]}
+        for corpus in corpora
+        for cut in read_cuts(project.paths.manifest(corpus, split))
+    ]
+    helper, listen, rate = settings.recognizer, None, recipe.sample_rate
+    with atomic(project.paths.audio(name, split)) as folder:
+        folder.mkdir()
+        for at, (cut, real, made, figures) in enumerate(recipe.remake(model, cuts, settings)):
+            began = time.perf_counter()
+            record = {"id": cut["id"], "reference": normalize(text_of(cut)), "figures": figures}
+            if at < settings.samples:
+                record["audio"] = f"{at + 1}.wav"
+                write_wav(folder / f"{at + 1}.wav", [made], rate)
+            if helper:
+                listen = listen or listener_for(project.locate(helper) or helper, device)
+                for key, samples in ("hypothesis", made), ("heard_in_real", real):
+                    record[key] = normalize(listen(samples, rate, language_of(cut)))
+            yield record | {"listening": time.perf_counter() - began}

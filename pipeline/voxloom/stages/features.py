@@ -4,8 +4,10 @@ import logging
 
 import filelock
 
+from voxloom.config.project import Store
 from voxloom.corpus.cuts import FORMAT
 from voxloom.files import PARTIAL, remove, write_json
+from voxloom.prepare.extractors import Extractor, extractor_for
 from voxloom.prepare.shards import store_shard
 from voxloom.stages.runner import Context
 
@@ -13,12 +15,17 @@ log = logging.getLogger(__name__)
 
 
 def run(context: Context, corpus: str, features: str, split: str, copies: str, shard: str) -> None:
-    paths, store = context.project.paths, context.project.stores[corpus, features, split, copies]
+    store = context.project.stores[corpus, features, split, copies]
+    store_once(context, store, shard, extractor_for(store.features))
+
+
+def store_once(context: Context, store: Store, shard: str, extractor: Extractor) -> None:
+    paths, (corpus, features, split, _) = store.paths, store.name
     # Experiments with different copies have different jobs, which share some archives.
     with filelock.FileLock(paths.prepared(corpus, features, split, "jobs", f".{shard}.lock")):
         for leftover in paths.prepared(corpus, features, split).glob(f"*/.{shard}.*{PARTIAL}"):
             remove(leftover)
-        made = store_shard(store, shard, context.threads)
+        made = store_shard(store, shard, extractor, context.threads)
     log.info(
         'Corpus "%s", %s shard %s: made %s; %d stored before.',
         *(corpus, split, shard, ", ".join(made) or "nothing", len(store.copies) - len(made)),

@@ -3,42 +3,54 @@
 import logging
 
 from voxloom.config.data import Filter
-from voxloom.corpus.cuts import FORMAT, text_of
+from voxloom.config.project import Project
+from voxloom.corpus.cuts import FORMAT, language_of, text_of
 from voxloom.errors import VoxloomError
 from voxloom.files import atomic, write_json
 from voxloom.index import IndexWriter
-from voxloom.prepare.filters import KEPT, Funnel, judge
+from voxloom.prepare.filters import KEPT, UNSPEAKABLE, Funnel, judge
 from voxloom.prepare.shards import stored_cuts
 from voxloom.stages.runner import Context
-from voxloom.text.tokenizer import Tokenizer
+from voxloom.text.speller import UnspeakableError, load_tokenizer
 
 log = logging.getLogger(__name__)
+MOST_SYMBOLS_TOLD = 50
 
 
 def run(context: Context, index: str) -> None:
     project, name = context.project, context.project.indexes[index]
-    experiment = project.experiments[name]
-    tokenizer = Tokenizer.load(project.paths.tokenizer(project.tokens_name(name)))
+    limits = project.experiments[name].filter
     # The validation loss leaves out only what it cannot be computed on. Scores leave out nothing.
-    longest = max(experiment.filter.max_duration, Filter().max_duration)
+    longest = max(limits.max_duration, Filter().max_duration)
     fitting = Filter(min_duration=0, max_duration=longest, max_chars_per_second=1e9)
-    funnels = {"train": Funnel(), "valid": Funnel()}
     with atomic(project.paths.index(index)) as folder:
-        for split, limits in ("train", experiment.filter), ("valid", fitting):
-            writer = IndexWriter()
-            for cut in stored_cuts(project.stores_of(name, split)):
-                tokens = tokenizer.encode(text_of(cut))
-                outcome = judge(cut, tokens, limits, experiment.family.can_emit)
-                funnels[split].add(outcome, cut["duration"])
-                if outcome == KEPT:
-                    writer.add(cut, tokens)
-            writer.save(folder, split, project.paths.output)
+        train, funnel = _judged(project, name, "train", limits)
         try:
-            funnels["train"].require_some(experiment.filter)
+            funnel.require_some(limits)
         except VoxloomError as error:
             raise VoxloomError(f'Experiment "{name}": {error}') from None
-        counted = {split: funnel.as_json() for split, funnel in funnels.items()}
+        valid, valid_funnel = _judged(project, name, "valid", fitting)
+        for split, writer in ("train", train), ("valid", valid):
+            writer.save(folder, split, project.paths.output, train.speakers)
+        counted = {"train": funnel.as_json(), "valid": valid_funnel.as_json()}
         write_json(folder / "funnel.json", {"format": FORMAT, **counted})
-    for split, funnel in funnels.items():
-        if split == "train" or set(funnel.utterances) != {KEPT}:
-            log.info('Experiment "%s", %s: %s.', name, split, funnel)
+
+
+def _judged(project: Project, name: str, split: str, limits: Filter) -> tuple[IndexWriter, Funnel]:
+    tokenizer = load_tokenizer(project.paths.tokenizer(project.tokens_name(name)))
+    writer, funnel, told = IndexWriter(), Funnel(), set[str]()
+    for cut in stored_cuts(project.stores_of(name, split)):
+        try:
+            tokens = tokenizer.encode(text_of(cut), language_of(cut))
+            outcome = judge(cut, tokens, limits, project.experiments[name].family.can_emit)
+        except UnspeakableError as error:
+            outcome = UNSPEAKABLE
+            if len(told) < MOST_SYMBOLS_TOLD and not told.issuperset(error.symbols):
+                told.update(error.symbols)
+                log.warning('Experiment "%s", utterance "%s": %s', name, cut["id"], error)
+        funnel.add(outcome, cut["duration"])
+        if outcome == KEPT:
+            writer.add(cut, tokens)
+    if split == "train" or set(funnel.utterances) != {KEPT}:
+        log.info('Experiment "%s", %s: %s.', name, split, funnel)
+    return writer, funnel

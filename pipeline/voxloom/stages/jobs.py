@@ -1,9 +1,9 @@
 """From an experiment's name to its training job and its blueprint."""
 
-from voxloom.blueprint import Blueprint
+from voxloom.blueprint import Blueprint, CodecShape
 from voxloom.config.project import Project
 from voxloom.index import Index
-from voxloom.text.tokenizer import Tokenizer
+from voxloom.text.speller import load_tokenizer
 from voxloom.training.job import Job
 
 
@@ -17,11 +17,20 @@ def job_of(project: Project, name: str, stage: str) -> Job:
         preset=experiment.preset,
         seed=project.config.seed,
         paths=paths.run(name, stage),
-        train=Index(folder, "train", paths.output),
-        valid=Index(folder, "valid", paths.output),
+        train=Index(folder, "train", paths.output, experiment.needs_partners),
+        valid=Index(folder, "valid", paths.output, experiment.needs_partners),
     )
 
 
 def blueprint_of(project: Project, name: str, train: Index) -> Blueprint:
-    tokenizer = Tokenizer.load(project.paths.tokenizer(project.tokens_name(name)))
-    return Blueprint(project.experiments[name], tokenizer, float(train.seconds.max()))
+    experiment, paths = project.experiments[name], project.paths
+    family, codec = experiment.family, None
+    if family.needs_codec:
+        codec = CodecShape.load(paths.codec(project.codec_name(name)))
+    return Blueprint(
+        experiment,
+        load_tokenizer(paths.tokenizer(project.tokens_name(name))),
+        float(train.seconds.max()),
+        tuple(train.speaker_names) if family.job == "speaks" and not codec else (),
+        codec,
+    )

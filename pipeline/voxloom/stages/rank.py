@@ -32,7 +32,7 @@ def run(context: Context, name: str, stage: str = "") -> None:
         recipe = recipe_for(Blueprint.load(job.paths.blueprint))
         task = recipe.task(stage, job.warmup_steps)
         if start := job.settings.init_from:
-            new = recipe.start_from(start, task.modules["model"], stage)
+            new = recipe.start_from(start, task.modules, stage)
             log.info("The first weights are from %s; %d tokens or speakers are new.", start, new)
         else:
             task.calibrate(job.train)

@@ -15,6 +15,8 @@ from voxloom.config.schema import Config
 from voxloom.errors import VoxloomError, check_format, did_you_mean, explain_os_error
 from voxloom.files import read_json, remove, write_text
 
+HELPERS = {"runner", "jobs", "listeners"}  # modules that are no stage
+
 
 @dataclass(frozen=True)
 class Context:
@@ -32,7 +34,7 @@ def add_log_file(path: Path) -> None:
 
 
 def run_stage(name: str, settings: Path, names: list[str], threads: int, log: Path | None) -> None:
-    known = {module.name for module in pkgutil.iter_modules(stages.__path__)} - {"runner", "jobs"}
+    known = {module.name for module in pkgutil.iter_modules(stages.__path__)} - HELPERS
     if name not in known:
         raise VoxloomError(f'There is no stage "{name}". {did_you_mean(name, known)}')
     frozen = read_json(settings)

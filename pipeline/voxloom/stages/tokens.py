@@ -2,11 +2,13 @@
 
 import logging
 
-from voxloom.corpus.cuts import read_cuts, text_of
+from voxloom.blueprint import Blueprint
+from voxloom.corpus.cuts import language_of, read_cuts, text_of
 from voxloom.errors import VoxloomError
 from voxloom.files import atomic
 from voxloom.stages.runner import Context
-from voxloom.text.tokenizer import train_tokenizer
+from voxloom.text.speller import train_speller
+from voxloom.text.tokenizer import Tokenizer, train_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -15,10 +17,17 @@ def run(context: Context, tokens: str) -> None:
     paths, name = context.project.paths, context.project.tokenizers[tokens]
     experiment = context.project.experiments[name]
     manifests = [paths.manifest(corpus, "train") for corpus in sorted(experiment.corpus)]
+    tokenizer: Tokenizer
     try:
-        tokenizer = train_tokenizer(lambda: map(text_of, read_cuts(*manifests)), experiment.tokens)
+        if experiment.tokens.are_sounds:
+            start = context.project.inherits_tokens(name)
+            texts = ((text_of(cut), language_of(cut)) for cut in read_cuts(*manifests))
+            inherited = Blueprint.load(start).tokenizer if start else None
+            tokenizer = train_speller(texts, experiment.tokens, inherited)
+        else:
+            tokenizer = train_tokenizer(lambda: map(text_of, read_cuts(*manifests)), experiment.tokens)
     except VoxloomError as error:
         raise VoxloomError(f'Experiment "{name}": {error}') from None
     with atomic(paths.tokenizer(tokens)) as folder:
         tokenizer.save(folder)
-    log.info('Experiment "%s" has %d %s tokens.', name, len(tokenizer), experiment.tokens.type)
+    log.info('Experiment "%s" has %d tokens.', name, len(tokenizer))

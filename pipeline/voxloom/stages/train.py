@@ -26,6 +26,8 @@ def run(context: Context, name: str, stage: str = "") -> None:
         "data": job.train.digest,
         "tokens": hashing.key(blueprint.tokenizer.symbols),
     }
+    if blueprint.codec:
+        identity["codec"] = blueprint.codec.digest
     if start := job.settings.init_from:
         identity["first weights"] = hashing.file_digest(*(start / file for file in MODEL_FILES))
     cluster = project.config.cluster if "SLURM_JOB_ID" in os.environ else None
@@ -48,7 +50,8 @@ def run(context: Context, name: str, stage: str = "") -> None:
                 "This job took %s, and its share of the nodes cost %.2f.", duration(seconds), cost
             )
         if ending.outcome == "finished":
-            write_json(job.paths.finished, {"format": run_folder.FORMAT, "step": job.steps})
+            last = job.paths.saved_steps()[-1]  # before `steps`, after an early stop
+            write_json(job.paths.finished, {"format": run_folder.FORMAT, "step": last})
             return
         message = f'Experiment "{job.name}": {ending.message}'
         with suppress(OSError), job.paths.log.open("a", encoding="utf-8") as file:

@@ -29,7 +29,7 @@ class Tokenizer:
     def __len__(self) -> int:
         return len(self.symbols)
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, language: str = "") -> list[int]:
         text = normalize(text)
         if self._processor:
             return list(self._processor.encode(text))
@@ -49,7 +49,7 @@ class Tokenizer:
 
     @classmethod
     def load(cls, folder: Path) -> "Tokenizer":
-        lines = (folder / "tokens.txt").read_text(encoding="utf-8").splitlines()
+        lines = (folder / "tokens.txt").read_text(encoding="utf-8").split("\n")[:-1]
         pieces = folder / "tokenizer.model"
         symbols = [line.rpartition(" ")[0] for line in lines]
         return cls(symbols, pieces.read_bytes() if pieces.exists() else None)

@@ -3,7 +3,6 @@
 import json
 import logging
 import zlib
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -31,6 +30,7 @@ class Progress:
     step: int = 0
     best_step: int = 0
     best_loss: float | None = None
+    validations_since_best: int = 0
     skipped_in_a_row: int = 0
     loss_scale: float = 1.0
     calm_steps: int = 0
@@ -105,14 +105,16 @@ def newest_whole(paths: RunPaths) -> int:
     return 0
 
 
-def steps_to_average(saved: Iterable[int], last: int, settings: Train) -> list[int]:
+def steps_to_average(paths: RunPaths, last: int, settings: Train) -> list[int]:
     """Never a checkpoint made by the clock or by a signal: those differ from run to run."""
-    earlier = [s for s in saved if s % settings.save_every == 0 and 2 * last / 3 <= s < last]
-    return [*earlier, last][-settings.average :]
+    scheduled = (step for step in paths.saved_steps() if step % settings.save_every == 0)
+    return [*(step for step in scheduled if 2 * last / 3 <= step < last), last][-settings.average :]
 
 
-def average(paths: RunPaths, steps: list[int]) -> dict[str, Tensor]:
-    """The mean of the checkpoints' running averages, or of their weights where that is off."""
+def average(paths: RunPaths, steps: list[int]) -> dict[str, dict[str, Tensor]]:
+    """Each module's weights. The model's are the mean of the checkpoints' running averages, or of
+    their weights where that is off; another module's are the last."""
+    modules: dict[str, dict[str, Tensor]] = {}
     sums: dict[str, Tensor] = {}
     used = 0
     for step in reversed(steps):
@@ -125,9 +127,8 @@ def average(paths: RunPaths, steps: list[int]) -> dict[str, Tensor]:
             log.warning("%s It is left out of the average.", error)
             continue
         used += 1
+        for name in {key.partition("/")[0] for key in under("weights/", tensors)}:
+            modules.setdefault(name, under(f"weights/{name}/", tensors))
         for key, values in (under("weights/model/", tensors) | under("average/", tensors)).items():
-            if values.is_floating_point():
-                sums[key] = sums.get(key, 0) + values.double()
-            else:
-                sums.setdefault(key, values)
-    return {key: (v / used).float() if v.is_floating_point() else v for key, v in sums.items()}
+            sums[key] = sums.get(key, 0) + values.double()
+    return modules | {"model": {key: (values / used).float() for key, values in sums.items()}}

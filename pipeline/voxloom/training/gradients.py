@@ -8,7 +8,7 @@ from torch import Tensor
 
 from voxloom.loading.batches import Batch
 from voxloom.training.precision import Precision
-from voxloom.training.task import Task
+from voxloom.training.task import STATISTICS, Task
 
 ALIGN = 16  # values; fused kernels take a slow path on a tensor that starts off a boundary
 
@@ -22,9 +22,9 @@ class Gradients:
             for name, module in task.modules.items()
         }
         rooms = [[-(-w.numel() // ALIGN) * ALIGN for w in own] for own in self.weights.values()]
-        sizes = [*map(sum, rooms), len(self.term_names), extra_figures]
+        sizes = [*map(sum, rooms), task.statistics, len(self.term_names), extra_figures]
         self.buffer = self.weights["model"][0].new_zeros(sum(sizes))
-        *parts, self.totals, self.figures = self.buffer.split(sizes)
+        *parts, self.statistics, self.totals, self.figures = self.buffer.split(sizes)
         self.of = dict(zip(self.weights, parts, strict=True))
         for weights, part, room in zip(self.weights.values(), parts, rooms, strict=True):
             for weight, place in zip(weights, part.split(room), strict=True):
@@ -47,4 +47,6 @@ class Gradients:
             ]
             loss = torch.stack(shares).sum()
             loss.backward(inputs=self.weights[name], retain_graph=name != trained[-1])
+        if STATISTICS in totals:
+            self.statistics += totals[STATISTICS].flatten()
         self.totals += torch.stack([totals[n].detach().to(self.totals) for n in self.term_names])

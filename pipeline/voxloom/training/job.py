@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from voxloom.config.families import Preset
 from voxloom.config.paths import RunPaths
+from voxloom.config.presets import Preset
 from voxloom.config.train import Train
 from voxloom.index import Index, Rows
 from voxloom.loading.sampler import Sampler, deal

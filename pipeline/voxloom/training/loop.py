@@ -39,6 +39,9 @@ class Trainer:
         progress, saved_at = self.progress, time.monotonic()
         pace = narration.Pace(progress.step, last, self.ranks.size)
         for step in range(progress.step + 1, last + 1):
+            if settings.early_stop and progress.validations_since_best >= settings.patience:
+                log.info("Training ends at step %d, because of `early_stop`.", progress.step)
+                break
             overdue = time.monotonic() - saved_at > 60 * settings.save_minutes
             stepped = self.stepper.step(step, should_stop(), overdue)
             progress.step = step
@@ -149,17 +152,24 @@ class Trainer:
     def _validate(self) -> None:
         if not len(self.job.valid):
             return
-        progress = self.progress
-        valid = self.job.valid
-        losses = self.stepper.evaluate(valid, valid.sample(self.job.settings.valid_seconds))
-        if is_best := losses["loss"] < (
-            math.inf if progress.best_loss is None else progress.best_loss
-        ):
-            progress.best_step, progress.best_loss = progress.step, losses["loss"]
-        self._write("valid", losses)
+        progress, valid, judged_by = self.progress, self.job.valid, self.task.judged_by
+        figures = self.stepper.evaluate(valid, valid.sample(self.job.settings.valid_seconds))
+        figures |= self.stepper.review(valid, progress.step)
+        best = math.inf if progress.best_loss is None else progress.best_loss
+        progress.validations_since_best += 1
+        if is_best := figures[judged_by] < best:
+            progress.best_step, progress.best_loss = progress.step, figures[judged_by]
+            progress.validations_since_best = 0
+        self._write("valid", figures)
         log.info(
-            "valid at step %d  %s%s", progress.step, narration.named(losses), "  (best)" * is_best
+            "valid at step %d  %s%s", progress.step, narration.named(figures), "  (best)" * is_best
         )
+        if progress.validations_since_best >= self.job.settings.patience:
+            log.info(
+                "The held-out %s has stopped improving: its best, %.3f, was at step %d, %d "
+                "validations ago. More steps are unlikely to lower it.",
+                *(judged_by, best, progress.best_step, progress.validations_since_best),
+            )
 
     def _watch(self, scheduled: bool) -> str | None:
         """Judges once, then at each validation until the model learns. Returns a reason to stop."""

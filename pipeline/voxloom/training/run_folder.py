@@ -54,9 +54,9 @@ def _set_aside_other_run(paths: RunPaths, identity: dict[str, Any]) -> None:
         return
     target = _new_place(paths)
     logs = paths.metrics, paths.tensorboard, paths.log, paths.verdict, paths.failed
-    for path in (*logs, paths.checkpoints):
-        if path.exists():
-            path.rename(target / path.name)
+    for path in filter(Path.exists, (*logs, paths.samples)):
+        path.rename(target / path.name)
+    paths.checkpoints.rename(target / "checkpoints")
     log.warning(
         "The run in %s was made with other settings or data (%s). It is set aside in %s, "
         "and training starts anew.",

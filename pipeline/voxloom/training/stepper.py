@@ -170,6 +170,7 @@ class Stepper:
             if factor != 1:
                 self.gradients.of[name].mul_(factor)
         self.learner.update(self.gradients.trained_at(step), self.job.learning_rate(step), step)
+        self.task.absorb(self.gradients.statistics, step)
         self.precision.note_calm_step()
 
     def _means(self, totals: list[float], counts: dict[str, int], step: int) -> dict[str, float]:
@@ -179,6 +180,17 @@ class Stepper:
         }
         kept = (term.weight * means[n] for n, term in terms.items() if term.trains == "model")
         return {"loss": sum(kept), **means}
+
+    @torch.no_grad()
+    def review(self, index: Index, step: int) -> dict[str, float]:
+        """The task's own figures, from the leading rank."""
+        figures = {}
+        if self.ranks.leads:
+            self.ranks.reporter.enter("validating")
+            self.task.modules["model"].eval()
+            figures = self.task.review(index, self.job.paths.samples / f"step-{step:08d}")
+            self.task.modules["model"].train()
+        return self.ranks.gather(figures)[0]
 
     @torch.no_grad()
     def evaluate(self, index: Index, rows: Rows, text_rows: Rows | None = None) -> dict[str, float]:

@@ -1,6 +1,8 @@
 """All that the loop knows of a model."""
 
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from voxloom.index import Index, Rows
 from voxloom.loading.batches import Batch
 
+STATISTICS = "statistics"
 SETTLED = 10**9  # the step that validation passes for, so that its losses compare across a run
 
 
@@ -26,21 +29,37 @@ class Watch(NamedTuple):
     advice: str = ""  # particular to this family
 
 
-class Task(Protocol):
-    modules: dict[str, nn.Module]  # an optimiser each; "model" is the one that is kept
-    watch: Watch | None
+class Task(ABC):
+    modules: dict[str, nn.Module]  # an optimiser each; "model" is the one that inference needs
+    watch: Watch | None = None
+    judged_by = "loss"  # the validation figure whose lowest value marks the best checkpoint
+    statistics = 0  # how many values `losses` gives under STATISTICS, for `absorb`
 
+    @abstractmethod
     def terms(self, step: int) -> dict[str, Term]:
         """The same names at every step, so that a rank with no utterances can add its zeros."""
 
-    def counts(self, index: Index, rows: Rows, step: int) -> dict[str, int]:
-        """Of the global batch, from the index alone."""
-
+    @abstractmethod
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         """Each term's sum over the batch. It changes no state, so a step can be redone."""
 
-    def calibrate(self, index: Index) -> None:
+    def counts(self, index: Index, rows: Rows, step: int) -> dict[str, int]:
+        """Of the global batch, from the index alone."""
+        tokens, frames = int(index.token_counts[rows].sum()), int(index.frames[rows].sum())
+        return {"utterances": len(rows), "tokens": tokens, "frames": frames}
+
+    def calibrate(self, index: Index) -> None:  # noqa: B027
         """Set what a new model takes from its data."""
+
+    def absorb(self, statistics: Tensor, step: int) -> None:  # noqa: B027
+        """After a step: change what is no weight, from statistics summed over all ranks."""
+
+    def review(self, index: Index, folder: Path) -> dict[str, float]:
+        """At a validation, on one rank: write samples to `folder`, and return further figures."""
+        return {}
+
+    def tensor(self, values: NDArray[Any]) -> Tensor:
+        return tensor_for(self.modules["model"], values)
 
 
 def tensor_for(module: nn.Module, values: NDArray[Any]) -> Tensor:

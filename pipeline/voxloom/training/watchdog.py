@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxloom.config.schema import USUAL_RATE
+from voxloom.config.train import USUAL_RATE
 from voxloom.index import Index, Rows
 from voxloom.loading.sampler import longest_first
 from voxloom.training.job import Job

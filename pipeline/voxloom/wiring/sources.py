@@ -18,8 +18,8 @@ def missing(project: Project) -> Iterator[str]:
             yield f'Corpus "{name}": {corpus.path} does not exist. {cure} {here}'
             continue
         for path in (path for lists in corpus.sources.values() for path in lists):
-            if not path.is_file():
-                yield f'Corpus "{name}": it needs {path}, which is not a file. {here}'
+            if not path.exists():
+                yield f'Corpus "{name}": it needs {path}, which does not exist. {here}'
     for name, experiment in project.experiments.items():
         for folder in {folder for copy in experiment.augment for folder in copy.folders}:
             if not audio_files(folder):

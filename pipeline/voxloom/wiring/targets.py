@@ -26,6 +26,7 @@ def prepared(project: Project) -> list[Path]:
     return [
         *manifests(project),
         *(receipt for store in project.stores.values() for receipt in store.receipts),
+        *map(project.paths.codec, project.codecs),
         *map(project.paths.tokenizer, project.tokenizers),
         *map(project.paths.index, project.indexes),
     ]
@@ -36,11 +37,36 @@ def model_files(folder: Path) -> list[Path]:
 
 
 def first_weights(project: Project, name: str, stage: str) -> list[Path]:
-    """What `init_from` names: another experiment's model, which is then trained first, or any."""
-    if not (start := project.experiments[name].train_of(stage).init_from):
-        return []
-    own = project.model_at(start)
-    return model_files(own) if own else [path for path in model_files(start) if path.exists()]
+    return _files_of(project, project.experiments[name].train_of(stage).init_from)
+
+
+def inherited_tokens(project: Project, tokens: str) -> list[Path]:
+    return _files_of(project, project.inherits_tokens(project.tokenizers[tokens]))
+
+
+def codec_source(project: Project, codec: str) -> list[Path]:
+    return _files_of(project, project.locate(project.codec_of(project.codecs[codec])))
+
+
+def _files_of(project: Project, folder: Path | None) -> list[Path]:
+    """An experiment's model, which is then trained first, or what any other folder holds now."""
+    if folder and (own := project.model_at(folder)):
+        return model_files(own)
+    return list(filter(Path.exists, model_files(folder))) if folder else []
+
+
+def gathered_codec(project: Project, name: str) -> list[Path]:
+    needed = project.experiments[name].family.needs_codec
+    return [project.paths.codec(project.codec_name(name))] if needed else []
+
+
+def to_decode(project: Project, name: str, split: str) -> list[Path]:
+    experiment, paths = project.experiments[name], project.paths
+    if experiment.family.job == "recognizes":
+        return project.receipts(name, split)
+    recognizer = experiment.recognizer and project.locate(experiment.recognizer)
+    manifests = [paths.manifest(corpus, split) for corpus in project.corpora_with(name, split)]
+    return manifests + _files_of(project, recognizer or None)
 
 
 def finished(project: Project, name: str) -> list[Path]:
@@ -71,6 +97,7 @@ def aliases(project: Project) -> dict[str, list[Path]]:
     for name, experiment in project.experiments.items():
         model = project.paths.model(name)
         found[str(model)] = model_files(model)
+        found[str(project.paths.run(name).metrics)] = model_files(model)  # the stages' are joined
         for run in (project.paths.run(name, stage) for stage in experiment.family.stages):
             found |= {str(run.metrics): [run.finished], str(run.checkpoints): [run.finished]}
     return found

@@ -1,0 +1,97 @@
+"""Convolutions along t of (b, t, d) tensors.
+
+Values and weights are both kept channels-last, the layout that oneDNN and tensor cores compute in,
+so that no layer has to reorder them.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from voxloom.models.layers import branch_end
+
+
+def _as_image(values: Tensor) -> Tensor:
+    return values.unsqueeze(1).permute(0, 3, 1, 2)
+
+
+def _as_sequence(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).squeeze(1)
+
+
+def _drawn(shape: tuple[int, ...], fan_in: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape).uniform_(-1, 1) * fan_in**-0.5)
+
+
+class Conv(nn.Module):
+    """Padded with zeros, to keep the length over the stride."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        stride: int = 1,
+        dilation: int = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        fan_in = kernel * inputs // groups
+        self.weight = _drawn((outputs, kernel, inputs // groups), fan_in)
+        self.bias = _drawn((outputs,), fan_in) if bias else None
+        self._pointwise = kernel == stride == groups == 1
+        self._shape = (1, stride), (0, dilation * (kernel - 1) // 2), (1, dilation), groups
+
+    def forward(self, hidden_btd: Tensor) -> Tensor:
+        if self._pointwise:
+            return F.linear(hidden_btd, self.weight.squeeze(1), self.bias)
+        image, weight = _as_image(hidden_btd), _as_image(self.weight)
+        return _as_sequence(F.conv2d(image, weight, self.bias, *self._shape))
+
+    def zeroed(self) -> "Conv":
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
+        return self
+
+
+class Upsample(nn.Module):
+    """A transposed convolution that makes exactly `factor` steps of each one."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, factor: int) -> None:
+        super().__init__()
+        self.weight = _drawn((inputs, kernel, outputs), kernel * outputs)
+        self.bias = _drawn((outputs,), kernel * outputs)
+        spare = kernel - factor
+        self._shape = (1, factor), (0, (spare + 1) // 2), (0, spare % 2)
+
+    def forward(self, hidden_btd: Tensor) -> Tensor:
+        image, weight = _as_image(hidden_btd), _as_image(self.weight)
+        return _as_sequence(F.conv_transpose2d(image, weight, self.bias, *self._shape))
+
+
+class ConvNext(nn.Module):
+    """A stack of ConvNeXt blocks (arXiv 2201.03545) between two projections."""
+
+    def __init__(self, inputs: int, width: int, outputs: int, layers: int, kernel: int) -> None:
+        super().__init__()
+        self.start = nn.Linear(inputs, width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                Conv(width, width, kernel, groups=width),
+                nn.LayerNorm(width),
+                nn.Linear(width, 3 * width),
+                nn.GELU(),
+                branch_end(3 * width, width),
+            )
+            for _ in range(layers)
+        )
+        self.end = nn.Linear(width, outputs)
+
+    def forward(self, values_btd: Tensor, mask_bt1: Tensor | None = None) -> Tensor:
+        hidden_btd = self.start(values_btd)
+        for block in self.blocks:
+            hidden_btd = hidden_btd + block(
+                hidden_btd if mask_bt1 is None else hidden_btd * mask_bt1
+            )
+        return self.end(hidden_btd)

@@ -1,0 +1,109 @@
+"""Text as a row of sounds, in any mix of languages. What has no sound is named, never dropped."""
+
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import regex
+
+from voxloom.text import english, english_numbers, espeak
+
+BREAK = "▁"  # between words
+PAUSES = {",": ",", "、": ",", ";": ",", ":": ",", "—": ",", "–": ",", "(": ",", ")": ","}
+PAUSES |= {".": ".", "。": ".", "?": "?", "!": "!"}
+NAMES = {"english": "en", "eng": "en", "chinese": "zh", "mandarin": "zh", "cmn": "zh", "zho": "zh"}
+
+_TAGGED = regex.compile(r"\[([A-Za-z]{2,3}(?:-[A-Za-z]{2,4})?)\](.*?)\[/?\1\]", regex.I | regex.S)
+_INVISIBLE = regex.compile(r"[\p{Cf}\p{Variation_Selector}]")
+_HAN, _LATIN = regex.compile(r"\p{Han}"), regex.compile(r"\p{Latin}")
+_ENGLISH = regex.compile(r"(\p{Latin}(?:[^\p{Han}\d$£€¥]*\p{Latin})?)")
+_PIECE = regex.compile(r"\p{Han}+|\p{Latin}[\p{Latin}\p{M}]*(?:'\p{Latin}+)*|\S")
+_SILENT = regex.compile(r"[\p{Pi}\p{Pf}\p{Ps}\p{Pe}\p{Pd}\"'_/|*·~¡¿]")  # they only part words
+
+
+class Spoken(NamedTuple):
+    units: list[str]
+    unspeakable: list[str]
+
+
+def phonemize(text: str, language: str = "") -> Spoken:
+    """`language` is for text outside tags such as [FR]…[FR]. English and Mandarin need neither."""
+    units: list[str] = []
+    unspeakable: list[str] = []
+    for code, part in tagged(clean(text), language):
+        if language_code(code) in ("", "en", "zh"):
+            words = _words(_spelled_out(part, language_code(code)))
+        else:
+            ipa = espeak.to_ipa(part, code.lower().replace("_", "-"))
+            words = ([PAUSES.get(c, c) for c in w if not _is_silent(c)] for w in ipa.split())
+        for word in words:
+            if isinstance(word, str):
+                unspeakable.append(word)
+            elif word and word[0] in PAUSES:
+                units += word[: bool(units) and units[-1] not in PAUSES]
+            elif word:
+                units += [BREAK] * (bool(units) and units[-1] not in PAUSES) + word
+    return Spoken(units, unspeakable)
+
+
+def clean(text: str) -> str:
+    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+    return " ".join(text.replace("\u2019", "'").replace("\u2044", "/").split())
+
+
+def tagged(text: str, language: str) -> Iterator[tuple[str, str]]:
+    at = 0
+    for found in _TAGGED.finditer(text):
+        yield from ((language, text[at : found.start()]), (found[1], found[2]))
+        at = found.end()
+    yield language, text[at:]
+
+
+def language_code(language: str) -> str:
+    code = regex.split("[-_ ]", language.lower())[0]
+    return NAMES.get(code, code)
+
+
+def _is_silent(char: str) -> bool:
+    return char not in PAUSES and bool(_SILENT.fullmatch(char))
+
+
+def _spelled_out(text: str, language: str) -> str:
+    """A number is read in Mandarin where a Han character is beside it, with no word between."""
+    if not _HAN.search(text) and (language != "zh" or _LATIN.search(text)):
+        return english_numbers.spell_out(text)
+    from voxloom.text import mandarin  # its dictionaries take a second to load
+
+    said, english_run = [], ""
+    for at, part in enumerate(_ENGLISH.split(text.replace("°C", "℃"))):
+        if at % 2 == 0 and (_HAN.search(part) or part == text):
+            said += [english_numbers.spell_out(english_run), mandarin.spell_out(part)]
+            english_run = ""
+        else:
+            english_run += part
+    return " ".join([*said, english_numbers.spell_out(english_run)])
+
+
+def _words(text: str) -> Iterator[list[str] | str]:
+    """Each word's or pause's units; a string is what could not be spoken."""
+    pieces = _PIECE.findall(regex.sub(r"(?<=\p{Han}) (?=\p{Han})", "", text))
+    for at, piece in enumerate(pieces):
+        if _HAN.match(piece):
+            from voxloom.text import mandarin
+
+            syllables = mandarin.pronounce(piece)
+            yield from (char for char, own in zip(piece, syllables, strict=True) if not own)
+            yield [unit for own in syllables for unit in own or ()]
+        elif _LATIN.match(piece) and english.plain(piece).isascii():
+            yield list(english.pronounce(piece, _is_the_letter_a(pieces, at)))
+        elif piece in PAUSES:
+            yield [PAUSES[piece]]
+        elif not _is_silent(piece):
+            yield piece
+
+
+def _is_the_letter_a(pieces: list[str], at: int) -> bool:
+    """No article stands beside another single letter, or last."""
+    before, after = pieces[at - 1 : at], pieces[at + 1 : at + 2]
+    beside_letter = any(len(p) == 1 and p.isalpha() for p in before + after)
+    return pieces[at] in "Aa" and (beside_letter or not after or after[0] in PAUSES)
