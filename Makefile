@@ -20,11 +20,20 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-dev
-	$(BIN)/python benchmarks/transducer_loss.py
+bench: .venv/installed-dev .venv/peers/installed
+	$(BIN)/python benchmarks/write_docs.py $(ONLY)
 
 docs: .venv/installed
 	$(BIN)/python scripts/config_reference.py > docs/config.md
+
+# Peers get a venv of their own that also sees ours, so that both sides run on the same torch.
+.venv/peers/installed: benchmarks/peers.txt | .venv/installed-dev
+	$(BIN)/python -m venv .venv/peers
+	echo "import site; site.addsitedir('$$(echo $(CURDIR)/.venv/lib/*/site-packages)')" \
+		> "$$(echo .venv/peers/lib/*/site-packages)/voxloom.pth"
+	.venv/peers/bin/pip install --quiet --no-deps espnet==202511 coqui-tts==0.28.0
+	.venv/peers/bin/pip install --quiet --no-warn-conflicts --requirement $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,13 +1,6 @@
-"""Joiner and loss, forward and backward, at LibriSpeech shapes: pruned against torchaudio's full.
+"""Joiner and loss, forward and backward, at LibriSpeech shapes: pruned against torchaudio's full."""
 
-Each side runs in a new process, so that its peak memory is its own. Uses a GPU if there is one.
-"""
-
-import argparse
-import multiprocessing
 import resource
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -16,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torchaudio.functional import rnnt_loss
 
+from harness import DEVICE, compare, median_seconds
 from voxloom.models.transducer import Joiner
 from voxloom.ops.transducer import pruned_rnnt_loss
 
-VOCABULARY, WIDTH, FRAMES, TOKENS = 500, 512, 400, 90
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+UTTERANCES, VOCABULARY, WIDTH, FRAMES, TOKENS = 4, 500, 512, 400, 90
 
 
 def make_step(side: str, size: int, frames: int, tokens: int) -> Callable[[], None]:
@@ -45,50 +38,18 @@ def make_step(side: str, size: int, frames: int, tokens: int) -> Callable[[], No
         )
         return (0.5 * simple_b + pruned_b).sum()
 
-    def step() -> None:
-        loss().backward()
-        if DEVICE == "cuda":
-            torch.cuda.synchronize()
-
-    return step
+    return lambda: loss().backward()
 
 
-def measure(side: str, size: int, repeats: int) -> tuple[float, float]:
+def measure(side: str) -> list[float]:
     """The median seconds of a step, and the peak MB above what was held before the first."""
     make_step(side, 2, 20, 5)()  # libraries are loaded and kernels compiled
-    step = make_step(side, size, FRAMES, TOKENS)
-    on_gpu = DEVICE == "cuda"
+    step, on_gpu = make_step(side, UTTERANCES, FRAMES, TOKENS), DEVICE == "cuda"
     before = torch.cuda.memory_allocated() if on_gpu else psutil.Process().memory_info().rss
-    seconds = []
-    for _ in range(repeats + 1):
-        began = time.perf_counter()
-        step()
-        seconds.append(time.perf_counter() - began)
+    seconds = median_seconds(step, repeats=2)
     peak = torch.cuda.max_memory_allocated() if on_gpu else 1024 * resource.getrusage(0).ru_maxrss
-    return statistics.median(seconds[1:]), (peak - before) / 1e6
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch", type=int, default=4)
-    parser.add_argument("--repeats", type=int, default=2)
-    options = parser.parse_args()
-    results = {}
-    for side in "torchaudio", "voxloom":
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            results[side] = pool.apply(measure, (side, options.batch, options.repeats))
-    print(
-        f"{options.batch} utterances, {DEVICE}, {torch.get_num_threads()} threads, "
-        f"torch {torch.__version__}\n"
-    )
-    print("| loss | seconds a step | peak MB |\n|---|---:|---:|")
-    for side, (seconds, megabytes) in results.items():
-        print(f"| {side} | {seconds:.3f} | {megabytes:,.0f} |")
-    time_ratio, memory_ratio = (
-        theirs / ours for theirs, ours in zip(*results.values(), strict=True)
-    )
-    print(f"| ratio | {time_ratio:.1f} | {memory_ratio:.1f} |")
+    return [seconds, (peak - before) / 1e6]
 
 
 if __name__ == "__main__":
-    main()
+    compare(measure, ["torchaudio", "voxloom"], ["seconds a step", "peak MB"])

@@ -9,7 +9,7 @@ experiments:
     size: tiny
     corpus: an4
     features: {trim_silence: true, silence_db: 25, loudness: -26}
-    train: {steps: 6000, devices: 2}
+    train: {steps: 3000}
     decode: {recognizer: results/experiments/an4_ctc/model}
 
   an4_vits_untrained:

@@ -1,9 +1,11 @@
 import shutil
 
+import filelock
 import pytest
 import torch
 from hypothesis import settings
 
+from untrained import saved
 from workspace import FAMILIES, Workspace, experiment
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -28,15 +30,21 @@ def workspace(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _prepared(tmp_path_factory):
-    made = Workspace.create(tmp_path_factory.mktemp("prepared") / "project")
-    made.config["experiments"] = {family: experiment(family) for family in FAMILIES}
-    made.snakemake("prepare")
-    return made
+def _prepared(tmp_path_factory, worker_id):
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "prepared"  # workers share it
+    with filelock.FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            made = Workspace.create(folder)
+            saved("codec", folder / "saved" / "codec")
+            made.config["experiments"] = {family: experiment(family) for family in FAMILIES}
+            made.snakemake("prepare")
+    return folder
 
 
 @pytest.fixture
 def prepared(_prepared, workspace):
     """The same project with its data prepared for every family, to train without Snakemake."""
-    shutil.copytree(_prepared.results, workspace.results)
+    for part in "results", "saved":
+        shutil.copytree(_prepared / part, workspace.folder / part)
     return workspace

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from voxloom.stages.jobs import job_of
-from workspace import FAMILIES
+from workspace import TRAININGS
 
 STEPS = {"steps": 20, "save_every": 1, "keep": 20, "log_every": 1, "valid_seconds": 1}
 PLAIN = STEPS | {"arch": {"dropout": 0}, "optimizer": "adamw", "lr": 1e-3, "clip": 0}
@@ -25,21 +25,24 @@ def assert_same_training(workspace, name, reference):
     assert workspace.losses(name) == [pytest.approx(row, abs=1e-3) for row in rows]
 
 
-@pytest.mark.parametrize("model", FAMILIES)
-def test_processes_and_micro_batches_change_nothing(prepared, model):
-    # A transducer's band comes from an argmax, which amplifies rounding.
-    settings = PLAIN | {
-        "batch_seconds": 4,
-        "precision": "fp32" if model == "conformer_ctc" else "fp64",
-    }
-    prepared.train("one", model, **settings)
-    job = job_of(prepared.project, "one", "")
+THREE, OTHERS = [(3, 1.5)], [(1, 0.1), (2, "auto")]  # processes, and the micro-batch
+
+
+@pytest.mark.parametrize(("model", "stage"), TRAININGS)
+@pytest.mark.parametrize("layouts", [THREE, pytest.param(OTHERS, marks=pytest.mark.slow)])
+def test_processes_and_micro_batches_change_nothing(prepared, model, stage, layouts):
+    # Bands, alignments and codes come from an argmax, which amplifies rounding.
+    precision = "fp32" if model in ("conformer_ctc", "valle") else "fp64"
+    settings = PLAIN | {"batch_seconds": 4, "precision": precision}
+    prepared.train(f"one/{stage}", model, **settings)
+    job = job_of(prepared.project, "one", stage)
     sizes = {len(job.sampler.rows(step)) for step in range(1, 21)}
     assert min(sizes) < 3 < max(sizes), "some step must leave a rank with no utterance"
 
-    for name, devices, cap in ("capped", 1, 0.1), ("two", 2, "auto"), ("three", 3, 1.5):
+    for devices, cap in layouts:
+        name = f"on{devices}/{stage}"
         prepared.train(name, model, devices=devices, micro_batch_seconds=cap, **settings)
-        assert_same_training(prepared, name, "one")
+        assert_same_training(prepared, name, f"one/{stage}")
 
 
 def test_out_of_memory_on_one_rank_changes_nothing(prepared):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from voxloom import hashing
@@ -125,14 +127,31 @@ def test_the_released_keys_stay():
     ]
 
 
-def test_a_family_in_stages_gets_a_job_for_each(read, monkeypatch):
-    family = FAMILIES["transducer"]
-    monkeypatch.setitem(
-        FAMILIES, "transducer", type(family)(**vars(family) | {"stages": ("ar", "nar")})
-    )
+def test_a_family_in_stages_gets_a_job_for_each(read):
+    head = HEAD.replace("transducer", "valle")
     project = Project(
-        read(HEAD + "    train: {steps: 5, lr: 0.5}\n    stages: {nar: {epochs: 40}}")
+        read(head + "    train: {steps: 5, lr: 0.5}\n    stages: {nar: {epochs: 40}}")
     )
     first, second = (project.experiments["e"].train_of(stage) for stage in ("ar", "nar"))
     assert (first.steps, second.steps, second.epochs, second.lr) == (5, None, 40, 0.5)
-    assert [path.parts[-3] for path in targets.finished(project, "e")] == ["ar", "nar"]
+    assert [path.parts[-2] for path in targets.finished(project, "e")] == ["ar", "nar"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ("model: vits, tokens: {type: bpe}", "a vits takes phoneme, espeak or symbols"),
+        ("model: transducer, tokens: {type: phoneme}", "takes bpe, unigram or char"),
+        ("model: vits, size: base, features: {hop: 512}", "multiply to `features.hop`, 512"),
+        ("model: vits, arch: {segment: 8000}", "`arch.segment` to fit `features.hop`"),
+        ("model: vits, codec: owner/name", "which a vits does not use"),
+        ("model: valle, codec: mycodek", 'Did you mean "my_codec"?'),
+        ("model: vits, decode: {recognizer: my_codec}", "no suitable experiment"),
+    ],
+)
+def test_a_model_that_makes_audio_is_checked_before_any_job(read, settings, said):
+    with pytest.raises(VoxloomError, match=re.escape(said)):
+        read(
+            "corpora: {c: {format: table, path: t.csv}}\nexperiments:\n"
+            f"  my_codec: {{model: codec, corpus: c}}\n  e: {{corpus: c, {settings}}}"
+        )

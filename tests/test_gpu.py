@@ -12,7 +12,7 @@ from voxloom.stages.jobs import blueprint_of, job_of
 from voxloom.training.ranks import Ranks
 from voxloom.training.status import Reporter
 from voxloom.training.stepper import Stepper
-from workspace import FAMILIES, SAMPLE
+from workspace import RECOGNIZERS, SAMPLE, TRAININGS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
@@ -22,29 +22,29 @@ def gap(workspace, name, reference):
     return (ours - theirs).norm() / theirs.norm()
 
 
-def stepper_of(workspace, model, arch=None, **train):
+def stepper_of(workspace, model, arch=None, stage="", **train):
     workspace.train_command("asr", model, arch, **train)
-    job = job_of(workspace.project, "asr", "")
-    task = recipe_for(blueprint_of(workspace.project, "asr", job.train)).task("", 5)
+    job = job_of(workspace.project, "asr", stage)
+    task = recipe_for(blueprint_of(workspace.project, "asr", job.train)).task(stage, 5)
     return Stepper(job, task, Ranks(Reporter(job.paths.live, 0), 60))
 
 
-@pytest.mark.parametrize("model", FAMILIES)
+@pytest.mark.parametrize(("model", "stage"), TRAININGS)
 @pytest.mark.parametrize(
     ("precision", "tolerance"), [("fp32", 0.02), ("fp16", 0.05), ("bf16", 0.15)]
 )
-def test_each_precision_follows_the_cpu(prepared, model, precision, tolerance):
+def test_each_precision_follows_the_cpu(prepared, model, stage, precision, tolerance):
     if precision == "bf16" and torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("this card has no bf16")
-    prepared.train("cpu", model, **PLAIN)
-    assert "1 GPU" in prepared.train("gpu", model, gpu=True, precision=precision, **PLAIN)
-    assert gap(prepared, "gpu", "cpu") < tolerance
-    assert prepared.losses("gpu")[-1]["loss"] == pytest.approx(
-        prepared.losses("cpu")[-1]["loss"], rel=tolerance
-    )
-    assert Recognizer(prepared.average("gpu"), "cuda").transcribe(
-        SAMPLE / "audio/test-000.opus"
-    ) == Recognizer(prepared.average("gpu")).transcribe(SAMPLE / "audio/test-000.opus")
+    cpu, gpu = f"cpu/{stage}", f"gpu/{stage}"
+    prepared.train(cpu, model, **PLAIN)
+    assert "1 GPU" in prepared.train(gpu, model, gpu=True, precision=precision, **PLAIN)
+    assert gap(prepared, gpu, cpu) < tolerance
+    last_losses = (prepared.losses(name)[-1]["loss"] for name in (gpu, cpu))
+    assert next(last_losses) == pytest.approx(next(last_losses), rel=tolerance)
+    if model in RECOGNIZERS:
+        folder, audio = prepared.average("gpu"), SAMPLE / "audio/test-000.opus"
+        assert Recognizer(folder, "cuda").transcribe(audio) == Recognizer(folder).transcribe(audio)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
@@ -75,10 +75,10 @@ def test_a_real_out_of_memory_error_is_redone_in_pieces(prepared):
     assert redone.gradient_norm == pytest.approx(wanted.gradient_norm, rel=0.01)
 
 
-@pytest.mark.parametrize("model", FAMILIES)
+@pytest.mark.parametrize(("model", "stage"), TRAININGS)
 @pytest.mark.parametrize("optimizer", ["adamw", "scaled_adam"])
-def test_a_step_waits_for_the_device_once(prepared, model, optimizer):
-    stepper = stepper_of(prepared, model, optimizer=optimizer)
+def test_a_step_waits_for_the_device_once(prepared, model, stage, optimizer):
+    stepper = stepper_of(prepared, model, stage=stage, optimizer=optimizer)
     stepper.step(1, False, False)
     torch.cuda.set_sync_debug_mode("warn")
     try:

@@ -1,7 +1,7 @@
 """The Triton kernels against the CPU paths: interpreted, compiled for a GPU, and run on one."""
 
-import importlib
 import os
+import pkgutil
 import subprocess
 import sys
 
@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from test_transducer_loss import Case
+from voxloom.ops.alignment import monotonic_alignment
 from voxloom.ops.ctc import ctc_loss
 
 triton = pytest.importorskip("triton")
@@ -23,13 +24,16 @@ def results(device="cpu"):
         ctc = ctc_loss(case.acoustic.log_softmax(-1), case.tokens, case.frames, case.lengths)
         inputs = [case.acoustic, case.language, case.logits]
         found += [simple, pruned, ctc, *torch.autograd.grad((simple + pruned + ctc).sum(), inputs)]
+    scores = torch.randn(4, 30, 19, generator=torch.Generator().manual_seed(0)).to(device)
+    frames, lengths = torch.tensor([[30, 1, 19, 12], [19, 1, 19, 1]], device=device)
+    found.append(monotonic_alignment(scores, frames, lengths))
     return [values.detach().cpu() for values in found]
 
 
 def test_the_interpreted_kernels_equal_the_cpu_paths(tmp_path):
     script = (
         "import sys, torch, test_kernels; torch.save(test_kernels.results(), sys.argv[1]);"
-        "assert {'voxloom.ops.lattice_triton', 'voxloom.ops.ctc_triton'} <= set(sys.modules)"
+        "assert sum(name.endswith('_triton') and 'voxloom' in name for name in sys.modules) == 3"
     )
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", script, tmp_path / "out"], env=environment, check=True)
@@ -38,14 +42,19 @@ def test_the_interpreted_kernels_equal_the_cpu_paths(tmp_path):
 
 @pytest.mark.parametrize("capability", [75, 90])
 @pytest.mark.parametrize(
-    ("module", "second"), [("lattice_triton", "*fp32"), ("ctc_triton", "*i64")]
+    ("name", "kinds"),
+    [
+        ("lattice_triton._sweep", "*fp32 *fp32 *i64 *i64 *fp32 i32 i32 i32 constexpr constexpr"),
+        ("ctc_triton._sweep", "*fp32 *i64 *i64 *i64 *fp32 i32 i32 i32 constexpr constexpr"),
+        ("alignment_triton._search", "*fp32 *i64 *i64 *i8 *i64 i32 i32 constexpr"),
+    ],
 )
-def test_the_kernels_compile_for_a_gpu(module, second, capability, tmp_path, monkeypatch):
+def test_the_kernels_compile_for_a_gpu(name, kinds, capability, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kernel = importlib.import_module(f"voxloom.ops.{module}")._sweep
-    kinds = ["*fp32", second, "*i64", "*i64", "*fp32", *["i32"] * 3, *["constexpr"] * 2]
-    signature = dict(zip(kernel.arg_names, kinds, strict=True))
-    source = triton.compiler.ASTSource(kernel, signature, {"impossible": -1e30, "block": 256})
+    kernel = pkgutil.resolve_name(f"voxloom.ops.{name}")
+    signature = dict(zip(kernel.arg_names, kinds.split(), strict=True))
+    constants = {k: v for k, v in {"impossible": -1e30, "block": 256}.items() if k in signature}
+    source = triton.compiler.ASTSource(kernel, signature, constants)
     target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
     assert triton.compile(source, target=target).asm["cubin"]
 

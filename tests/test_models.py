@@ -11,10 +11,10 @@ from untrained import recipe_of, untrained
 from voxloom.models import ctc_search, transducer_search
 from voxloom.models.layers import Dropout
 from voxloom.models.transducer_search import BeamSearch, GreedySearch
-from workspace import FAMILIES
+from workspace import RECOGNIZERS
 
 
-@pytest.mark.parametrize("model", FAMILIES)
+@pytest.mark.parametrize("model", RECOGNIZERS)
 @given(st.lists(st.integers(1, 150), min_size=2, max_size=4))
 def test_no_encoder_reads_padding_or_its_batch(model, frames):
     encoder = untrained(model).encoder

@@ -9,27 +9,33 @@ import psutil
 import pytest
 import torch
 
+from untrained import saved
 from voxloom.files import read_json
-from workspace import FAMILIES, experiment, wait_until
+from workspace import FAMILIES, TRAININGS, experiment, wait_until
 
 
 def assert_same_run(workspace, name, reference):
     assert workspace.losses(name) == workspace.losses(reference)
-    ours, theirs = (workspace.average(each) / "model.safetensors" for each in (name, reference))
-    assert ours.read_bytes() == theirs.read_bytes()
+    ours, theirs = workspace.paths(name), workspace.paths(reference)
+    last = theirs.saved_steps()[-1]
+    assert ours.checkpoint(last).read_bytes() == theirs.checkpoint(last).read_bytes()
 
 
-@pytest.mark.parametrize("model", FAMILIES)
-def test_a_stopped_and_killed_run_ends_with_the_same_bytes(prepared, model):
-    settings = {"steps": 24, "optimizer": "scaled_adam" if model == "transducer" else "adamw"}
-    prepared.train("calm", model, **settings)
-    output = prepared.train("rough", model, fault="SIGTERM:0:5", ok=False, **settings)
+@pytest.mark.parametrize(("model", "stage"), TRAININGS)
+def test_a_stopped_and_killed_run_ends_with_the_same_bytes(prepared, model, stage):
+    is_scaled = model == "transducer" or stage == "nar"
+    settings = {"steps": 18, "optimizer": "scaled_adam" if is_scaled else "adamw"}
+    calm, rough = f"calm/{stage}", f"rough/{stage}"
+    prepared.train(calm, model, **settings)
+    output = prepared.train(rough, model, fault="SIGTERM:0:5", ok=False, **settings)
     assert "saved and stopped after step 6" in output
-    output = prepared.train("rough", model, fault="kill_in_save:0:16", ok=False, **settings)
-    assert "Resuming after step 6" in output and "killed by SIGKILL while saving" in output
-    assert "Resuming after step 12" in prepared.train("rough", model, **settings)
-    assert_same_run(prepared, "rough", "calm")
-    assert not list(prepared.paths("rough").checkpoints.glob(".*"))
+    if model == "conformer_ctc":  # the kill storm does this to every family
+        output = prepared.train(rough, model, fault="kill_in_save:0:16", ok=False, **settings)
+        assert "Resuming after step 6" in output and "killed by SIGKILL while saving" in output
+    resumed = 12 if model == "conformer_ctc" else 6
+    assert f"Resuming after step {resumed}" in prepared.train(rough, model, **settings)
+    assert_same_run(prepared, rough, calm)
+    assert not list(prepared.paths(rough).checkpoints.glob(".*"))
 
 
 def test_raising_steps_continues_the_run(prepared):
@@ -100,19 +106,23 @@ def test_a_second_trainer_is_kept_out_and_ranks_die_with_their_supervisor(prepar
 def test_ten_kills_under_snakemake_change_nothing(workspace, model):
     settings = experiment(model, train={"steps": 200, "save_every": 12, "log_every": 5})
     workspace.config["experiments"] = {"calm": settings, "rough": settings}
+    saved("codec", workspace.folder / "saved" / "codec")
     workspace.snakemake("results/experiments/calm/model")
+    calm, rough = (f"{name}/{'ar' * (model == 'valle')}" for name in ("calm", "rough"))
+    if model == "valle":  # the blows fall on one job
+        workspace.snakemake("results/experiments/rough/checkpoints/nar")
     draw = random.Random(model)
     blows = ["rank"] * 3 + ["supervisor", "everything", "in a save"] + ["SIGINT", "SIGTERM"] * 2
     draw.shuffle(blows)
     command = workspace.snakemake_command("results/experiments/rough/model")
-    status = workspace.paths("rough").live / "rank-0.json"
+    status = workspace.paths(rough).live / "rank-0.json"
 
     for blow, step in zip(blows, sorted(draw.sample(range(2, 150, 4), 10)), strict=True):
         status.unlink(missing_ok=True)
         fault = f"kill_in_save:0:{step}" if blow == "in a save" else "slow:0:30"
         snakemake = workspace.start(command, fault=fault)
         if blow != "in a save":
-            wait_until(lambda step=step: workspace.step_reached("rough") >= step)
+            wait_until(lambda step=step: workspace.step_reached(rough) >= step)
             time.sleep(draw.uniform(0, 0.05))
             family = psutil.Process(snakemake.pid).children(recursive=True)
             rank = next(process for process in family if "rank" in process.cmdline())
@@ -123,11 +133,11 @@ def test_ten_kills_under_snakemake_change_nothing(workspace, model):
             else:
                 (rank if blow == "rank" else rank.parent()).kill()
         output = snakemake.communicate(timeout=120)[0]
-        assert not workspace.paths("rough").finished.exists(), output
+        assert not workspace.paths(rough).finished.exists(), output
         assert ("saved and stopped" in output) == blow.startswith("SIG"), output
 
     assert "Resuming after step" in workspace.run(command)
-    assert workspace.losses("rough") == workspace.losses("calm")
+    assert workspace.losses(rough) == workspace.losses(calm)
     models = [
         workspace.project.paths.model(name) / "model.safetensors" for name in ("rough", "calm")
     ]

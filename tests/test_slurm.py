@@ -75,6 +75,22 @@ def test_the_shipped_profile_dry_runs_with_its_node_types(workspace):
     assert 'Did you mean "big"?' in workspace.snakemake("-n", "--profile", "slurm", ok=False)
 
 
+def test_the_libritts_example_dry_runs_with_its_node_types(workspace):
+    output = workspace.snakemake(
+        "-n", "--profile=slurm", "--configfile=examples/libritts-valle.yaml"
+    )
+    asked = dict(re.findall(r"^(?:local)?rule (\S+):.*?resources: (.*?)$", output, re.M | re.S))
+    wanted = dict.fromkeys(
+        ["import_corpus", "manifest", "tokens", "filter", "average", "score"], "cpu"
+    )
+    wanted |= {"codes": "gpu-small", "decode": "gpu-small"}
+    wanted |= {"train_valle+ar": "gpu-big", "train_valle+nar": "gpu-big"}
+    found = {rule: re.search(r"slurm_partition=([\w-]+)", own) for rule, own in asked.items()}
+    assert {rule: partition[1] for rule, partition in found.items() if partition} == wanted
+    assert "gres=gpu:t4:1" in asked["codes"] and "gres=gpu:a100:8" in asked["train_valle+nar"]
+    assert "localrule codec:" in output
+
+
 @pytest.mark.slurm
 @pytest.mark.skipif(
     not os.environ.get("CI") and (os.geteuid() or not shutil.which("sbatch")),
@@ -83,6 +99,7 @@ def test_the_shipped_profile_dry_runs_with_its_node_types(workspace):
 def test_the_demo_on_a_real_slurm(tmp_path):
     make_project(tmp_path / "demo")
     site = Workspace(tmp_path / "demo", yaml.safe_load((ROOT / "config.yaml").read_text()))
+    site.config["experiments"] = {"asr": site.config["experiments"]["asr"]}
     site.config["experiments"]["asr"]["train"]["node"] = "brief"
     copies = site.config["experiments"]["asr"]["augment"]
     site.config["experiments"]["wide"] = experiment(

@@ -15,7 +15,7 @@ from voxloom.errors import VoxloomError
 from voxloom.fbank import Fbank, FbankStream
 from voxloom.inference import Recognizer
 from voxloom.models.encoder_stream import EncoderStream
-from workspace import FAMILIES, SAMPLE, experiment
+from workspace import RECOGNIZERS, SAMPLE, experiment
 
 MODEL = "streaming_transducer"
 SPEECH = np.concatenate([read_audio(SAMPLE / f"audio/test-00{n}.opus")[0] for n in range(5)])
@@ -140,7 +140,7 @@ for path in sys.argv[2:]:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", FAMILIES)
+@pytest.mark.parametrize("model", RECOGNIZERS)
 def test_an_hour_takes_no_more_memory_than_a_minute(model, workspace, tmp_path):
     for name, seconds in ("minute", 60), ("hour", 3600):
         soundfile.write(tmp_path / f"{name}.wav", np.resize(SPEECH, seconds * 16000), 16000)

@@ -10,6 +10,7 @@ from torch import nn
 
 from untrained import recipe_of
 from voxloom.config.train import Train
+from voxloom.config.train import Train
 from voxloom.errors import VoxloomError
 from voxloom.loading.batches import collate
 from voxloom.recipes.recipe import recipe_for
@@ -21,7 +22,7 @@ from voxloom.training.optimizers import Learner
 from voxloom.training.ranks import Ranks
 from voxloom.training.scaled_adam import ScaledAdam
 from voxloom.training.status import Reporter
-from voxloom.training.task import Term
+from voxloom.training.task import Task, Term
 from workspace import experiment
 
 
@@ -40,7 +41,7 @@ def test_scaled_adam_follows_the_papers_equations():
     draw = np.random.default_rng(0)
     thetas = [draw.normal(size=(3, 4)), 0.1 * draw.normal(size=5)]
     weights = [nn.Parameter(torch.tensor(theta)) for theta in thetas]
-    optimizer, moments = ScaledAdam(weights, 0.04, (0.9, 0.98), 1e-8), [[0, 0, 0, 0], [0, 0, 0, 0]]
+    optimizer, moments = ScaledAdam(weights, Train()), [[0, 0, 0, 0], [0, 0, 0, 0]]
     for t in range(1, 20):
         for at, (theta, (m, v, n, w)) in enumerate(zip(thetas, moments, strict=True)):
             g = draw.normal(size=theta.shape) + theta
@@ -57,7 +58,7 @@ def test_scaled_adam_follows_the_papers_equations():
                 - rate * r * m / (np.sqrt(v) + 1e-8)
                 - 0.1 * rate * n / (np.sqrt(w) + 1e-8) * theta
             )
-        optimizer.step()
+        optimizer.step(0.04)
     for weight, theta in zip(weights, thetas, strict=True):
         np.testing.assert_allclose(weight.detach(), theta, rtol=1e-9)
 
@@ -111,10 +112,8 @@ def test_the_model_is_the_mean_of_late_scheduled_checkpoints(prepared):
     torch.testing.assert_close(weights["ctc.weight"], mean)
 
 
-class Gan:
+class Gan(Task):
     """A second family, with two optimisers and a critic that starts late."""
-
-    watch = None
 
     def __init__(self):
         self.modules = {"model": nn.Linear(80, 1), "critic": nn.Linear(1, 1)}
@@ -124,9 +123,6 @@ class Gan:
             "fool": Term("utterances", 2),
             "judge": Term("utterances", step > 1, trains="critic"),
         }
-
-    def counts(self, index, rows, step):
-        return {"utterances": len(rows)}
 
     def losses(self, batch, step):
         score = self.modules["critic"](

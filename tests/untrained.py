@@ -5,18 +5,27 @@ import string
 
 import torch
 
-from voxloom.blueprint import Blueprint
+from voxloom.blueprint import Blueprint, CodecShape
 from voxloom.config.schema import Experiment
+from voxloom.recipes.coders import gather_codec
 from voxloom.recipes.recipe import recipe_for
+from voxloom.text.speller import train_speller
 from voxloom.text.tokenizer import Tokenizer
 from voxloom.training.checkpoints import save_tensors
 from workspace import experiment
+
+KNOWN_TEXT = "One, two. 你好 three!"
 
 
 def recipe_of(model, vocabulary=12, **overrides):
     letters = ["▁", *string.ascii_lowercase, *map(str, range(vocabulary))]
     tokenizer = Tokenizer(["<blk>", "<unk>", *letters][:vocabulary])
-    return recipe_for(Blueprint(Experiment(**experiment(model) | overrides), tokenizer, 5.0))
+    settings = Experiment(**experiment(model) | overrides)
+    if settings.tokens.are_sounds:
+        tokenizer = train_speller([(KNOWN_TEXT, "")], settings.tokens, None)
+    speakers = ("ann", "bo") if model == "vits" else ()
+    codec = CodecShape(8000, 256, 3, 32, "") if model == "valle" else None
+    return recipe_for(Blueprint(settings, tokenizer, 5.0, speakers, codec))
 
 
 def randomized(model):
@@ -26,8 +35,11 @@ def randomized(model):
             weight.data.normal_(std=weight[0].numel() ** -0.5, generator=generator)
         elif name.endswith("bias"):
             weight.data.normal_(std=0.1, generator=generator)
-    model.encoder.frontend.mean.fill_(-6)
-    model.encoder.frontend.deviation.fill_(4)
+    for name, values in model.named_buffers():
+        if name.endswith(("frontend.mean", "frontend.deviation")):
+            values.fill_(-6 if name.endswith("mean") else 4)
+        elif name.endswith("codes_qkd"):
+            values.normal_(std=0.5, generator=generator)
     return model.eval().requires_grad_(False)
 
 
@@ -39,4 +51,6 @@ def untrained(model, vocabulary=12):
 def saved(model, folder):
     recipe_of(model).blueprint.save(folder)
     save_tensors(folder / "model.safetensors", untrained(model).state_dict(), {})
+    if model == "valle":
+        gather_codec(saved("codec", folder.parent / "its codec"), folder / "codec")
     return folder

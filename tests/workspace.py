@@ -24,24 +24,51 @@ ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "sample"
 SHARED = ROOT.parent / "shared" / "data"
 FAMILIES = list(_FAMILIES)
+RECOGNIZERS = [name for name, family in _FAMILIES.items() if family.job == "recognizes"]
+TRAININGS = [(name, stage) for name, family in _FAMILIES.items() for stage in family.stages]
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the corpora in ../shared/data")
 
 
+_ENCODER = {
+    "layers": 2,
+    "width": 32,
+    "feed_forward": 48,
+    "channels": 8,
+    "spec_augment": {"start": 0},
+}
+_WAVE = {"fft_size": 256, "mel_bins": 20, "decoder_width": 16, "periods": [3]}
+SMALL = {
+    "conformer_ctc": {"arch": _ENCODER},
+    "transducer": {"arch": _ENCODER | {"context_dropout": 0.3}},
+    "streaming_transducer": {"arch": _ENCODER | {"context_dropout": 0.3}},
+    "vits": {
+        "features": {"sample_rate": 8000, "hop": 128},
+        "arch": {
+            **_WAVE,
+            **{"decoder": "hifigan", "upsample_rates": [8, 16], "upsample_kernels": [16, 16]},
+            **{"block_kernels": [3], "block_dilations": [[1, 3]], "subframes": 1, "segment": 1024},
+            **{"latent": 4, "width": 16, "layers": 1, "feed_forward": 16, "speaker_width": 4},
+            **{"duration_dropout": 0, "adversarial_from": 1},
+        },
+    },
+    "codec": {
+        "features": {"sample_rate": 8000, "hop": 256},
+        "arch": {
+            **_WAVE,
+            **{"segment": 10240, "phase_iterations": 2, "adversarial_from": 3, "subframes": 2},
+            **{"width": 16, "latent": 4, "codebooks": 3, "codebook_size": 32},
+        },
+    },
+    "valle": {"codec": "saved/codec", "arch": {"width": 32, "layers": 2, "codebooks": 3}},
+}
+
+
 def experiment(model="conformer_ctc", **overrides):
-    arch = {
-        "layers": 2,
-        "width": 32,
-        "feed_forward": 48,
-        "channels": 8,
-        "spec_augment": {"start": 0},
-    }
-    if model != "conformer_ctc":
-        arch["context_dropout"] = 0.3
     small = {
         "model": model,
         "corpus": "digits",
         "augment": [{"speed": 0.9}],
-        "arch": arch,
+        **SMALL[model],
         "train": {
             "steps": 12,
             "batch_seconds": 5,
@@ -50,14 +77,18 @@ def experiment(model="conformer_ctc", **overrides):
             "log_every": 2,
         },
     }
-    return merged(small, overrides)
+    whole = merged(small, overrides)
+    if model == "codec":  # it has none
+        whole["arch"] = {key: value for key, value in whole["arch"].items() if key != "dropout"}
+    return whole
 
 
 def environment(fault=None, gpu=False):
     """`fault` is read by faults/sitecustomize.py."""
     variables = dict(os.environ) if gpu else os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     if fault:
-        variables |= {"PYTHONPATH": str(ROOT / "tests" / "faults"), "FAULT": fault}
+        folders = f"{ROOT / 'tests' / 'faults'}{os.pathsep}{ROOT / 'pipeline'}"
+        variables |= {"PYTHONPATH": folders, "FAULT": fault}
     return variables
 
 
@@ -120,8 +151,10 @@ class Workspace:
         return [sys.executable, "-m", "voxloom", "stage", stage, settings, *names]
 
     def train_command(self, name, model="conformer_ctc", arch=None, **train):
-        self.config["experiments"][name] = experiment(model, arch=arch or {}, train=train)
-        return self.stage_command("train", name)
+        """`name` may be NAME/STAGE."""
+        own, *stage = name.strip("/").split("/")
+        self.config["experiments"][own] = experiment(model, arch=arch or {}, train=train)
+        return self.stage_command("train", own, *stage)
 
     def train(self, name, model="conformer_ctc", ok=True, fault=None, gpu=False, **train):
         return self.run(self.train_command(name, model, **train), ok, fault=fault, gpu=gpu)
@@ -131,7 +164,7 @@ class Workspace:
         return self.project.paths.model(name)
 
     def paths(self, name):
-        return self.project.paths.run(name)
+        return self.project.paths.run(*name.split("/"))
 
     def checkpoint(self, name, step):
         return load_tensors(self.paths(name).checkpoint(step))[0]

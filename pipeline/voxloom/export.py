@@ -52,7 +52,9 @@ def export(model_dir: Path, output: Path) -> list[Path]:
     blueprint = Blueprint.load(model_dir)
     recipe = recipe_for(blueprint)
     if not isinstance(recipe, Recognition):
-        raise VoxloomError(f"{model_dir} holds a {blueprint.settings.model}. Only recognisers export.")
+        raise VoxloomError(
+            f"{model_dir} holds a {blueprint.settings.model}. Only recognisers export."
+        )
     model, features = recipe.load(model_dir), recipe.features
     shared = {"voxloom_format": FORMAT, "sample_rate": features.sample_rate}
     written = []

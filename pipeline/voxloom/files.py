@@ -21,7 +21,7 @@ def atomic(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         yield partial
-        for file in partial.iterdir() if partial.is_dir() else [partial]:
+        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
             with file.open("rb") as written:
                 os.fsync(written.fileno())
         if partial.is_dir():

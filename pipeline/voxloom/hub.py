@@ -8,7 +8,7 @@ from voxloom.errors import VoxloomError
 
 
 def pretrained(kind: str, source: Path | str, model_type: str | None = None) -> Any:
-    """`kind` is a class of `transformers`. A model must be of `model_type`, whole, and no pickle."""
+    """`kind` is a class of `transformers`. A model must be a whole `model_type`, and no pickle."""
     try:
         transformers = importlib.import_module("transformers")
     except ImportError:

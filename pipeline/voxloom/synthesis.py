@@ -72,7 +72,11 @@ class Synthesizer:
         if name is None:
             raise VoxloomError(f"Name one of this model's speakers: {some(self.speakers, 20)}.")
         if name not in known:
-            cure = "Give a prompt instead." if self._takes_prompt else did_you_mean(name, self.speakers)
+            cure = (
+                "Give a prompt instead."
+                if self._takes_prompt
+                else did_you_mean(name, self.speakers)
+            )
             raise VoxloomError(f'This model has no speaker "{name}". {cure}')
         return name
 
@@ -87,6 +91,8 @@ class Synthesizer:
             most = LONGEST_PROMPT_SECONDS * opened.samplerate
         samples, rate = read_audio(Path(file), most=most + 1)
         if not 0 < len(samples) <= most:
-            raise AudioError(Path(file), "no prompt", f"give 3 to {LONGEST_PROMPT_SECONDS} s of speech")
+            raise AudioError(
+                Path(file), "no prompt", f"give 3 to {LONGEST_PROMPT_SECONDS} s of speech"
+            )
         samples = resample(samples, rate, self.sample_rate)
         return conditioned(samples, self.sample_rate, self._recipe.features)

@@ -1,5 +1,6 @@
 """Users' commands. Each imports what it needs when it runs, so that light ones are quick."""
 
+import gc
 import io
 import logging
 import sys
@@ -169,6 +170,7 @@ def stage(
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # or importing torch sets off hundreds of fruitless collections
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
     logger = logging.getLogger("voxloom")
@@ -182,3 +184,5 @@ def main() -> None:
         sys.exit(str(error))
     except OSError as error:
         sys.exit(explain_os_error(error))
+    finally:
+        gc.freeze()  # and so would the exit

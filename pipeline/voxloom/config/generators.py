@@ -36,10 +36,10 @@ def _heads_fit(width: int, heads: int) -> None:
 
 class WaveArch(Settings):
     decoder: Literal["hifigan", "istft"] = "hifigan"
-    """`istft` predicts magnitudes and finds their phases by Griffin-Lim: far cheaper, and duller."""
+    """`istft` predicts magnitudes and finds their phases by Griffin-Lim: cheap, and duller."""
     decoder_width: PositiveInt = 512
     """Channels of its first layer. HiFi-GAN halves them at each upsampling."""
-    upsample_rates: tuple[PositiveInt, ...] = (8, 8, 2, 2)
+    upsample_rates: tuple[Annotated[int, Field(ge=2)], ...] = (8, 8, 2, 2)
     """HiFi-GAN's. They multiply to `features.hop`."""
     upsample_kernels: tuple[PositiveInt, ...] = (16, 16, 4, 4)
     """One for each rate, and no smaller."""
@@ -75,7 +75,11 @@ class WaveArch(Settings):
             for name, cure, is_wrong in (
                 ("segment", "a multiple of it", self.segment % hop),
                 ("subframes", "a divisor of it", hop % self.subframes),
-                ("fft_size", "two spectra's hops or more", self.fft_size * self.subframes < 2 * hop),
+                (
+                    "fft_size",
+                    "two spectra's hops or more",
+                    self.fft_size * self.subframes < 2 * hop,
+                ),
             )
         }
         if self.decoder == "hifigan":
@@ -178,7 +182,7 @@ class ValleArch(Settings):
     history_dropout: Fraction = 0.0
     """How often training hides an earlier code from the first model, so that it reads the text."""
     guide_weight: NonNegativeFloat = 0.0
-    """Of a term that draws one head of each layer along the text. It aligns sooner on little data."""
+    """Of a term that draws one head of each layer along the text. It helps on little data."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

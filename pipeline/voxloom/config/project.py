@@ -89,7 +89,9 @@ class Project:
         # Shared work, and one of the experiments that ask for it.
         self.tokenizers = {self.tokens_name(name): name for name in self.experiments}
         self.codecs = {
-            self.codec_name(name): name for name, own in self.experiments.items() if own.family.needs_codec
+            self.codec_name(name): name
+            for name, own in self.experiments.items()
+            if own.family.needs_codec
         }
         self.indexes = {self.index_name(name): name for name in self.experiments}
 
@@ -175,7 +177,9 @@ class Project:
     def tokens_name(self, name: str) -> str:
         experiment = self.experiments[name]
         inherited = filter(None, [self.inherits_tokens(name)])
-        key = hashing.key(VERSIONS["tokens"], sorted(experiment.corpus), experiment.tokens, *inherited)
+        key = hashing.key(
+            VERSIONS["tokens"], sorted(experiment.corpus), experiment.tokens, *inherited
+        )
         return f"{experiment.corpus[0]}-{experiment.tokens.type}-{key}"
 
     def index_name(self, name: str) -> str:

@@ -110,7 +110,9 @@ class Experiment(ModelSettings):
         if self.codec and not self.family.needs_codec:
             raise ValueError(f"has a `codec`, which a {self.model} does not use. Remove it.")
         if self.tokens.are_sounds != (self.family.job == "speaks"):
-            kinds = "bpe, unigram or char" if self.tokens.are_sounds else "phoneme, espeak or symbols"
+            kinds = (
+                "bpe, unigram or char" if self.tokens.are_sounds else "phoneme, espeak or symbols"
+            )
             raise ValueError(f"has {self.tokens.type} tokens, and a {self.model} takes {kinds}.")
         if Copy() in self.augment:
             raise ValueError(
@@ -179,10 +181,15 @@ class Config(Settings):
     @model_validator(mode="after")
     def _helpers_suit(self) -> Self:
         for name, own in self.experiments.items():
-            for key, helper, job in ("codec", own.codec, "codes"), ("decode.recognizer", own.recognizer, "recognizes"):
+            for key, helper, job in (
+                ("codec", own.codec, "codes"),
+                ("decode.recognizer", own.recognizer, "recognizes"),
+            ):
                 suited = [n for n, other in self.experiments.items() if other.family.job == job]
                 # A hub name or a folder that is not there yet has a slash.
-                is_outside = helper not in self.experiments and ("/" in str(helper) or Path(str(helper)).is_dir())
+                is_outside = helper not in self.experiments and (
+                    "/" in str(helper) or Path(str(helper)).is_dir()
+                )
                 if helper and helper not in suited and not is_outside:
                     raise ValueError(
                         f'gives experiment "{name}" the `{key}` "{helper}", which is no suitable '

@@ -23,7 +23,9 @@ def _row(cells: list[str], source: str, folder: Path, has_normalized: bool) -> R
         return Rejection(name[:80], source, "malformed row", "write it as id|text")
     if has_normalized and len(texts) > 1:
         if len(texts) % 2:
-            return Rejection(name, source, "malformed row", "its texts hold `|` unevenly; remove it")
+            return Rejection(
+                name, source, "malformed row", "its texts hold `|` unevenly; remove it"
+            )
         plain, normalized = texts[: len(texts) // 2], texts[len(texts) // 2 :]
         texts = normalized if "".join(normalized).strip() else plain
     audio = find_audio(folder / "wavs" / name, folder / name)

@@ -105,4 +105,6 @@ def with_texts_beside(
                 yield audio, str(inner / name), " ".join(read_lines(inner / name, encoding))
             else:
                 cure = f"put its words in {audio.stem}{endings[0]} beside it"
-                yield Rejection(audio.stem, str(audio), "empty text", cure, f"{audio.with_suffix(endings[0])}")
+                yield Rejection(
+                    audio.stem, str(audio), "empty text", cure, f"{audio.with_suffix(endings[0])}"
+                )

@@ -41,13 +41,31 @@ class Conv(nn.Module):
         self.weight = _drawn((outputs, kernel, inputs // groups), fan_in)
         self.bias = _drawn((outputs,), fan_in) if bias else None
         self._pointwise = kernel == stride == groups == 1
-        self._shape = (1, stride), (0, dilation * (kernel - 1) // 2), (1, dilation), groups
+        self._margin, self._dilation = dilation * (kernel - 1) // 2, dilation
+        self._shape = (1, stride), (0, self._margin), (1, dilation), groups
+        self._is_short = kernel <= 5 and stride == 1 and groups in (1, inputs)
 
     def forward(self, hidden_btd: Tensor) -> Tensor:
         if self._pointwise:
             return F.linear(hidden_btd, self.weight.squeeze(1), self.bias)
+        if self._is_short and hidden_btd.is_cpu:
+            return self._by_shifts(hidden_btd)
         image, weight = _as_image(hidden_btd), _as_image(self.weight)
         return _as_sequence(F.conv2d(image, weight, self.bias, *self._shape))
+
+    def _by_shifts(self, hidden_btd: Tensor) -> Tensor:
+        """oneDNN compiles a kernel for each new length, which takes longer than running it."""
+        weight, (_, length, inputs) = self.weight, hidden_btd.shape
+        padded_btd = F.pad(hidden_btd, (0, 0, self._margin, self._margin))
+        shifts = [
+            padded_btd.narrow(1, at * self._dilation, length) for at in range(weight.shape[1])
+        ]
+        if weight.shape[2] == inputs:
+            return F.linear(torch.cat(shifts, 2), weight.flatten(1), self.bias)
+        summed = weight.new_zeros(()) if self.bias is None else self.bias
+        for shifted_btd, weight_d in zip(shifts, weight.squeeze(2).T.contiguous(), strict=True):
+            summed = torch.addcmul(summed, shifted_btd, weight_d)
+        return summed
 
     def zeroed(self) -> "Conv":
         for weight in self.parameters():

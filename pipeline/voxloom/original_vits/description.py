@@ -52,7 +52,9 @@ def blueprint_of(config: Path, symbols: Path | None) -> Blueprint:
             "from the checkpoint's folder."
         ) from None
     if str(model.get("resblock", 1)) != "1" or not model.get("use_sdp", True):
-        raise VoxloomError(f"{config} has `resblock` 2 or `use_sdp` false, and Voxloom has neither.")
+        raise VoxloomError(
+            f"{config} has `resblock` 2 or `use_sdp` false, and Voxloom has neither."
+        )
     if not symbols and "symbols" not in about:
         raise VoxloomError(f"{config} lists no symbols. Add: --symbols vits/text/symbols.py")
     table = _checked(_symbols_in(symbols) if symbols else about["symbols"], symbols or config)
@@ -63,14 +65,18 @@ def blueprint_of(config: Path, symbols: Path | None) -> Blueprint:
 
 def _speakers(named: Any, count: int) -> tuple[str, ...]:
     """Forks name them, in a list or in a map to their numbers."""
-    pairs = named.items() if isinstance(named, dict) else ((n, at) for at, n in enumerate(named or ()))
+    pairs = (
+        named.items() if isinstance(named, dict) else ((n, at) for at, n in enumerate(named or ()))
+    )
     names = {int(number): str(name) for name, number in pairs}
     return tuple(names.get(at, str(at)) for at in range(count)) or ("",)
 
 
 def _text(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
-        raise VoxloomError(f"{path} is over {MAX_BYTES:,} bytes, so it is no config or symbol list.")
+        raise VoxloomError(
+            f"{path} is over {MAX_BYTES:,} bytes, so it is no config or symbol list."
+        )
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeError:
@@ -115,6 +121,8 @@ def _value(node: ast.expr, names: dict[str, Any]) -> Any:
 
 
 def _checked(symbols: Any, source: Path) -> list[str]:
-    if not isinstance(symbols, list) or not all(isinstance(s, str) and "\n" not in s for s in symbols):
+    if not isinstance(symbols, list) or not all(
+        isinstance(s, str) and "\n" not in s for s in symbols
+    ):
         raise VoxloomError(f'{source} has no plain list of symbols. Give a JSON list: ["_", "a"]')
     return symbols

@@ -19,7 +19,9 @@ def import_checkpoint(
         raise VoxloomError(f"{output} exists, and is left as it is. Name a new folder.")
     recipe = VitsRecipe(blueprint_of(config, symbols))
     speakers = recipe.blueprint.speakers
-    modules = {"model": converted(recipe.build(), read_checkpoint(generator), generator, any(speakers))}
+    modules = {
+        "model": converted(recipe.build(), read_checkpoint(generator), generator, any(speakers))
+    }
     if discriminator:
         critic = Critic(recipe.arch.critic_width, recipe.arch.periods)
         modules["critic"] = converted(critic, read_checkpoint(discriminator), discriminator)

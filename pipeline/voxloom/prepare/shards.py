@@ -85,7 +85,9 @@ def _digest(cuts: Iterator[Record], output: Path) -> str:
 
 
 @contextmanager
-def _archive_writer(archive: Archive, source: str, extractor: Extractor) -> Iterator[Callable[[_Made], None]]:
+def _archive_writer(
+    archive: Archive, source: str, extractor: Extractor
+) -> Iterator[Callable[[_Made], None]]:
     """Lhotse's `numpy_hdf5` layout. Arrays are contiguous, so training reads them by offset."""
     archive.summary.unlink(missing_ok=True)
     total = 0

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pystoi
 import torch
 from torch import Tensor
 
@@ -47,7 +46,10 @@ class CodecTask(WaveTask):
         sums = self.wave_losses(
             model.decoder, model.spectra, (coded.latent_btd,), real_bn, mask_bt1, step
         )
-        return sums | {"commitment": coded.commitment_bt.mean(1).sum(), STATISTICS: coded.statistics}
+        return sums | {
+            "commitment": coded.commitment_bt.mean(1).sum(),
+            STATISTICS: coded.statistics,
+        }
 
     def absorb(self, statistics: Tensor, step: int) -> None:
         self.model.quantizer.absorb(statistics, self.arch.codebook_decay, hashing.number(step) >> 2)
@@ -83,7 +85,9 @@ class CodecRecipe(Generation[CodecArch, Waveform]):
         }
 
     @torch.no_grad()
-    def remake(self, model: Codec, cuts: Sequence[Record], settings: AudioDecode) -> Iterator[Remade]:
+    def remake(
+        self, model: Codec, cuts: Sequence[Record], settings: AudioDecode
+    ) -> Iterator[Remade]:
         for cut in cuts:
             real = self.real(cut)
             real_bth = tensor_for(model, whole_frames(real, self.features.hop)[None])
@@ -97,6 +101,8 @@ class CodecRecipe(Generation[CodecArch, Waveform]):
 
 
 def _stoi(real: Samples, made: Samples, rate: int) -> dict[str, float]:
+    import pystoi  # a second's import, which only scoring needs
+
     if len(real) < STOI_SECONDS * rate:
         return {}
     # Given too little speech, pystoi warns and returns a placeholder.

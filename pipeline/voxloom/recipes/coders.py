@@ -85,7 +85,9 @@ class _Encodec(Coder):
 
     def _encode(self, audio_bn: Tensor, mask_bt1: Tensor) -> Tensor:
         quantizer = self.model.quantizer
-        kbps = (self.codebooks + 0.5) * np.log2(quantizer.codebook_size) * quantizer.frame_rate / 1e3
+        kbps = (
+            (self.codebooks + 0.5) * np.log2(quantizer.codebook_size) * quantizer.frame_rate / 1e3
+        )
         return quantizer.encode(self.model.encoder(audio_bn[:, None]), kbps).permute(1, 2, 0)
 
     def _decode(self, codes_btq: Tensor) -> Tensor:
@@ -111,7 +113,12 @@ def gather_codec(source: Path | str, folder: Path) -> None:
         folder.mkdir()
         for name in MODEL_FILES:
             shutil.copyfile(source / name, folder / name)
-        sizes = recipe.sample_rate, recipe.features.hop, recipe.arch.codebooks, recipe.arch.codebook_size
+        sizes = (
+            recipe.sample_rate,
+            recipe.features.hop,
+            recipe.arch.codebooks,
+            recipe.arch.codebook_size,
+        )
     else:
         model = pretrained("EncodecModel", source, "encodec")
         config = model.config
@@ -121,5 +128,10 @@ def gather_codec(source: Path | str, folder: Path) -> None:
                 "depend on their batch. Use one such as facebook/encodec_24khz."
             )
         model.save_pretrained(folder)
-        sizes = config.sampling_rate, int(config.hop_length), config.num_quantizers, config.codebook_size
+        sizes = (
+            config.sampling_rate,
+            int(config.hop_length),
+            config.num_quantizers,
+            config.codebook_size,
+        )
     CodecShape(*sizes, hashing.file_digest(folder / WEIGHTS)).save(folder)

@@ -103,5 +103,7 @@ def load_exactly(module: nn.Module, saved: dict[str, Tensor], source: Path, cure
     wanted = {key: values.shape for key, values in module.state_dict().items()}
     found = {key: values.shape for key, values in saved.items()}
     if wrong := [key for key in wanted | found if wanted.get(key) != found.get(key)]:
-        raise VoxloomError(f"The weights in {source} do not fit the model: {some(wrong, 3)}. {cure}")
+        raise VoxloomError(
+            f"The weights in {source} do not fit the model: {some(wrong, 3)}. {cure}"
+        )
     module.load_state_dict(saved)

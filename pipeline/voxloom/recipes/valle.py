@@ -82,7 +82,9 @@ class ValleRecipe(Synthesis[ValleArch, Conditioning]):
     def requests(self, cuts: Sequence[Record]) -> Iterator[Request]:
         """The prompt is the speaker's other utterance whose length is nearest to a prompt's."""
         by_speaker = defaultdict(list)
-        for cut in sorted(cuts, key=lambda c: abs(c["duration"] - max(3, self.arch.prompt_seconds))):
+        for cut in sorted(
+            cuts, key=lambda c: abs(c["duration"] - max(3, self.arch.prompt_seconds))
+        ):
             by_speaker[speaker_of(cut)].append(cut)
         for cut in cuts:
             others = (c for c in by_speaker[speaker_of(cut)] if c is not cut and self.tokens_of(c))
@@ -92,7 +94,9 @@ class ValleRecipe(Synthesis[ValleArch, Conditioning]):
                 yield Request(self.tokens_of(cut), 0)
 
     @torch.no_grad()
-    def speak(self, model: Valle, requests: Sequence[Request], settings: ValleDecode) -> list[Samples]:
+    def speak(
+        self, model: Valle, requests: Sequence[Request], settings: ValleDecode
+    ) -> list[Samples]:
         def span(arrays: Sequence[Any]) -> Span:
             rows = [np.asarray(own, np.int64) for own in arrays]
             sizes = np.array([len(own) for own in rows])
@@ -101,7 +105,10 @@ class ValleRecipe(Synthesis[ValleArch, Conditioning]):
         arch, prompts = self.arch, [self._codes(request.prompt) for request in requests]
         nothing = [own[:0] for own in prompts]
         apart = [own[: self._frames(arch.prompt_seconds)] for own in prompts]
-        texts, joined = span([r.tokens for r in requests]), span([self._joined(r) for r in requests])
+        texts, joined = (
+            span([r.tokens for r in requests]),
+            span([self._joined(r) for r in requests]),
+        )
 
         seconds = (1 + settings.seconds_per_token * len(request.tokens) for request in requests)
         bounds = np.array([self._frames(own) for own in seconds])
@@ -115,7 +122,9 @@ class ValleRecipe(Synthesis[ValleArch, Conditioning]):
 
         made = [
             np.pad(codes[:size, None], ((0, 0), (0, arch.codebooks - 1)))
-            for codes, size in zip(first.values.cpu().numpy(), first.lengths_b.tolist(), strict=True)
+            for codes, size in zip(
+                first.values.cpu().numpy(), first.lengths_b.tolist(), strict=True
+            )
         ]
         if arch.prompt == "prefix":
             text, beside, before = joined, nothing, prompts

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -66,12 +65,16 @@ class VitsTask(WaveTask):
             for row in index.sample(REVIEW_SECONDS):
                 batch = collate(index, np.array([row]), 0, 0)
                 tokens, audio_bth = batch.tokens_bu[0].tolist(), self.audio(batch)
-                made = _speak(self.model, Request(tokens, 0), int(batch.speakers_b[0]), VitsDecode())
+                made = _speak(
+                    self.model, Request(tokens, 0), int(batch.speakers_b[0]), VitsDecode()
+                )
                 real = audio_bth.flatten().float().cpu().numpy()
                 distortions.append(mel_cepstral_distortion(real, made, self._rate))
                 if row < REVIEW_SAMPLES:
                     write_wav(partial / f"{row + 1}.wav", [made], self._rate)
-                    paths[f"{row + 1}.wav"] = self._encode(batch, audio_bth).path_bt[0].cpu().numpy()
+                    paths[f"{row + 1}.wav"] = (
+                        self._encode(batch, audio_bth).path_bt[0].cpu().numpy()
+                    )
             _plot_alignments(paths, partial / "alignments.png")
         return {"mcd": statistics.fmean(distortions)}
 
@@ -110,7 +113,9 @@ class VitsRecipe(Synthesis[VitsArch, Waveform]):
         for cut in cuts:
             yield Request(self.tokens_of(cut), 0, known[speaker_number(speaker_of(cut), known)])
 
-    def speak(self, model: Vits, requests: Sequence[Request], settings: VitsDecode) -> list[Samples]:
+    def speak(
+        self, model: Vits, requests: Sequence[Request], settings: VitsDecode
+    ) -> list[Samples]:
         number = self.blueprint.speakers.index
         return [_speak(model, request, number(request.speaker), settings) for request in requests]
 
@@ -123,6 +128,8 @@ def _speak(model: Vits, request: Request, speaker: int, settings: VitsDecode) ->
 
 
 def _plot_alignments(paths: dict[str, NDArray[np.int64]], file: Path) -> None:
+    from matplotlib.figure import Figure  # a second's import, which only one rank needs
+
     figure = Figure(figsize=(3 * len(paths), 2.6), layout="constrained")
     panels = figure.subplots(1, len(paths), squeeze=False)[0]
     for axes, (name, path) in zip(panels, paths.items(), strict=True):

@@ -22,11 +22,15 @@ def run(context: Context, name: str) -> None:
     modules: dict[str, dict[str, Tensor]] = {}
     for stage in family.stages:
         job = job_of(project, name, stage)
-        steps = checkpoints.steps_to_average(job.paths, read_json(job.paths.finished)["step"], job.settings)
+        steps = checkpoints.steps_to_average(
+            job.paths, read_json(job.paths.finished)["step"], job.settings
+        )
         prefix = f"{stage}." if stage else ""
         for module, weights in checkpoints.average(job.paths, steps).items():
             modules.setdefault(module, {}).update({prefix + k: v for k, v in weights.items()})
-        log.info('Experiment "%s": the model averages the checkpoints of steps %s.', job.name, steps)
+        log.info(
+            'Experiment "%s": the model averages the checkpoints of steps %s.', job.name, steps
+        )
     with atomic(paths.model(name)) as folder:
         blueprint_of(project, name, job.train).save(folder)
         for module, weights in modules.items():  # a critic is of use to fine-tuning

@@ -54,7 +54,12 @@ def run(context: Context, name: str, split: str) -> None:
 
 
 def _remade(
-    project: Project, name: str, split: str, recipe: Generation[Any, Any], model: nn.Module, device: str
+    project: Project,
+    name: str,
+    split: str,
+    recipe: Generation[Any, Any],
+    model: nn.Module,
+    device: str,
 ) -> Iterator[Record]:
     """`listening` is the time that a record spent with the recogniser."""
     settings, corpora = project.experiments[name].decode, project.corpora_with(name, split)

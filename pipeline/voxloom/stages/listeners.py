@@ -23,7 +23,10 @@ def listener_for(source: Path | str, device: str) -> Listener:
 def _whisper(source: Path | str, device: str) -> Listener:
     model = pretrained("WhisperForConditionalGeneration", source, "whisper").to(device)
     processor = pretrained("WhisperProcessor", source)
-    extractor, languages = processor.feature_extractor, getattr(model.generation_config, "lang_to_id", {})
+    extractor, languages = (
+        processor.feature_extractor,
+        getattr(model.generation_config, "lang_to_id", {}),
+    )
 
     @torch.no_grad()
     def listen(samples: Samples, rate: int, language: str) -> str:

@@ -25,7 +25,9 @@ def run(context: Context, tokens: str) -> None:
             inherited = Blueprint.load(start).tokenizer if start else None
             tokenizer = train_speller(texts, experiment.tokens, inherited)
         else:
-            tokenizer = train_tokenizer(lambda: map(text_of, read_cuts(*manifests)), experiment.tokens)
+            tokenizer = train_tokenizer(
+                lambda: map(text_of, read_cuts(*manifests)), experiment.tokens
+            )
     except VoxloomError as error:
         raise VoxloomError(f'Experiment "{name}": {error}') from None
     with atomic(paths.tokenizer(tokens)) as folder:

@@ -10,16 +10,14 @@ STRESS = {"1": ["ˈ"], "2": ["ˌ"]}
 HISSES, VOICELESS = {"S", "Z", "SH", "ZH", "CH", "JH"}, {"P", "T", "K", "F", "TH", "S", "SH", "CH"}
 LONGEST_PIECE, SHORTEST_PIECE, MOST_SPELLED = 20, 4, 5
 # What letters most often sound like, for the parts of a word that CMUdict has no piece for.
-_LETTERS = dict(
-    rule.split("=")
-    for rule in (
-        "tion=SH AH0 N,sion=ZH AH0 N,ough=OW0,igh=AY0,tch=CH,ing=IH0 NG,ch=CH,sh=SH,th=TH,ph=F,"
-        "wh=W,ck=K,ng=NG,qu=K W,zh=ZH,ce=S EH0,ci=S IH0,ee=IY0,ea=IY0,ie=IY0,oo=UW0,ou=AW0,ow=OW0,"
-        "oa=OW0,oi=OY0,oy=OY0,ai=EY0,ay=EY0,ei=EY0,au=AO0,aw=AO0,ar=AA0 R,er=ER0,ir=ER0,ur=ER0,"
-        "or=AO0 R,a=AE0,b=B,c=K,d=D,e=EH0,f=F,g=G,h=HH,i=IH0,j=JH,k=K,l=L,m=M,n=N,o=AA0,p=P,q=K,"
-        "r=R,s=S,t=T,u=AH0,v=V,w=W,x=K S,y=IY0,z=Z,'="
-    ).split(",")
+_RULES = (
+    "tion=SH AH0 N,sion=ZH AH0 N,ough=OW0,igh=AY0,tch=CH,ing=IH0 NG,ch=CH,sh=SH,th=TH,ph=F,"
+    "wh=W,ck=K,ng=NG,qu=K W,zh=ZH,ce=S EH0,ci=S IH0,ee=IY0,ea=IY0,ie=IY0,oo=UW0,ou=AW0,ow=OW0,"
+    "oa=OW0,oi=OY0,oy=OY0,ai=EY0,ay=EY0,ei=EY0,au=AO0,aw=AO0,ar=AA0 R,er=ER0,ir=ER0,ur=ER0,"
+    "or=AO0 R,a=AE0,b=B,c=K,d=D,e=EH0,f=F,g=G,h=HH,i=IH0,j=JH,k=K,l=L,m=M,n=N,o=AA0,p=P,q=K,"
+    "r=R,s=S,t=T,u=AH0,v=V,w=W,x=K S,y=IY0,z=Z,'="
 )
+_LETTERS = dict(rule.split("=") for rule in _RULES.split(","))
 _AT_THE_END = {"a": "AH0", "e": "", "i": "IY0", "o": "OW0", "u": "UW0"}
 _UNACCENTED = str.maketrans({"ß": "ss", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "ð": "th"})
 
@@ -43,7 +41,9 @@ def pronounce(word: str, as_letters: bool = False) -> tuple[str, ...]:
     phones = None if as_letters else _known(letters)
     is_initials = (word.isupper() and len(word) <= MOST_SPELLED) or not set(letters) & set("aeiouy")
     if not phones and (as_letters or is_initials):
-        phones = [p for letter in letters if letter != "'" for p in _lexicon()[f"{letter}."].split()]
+        phones = [
+            p for letter in letters if letter != "'" for p in _lexicon()[f"{letter}."].split()
+        ]
     units: list[str] = []
     for phone in phones or _guessed(letters):
         units += [*STRESS.get(phone[-1], []), phone.rstrip("012")]

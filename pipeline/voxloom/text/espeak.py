@@ -15,7 +15,9 @@ _LANGUAGE_SWITCH = regex.compile(r"\([a-z-]+\)")
 
 def to_ipa(text: str, language: str) -> str:
     parts = _MARKS.split(text)
-    return "".join(p if at % 2 or not p.strip() else _run(p, language) for at, p in enumerate(parts))
+    return "".join(
+        p if at % 2 or not p.strip() else _run(p, language) for at, p in enumerate(parts)
+    )
 
 
 @lru_cache(maxsize=10_000)

@@ -26,7 +26,10 @@ def spell_out(text: str) -> str:
 def pronounce(characters: str) -> list[list[str] | None]:
     """Each character's units, or None where it has no reading. Words decide between readings."""
     readings = lazy_pinyin(
-        characters, Style.TONE3, errors=lambda unknown: [""] * len(unknown), neutral_tone_with_five=True
+        characters,
+        Style.TONE3,
+        errors=lambda unknown: [""] * len(unknown),
+        neutral_tone_with_five=True,
     )
     tones = _sandhi(characters, [reading[-1:] for reading in readings])
     spoken: list[list[str] | None] = []

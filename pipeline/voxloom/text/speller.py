@@ -15,7 +15,7 @@ from voxloom.text.tokenizer import SPECIALS, Tokenizer
 FORMAT = 1
 FILE = "front_end.json"
 ENDS, PAUSES = set(".?!"), set(",;:—…")
-OPTIONAL = ENDS | PAUSES | set("ˈˌ\"«»“”¡¿ ") | {BREAK}  # words can be told without them
+OPTIONAL = ENDS | PAUSES | set('ˈˌ"«»“”¡¿ ') | {BREAK}  # words can be told without them
 LONGEST_SENTENCE = 250  # units; a longer one is cut at a pause
 
 
@@ -66,7 +66,9 @@ class Speller(Tokenizer):
     def _numbered(self, units: list[str]) -> list[int]:
         # A pause that the model never heard still parts two words.
         known = (
-            BREAK if unit not in self._ids and unit in PAUSES | ENDS and at + 1 < len(units) else unit
+            BREAK
+            if unit not in self._ids and unit in PAUSES | ENDS and at + 1 < len(units)
+            else unit
             for at, unit in enumerate(units)
         )
         ids = [self._ids[unit] for unit in known if unit in self._ids]

@@ -12,7 +12,7 @@ from voxloom.training import failed_batch
 from voxloom.training.job import Job
 from voxloom.training.status import Outcome, Status
 
-# torchrun names one failure at once, which may be a rank that only lost contact, and all at its end.
+# torchrun names one failure at once, maybe a rank that only lost contact, and all at its end.
 _EXITED = re.compile(r"exitcode *: (-?\d+)(?:\) local_rank: \d+)? \(pid: (\d+)\)")
 _TOLD_TO_END = re.compile(r"Sending process (\d+) closing signal")
 

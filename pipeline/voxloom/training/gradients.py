@@ -17,10 +17,7 @@ class Gradients:
     def __init__(self, task: Task, precision: Precision, extra_figures: int = 0) -> None:
         self._task, self._precision = task, precision
         self.term_names = list(task.terms(1))
-        self.weights = {
-            name: [weight for weight in module.parameters() if weight.requires_grad]
-            for name, module in task.modules.items()
-        }
+        self.weights = {name: list(module.parameters()) for name, module in task.modules.items()}
         rooms = [[-(-w.numel() // ALIGN) * ALIGN for w in own] for own in self.weights.values()]
         sizes = [*map(sum, rooms), task.statistics, len(self.term_names), extra_figures]
         self.buffer = self.weights["model"][0].new_zeros(sum(sizes))

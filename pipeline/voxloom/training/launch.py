@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass
 
 SUPERVISOR = "VOXLOOM_SUPERVISOR"
+# glibc would hand each large tensor back to the kernel, and fault it in again next step.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,7 @@ def command(layout: Layout, arguments: list[str]) -> list[str]:
 
 
 def environment(layout: Layout, cards: list[str]) -> dict[str, str]:
-    preferred = {
-        # glibc would hand each large tensor back to the kernel, and fault it in again next step.
-        "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
-        "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    preferred = ALLOCATOR | {
         # Idle threads would spin for so long that a busy machine trained many times slower.
         "GOMP_SPINCOUNT": "3000",
         "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # batch shapes vary

@@ -4,22 +4,22 @@ import torch
 from torch import Tensor, nn
 
 from voxloom.config.train import Train
+from voxloom.training.adamw import AdamW
 from voxloom.training.scaled_adam import ScaledAdam
 
 
 class Learner:
     def __init__(self, modules: dict[str, nn.Module], settings: Train) -> None:
         self._modules = modules
-        self._optimizers = {name: _optimizer(module, settings) for name, module in modules.items()}
+        kind = ScaledAdam if settings.optimizer == "scaled_adam" else AdamW
+        self._optimizers = {n: kind(list(own.parameters()), settings) for n, own in modules.items()}
         self._age = settings.running_average
         self._kept: dict[str, Tensor] = dict(modules["model"].named_parameters())
         self._average = {n: w.detach().clone() for n, w in self._kept.items() if self._age}
 
     def update(self, trained: list[str], rate: float, step: int) -> None:
         for name in trained:
-            for group in self._optimizers[name].param_groups:
-                group["lr"] = rate
-            self._optimizers[name].step()
+            self._optimizers[name].step(rate)
         if self._average:
             # Polynomial-decay averaging (Shamir and Zhang 2013): its window grows with the run,
             # so it needs no knowledge of the last step.
@@ -35,8 +35,8 @@ class Learner:
         tensors = {f"average/{name}": values for name, values in self._average.items()}
         for name, module in self._modules.items():
             tensors |= {f"weights/{name}/{key}": v for key, v in module.state_dict().items()}
-            for key, weight in module.named_parameters():
-                state = self._optimizers[name].state.get(weight, {})
+            states = self._optimizers[name].states  # none yet, where a module starts late
+            for (key, _), state in zip(module.named_parameters(), states, strict=False):
                 tensors |= {f"optimizer/{name}/{key}/{slot}": v for slot, v in state.items()}
         return tensors
 
@@ -45,20 +45,16 @@ class Learner:
             values.copy_(tensors[f"average/{name}"])
         for name, module in self._modules.items():
             module.load_state_dict(under(f"weights/{name}/", tensors))
-            optimizer, saved = self._optimizers[name], under(f"optimizer/{name}/", tensors)
-            keys = [key for key, weight in module.named_parameters() if weight.requires_grad]
-            state = {at: slots for at, key in enumerate(keys) if (slots := under(f"{key}/", saved))}
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+            saved, like = under(f"optimizer/{name}/", tensors), next(module.parameters())
+            states = [
+                {
+                    slot: values.to(like.device, torch.float32 if slot == "step" else like.dtype)
+                    for slot, values in under(f"{key}/", saved).items()
+                }
+                for key, _ in module.named_parameters()
+            ]
+            self._optimizers[name].states = states if saved else []
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): v for key, v in tensors.items() if key.startswith(prefix)}
-
-
-def _optimizer(module: nn.Module, settings: Train) -> torch.optim.Optimizer:
-    weights = [weight for weight in module.parameters() if weight.requires_grad]
-    if settings.optimizer == "scaled_adam":
-        return ScaledAdam(weights, settings.lr, settings.betas, settings.eps)
-    return torch.optim.AdamW(
-        weights, settings.lr, settings.betas, settings.eps, settings.weight_decay, fused=True
-    )

@@ -1,6 +1,7 @@
 """One rank's process: it trains, and leaves the supervisor a clear account of how that ended."""
 
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -29,6 +30,8 @@ def work(job: Job, make_task: Callable[[], Task], reporter: Reporter) -> NoRetur
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # the supervisor asks a stalled rank where it is
     torch.set_flush_denormal(True)  # tiny moments and activations would slow a CPU many times over
+    gc.freeze()
+    gc.set_threshold(700)  # Python's own again: from here on, a cycle may hold a GPU's memory
     trainer = None
     try:
         # The supervisor names a stalled rank long before this time-out would blame the others.

@@ -77,7 +77,7 @@ class Continuation:
 
 
 def guide_loss(predicted: Predicted, text: Span, frames_b: Tensor) -> Tensor:
-    """(b, t): how little the first heads attend to the text near the diagonal (arXiv 1710.08969)."""
+    """(b, t): how little the first heads attend to text near the diagonal (arXiv 1710.08969)."""
     tokens, frames = text.values.shape[1], predicted.logits_btk.shape[1]
     along_b1u = (torch.arange(tokens, device=frames_b.device) + 0.5) / text.lengths_b[:, None, None]
     along_bt1 = torch.arange(frames, device=frames_b.device)[:, None] / frames_b[:, None, None]

@@ -38,7 +38,9 @@ class Spline:
         mean_slope, along = own.height / own.width, (clamped - own.left) / own.width
         between = along * (1 - along)
         below = mean_slope + (own.left_slope + own.right_slope - 2 * mean_slope) * between
-        outputs = own.bottom + own.height * (mean_slope * along**2 + own.left_slope * between) / below
+        outputs = (
+            own.bottom + own.height * (mean_slope * along**2 + own.left_slope * between) / below
+        )
         above = (
             own.right_slope * along**2
             + 2 * mean_slope * between

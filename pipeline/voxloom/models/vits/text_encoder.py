@@ -72,7 +72,9 @@ class _Attention(nn.Module):
         query = query * query.shape[-1] ** -0.5
         # r: the tokens within reach of each.
         length, device = hidden_bud.shape[1], hidden_bud.device
-        near_ur = torch.arange(length + 2 * REACH, device=device).unfold(0, 2 * REACH + 1, 1) - REACH
+        near_ur = (
+            torch.arange(length + 2 * REACH, device=device).unfold(0, 2 * REACH + 1, 1) - REACH
+        )
         exists_ur = (near_ur >= 0) & (near_ur < length)
         near_bhur = near_ur.clamp(0, length - 1).expand(*query.shape[:2], -1, -1)
 

@@ -1,0 +1,262 @@
+"""VITS against transformers and brute force, and the checkpoints of its original code."""
+
+import itertools
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+import torchaudio
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+from transformers import VitsConfig, VitsModel
+
+from untrained import randomized, recipe_of, untrained
+from voxloom.errors import VoxloomError
+from voxloom.models.convolutions import Conv, Upsample
+from voxloom.models.critic import Critic
+from voxloom.models.spectra import Spectra, slaney_filters
+from voxloom.models.vits.durations import SplineFlow
+from voxloom.models.vits.flows import ShiftFlow
+from voxloom.ops import noise
+from voxloom.ops.alignment import monotonic_alignment
+from voxloom.original_vits.importing import import_checkpoint
+from voxloom.recipes.distortion import mel_cepstral_distortion
+from voxloom.synthesis import Synthesizer
+from workspace import experiment
+
+SYMBOLS = "_pad = '_'\n_letters = \"abc'd'\"\nsymbols = [_pad] + list(' .') + list(_letters)\n"
+# From transformers' names to the original's.
+NAMES = [
+    (r"^text_encoder\.embed_tokens", "enc_p.emb"),
+    (r"^text_encoder\.project", "enc_p.proj"),
+    (r"^text_encoder\.encoder\.layers\.(\d)\.attention", r"enc_p.encoder.attn_layers.\1"),
+    (r"^text_encoder\.encoder\.layers\.(\d)\.feed_forward", r"enc_p.encoder.ffn_layers.\1"),
+    (r"^text_encoder\.encoder\.layers\.(\d)\.layer_norm", r"enc_p.encoder.norm_layers_1.\1"),
+    (r"^text_encoder\.encoder\.layers\.(\d)\.final_layer_norm", r"enc_p.encoder.norm_layers_2.\1"),
+    (r"\.([qkvo])(?:ut)?_proj", r".conv_\1"),
+    (r"^flow\.flows\.(\d)", lambda m: f"flow.flows.{2 * int(m[1])}"),
+    (r"^duration_predictor(.*flows)\.([1-9])", lambda m: f"dp{m[1]}.{2 * int(m[2]) - 1}"),
+    (r"^duration_predictor", "dp"),
+    (r"^posterior_encoder", "enc_q"),
+    (r"^embed_speaker", "emb_g"),
+    (r"^(?!decoder)(.*)conv_(pre|post|proj)", r"\1\2"),
+    (r"^decoder", "dec"),
+    *[("upsampler", "ups"), ("wavenet", "enc"), ("conv_dds", "convs")],
+    *[("convs_dilated", "convs_sep"), ("convs_pointwise", "convs_1x1")],
+    *[("translate", "m"), ("log_scale", "logs")],
+    *[(r"(norm.*)weight", r"\1gamma"), (r"(norm.*)bias", r"\1beta")],
+    *[("parametrizations.weight.original0", "weight_g")],
+    *[("parametrizations.weight.original1", "weight_v")],
+]
+
+
+class Original:
+    """A transformers model, saved as the original code saves one."""
+
+    def __init__(self, folder, speakers, **shape):
+        torch.manual_seed(0)
+        voice = 256 * bool(speakers)
+        self.model = VitsModel(
+            VitsConfig(
+                vocab_size=9, num_speakers=speakers or 1, speaker_embedding_size=voice, **shape
+            )
+        ).eval()
+        self.model.noise_scale = self.model.noise_scale_duration = 0
+        for name, weight in self.model.named_parameters():
+            if not weight.any():
+                weight.data.normal_(std=0.1)
+            elif name.startswith("decoder") and weight.ndim == 3:
+                weight.data.normal_(std=0.7 * weight[0].numel() ** -0.5)
+        self.weights = {}
+        for key, values in self.model.state_dict().items():
+            for pattern, replacement in NAMES:
+                key = re.sub(pattern, replacement, key)
+            if re.match(r"dec\.(ups|resblocks).*weight$", key):
+                gain = values.norm(dim=(1, 2), keepdim=True)
+                self.weights |= {f"{key}_v": 3 * values, f"{key}_g": gain}
+            else:
+                self.weights[key] = (
+                    values[..., None] if re.search("conv_[qkvo].weight", key) else values
+                )
+        own = self.model.config
+        self.config = {
+            "data": {
+                **{"sampling_rate": 22050, "filter_length": 1024, "hop_length": 256},
+                **{"text_cleaners": [], "add_blank": True, "n_speakers": speakers},
+            },
+            "model": {
+                **{"inter_channels": own.flow_size, "hidden_channels": own.hidden_size},
+                **{"filter_channels": own.ffn_dim, "n_heads": 2, "kernel_size": 3},
+                **{"n_layers": own.num_hidden_layers, "p_dropout": 0.1, "resblock": "1"},
+                **{"resblock_kernel_sizes": [3, 7, 11], "resblock_dilation_sizes": [[1, 3, 5]] * 3},
+                **{"upsample_rates": [8, 8, 2, 2], "upsample_kernel_sizes": [16, 16, 4, 4]},
+                **{"upsample_initial_channel": own.upsample_initial_channel, "gin_channels": voice},
+            },
+        }
+        self.folder = folder
+
+    def imported(self):
+        files = [self.folder / name for name in ("G_1000.pth", "config.json", "symbols.py")]
+        torch.save({"model": self.weights, "iteration": 3, "learning_rate": 2e-4}, files[0])
+        files[1].write_text(json.dumps(self.config))
+        files[2].write_text(SYMBOLS)
+        import_checkpoint(*files, None, self.folder / "imported")
+        return self.folder / "imported"
+
+
+NARROW = {"hidden_size": 16, "flow_size": 8, "ffn_dim": 16, "upsample_initial_channel": 32}
+
+
+@pytest.mark.parametrize(("speakers", "shape"), [(3, {}), (0, NARROW)])
+def test_the_waveform_equals_that_of_transformers(tmp_path, speakers, shape):
+    original = Original(tmp_path, speakers, **shape)
+    ours = Synthesizer(original.imported(), noise=0, duration_noise=0)
+    made = ours.synthesize("a'b cd", speaker="2" if speakers else None)
+    tokens = [0, 3, 0, 8, 0, 4, 0, 1, 0, 5, 0, 7, 0]  # of two apostrophes, the later wins
+    with torch.no_grad():
+        wanted = original.model(torch.tensor([tokens]), speaker_id=2 if speakers else None).waveform
+    assert 0.02 < wanted.std() < 0.8
+    np.testing.assert_allclose(made, wanted[0], atol=1e-4)
+    if not shape:
+        base = recipe_of("vits", size="base", arch={}, features={})
+        assert (base.arch, base.features) == (ours._recipe.arch, ours._recipe.features)
+
+
+def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
+    original = Original(tmp_path, 0, **NARROW)
+    whole, key = original.weights, "dp.flows.3.convs.norms_1.2.gamma"
+    for weights, said in (
+        ({k: v for k, v in whole.items() if k != key}, f"lacks {key}"),
+        (whole | {key: torch.ones(3)}, f"{key} has shape (3,)"),
+        (whole | {key: whole[key] * torch.nan}, f"{key} is not finite"),
+        (whole | {"emb_g.extra": torch.ones(3)}, "also holds emb_g.extra"),
+        (whole | {key: nn.Identity()}, "could run code"),
+    ):
+        original.weights = weights
+        with pytest.raises(VoxloomError, match=re.escape(said)):
+            original.imported()
+    assert not (tmp_path / "imported").exists()
+
+
+def test_an_imported_model_is_fine_tuned_on_new_speakers_with_its_own_symbols(workspace):
+    original = Original(workspace.folder, 0, **NARROW)
+    original.imported()
+    arch = {"latent": 8, "width": 16, "feed_forward": 16, "decoder_width": 32, "critic_width": 64}
+    train = {"init_from": "imported", "steps": 1, "lr": 1e-9, "batch_seconds": 2}
+    own = {"size": "base", "arch": arch, "features": {"loudness": -23}, "augment": []}
+    workspace.config["experiments"] = {"tts": experiment("vits", train=train) | own}
+    workspace.snakemake("results/experiments/tts/model")
+    before, after = (
+        Synthesizer(workspace.folder / name, noise=0, duration_noise=0)
+        for name in ("imported", "results/experiments/tts/model")
+    )
+    assert len(after.speakers) == 8
+    tuned = after.synthesize("a'b cd", speaker=after.speakers[3])
+    np.testing.assert_allclose(tuned, before.synthesize("a'b cd"), atol=1e-3)
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 5), st.integers(0, 5)), min_size=1, max_size=3),
+    st.integers(0, 99),
+)
+def test_alignment_search_equals_brute_force(shapes, seed):
+    lengths = torch.tensor([tokens for tokens, _ in shapes])
+    frames = lengths + torch.tensor([spare for _, spare in shapes])
+    scores = torch.randn(len(shapes), 10, 5, generator=torch.Generator().manual_seed(seed))
+    paths = monotonic_alignment(scores, frames, lengths).tolist()
+    for own, path, size, length in zip(
+        scores, paths, frames.tolist(), lengths.tolist(), strict=True
+    ):
+        every = (
+            [sum(t >= start for start in starts) for t in range(size)]
+            for starts in itertools.combinations(range(1, size), length - 1)
+        )
+        best = max(every, key=lambda tokens, own=own: own[range(len(tokens)), tokens].sum())
+        assert path == best + [0] * (10 - size)
+
+
+def test_the_flows_invert_and_know_their_volume():
+    mask, given_ = torch.ones(1, 5, 1).double(), torch.randn(1, 5, 8).double()
+    shift, spline = (randomized(f).double() for f in (ShiftFlow(6, 8, 3, 2, 8), SplineFlow(8, 3)))
+    latent, values = torch.randn(1, 5, 6).double(), torch.linspace(-6, 6, 10).view(1, 5, 2).double()
+    moved = shift(latent, mask, given_[:, :1])
+    assert (moved - latent.flip(2)).abs().mean() > 0.1
+    torch.testing.assert_close(shift.inverse(moved, mask, given_[:, :1]), latent)
+
+    bent, volume = spline(values, mask, given_)
+    torch.testing.assert_close(spline.inverse(bent, mask, given_), values)
+    jacobian = torch.autograd.functional.jacobian(lambda v: spline(v, mask, given_)[0], values)
+    torch.testing.assert_close(volume.sum(), jacobian.view(10, 10).slogdet()[1])
+    assert volume.abs().sum() > 0.1
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1, 1), (3, 1, 9, 8), (5, 1, 1, 1), (7, 1, 3, 1), (41, 4, 1, 2)]
+)
+def test_convolutions_equal_torchs(shape):
+    (kernel, stride, dilation, groups), values = shape, torch.randn(2, 50, 8)
+    conv, margin = Conv(8, 8, *shape), dilation * (kernel - 1) // 2
+    wanted = F.conv1d(values.mT, conv.weight.mT, conv.bias, stride, margin, dilation, groups)
+    torch.testing.assert_close(conv(values), wanted.mT)
+    assert Upsample(8, 4, 10, 5)(values).shape == (2, 250, 4)
+
+
+def test_the_generators_turn_computes_no_gradient_of_the_critics_weights():
+    critic, made = Critic(64, [2]), torch.randn(2, 512, requires_grad=True)
+    verdicts = critic(torch.randn(2, 512), made)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        (verdicts.adversarial + verdicts.feature).backward(inputs=[made])
+    calls = [e for e in profile.events() if e.name == "aten::convolution_backward"]
+    assert {tuple(e.concrete_inputs[-1]) for e in calls} == {(True, False, False)}
+    assert len(calls) == 9, "each strided or long convolution once, and only for the made audio"
+
+
+def test_spectra_equal_torchaudios_and_griffin_lim_rebuilds_them():
+    wanted = torchaudio.functional.melscale_fbanks(513, 0, 11025, 80, 22050, "slaney", "slaney")
+    torch.testing.assert_close(slaney_filters(22050, 1024, 80), wanted)
+    spectra, audio = Spectra(8000, 256, 64, 20), torch.sin(torch.arange(4096.0) ** 1.2 / 9)[None]
+    window, magnitudes = torch.hann_window(256), spectra(audio)
+    wanted = torch.stft(
+        F.pad(audio, (96, 96)), 256, 64, window=window, center=False, return_complex=True
+    )
+    torch.testing.assert_close(magnitudes, wanted.abs().mT, atol=2e-3, rtol=0)
+    assert (
+        spectra(spectra.waveform(magnitudes, 50)) - magnitudes
+    ).norm() < 0.15 * magnitudes.norm()
+
+
+def test_keyed_noise_is_normal_and_its_own():
+    draws = noise.normal(torch.tensor([1, 2, -5]), 20_000, 2)
+    assert abs(draws.mean()) < 0.01 and abs(draws.std() - 1) < 0.01
+    assert torch.corrcoef(draws.flatten(1)).triu(1).abs().max() < 0.02
+    assert torch.equal(noise.normal(torch.tensor([2]), 7, 2)[0], draws[1, :7])
+
+
+def test_distortion_ignores_pace_and_loudness_and_measures_a_known_tilt():
+    hiss = np.random.default_rng(0).standard_normal(16_000).astype(np.float32)
+    tone = hiss / 300 + np.sin(np.arange(16_000, dtype=np.float32) * np.pi / 8)
+    said, slower = np.concatenate([hiss, tone]), np.concatenate([hiss, tone, tone])
+    assert mel_cepstral_distortion(said, said / 10, 16_000) < 0.01
+    assert mel_cepstral_distortion(said, slower, 16_000) < 0.2 * mel_cepstral_distortion(
+        said, said[::-1].copy(), 16_000
+    )
+    # The distortion is the RMS difference of the log spectra in dB, less its mean.
+    hertz = np.fft.rfftfreq(16_000, 1 / 16_000)
+    along = np.interp(np.log1p(hertz / 700), np.log1p(np.array([20, 7600]) / 700), [0, np.pi])
+    tilted = np.fft.irfft(np.fft.rfft(hiss) * 10 ** (2 * np.cos(along) / 20)).astype(np.float32)
+    assert mel_cepstral_distortion(hiss, tilted, 16_000) == pytest.approx(2 / 2**0.5, rel=0.05)
+
+
+def test_speed_and_noise_do_what_they_say():
+    model, tokens = untrained("vits"), torch.tensor([0, 2, 0, 3, 0, 4, 0])
+
+    def speak(key=1, speed=1.0, scale=0.5):
+        return model.speak(tokens, 0, torch.tensor(key), speed, scale, 0.0)
+
+    assert len(speak(speed=0.25)) > 2 * len(speak())
+    assert torch.equal(speak(), speak()) and not torch.equal(speak(), speak(key=2))
+    assert torch.equal(speak(scale=0), speak(key=2, scale=0))
