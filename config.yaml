@@ -1,4 +1,4 @@
-# The demo: a tiny recogniser for synthetic English and Mandarin digits.
+# The demo: tiny models that hear and say synthetic English and Mandarin digits.
 # Every key is described in Voxloom's docs/config.md.
 output: results
 seed: 0
@@ -7,6 +7,7 @@ corpora:
   sample:
     format: table
     splits: {train: sample/train.csv, valid: sample/valid.csv, test: sample/test.csv}
+    shards: 1
 
 experiments:
   asr:
@@ -18,3 +19,24 @@ experiments:
       steps: 600
       batch_seconds: 15
       save_every: 200
+
+  tts:
+    model: vits
+    corpus: sample
+    train: {steps: 500, batch_seconds: 12, warmup_steps: 100}
+    decode: {recognizer: asr} # to score what it says
+
+  codec:
+    model: codec
+    corpus: sample
+    train: {steps: 400, batch_seconds: 12, warmup_steps: 50}
+    decode: {recognizer: asr}
+
+  valle:
+    model: valle
+    corpus: sample
+    codec: codec
+    arch: {width: 96, layers: 3}
+    train: {batch_seconds: 15, warmup_steps: 100}
+    stages: {ar: {steps: 600}, nar: {steps: 200}}
+    decode: {recognizer: asr}

@@ -1,4 +1,4 @@
-"""Joiner and loss, forward and backward, at LibriSpeech shapes: pruned against torchaudio's full."""
+"""Joiner and loss, forward and backward, at LibriSpeech shapes: pruned against full."""
 
 import resource
 from collections.abc import Callable

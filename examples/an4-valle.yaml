@@ -23,7 +23,7 @@ experiments:
     features: *level
     stages:
       ar: {steps: 5000}
-      nar: {steps: 2000}
+      nar: {steps: 1000}
     decode: *judge
 
   an4_valle_untrained:

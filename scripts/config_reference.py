@@ -4,7 +4,7 @@ import json
 import typing
 from collections.abc import Iterator
 
-from voxloom.config import cluster, data, recognizers
+from voxloom.config import cluster, data, generators, recognizers
 from voxloom.config.base import Settings
 from voxloom.config.families import FAMILIES
 from voxloom.config.schema import Config, Experiment
@@ -24,7 +24,9 @@ SECTIONS: dict[str, type[Settings]] = {
     "An `augment` entry": data.Copy,
     "`noise`": data.Noise,
     "`reverb`": data.Reverb,
-    "`features`": data.Features,
+    "`features` of a recogniser": data.Features,
+    "`features` of `vits`, `codec` and `valle`": data.Conditioning,
+    "More `features` of `vits` and `codec`": data.Waveform,
     "`tokens`": data.Tokens,
     "`filter`": data.Filter,
     "`train`": Train,
@@ -36,6 +38,13 @@ SECTIONS: dict[str, type[Settings]] = {
     "More `arch` of `streaming_transducer`": recognizers.StreamingTransducerArch,
     "`decode` of `conformer_ctc`": recognizers.ConformerCtcDecode,
     "`decode` of both transducers": recognizers.TransducerDecode,
+    "`arch` of `vits` and `codec`": generators.WaveArch,
+    "More `arch` of `vits`": generators.VitsArch,
+    "More `arch` of `codec`": generators.CodecArch,
+    "`arch` of `valle`": generators.ValleArch,
+    "`decode` of `vits`, `codec` and `valle`": generators.AudioDecode,
+    "More `decode` of `vits`": generators.VitsDecode,
+    "More `decode` of `valle`": generators.ValleDecode,
     "`cluster`": cluster.Cluster,
     "`cluster.nodes.NAME`": cluster.NodeType,
     "`cluster.rules`": cluster.Placement,

@@ -5,12 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lhotse.cut.set import deserialize_cut
 
-from voxloom.config.data import Corpus
+from voxloom.audio import stream_audio
+from voxloom.config.data import Corpus, Features
 from voxloom.corpus import an4, table
 from voxloom.corpus.cuts import to_cuts
 from voxloom.corpus.holdout import Holdout
 from voxloom.corpus.rows import Rejection
 from voxloom.errors import VoxloomError
+from voxloom.prepare.conditioning import samples_of
 from workspace import SHARED, needs_shared
 
 TONE = np.sin(np.arange(16000) / 5) / 2
@@ -40,7 +42,7 @@ def read(tmp_path):
 )
 def test_a_table_as_people_save_it(read, tmp_path, text):
     (row,) = read(text)
-    assert (row.id, row.audio, row.text, row.start) == (
+    assert (row.id, row.audio, " ".join(row.text.split()), row.start) == (
         "007",
         tmp_path / "d/a b.wav",
         'NA, "x" y',
@@ -115,15 +117,71 @@ def test_each_kind_of_bad_row_has_its_reason(read, tmp_path):
     assert found[4]["duration"] == 0.4 and 'so write "good.wav"' in found[5].reason
 
 
-def test_lhotse_loads_stereo_segments_and_truncated_files(read, tmp_path):
+def test_lhotse_loads_stereo_segments_and_files_written_to_a_pipe(read, tmp_path):
     stereo = np.stack([TONE, -TONE / 2], axis=1)
     soundfile.write(tmp_path / "stereo.flac", stereo, 8000)
-    soundfile.write(tmp_path / "cut.wav", TONE, 16000)
-    (tmp_path / "cut.wav").write_bytes((tmp_path / "cut.wav").read_bytes()[: 44 + 2 * 9000])
-    rows = read("audio,text,start,end\nstereo.flac,a,0.5,1.25\ncut.wav,b")
-    segment, truncated = (deserialize_cut(cut).load_audio() for cut in to_cuts(rows, 1))
+    soundfile.write(tmp_path / "piped.wav", TONE, 16000)
+    with (tmp_path / "piped.wav").open("r+b") as file:
+        file.seek(40)
+        file.write((2**31 - 1).to_bytes(4, "little"))  # the size of its data
+    rows = read("audio,text,start,end\nstereo.flac,a,0.5,1.25\npiped.wav,b")
+    segment, piped = (deserialize_cut(cut).load_audio() for cut in to_cuts(rows, 1))
     np.testing.assert_allclose(segment, stereo[4000:10000].T, atol=1e-4)
-    np.testing.assert_allclose(truncated[0], TONE[:9000], atol=1e-4)
+    np.testing.assert_allclose(piped[0], TONE, atol=1e-4)
+
+
+ENCODINGS = [
+    *(("wav", "WAV", kind) for kind in ("PCM_U8", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW")),
+    *(("wav", "WAV", kind) for kind in ("ALAW", "IMA_ADPCM", "MS_ADPCM", "GSM610")),
+    *[("wav", "WAVEX", "PCM_24"), ("wav", "RF64", "PCM_16"), ("flac", "FLAC", "PCM_24")],
+    *[("mp3", "MP3", "MPEG_LAYER_III"), ("ogg", "OGG", "VORBIS"), ("opus", "OGG", "OPUS")],
+    *[("sph", "NIST", "PCM_16"), ("sph", "NIST", "ULAW")],
+]
+
+
+@pytest.mark.parametrize(("suffix", "container", "encoding"), ENCODINGS)
+def test_every_encoding_is_read_and_its_truncation_found(
+    read, tmp_path, suffix, container, encoding
+):
+    whole, short = tmp_path / f"录音 1.{suffix}", tmp_path / f"short.{suffix}"
+    sweep = np.sin(np.arange(48_000 * 5) ** 1.3 / 900) / 2
+    soundfile.write(whole, sweep, 48_000, encoding, format=container)
+    short.write_bytes(whole.read_bytes()[: whole.stat().st_size * 4 // 5])
+    doubts = []
+    rows = read(f"audio,text,start,end\n{whole.name},a,1,1.5\n{short.name},b")
+    segment, cut_short = to_cuts(rows, 1, doubts.append)
+    samples = samples_of(segment, 48_000, Features())
+    decoded = soundfile.read(whole, 240_000, dtype="float32")[0]
+    np.testing.assert_allclose(samples, decoded[48_000:72_000], atol=1e-3)
+    streamed = np.concatenate(list(stream_audio(whole, 48_000, seconds=0.1)))
+    np.testing.assert_allclose(streamed[:240_000], decoded, atol=1e-3)
+    found = [cut_short] if isinstance(cut_short, Rejection) else doubts
+    assert [row.id for row in found] == ["short"]
+
+
+def test_silence_is_rejected_and_clipping_and_trimming_are_listed(read, tmp_path):
+    parts = TONE, 0 * TONE, (4 * TONE).clip(-1, 1), 3 * TONE
+    soundfile.write(tmp_path / "long.wav", np.concatenate(parts), 16000, "FLOAT")
+    spans, doubts = ["0,1", "1.1,1.9", "2,3", "3.1,4.004"], []
+    rows = read("audio,text,start,end\n" + "".join(f"long.wav,yes,{span}\n" for span in spans))
+    found = list(to_cuts(rows, 2, doubts.append))
+    assert [getattr(each, "kind", None) for each in found] == [None, "silent audio", None, None]
+    assert [(d.source[-1], d.kind) for d in doubts] == [("4", "clipping"), ("5", "a trimmed end")]
+
+
+def test_a_long_recording_is_decoded_once_for_all_its_segments(read, tmp_path, monkeypatch):
+    soundfile.write(tmp_path / "long.flac", np.tile(TONE, 50), 16000)
+    decoded, real = [], soundfile.SoundFile.read
+
+    def counted(*arguments, **named):
+        decoded.append(len(block := real(*arguments, **named)))
+        return block
+
+    monkeypatch.setattr(soundfile.SoundFile, "read", counted)
+    rows = read("audio,text,start,end\n" + "".join(f"long.flac,a,{n},{n + 1}\n" for n in range(50)))
+    for cut in list(to_cuts(rows, 4)):
+        samples_of(cut, 16000, Features())
+    assert sum(decoded) < 3 * 50 * 16000  # once to check it, and once in pieces with a lead-in
 
 
 def test_an4_lists_that_disagree_lose_nothing_silently(tmp_path):

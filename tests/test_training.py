@@ -10,7 +10,6 @@ from torch import nn
 
 from untrained import recipe_of
 from voxloom.config.train import Train
-from voxloom.config.train import Train
 from voxloom.errors import VoxloomError
 from voxloom.loading.batches import collate
 from voxloom.recipes.recipe import recipe_for

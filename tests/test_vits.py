@@ -70,7 +70,7 @@ class Original:
             if not weight.any():
                 weight.data.normal_(std=0.1)
             elif name.startswith("decoder") and weight.ndim == 3:
-                weight.data.normal_(std=0.7 * weight[0].numel() ** -0.5)
+                weight.data.normal_(std=1.0 * weight[0].numel() ** -0.5)
         self.weights = {}
         for key, values in self.model.state_dict().items():
             for pattern, replacement in NAMES:

@@ -5,6 +5,7 @@ import string
 
 import torch
 
+from voxloom.audio import read_audio, resample
 from voxloom.blueprint import Blueprint, CodecShape
 from voxloom.config.schema import Experiment
 from voxloom.recipes.coders import gather_codec
@@ -12,7 +13,7 @@ from voxloom.recipes.recipe import recipe_for
 from voxloom.text.speller import train_speller
 from voxloom.text.tokenizer import Tokenizer
 from voxloom.training.checkpoints import save_tensors
-from workspace import experiment
+from workspace import SAMPLE, experiment
 
 KNOWN_TEXT = "One, two. 你好 three!"
 
@@ -38,8 +39,16 @@ def randomized(model):
     for name, values in model.named_buffers():
         if name.endswith(("frontend.mean", "frontend.deviation")):
             values.fill_(-6 if name.endswith("mean") else 4)
-        elif name.endswith("codes_qkd"):
-            values.normal_(std=0.5, generator=generator)
+        elif name.endswith("codes_qkd"):  # fitted to some speech, or a few codes would take all
+            audio = torch.tensor(
+                resample(*read_audio(SAMPLE / "audio/train-000.opus"), 8000)[:12288]
+            )
+            mask = torch.ones(1, len(audio) // 256, 1)
+            latents = model.latents(audio[None, : mask.shape[1] * 256], mask).detach()
+            values.normal_(std=0.1, generator=generator)
+            for step in range(30):
+                statistics = model.quantizer(latents, mask, torch.tensor([1])).statistics
+                model.quantizer.absorb(statistics, 0.5, step)
     return model.eval().requires_grad_(False)
 
 

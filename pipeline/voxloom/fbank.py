@@ -20,13 +20,13 @@ class Fbank:
         self.mel_bins = mel_bins
         self.hop, self.size = sample_rate // 100, sample_rate // 40
         self.margin = (self.size - self.hop) // 2  # mirrored samples before the first
-        self._fft_size = 1 << (self.size - 1).bit_length()
-        self._window = (np.hanning(self.size) ** 0.85).astype(np.float32)
+        self.fft_size = 1 << (self.size - 1).bit_length()
+        self.window = (np.hanning(self.size) ** 0.85).astype(np.float32)
         edges = np.linspace(_mel(20), _mel(sample_rate / 2 - 400), mel_bins + 2)[:, None]
-        mels = _mel(np.fft.rfftfreq(self._fft_size, 1 / sample_rate))
+        mels = _mel(np.fft.rfftfreq(self.fft_size, 1 / sample_rate))
         triangles = np.minimum(mels - edges[:-2], edges[2:] - mels) / (edges[1] - edges[0])
         # Sparse is quicker than BLAS here, and its sums do not depend on a thread count.
-        self._filters = scipy.sparse.csr_array(triangles.clip(min=0).astype(np.float32))
+        self.filters = scipy.sparse.csr_array(triangles.clip(min=0).astype(np.float32))
 
     def __call__(self, samples: Floats) -> Floats:
         """(frames, mel bins), where frames is (samples + hop // 2) // hop."""
@@ -39,11 +39,11 @@ class Fbank:
             last = min(frames, first + FRAMES_AT_ONCE)
             windows = sliding_window_view(samples, self.size)[:: self.hop][first:last]
             centred = windows - windows.mean(axis=1, keepdims=True)
-            padded = np.zeros((last - first, self._fft_size), np.float32)
+            padded = np.zeros((last - first, self.fft_size), np.float32)
             padded[:, 1 : self.size] = centred[:, 1:] - PREEMPHASIS * centred[:, :-1]
-            padded[:, : self.size] *= self._window  # it is 0 at the first sample
+            padded[:, : self.size] *= self.window  # it is 0 at the first sample
             spectrum = scipy.fft.rfft(padded)
-            made[first:last] = (self._filters @ (spectrum.real**2 + spectrum.imag**2).T).T
+            made[first:last] = (self.filters @ (spectrum.real**2 + spectrum.imag**2).T).T
         return np.log(made.clip(min=np.finfo(np.float32).eps))
 
 

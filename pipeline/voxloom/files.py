@@ -32,7 +32,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -40,7 +40,7 @@ def remove(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(_printable(text))
 
 
 def write_json(path: Path, value: object) -> None:
@@ -59,7 +59,13 @@ def record_writer(path: Path) -> Iterator[Callable[[Record], object]]:
         partial.open("wb") as raw,
         gzip.GzipFile("", "wb", compresslevel=3, fileobj=raw, mtime=0) as packed,
     ):
-        yield lambda record: packed.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+        yield lambda record: packed.write(
+            _printable(json.dumps(record, ensure_ascii=False)) + b"\n"
+        )
+
+
+def _printable(text: str) -> bytes:
+    return text.encode(errors="replace")  # a rejected file's name may not be Unicode
 
 
 def read_records(*paths: Path) -> Iterator[Record]:

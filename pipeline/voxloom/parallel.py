@@ -1,12 +1,15 @@
-"""An ordered map over threads that holds a bounded number of results."""
+"""Work on threads, in bounded memory."""
 
+import functools
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+P = ParamSpec("P")
 
 
 def ordered_map(work: Callable[[A], B], items: Iterable[A], threads: int) -> Iterator[B]:
@@ -19,3 +22,24 @@ def ordered_map(work: Callable[[A], B], items: Iterable[A], threads: int) -> Ite
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def shared_cache(size: int) -> Callable[[Callable[P, B]], Callable[P, B]]:
+    """As `lru_cache`, but threads that ask for the same thing at once make it only once."""
+
+    def decorate(make: Callable[P, B]) -> Callable[P, B]:
+        cached, turn = functools.lru_cache(size)(make), threading.Lock()
+
+        @functools.lru_cache(1024)
+        def lock_for(*_: Hashable) -> threading.Lock:
+            return threading.Lock()
+
+        def shared(*arguments: P.args, **named: P.kwargs) -> B:
+            with turn:
+                lock = lock_for(*arguments)
+            with lock:
+                return cached(*arguments, **named)  # type: ignore[arg-type]
+
+        return shared
+
+    return decorate

@@ -1,13 +1,29 @@
 corpora = project.config.corpora
 
 
+# Local, because compute nodes are often offline.
+rule download:
+    output:
+        paths.downloaded("{corpus}"),
+    params:
+        key=lambda w: [str(corpora[w.corpus].path), *(own.url for own in corpora[w.corpus].downloads)],
+    log:
+        paths.log("download", "{corpus}"),
+    localrule: True
+    threads: 1
+    resources:
+        mem_mb=1000,
+    shell:
+        session.command("download", "{wildcards.corpus}")
+
+
 rule import_corpus:
     input:
-        # Only those that exist, so that a dry run works before the data has arrived.
-        lambda w: [path for path in corpora[w.corpus].sources[w.split] if path.is_file()],
+        lambda w: targets.to_import(project, w.corpus, w.split),
     output:
         paths.imported("{corpus}", "{split}"),
         paths.refused("{corpus}", "{split}"),
+        paths.doubted("{corpus}", "{split}"),
         paths.import_summary("{corpus}", "{split}"),
     params:
         key=lambda w: project.import_key(w.corpus, w.split),
@@ -42,10 +58,12 @@ rule check_corpus:
         paths.rejected("{corpus}"),
         lambda w: [paths.import_summary(w.corpus, split) for split in corpora[w.corpus].sources],
         lambda w: [paths.imported(w.corpus, split) for split in corpora[w.corpus].sources],
+        lambda w: [paths.doubted(w.corpus, split) for split in corpora[w.corpus].sources],
     output:
         paths.checked("{corpus}"),
+        paths.warnings("{corpus}"),
     params:
-        key=lambda w: corpora[w.corpus].max_rejected,
+        key=lambda w: [corpora[w.corpus].max_rejected, project.split_key(w.corpus, "train")],
     log:
         paths.log("check_corpus", "{corpus}"),
     localrule: True

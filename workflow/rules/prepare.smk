@@ -10,9 +10,9 @@ rule features:
         copies="original",
     log:
         paths.log("features", "{corpus}", "{features}", "{split}", "{copies}", "{shard}"),
-    threads: requests.threads("prepare", 8)
+    threads: requests.threads("features", 8)
     resources:
-        **requests.resources("prepare", 8, 4000),
+        **requests.resources("features", 8, 4000),
     shell:
         session.command(
             "features",

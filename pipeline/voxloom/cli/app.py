@@ -146,6 +146,32 @@ def export(
 
 
 @app.command()
+def clean(
+    configfile: Annotated[
+        list[Path] | None, Option(help="Once for each config that shares the results.")
+    ] = None,
+    delete: Annotated[bool, Option("--delete", help="Remove what is listed.")] = False,
+) -> None:
+    """List prepared data that the config no longer uses. Experiments are never touched."""
+    from voxloom.cli.clean import size_of, unused
+    from voxloom.config.load import load
+    from voxloom.config.project import Project
+    from voxloom.config.schema import Config
+    from voxloom.files import remove
+
+    projects = [Project(load(Config, [file])) for file in configfile or [Path("config.yaml")]]
+    sizes = {path: size_of(path) for path in unused(projects)}
+    for path, size in sizes.items():
+        print(f"{size / 1e6:12,.1f} MB  {path}")
+        if delete:
+            remove(path)
+    ending = "were removed." if delete else "are unused. `--delete` removes them."
+    print(
+        f"{sum(sizes.values()) / 1e6:,.1f} MB {ending}" if sizes else "All prepared data is in use."
+    )
+
+
+@app.command()
 def replay(
     folder: Annotated[Path, Argument(help="A folder under an experiment's failed/.")],
 ) -> None:

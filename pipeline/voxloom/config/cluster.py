@@ -14,7 +14,7 @@ from pydantic import (
 from voxloom.config.base import Name, Settings
 from voxloom.errors import VoxloomError, did_you_mean
 
-Work = Literal["prepare", "codes", "train", "decode"]
+Work = Literal["prepare", "features", "codes", "train", "decode"]
 Resources = dict[str, Any]
 
 
@@ -70,11 +70,13 @@ class NodeType(Settings):
 
 class Placement(Settings):
     prepare: Name
-    """Manifests, copies, features, tokens, filtering, averaging and scoring."""
+    """Manifests, tokens, filtering, averaging and scoring."""
     train: Name
     """Training."""
     decode: Name
     """Decoding, on one GPU if the node type has any."""
+    features: Name | None = None
+    """Copies and filterbanks, on one GPU if the node type has any. The default is `prepare`'s."""
     codes: Name | None = None
     """Codec tokens, on one GPU. The default is the `decode` node type."""
 
@@ -94,7 +96,11 @@ class Cluster(Settings):
         return self
 
     def node_for(self, work: Work, name: str | None = None) -> NodeType:
-        name = name or getattr(self.rules, work) or self.rules.decode
+        name = (
+            name
+            or getattr(self.rules, work)
+            or (self.rules.decode if work == "codes" else self.rules.prepare)
+        )
         if name not in self.nodes:
             raise VoxloomError(f"`node: {name}` is no node type. {did_you_mean(name, self.nodes)}")
         return self.nodes[name]

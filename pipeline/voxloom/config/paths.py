@@ -30,6 +30,9 @@ class Paths:
     def rejected(self, corpus: str) -> Path:
         return self.output / "corpora" / corpus / "rejected.tsv"
 
+    def warnings(self, corpus: str) -> Path:
+        return self.output / "corpora" / corpus / "warnings.tsv"
+
     def prepared(self, *names: str) -> Path:
         return self.output.joinpath("prepared", *names)
 
@@ -38,6 +41,12 @@ class Paths:
 
     def refused(self, corpus: str, source: str) -> Path:
         return self.prepared(corpus, "imported", f"{source}.rejected.jsonl.gz")
+
+    def doubted(self, corpus: str, source: str) -> Path:
+        return self.prepared(corpus, "imported", f"{source}.warnings.jsonl.gz")
+
+    def downloaded(self, corpus: str) -> Path:
+        return self.prepared(corpus, "downloaded.json")
 
     def import_summary(self, corpus: str, source: str) -> Path:
         return self.prepared(corpus, "imported", f"{source}.summary.json")

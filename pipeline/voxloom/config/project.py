@@ -3,6 +3,7 @@
 No key holds a resource. A stage whose output really changes in a release raises its version here.
 """
 
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from voxloom.config.data import AUDIO_SUFFIXES, Codes, Copy, Features
 from voxloom.config.generators import ValleArch
 from voxloom.config.paths import Archive, Paths
 from voxloom.config.schema import DEFAULT_CODEC, Config
+from voxloom.files import stamp
 
 VERSIONS = {"import": 1, "features": 1, "tokens": 1, "index": 1, "train": 1, "decode": 1}
 ORIGINAL = "original"
@@ -34,6 +36,12 @@ def audio_files(folder: Path) -> list[Path]:
 @cache
 def _contents_key(folder: Path) -> str:
     return hashing.key([(p.relative_to(folder), p.stat().st_size) for p in audio_files(folder)])
+
+
+@cache
+def _stamps_key(folder: Path) -> str:
+    files = (Path(inner, name) for inner, _, names in os.walk(folder) for name in names)
+    return hashing.key([(file, stamp(file)) for file in sorted(files) if file.name[0] != "."])
 
 
 @dataclass(frozen=True)
@@ -161,7 +169,11 @@ class Project:
         settings = self.config.corpora[corpus]
         # Cuts hold absolute paths, so a corpus that has moved is imported again.
         lists = [path.absolute() for path in settings.sources[source]]
-        return hashing.key(VERSIONS["import"], settings.format, lists, settings.encoding)
+        shaping = {"format", "encoding", "allow_commands", "recipe", "options", "parts"}
+        own = settings.model_dump(mode="json", include=shaping, exclude_defaults=True)
+        # A folder of texts is its own list, so any change among its files counts.
+        edits = [_stamps_key(folder) for folder in lists if settings.format == "folder"]
+        return hashing.key(VERSIONS["import"], own, lists, edits)
 
     def split_key(self, corpus: str, split: str) -> str:
         settings = self.config.corpora[corpus]

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from voxloom.config.data import Corpus
-from voxloom.corpus.rows import Rejection, Row, filled_lines, find_audio
+from voxloom.corpus.lists import filled_lines
+from voxloom.corpus.places import find_audio
+from voxloom.corpus.rows import Rejection, Row
 
 _LINE = re.compile(r"(?P<text>.*)\((?P<id>[^()]+)\)")
 _MARKS = re.compile(r"</?s>", re.IGNORECASE)
@@ -30,7 +32,7 @@ def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
             unused.pop(name, None)
             file = files[name][0]
             audio = find_audio(listing.parent.parent / "wav" / file)
-            text = _MARKS.sub(" ", found["text"])
+            text = _MARKS.sub(" ", found["text"]).strip()
             yield Row(name, source, audio, text, speaker=file.parent.name, language="en")
     for name, (_, source) in unused.items():
         yield Rejection(name, source, "empty text", f"add its line to {transcription}")

@@ -3,20 +3,22 @@
 Cuts are plain dictionaries here, because importing lhotse would bring torch into every job.
 """
 
-import hashlib
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+import os
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from voxloom.audio import AudioError, blocks, open_audio
+from voxloom.audio import AudioError
+from voxloom.corpus.checks import CLIPPED_SHARE, Measured, measure
 from voxloom.corpus.rows import Rejection, Row
 from voxloom.errors import check_format
 from voxloom.files import Record, read_records
-from voxloom.parallel import ordered_map
+from voxloom.parallel import ordered_map, shared_cache
 from voxloom.text.normalize import words
 
 FORMAT = 1
 OVERHANG = 0.05  # seconds by which a segment may pass the end of its audio, and be trimmed
+ROUNDING = 0.5  # seconds by which a duration may miss the audio's, and mean all of it
+RECORDINGS_HELD = 2000  # each takes 1.4 MB for an hour of 16 kHz
 SHORTEST = 0.025  # one analysis window
 LONGEST = 3600.0  # an utterance is held in memory; a recording may be of any length
 
@@ -40,23 +42,32 @@ def speaker_of(cut: Record) -> str:
     return str(cut["supervisions"][0].get("speaker", ""))
 
 
-def to_cuts(rows: Iterable[Row | Rejection], threads: int) -> Iterator[Record | Rejection]:
+def to_cuts(
+    rows: Iterable[Row | Rejection], threads: int, warn: Callable[[Rejection], object] = id
+) -> Iterator[Record | Rejection]:
+    """`warn` is told of each row that is kept with a doubt."""
     # The cache keeps a long recording from being decoded once for each of its segments.
-    measure = lru_cache(maxsize=10_000)(_measure)
+    measured = shared_cache(RECORDINGS_HELD)(measure)
     sources: dict[str, str] = {}
 
-    def check(row: Row | Rejection) -> tuple[str, Record | Rejection]:
+    def check(row: Row | Rejection) -> tuple[str, Record | Rejection, dict[str, str]]:
         if isinstance(row, Rejection):
-            return row.source, row
+            return row.source, row, {}
         if not words(row.text):
-            return row.source, Rejection(row.id, row.source, "empty text", "it has no words")
+            return row.source, Rejection(row.id, row.source, "empty text", "it has no words"), {}
         try:
-            return row.source, _cut(row, *measure(row.audio))
+            f"{row.id}{row.text}{row.speaker}{row.language}{row.audio}".encode()
+            found = measured(row.audio, row.channel)
+            first, last, doubts = _span(row, found)
+            return row.source, _cut(row, found, first, last), doubts
+        except UnicodeError:
+            detail = "its name or its text is not Unicode; rename it, or type it again"
+            return row.source, Rejection(row.id, row.source, "malformed row", detail), {}
         except AudioError as error:
             detail = f"{row.audio}: {_cure(row, error)}"
-            return row.source, Rejection(row.id, row.source, error.kind, detail, str(row.audio))
+            return row.source, Rejection(row.id, row.source, error.kind, detail, str(row.audio)), {}
 
-    for source, cut in ordered_map(check, rows, threads):
+    for source, cut, doubts in ordered_map(check, rows, threads):
         if isinstance(cut, Rejection):
             yield cut
         elif earlier := sources.get(cut["id"]):
@@ -64,46 +75,61 @@ def to_cuts(rows: Iterable[Row | Rejection], threads: int) -> Iterator[Record | 
             yield Rejection(cut["id"], source, "duplicate id", detail)
         else:
             sources[cut["id"]] = source
+            for kind, detail in doubts.items():
+                warn(Rejection(cut["id"], source, kind, detail))
             yield cut
 
 
 def _cure(row: Row, error: AudioError) -> str:
-    if error.kind == "missing audio" and row.written and not Path(row.written).is_absolute():
+    is_relative = row.written and not Path(row.written).is_absolute()
+    if error.kind == "missing audio" and is_relative and isinstance(row.audio, Path):
         parts = Path(row.written).parts
         folder = row.audio.parents[len(parts) - 1]
         tails = (Path(*parts[at:]) for at in range(1, len(parts)))
-        found = next((tail for tail in tails if (folder / tail).exists()), None)
+        found = next((tail for tail in tails if os.path.exists(folder / tail)), None)  # noqa: PTH110
         advice = f', so write "{found}"' if found else ""
         return f"there is no such file; paths in a table start from the table's folder{advice}"
     return error.detail
 
 
-def _measure(path: Path) -> tuple[int, int, int, str]:
-    """Decoded samples, rate, channels and a digest of the sound."""
-    digest, samples = hashlib.sha256(), 0
-    with open_audio(path) as file:
-        for block in blocks(file):
-            digest.update(block.tobytes())
-            samples += len(block)
-        return samples, file.samplerate, file.channels, digest.hexdigest()[:16]
-
-
-def _cut(row: Row, samples: int, rate: int, channels: int, digest: str) -> Record:
-    first = round(row.start * rate)
-    last = samples if row.end is None else round(row.end * rate)
+def _span(row: Row, found: Measured) -> tuple[int, int, dict[str, str]]:
+    """Its first and last sample, and what is doubtful about it."""
+    samples, rate = found.samples, found.rate
+    first, wanted = round(row.start * rate), samples if row.end is None else round(row.end * rate)
+    if row.end_is_rough and abs(wanted - samples) <= ROUNDING * rate:
+        wanted = samples
+    last = min(wanted, samples)
     if samples < SHORTEST * rate:
         raise AudioError(row.audio, "empty audio", f"it holds {samples} samples; copy it again")
-    if last > samples + OVERHANG * rate or min(last, samples) - first < SHORTEST * rate:
-        span = f"{row.start:g} s to {last / rate:g} s is no part of its {samples / rate:g} s"
+    if wanted > samples + OVERHANG * rate or last - first < SHORTEST * rate:
+        span = f"{row.start:g} s to {wanted / rate:g} s is no part of its {samples / rate:g} s"
         raise AudioError(row.audio, "bad segment", f"{span}; give start and end in seconds")
-    duration = (min(last, samples) - first) / rate
-    if duration > LONGEST:
+    if last - first > LONGEST * rate:
         raise AudioError(row.audio, "too long", "it is over an hour; cut it with start and end")
+    if found.is_silent(first, last):
+        raise AudioError(row.audio, "silent audio", "every sample is zero; record it again")
+    clipped = found.clipped_share(first, last)
+    doubts = {
+        "clipping": clipped > CLIPPED_SHARE and f"{clipped:.1%} of its samples are at full scale",
+        "a trimmed end": wanted > last and f"it passed its audio by {(wanted - last) / rate:.3f} s",
+        "audio that may be cut short": last == samples and found.doubt,
+    }
+    return first, last, {kind: detail for kind, detail in doubts.items() if detail}
 
-    every = list(range(channels))
-    channel = 0 if channels == 1 else every
-    whole = duration == samples / rate
-    recording = row.id if whole else f"{row.audio.stem}-{digest[:8]}"
+
+def _cut(row: Row, found: Measured, first: int, last: int) -> Record:
+    samples, rate, digest, duration = (
+        found.samples,
+        found.rate,
+        found.digest,
+        (last - first) / found.rate,
+    )
+    every = list(range(found.channels))
+    channel = (row.channel or 0) if found.channels == 1 or row.channel is not None else every
+    kind, place, stem = "command", str(row.audio), "piped"
+    if isinstance(row.audio, Path):
+        kind, place, stem = "file", str(row.audio.absolute()), row.audio.stem
+    recording = row.id if last - first == samples else f"{stem}-{digest[:8]}"
     known = {"speaker": row.speaker, "language": row.language}
     supervision = {"id": row.id, "recording_id": recording, "start": 0.0, "duration": duration}
     supervision |= {"channel": channel, "text": " ".join(row.text.split())}
@@ -116,12 +142,12 @@ def _cut(row: Row, samples: int, rate: int, channels: int, digest: str) -> Recor
         "supervisions": [supervision],
         "recording": {
             "id": recording,
-            "sources": [{"type": "file", "channels": every, "source": str(row.audio.absolute())}],
+            "sources": [{"type": kind, "channels": every, "source": place}],
             "sampling_rate": rate,
             "num_samples": samples,
             "duration": samples / rate,
             "channel_ids": every,
         },
-        "custom": {"format": FORMAT, "sound": f"{digest}:{first}:{min(last, samples)}"},
-        "type": "MonoCut" if channels == 1 else "MultiCut",
+        "custom": {"format": FORMAT, "sound": f"{digest}:{first}:{last}"},
+        "type": "MultiCut" if isinstance(channel, list) else "MonoCut",
     }

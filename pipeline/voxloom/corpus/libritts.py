@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from voxloom.config.data import Corpus
-from voxloom.corpus.rows import Rejection, Row, with_texts_beside
+from voxloom.corpus.places import with_texts_beside
+from voxloom.corpus.rows import Rejection, Row
 
 
 def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:

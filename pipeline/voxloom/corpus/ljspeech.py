@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from voxloom.config.data import Corpus
-from voxloom.corpus.rows import Rejection, Row, find_audio, piped_lines
+from voxloom.corpus.lists import has_three_columns, piped_lines
+from voxloom.corpus.places import find_audio
+from voxloom.corpus.rows import Rejection, Row
 
 
 def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     for path in corpus.sources[split]:
-        # Most lines say how many columns there are, so that a `|` in a text is no column.
-        widths = [len(cells) for _, cells in piped_lines(path, corpus.encoding)]
-        has_normalized = 2 * sum(width > 2 for width in widths) > len(widths)
+        has_normalized = has_three_columns(path, corpus.encoding)
         for source, cells in piped_lines(path, corpus.encoding):
             yield _row(cells, source, path.parent, has_normalized)
 

@@ -2,14 +2,14 @@
 
 import csv
 import itertools
-import math
 import re
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from voxloom.config.data import AUDIO_SUFFIXES, Corpus
-from voxloom.corpus.rows import Rejection, Row, read_lines
+from voxloom.corpus.lists import read_lines
+from voxloom.corpus.places import id_of
+from voxloom.corpus.rows import BadRowError, Rejection, Row, seconds
 from voxloom.errors import VoxloomError
 
 # The names that each column goes by. Where a table has several, the earliest here is used.
@@ -29,16 +29,12 @@ SEPARATORS = ",\t;|"
 HEADER_WITHIN = 30  # lines
 
 
-class _BadRowError(Exception):
-    pass
-
-
 def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     for path in corpus.sources[split]:
-        yield from _rows(path, corpus.encoding)
+        yield from rows(path, corpus.encoding)
 
 
-def _rows(path: Path, encoding: str) -> Iterator[Row | Rejection]:
+def rows(path: Path, encoding: str) -> Iterator[Row | Rejection]:
     lines = enumerate(read_lines(path, encoding), start=1)
     separator, header = _find_header(path, lines)
     places = {
@@ -53,14 +49,13 @@ def _rows(path: Path, encoding: str) -> Iterator[Row | Rejection]:
         values = {name: cells[at].strip() for name, at in places.items() if at < len(cells)}
         try:
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise _BadRowError(
+                raise BadRowError(
                     f"it has {len(cells)} cells and the header {len(header)}; "
                     f"put text that holds {separator!r} in double quotes"
                 )
             yield _row(values, source, path.parent, separator)
-        except _BadRowError as error:
-            name = values.get("id") or values.get("audio", "")
-            yield Rejection(name, source, "malformed row", str(error))
+        except BadRowError as error:
+            yield error.of(values.get("id") or values.get("audio"), source)
 
 
 def _column_name(cell: str) -> str:
@@ -129,11 +124,13 @@ def _names_a_file(line: str, separator: str) -> bool:
 def _row(values: dict[str, str], source: str, folder: Path, separator: str) -> Row:
     written = values.get("audio", "").replace("\\", "/")
     if not PurePosixPath(written).name:
-        raise _BadRowError("its audio cell names no file")
-    start, end = (_seconds(values, column, separator) for column in ("start", "end"))
-    name = str(PurePosixPath(written).with_suffix(""))
+        raise BadRowError("its audio cell names no file")
+    start, end = (
+        seconds(cell, column, separator == ",") if (cell := values.get(column)) else None
+        for column in ("start", "end")
+    )
     return Row(
-        id=values.get("id") or (f"{name}-{round(start * 1000)}" if start else name),
+        id=values.get("id") or id_of(written, start),
         source=source,
         audio=folder / written,
         text=values.get("text", ""),
@@ -143,21 +140,3 @@ def _row(values: dict[str, str], source: str, folder: Path, separator: str) -> R
         end=end,
         written=written,
     )
-
-
-def _seconds(values: dict[str, str], column: str, separator: str) -> float | None:
-    """`75.5`, `75,5`, `1,075.5`, `1:15.5` or `00:01:15,500`."""
-    if not (cell := values.get(column)):
-        return None
-    plain = "".join(unicodedata.normalize("NFKC", cell).split())
-    # Those who write decimal commas separate their cells with something else.
-    if separator == "," and re.fullmatch(r"[1-9]\d{0,2},\d{3}", plain):
-        raise _BadRowError(f'its {column} "{cell}" could be thousands or decimals; drop the comma')
-    plain = re.sub(r"[.,](?=\d{3}[.,])", "", plain).replace(",", ".")
-    try:
-        parts = [float(part) for part in plain.split(":")]
-    except ValueError:
-        parts = [math.nan]
-    if not all(0 <= part < 1e9 for part in parts) or len(parts) > 3:
-        raise _BadRowError(f'its {column} is "{cell}"; write seconds, such as 12.5')
-    return sum(part * 60**place for place, part in enumerate(reversed(parts)))

@@ -1,1 +1,1 @@
-"""Augmented copies, features, filters and the training index."""
+"""Augmented copies, features and filters."""

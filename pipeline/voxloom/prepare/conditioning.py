@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxloom.audio import AudioError, Samples, read_audio, resample
+from voxloom.audio import AudioError, Command, Samples, read_audio, resample
 from voxloom.config.base import Settings
 from voxloom.config.data import Conditioning
 from voxloom.files import Record
@@ -15,9 +15,11 @@ LOUDNESS_BLOCK_SECONDS = 0.4  # of ITU-R BS.1770
 
 def samples_of(cut: Record, rate: int, features: Settings) -> Samples:
     recording = cut["recording"]
-    path, own_rate = Path(recording["sources"][0]["source"]), recording["sampling_rate"]
-    wanted = round(cut["duration"] * own_rate)
-    samples, found_rate = read_audio(path, round(cut["start"] * own_rate), wanted)
+    (place,), own_rate = recording["sources"], recording["sampling_rate"]
+    path = Command(place["source"]) if place["type"] == "command" else Path(place["source"])
+    wanted, channel = round(cut["duration"] * own_rate), cut["channel"]
+    first, only = round(cut["start"] * own_rate), channel if isinstance(channel, int) else None
+    samples, found_rate = read_audio(path, first, wanted, only)
     if (len(samples), found_rate) != (wanted, own_rate):
         cure = "it is not what was imported; run `snakemake --forcerun import_corpus`"
         raise AudioError(path, "changed audio", cure)

@@ -34,11 +34,11 @@ class Filterbanks(Extractor):
     kind = "kaldi-fbank"
 
     def __init__(self, settings: Features) -> None:
-        self._fbank = Fbank(settings.sample_rate, settings.mel_bins)
-        self.rate, self.hop = settings.sample_rate, self._fbank.hop
+        self.fbank = Fbank(settings.sample_rate, settings.mel_bins)
+        self.rate, self.hop = settings.sample_rate, self.fbank.hop
 
-    def each(self, samples: Samples) -> NDArray[np.float16]:
-        return self._fbank(samples).astype(np.float16)
+    def each(self, samples: Samples) -> NDArray[Any]:
+        return self.fbank(samples).astype(np.float16)
 
 
 class Waveforms(Extractor):

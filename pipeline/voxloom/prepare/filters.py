@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from voxloom.config.data import Filter
 from voxloom.corpus.cuts import text_of
@@ -21,10 +22,15 @@ CURES = {
 CanEmit = Callable[[int, Sequence[int]], bool]
 
 
+@lru_cache(1)  # an utterance's copies come together
+def _size(text: str) -> int:
+    return len(characters(text))
+
+
 def judge(cut: Record, tokens: Sequence[int], limits: Filter, can_emit: CanEmit) -> str:
     """The first filter that removes this cut, or KEPT."""
     seconds = cut["duration"]
-    rate = len(characters(text_of(cut))) / seconds
+    rate = _size(text_of(cut)) / seconds
     failed = {
         "min_duration": seconds < limits.min_duration,
         "max_duration": seconds > limits.max_duration,

@@ -59,12 +59,13 @@ def store_shard(store: Store, shard: str, extractor: Extractor, threads: int) ->
 
 
 def stored_cuts(stores: list[Store]) -> Iterator[Record]:
-    """Where there are several corpora, each id starts with its corpus's name."""
+    """An utterance's copies come together. With several corpora, an id starts with its own."""
     for store in stores:
         prefix = f"{store.corpus}/" if len(stores) > 1 else ""
         for shard in store.shards:
-            for archive in store.archives(shard).values():
-                for cut in read_cuts(archive.cuts):
+            archives = store.archives(shard).values()
+            for copies in zip(*(read_cuts(archive.cuts) for archive in archives), strict=True):
+                for cut, archive in zip(copies, archives, strict=True):
                     cut["features"]["storage_path"] = str(archive.arrays)  # results may have moved
                     yield cut | {"id": prefix + cut["id"]}
 

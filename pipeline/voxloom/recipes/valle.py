@@ -112,13 +112,17 @@ class ValleRecipe(Synthesis[ValleArch, Conditioning]):
 
         seconds = (1 + settings.seconds_per_token * len(request.tokens) for request in requests)
         bounds = np.array([self._frames(own) for own in seconds])
-        limits = (tensor_for(model, own) for own in (bounds, np.array([r.key for r in requests])))
+        most_b, keys_b = (
+            tensor_for(model, own) for own in (bounds, np.array([r.key for r in requests]))
+        )
         given = (joined, nothing, prompts) if arch.continues_prompt else (texts, apart, nothing)
         sampling = Sampling(
             *(settings.temperature, settings.top_k, settings.top_p),
             *(settings.repetition_window, settings.most_repeats),
         )
-        first = model.first_codes(given[0], span(given[1]), span(given[2]), *limits, sampling)
+        first = model.first_codes(
+            given[0], span(given[1]), span(given[2]), most_b, keys_b, sampling
+        )
 
         made = [
             np.pad(codes[:size, None], ((0, 0), (0, arch.codebooks - 1)))

@@ -1,15 +1,21 @@
-"""Say how many rows were rejected, and stop the run when that is too many."""
+"""Say what was rejected and what is doubtful, and stop the run when too much was rejected."""
 
+import itertools
 import logging
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 
+from voxloom.config.project import Project
 from voxloom.corpus.cuts import FORMAT, read_cuts
+from voxloom.corpus.holdout import Holdout
 from voxloom.corpus.rows import Rejection
-from voxloom.errors import VoxloomError, count, some
-from voxloom.files import read_json, read_records, write_json
+from voxloom.errors import VoxloomError, count
+from voxloom.files import read_json, read_records, write_json, write_tsv
 from voxloom.stages.runner import Context
 
 log = logging.getLogger(__name__)
+LEAK = "same audio in train and a scored split"
 
 
 def run(context: Context, corpus: str) -> None:
@@ -38,17 +44,44 @@ def run(context: Context, corpus: str) -> None:
             empty = f"{settings.sources[source][0]} has no usable row, so {source} would be empty."
             raise VoxloomError(f"{empty} {said}{details}")
     log.log(logging.WARNING if rejected else logging.INFO, "%s%s", said, details)
-    _warn_of_leaks(context, corpus, [source for source in settings.sources if source != "train"])
-    write_json(paths.checked(corpus), {"format": FORMAT, "rows": rows, "rejected": kinds})
+    warned = _list_warnings(context.project, corpus)
+    checked = {"format": FORMAT, "rows": rows, "rejected": kinds, "warnings": warned}
+    write_json(paths.checked(corpus), checked)
 
 
-def _warn_of_leaks(context: Context, corpus: str, scored: list[str]) -> None:
-    paths = context.project.paths
-    held = {cut["custom"]["sound"] for s in scored for cut in read_cuts(paths.imported(corpus, s))}
-    train = read_cuts(paths.imported(corpus, "train")) if held else ()
-    if leaked := [cut["id"] for cut in train if cut["custom"]["sound"] in held]:
-        log.warning(
-            'Corpus "%s": the audio of %s in train is also in a scored split (%s), so the scores '
-            "will flatter the model. Remove those rows from one side.",
-            *(corpus, count(len(leaked), "utterance"), some(leaked, 3)),
-        )
+def _list_warnings(project: Project, corpus: str) -> Counter[str]:
+    paths, kinds = project.paths, Counter[str]()
+    records = read_records(
+        *(paths.doubted(corpus, s) for s in project.config.corpora[corpus].sources)
+    )
+
+    def rows() -> Iterator[tuple[str, str, str]]:
+        for row in itertools.chain((Rejection(**r) for r in records), _leaks(project, corpus)):
+            kinds[row.kind] += 1
+            yield row.id, row.source, row.reason
+
+    write_tsv(paths.warnings(corpus), ("id", "source", "warning"), rows())
+    if kinds:
+        counted = ", ".join(f"{number:,} with {kind}" for kind, number in kinds.most_common())
+        flatters = " The scores will flatter the model." * (LEAK in kinds)
+        where = paths.warnings(corpus)
+        log.warning('Corpus "%s": kept %s.%s Each is in %s', corpus, counted, flatters, where)
+    return kinds
+
+
+def _leaks(project: Project, corpus: str) -> Iterator[Rejection]:
+    """By sound, never by text: short commands repeat. A held-out row may have a twin, too."""
+    paths, settings = project.paths, project.config.corpora[corpus]
+    train, holdout = paths.imported(corpus, "train"), Holdout((), [], 0)
+    with suppress(VoxloomError):  # the manifest's own job says why nothing can be held out
+        holdout = Holdout((c["id"] for c in read_cuts(train)), settings.held_out, settings.holdout)
+    scored = {
+        cut["custom"]["sound"]: f'"{cut["id"]}" in {split}'
+        for source in settings.sources
+        for cut in read_cuts(paths.imported(corpus, source))
+        if (split := holdout.split_of(cut["id"]) if source == "train" else source) != "train"
+    }
+    for cut in read_cuts(train):
+        if holdout.split_of(cut["id"]) == "train" and (twin := scored.get(cut["custom"]["sound"])):
+            place = cut["recording"]["sources"][0]["source"]
+            yield Rejection(cut["id"], place, LEAK, f"it is also {twin}; remove one")

@@ -4,6 +4,7 @@ import logging
 
 import filelock
 
+from voxloom.config.data import Features
 from voxloom.config.project import Store
 from voxloom.corpus.cuts import FORMAT
 from voxloom.files import PARTIAL, remove, write_json
@@ -16,7 +17,15 @@ log = logging.getLogger(__name__)
 
 def run(context: Context, corpus: str, features: str, split: str, copies: str, shard: str) -> None:
     store = context.project.stores[corpus, features, split, copies]
-    store_once(context, store, shard, extractor_for(store.features))
+    cluster = context.project.config.cluster
+    if isinstance(store.features, Features) and cluster and cluster.node_for("features").gpus:
+        from voxloom.recipes.gpu_fbank import DeviceFilterbanks  # other such jobs need no torch
+        from voxloom.training.devices import one_device
+
+        with one_device() as device:
+            store_once(context, store, shard, DeviceFilterbanks(store.features, device))
+    else:
+        store_once(context, store, shard, extractor_for(store.features))
 
 
 def store_once(context: Context, store: Store, shard: str, extractor: Extractor) -> None:

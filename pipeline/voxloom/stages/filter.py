@@ -1,6 +1,7 @@
 """Judge each stored copy, and index those that training will read."""
 
 import logging
+from functools import lru_cache
 
 from voxloom.config.data import Filter
 from voxloom.config.project import Project
@@ -38,10 +39,11 @@ def run(context: Context, index: str) -> None:
 
 def _judged(project: Project, name: str, split: str, limits: Filter) -> tuple[IndexWriter, Funnel]:
     tokenizer = load_tokenizer(project.paths.tokenizer(project.tokens_name(name)))
+    encode = lru_cache(1)(tokenizer.encode)  # once for all copies
     writer, funnel, told = IndexWriter(), Funnel(), set[str]()
     for cut in stored_cuts(project.stores_of(name, split)):
         try:
-            tokens = tokenizer.encode(text_of(cut), language_of(cut))
+            tokens = encode(text_of(cut), language_of(cut))
             outcome = judge(cut, tokens, limits, project.experiments[name].family.can_emit)
         except UnspeakableError as error:
             outcome = UNSPEAKABLE

@@ -21,8 +21,9 @@ def run(context: Context, corpus: str, source: str) -> None:
     with (
         record_writer(paths.imported(corpus, source)) as keep,
         record_writer(paths.refused(corpus, source)) as reject,
+        record_writer(paths.doubted(corpus, source)) as warn,
     ):
-        for cut in to_cuts(rows, context.threads):
+        for cut in to_cuts(rows, context.threads, lambda doubt: warn(asdict(doubt))):
             if not isinstance(cut, Rejection):
                 kept += 1
                 keep(cut)

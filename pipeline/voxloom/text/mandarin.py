@@ -28,7 +28,7 @@ def pronounce(characters: str) -> list[list[str] | None]:
     readings = lazy_pinyin(
         characters,
         Style.TONE3,
-        errors=lambda unknown: [""] * len(unknown),
+        errors=_no_readings,
         neutral_tone_with_five=True,
     )
     tones = _sandhi(characters, [reading[-1:] for reading in readings])
@@ -37,6 +37,10 @@ def pronounce(characters: str) -> list[list[str] | None]:
         sounds = [part for part in (to_initials(reading), to_finals(reading)) if part]
         spoken.append([*(sounds or [reading[:-1]]), tone] if reading else None)
     return spoken
+
+
+def _no_readings(characters: str) -> Any:
+    return [""] * len(characters)
 
 
 def _sandhi(characters: str, written: list[str]) -> list[str]:

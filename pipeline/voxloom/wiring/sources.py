@@ -4,22 +4,32 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from voxloom.config.data import AUDIO_SUFFIXES
+from voxloom.config.downloads import KNOWN
 from voxloom.config.paths import MODEL_FILES
 from voxloom.config.project import Project, audio_files
 from voxloom.files import read_json, stamp
+
+HINTS = {
+    "aishell": "Unpack the archives in wav/ first.",
+    "commonvoice": "Give the folder of one language, which holds clips/.",
+}
 
 
 def missing(project: Project) -> Iterator[str]:
     """A message for each thing that the config names and the disk lacks."""
     here = f"Paths in the config start from the working directory, {Path.cwd()}."
     for name, corpus in project.config.corpora.items():
+        if corpus.download:
+            continue
         if corpus.path and not corpus.path.exists():
             cure = "Put the corpus there, or change its `path`."
+            cure += " `download: true` fetches it." * (corpus.format in KNOWN)
             yield f'Corpus "{name}": {corpus.path} does not exist. {cure} {here}'
             continue
         for path in (path for lists in corpus.sources.values() for path in lists):
             if not path.exists():
-                yield f'Corpus "{name}": it needs {path}, which does not exist. {here}'
+                hint = HINTS.get(corpus.format, here)
+                yield f'Corpus "{name}": it needs {path}, which does not exist. {hint}'
     for name, experiment in project.experiments.items():
         for folder in {folder for copy in experiment.augment for folder in copy.folders}:
             if not audio_files(folder):
@@ -41,6 +51,8 @@ def missing(project: Project) -> Iterator[str]:
 def forget_stale_results(project: Project) -> None:
     """Remove declared outputs that no longer tell the truth, so that their jobs run again."""
     for name, corpus in project.config.corpora.items():
+        if corpus.download and corpus.path and not corpus.path.exists():
+            project.paths.downloaded(name).unlink(missing_ok=True)
         for source in corpus.sources:
             summary = project.paths.import_summary(name, source)
             watched = read_json(summary)["watched"] if summary.exists() else {}

@@ -8,14 +8,29 @@ from voxloom.config.project import Project
 
 def of_corpus(project: Project, corpus: str) -> list[Path]:
     paths, settings = project.paths, project.config.corpora[corpus]
-    per_source = paths.imported, paths.refused, paths.import_summary
+    per_source = paths.imported, paths.refused, paths.doubted, paths.import_summary
     return [
         *(path(corpus, source) for source in settings.sources for path in per_source),
         *(paths.manifest(corpus, split) for split in settings.all_splits),
         *(paths.split_summary(corpus, split) for split in settings.all_splits),
+        *([paths.downloaded(corpus)] if settings.download else []),
         paths.rejected(corpus),
+        paths.warnings(corpus),
         paths.checked(corpus),
     ]
+
+
+def to_import(project: Project, corpus: str, split: str) -> list[Path]:
+    """Only lists that exist, so that a dry run works before the data has arrived."""
+    settings = project.config.corpora[corpus]
+    lists = settings.sources[split]
+    if settings.format == "kaldi":
+        lists = [f / name for f in lists for name in ("wav.scp", "text", "segments", "utt2spk")]
+    if settings.format == "aishell":
+        lists = [file for folder in lists for file in folder.parent.parent.glob("transcript/*.txt")]
+    downloaded = [project.paths.downloaded(corpus)] if settings.download else []
+    # Snakemake would read braces in a name as a wildcard.
+    return [*downloaded, *(path for path in lists if path.is_file() and "{" not in str(path))]
 
 
 def manifests(project: Project) -> list[Path]:

@@ -1,0 +1,101 @@
+"""How importers read their lists: as lines, as cells, by key, or as JSON."""
+
+import gzip
+import itertools
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from voxloom.corpus.rows import Rejection
+from voxloom.errors import VoxloomError
+from voxloom.files import Record
+
+MAX_LINE = 100_000  # characters: about two hours of speech
+MAX_JSON = 200_000_000  # characters in one JSON value; a .json manifest is a single one
+
+
+def read_lines(path: Path, encoding: str, longest: int = MAX_LINE) -> Iterator[str]:
+    if not path.is_file():
+        raise VoxloomError(f"{path} is not a file. Check the corpus's `format`, and its `path`.")
+    advice = "Save it as UTF-8 text, or name its encoding with the corpus's `encoding:` key."
+    number, opener = 0, gzip.open if path.suffix == ".gz" else open
+    # Bad bytes become surrogates, so that the error can name their line.
+    with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file:
+        try:
+            while line := file.readline(longest + 1):
+                number += 1
+                if len(line) > longest:
+                    raise VoxloomError(
+                        f"{path}, line {number} is over {longest:,} characters long. "
+                        "Give each utterance a line of its own."
+                    )
+                if b"\0" in line.encode():
+                    raise UnicodeError
+                yield line.lstrip("\ufeff")
+        except UnicodeError:
+            name = encoding.removesuffix("-sig")
+            raise VoxloomError(f"{path}, line {number or 1} is not {name} text. {advice}") from None
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise VoxloomError(f"{path} is damaged after line {number}. Copy it again.") from None
+
+
+def filled_lines(path: Path, encoding: str, longest: int = MAX_LINE) -> Iterator[tuple[str, str]]:
+    """Each line that holds something, after its file and number."""
+    for number, line in enumerate(read_lines(path, encoding, longest), start=1):
+        if filled := line.strip().removesuffix("\x1a"):
+            yield f"{path}, line {number}", filled
+
+
+def piped_lines(path: Path, encoding: str) -> Iterator[tuple[str, list[str]]]:
+    """Cells between `|`. These lists know no quoting, so a quote is part of the text."""
+    for source, line in filled_lines(path, encoding):
+        if line.strip("| \t"):
+            yield source, line.split("|")
+
+
+def has_three_columns(path: Path, encoding: str) -> bool:
+    """Most lines decide, so that a `|` in a text is no column."""
+    return sum(1 if len(cells) > 2 else -1 for _, cells in piped_lines(path, encoding)) > 0
+
+
+class Keyed(dict[str, tuple[str, str]]):
+    """Lines of `KEY REST`, as each key's source and rest."""
+
+    def __init__(self, path: Path, encoding: str) -> None:
+        self.path = path
+        self.repeats: list[Rejection] = []
+        for source, line in filled_lines(path, encoding):
+            key, *rest = line.split(maxsplit=1)
+            if key in self:
+                cure = f"{self[key][0]} has it too; remove one"
+                self.repeats.append(Rejection(key, source, "duplicate id", cure))
+            self.setdefault(key, (source, "".join(rest)))
+
+
+def json_objects(path: Path, encoding: str) -> Iterator[tuple[str, Record] | Rejection]:
+    """JSON Lines, or one JSON list."""
+    lines = filled_lines(path, encoding, MAX_JSON)
+    for at, (source, line) in enumerate(lines):
+        is_list, size = at == 0 and line.startswith("["), itertools.count()
+        if is_list:
+            parts, size_so_far = [line], len(line)
+            for _, part in lines:
+                parts.append(part)
+                if (size_so_far := size_so_far + len(part)) > MAX_JSON:
+                    raise VoxloomError(f"{path} is over {MAX_JSON:,} characters. Use JSON Lines.")
+            line = "\n".join(parts)
+        try:
+            parsed = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            why = "it nests too deeply" if isinstance(error, RecursionError) else str(error)
+            if is_list:
+                raise VoxloomError(f"{path} is not JSON ({why}).") from None
+            yield Rejection("", source, "malformed row", f"it is not a line of JSON ({why})")
+            continue
+        for record in parsed if is_list else [parsed]:
+            place = f"{path}, item {next(size) + 1}" if is_list else source
+            if isinstance(record, dict):
+                yield place, record
+            else:
+                yield Rejection("", place, "malformed row", "write it as a JSON object, in {}")
