@@ -16,6 +16,6 @@ experiments:
       steps: 300000
       patience: 15
       early_stop: true # once the held-out mel distortion has stopped improving
-      # Far quicker than a new model. See "Checkpoints of the original code" in docs/models.md.
+      # Far quicker than a new model. See "Checkpoints of the original code" in docs/synthesis.md.
       # init_from: imported/my_model
     decode: {recognizer: openai/whisper-small}

@@ -1,4 +1,4 @@
-# VALL-E on LibriTTS (openslr.org/60), as its community trains it. See docs/models.md.
+# VALL-E on LibriTTS (openslr.org/60), as its community trains it. See docs/synthesis.md.
 #   snakemake --profile slurm --configfile examples/libritts-valle.yaml
 corpora:
   libritts: {format: libritts, path: data/LibriTTS, shards: 32}

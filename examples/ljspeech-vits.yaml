@@ -1,7 +1,7 @@
-# VITS on LJ Speech (keithito.com/LJ-Speech-Dataset), as published. See docs/models.md.
+# VITS on LJ Speech (keithito.com/LJ-Speech-Dataset), as published. See docs/synthesis.md.
 #   snakemake --configfile examples/ljspeech-vits.yaml
 corpora:
-  ljspeech: {format: ljspeech, path: data/LJSpeech-1.1, holdout: 0.02}
+  ljspeech: {format: ljspeech, path: data/LJSpeech-1.1, download: true, holdout: 0.02}
 
 experiments:
   ljspeech_vits:

@@ -1,4 +1,4 @@
-"""The recipes on real speech. Each takes up to half an hour."""
+"""The recipes on real speech. Each takes up to an hour."""
 
 import random
 import shutil
@@ -14,7 +14,7 @@ from voxloom.corpus.cuts import read_cuts, text_of
 from voxloom.files import read_json
 from voxloom.text.error_rates import error_rates
 from voxloom.training.metrics import read_metrics
-from workspace import ROOT, SHARED, needs_shared
+from workspace import ROOT, SHARED, Workspace, needs_shared
 
 pytestmark = [pytest.mark.slow, needs_shared]
 
@@ -23,8 +23,7 @@ def load_example(workspace, example):
     (workspace.folder / "data").mkdir()
     (workspace.folder / "data" / "an4").symlink_to(SHARED / "an4")
     workspace.config = yaml.safe_load((ROOT / "examples" / f"{example}.yaml").read_text())
-    (name,) = workspace.config["experiments"]
-    return name
+    return next(iter(workspace.config["experiments"]))
 
 
 @pytest.mark.parametrize(
@@ -73,3 +72,30 @@ def test_the_watchdog_flags_a_run_that_will_not_learn(workspace, mistake):
     last = workspace.snakemake("train", ok=False).strip().splitlines()[-1]
     print(last)
     assert "the model is not learning" in last and "`lr: " in last and "`batch_seconds: " in last
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    trained = Workspace.create(tmp_path_factory.mktemp("judge") / "project")
+    name = load_example(trained, "an4")
+    trained.snakemake(f"results/experiments/{name}/model")
+    return trained.project.paths.model(name)
+
+
+def scores_of(workspace, example, judge):
+    load_example(workspace, example)
+    shutil.copytree(judge, workspace.results / "experiments/an4_ctc/model")
+    workspace.snakemake("evaluate")
+    return lambda name, split="test": read_json(workspace.project.paths.scores(name, split))
+
+
+def test_vits_learns_to_speak(workspace, judge):
+    scores = scores_of(workspace, "an4-vits", judge)
+    assert scores("an4_vits", "valid")["mcd"] <= scores("an4_vits_untrained", "valid")["mcd"] / 2
+    assert scores("an4_vits")["unseen_text"]["wer"] < 0.5 < scores("an4_vits_untrained")["wer"]
+
+
+def test_the_codec_keeps_the_words_and_valle_learns_to_speak(workspace, judge):
+    scores = scores_of(workspace, "an4-valle", judge)
+    assert scores("an4_codec")["wer"] <= scores("an4_codec")["real_audio"]["wer"] + 0.1
+    assert scores("an4_valle")["unseen_text"]["wer"] < 0.5 < scores("an4_valle_untrained")["wer"]
