@@ -15,9 +15,9 @@ from voxloom.config.project import Project
 from voxloom.config.schema import Config
 from voxloom.files import write_json
 from voxloom.index import IndexWriter
-from voxloom.stages.jobs import job_of
 from voxloom.text.tokenizer import SPECIALS, Tokenizer
 from voxloom.training import checkpoints
+from voxloom.training.job import Job
 
 CUTS, LATE_STEP, BATCH_SECONDS = 4_000_000, 100_000, 60
 
@@ -65,7 +65,7 @@ def main(folder: Path) -> None:
     start = seconds_to_step(config, folder, 1)
 
     tracemalloc.start()
-    job = job_of(project, "e", "")
+    job = Job.of(project, "e", "")
     batches = [job.train.frames[job.sampler.rows(step)] for step in range(1, 20_000)]
     megabytes = tracemalloc.get_traced_memory()[1] / 1e6
     padding = 1 - sum(b.sum() for b in batches) / sum(len(b) * int(b.max()) for b in batches)

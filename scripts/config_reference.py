@@ -4,7 +4,7 @@ import json
 import typing
 from collections.abc import Iterator
 
-from voxloom.config import cluster, data, generators, recognizers
+from voxloom.config import cards, cluster, data, generators, recognizers
 from voxloom.config.base import Settings
 from voxloom.config.families import FAMILIES
 from voxloom.config.schema import Config, Experiment
@@ -48,6 +48,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "`cluster`": cluster.Cluster,
     "`cluster.nodes.NAME`": cluster.NodeType,
     "`cluster.rules`": cluster.Placement,
+    "`cards.NAME`": cards.Card,
 }
 
 

@@ -94,7 +94,8 @@ def test_real_file_lists_and_piped_manifests(tmp_path):
 def test_ljspeech_with_two_columns_or_three(tmp_path):
     audio = {f"wavs/{name}": TONE for name in ("007.wav", "NA.flac", "c.wav")}
     three = '\ufeff007|"5" a|"five" a\r\n\r\nNA|x|y|x|y\r\nc.wav|plain|\r\nbare\r\n'
-    assert told(imported("ljspeech", lay_out(tmp_path, audio | {"metadata.csv": three}))["train"]) == [
+    lay_out(tmp_path, audio | {"metadata.csv": three})
+    assert told(imported("ljspeech", tmp_path)["train"]) == [
         ("007", '"five" a', ""), ("NA", "x|y", ""), ("c", "plain", ""), ("bare", "malformed row")
     ]  # fmt: skip
     two = lay_out(tmp_path, {"metadata.csv": '007|"Open\nNA|x|y\nc|NA\n'}) / "metadata.csv"

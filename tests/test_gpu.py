@@ -8,7 +8,8 @@ import torch
 from test_any_hardware import PLAIN, first_gradient
 from voxloom.inference import Recognizer
 from voxloom.recipes.recipe import recipe_for
-from voxloom.stages.jobs import blueprint_of, job_of
+from voxloom.stages.jobs import blueprint_of
+from voxloom.training.job import Job
 from voxloom.training.ranks import Ranks
 from voxloom.training.status import Reporter
 from voxloom.training.stepper import Stepper
@@ -24,7 +25,7 @@ def gap(workspace, name, reference):
 
 def stepper_of(workspace, model, arch=None, stage="", **train):
     workspace.train_command("asr", model, arch, **train)
-    job = job_of(workspace.project, "asr", stage)
+    job = Job.of(workspace.project, "asr", stage)
     task = recipe_for(blueprint_of(workspace.project, "asr", job.train)).task(stage, 5)
     return Stepper(job, task, Ranks(Reporter(job.paths.live, 0), 60))
 

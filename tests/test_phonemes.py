@@ -82,7 +82,7 @@ def test_numbers_follow_their_neighbours_and_tags_are_optional(text, same):
 
 
 def test_what_cannot_be_spoken_is_named():
-    assert phonemize("hi ☺ да 好\U00031350^").unspeakable == ["☺", "д", "а", "\U00031350", "^"]
+    assert phonemize("hi ☺ да 好兙^").unspeakable == ["☺", "д", "а", "兙", "^"]
     speller = train_speller([("one two", "")], Tokens(type="phoneme"), None)
     for text, named in (
         ("one ☺", "'☺'"),

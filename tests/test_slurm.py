@@ -88,7 +88,7 @@ def test_the_libritts_example_dry_runs_with_its_node_types(workspace):
     found = {rule: re.search(r"slurm_partition=([\w-]+)", own) for rule, own in asked.items()}
     assert {rule: partition[1] for rule, partition in found.items() if partition} == wanted
     assert "gres=gpu:t4:1" in asked["codes"] and "gres=gpu:a100:8" in asked["train_valle+nar"]
-    assert "localrule codec:" in output
+    assert found["codec"] is None, "it may download, so it stays on the login node"
 
 
 @pytest.mark.slurm

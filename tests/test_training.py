@@ -13,8 +13,9 @@ from voxloom.config.train import Train
 from voxloom.errors import VoxloomError
 from voxloom.loading.batches import collate
 from voxloom.recipes.recipe import recipe_for
-from voxloom.stages.jobs import blueprint_of, job_of
+from voxloom.stages.jobs import blueprint_of
 from voxloom.training import checkpoints, gpus, memory, precision, watchdog
+from voxloom.training.job import Job
 from voxloom.training.loop import Trainer
 from voxloom.training.narration import share_warning
 from voxloom.training.optimizers import Learner
@@ -27,7 +28,7 @@ from workspace import experiment
 
 def job_with(workspace, model="conformer_ctc", arch=None, **train):
     workspace.config["experiments"]["asr"] = experiment(model, train=train, arch=arch or {})
-    return job_of(workspace.project, "asr", "")
+    return Job.of(workspace.project, "asr", "")
 
 
 def trainer_of(job, task):
@@ -85,7 +86,7 @@ def test_defaults_follow_the_data_and_never_steps(prepared):
     )
     assert short.warmup_steps == long.warmup_steps and short.sampler.steps_per_epoch == 8
     prepared.config["experiments"]["asr"]["train"] = {"epochs": 2.5}
-    assert job_of(prepared.project, "asr", "").steps == 20
+    assert Job.of(prepared.project, "asr", "").steps == 20
 
 
 @pytest.mark.parametrize("age", [0.5, 0.15])

@@ -19,8 +19,9 @@ from voxloom.models.valle.transformer import Span
 from voxloom.recipes.coders import gather_codec, load_coder
 from voxloom.recipes.generation import Request
 from voxloom.recipes.recipe import recipe_for
-from voxloom.stages.jobs import blueprint_of, job_of
+from voxloom.stages.jobs import blueprint_of
 from voxloom.training.gradients import Gradients
+from voxloom.training.job import Job
 from voxloom.training.optimizers import Learner
 from voxloom.training.precision import Precision
 from workspace import SAMPLE, experiment
@@ -120,7 +121,7 @@ def test_speech_is_bounded_and_does_not_depend_on_its_batch(tmp_path, mode):
 
 def job_and_recipe(workspace, stage, **arch):
     workspace.train_command(f"tts/{stage}", "valle", arch)
-    job = job_of(workspace.project, "tts", stage)
+    job = Job.of(workspace.project, "tts", stage)
     return job, recipe_for(blueprint_of(workspace.project, "tts", job.train))
 
 

@@ -127,7 +127,7 @@ class Index:
         self._name_sizes, self._voices = column("name_sizes"), column("voices")
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.seconds)
 
     def sample(self, seconds: float) -> Rows:
         """About this much audio. Rows are in hash order, so the first are a fair sample."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from voxloom.cli import projects
 from voxloom.errors import VoxloomError, explain_os_error
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(projects.app)
 ModelFolder = Annotated[Path, Argument(help="A saved model: results/experiments/NAME/model.")]
 
 
@@ -143,32 +145,6 @@ def export(
     from voxloom.export import export
 
     print(*export(model_dir, output or model_dir / "onnx"), sep="\n")
-
-
-@app.command()
-def clean(
-    configfile: Annotated[
-        list[Path] | None, Option(help="Once for each config that shares the results.")
-    ] = None,
-    delete: Annotated[bool, Option("--delete", help="Remove what is listed.")] = False,
-) -> None:
-    """List prepared data that the config no longer uses. Experiments are never touched."""
-    from voxloom.cli.clean import size_of, unused
-    from voxloom.config.load import load
-    from voxloom.config.project import Project
-    from voxloom.config.schema import Config
-    from voxloom.files import remove
-
-    projects = [Project(load(Config, [file])) for file in configfile or [Path("config.yaml")]]
-    sizes = {path: size_of(path) for path in unused(projects)}
-    for path, size in sizes.items():
-        print(f"{size / 1e6:12,.1f} MB  {path}")
-        if delete:
-            remove(path)
-    ending = "were removed." if delete else "are unused. `--delete` removes them."
-    print(
-        f"{sum(sizes.values()) / 1e6:,.1f} MB {ending}" if sizes else "All prepared data is in use."
-    )
 
 
 @app.command()

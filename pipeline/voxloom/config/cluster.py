@@ -1,5 +1,6 @@
 """A site's node types, and the resources that a job asks of them."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,6 +16,7 @@ from voxloom.config.base import Name, Settings
 from voxloom.errors import VoxloomError, did_you_mean
 
 Work = Literal["prepare", "features", "codes", "train", "decode"]
+PROFILE = Path("profiles/slurm/cluster.yaml")
 Resources = dict[str, Any]
 
 

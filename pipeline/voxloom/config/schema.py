@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from voxloom.config.base import Name, Settings, UnknownKeyError, UserPath, as_list, merged
+from voxloom.config.cards import Card
 from voxloom.config.cluster import Cluster
 from voxloom.config.data import Copy, Corpus, Filter, Tokens, Waveform
 from voxloom.config.families import FAMILIES, Family
@@ -159,6 +160,8 @@ class Config(Settings):
     """Experiments, by any name."""
     cluster: Cluster | None = None
     """Node types for `--profile slurm`, in place of the profile's `cluster.yaml`."""
+    cards: dict[Name, Card] = {}
+    """More GPUs for `voxloom plan`, by any name."""
 
     @field_validator("output")
     @classmethod

@@ -15,6 +15,7 @@ WINDOW = 256  # samples that share a peak and a count of clipped ones
 SILENT_PEAK = 1e-6
 CLIPPED_PEAK, CLIPPED_SHARE = 0.999, 0.005
 UNKNOWN_SIZE = 0x7F000000  # bytes; programs that write to a pipe claim at least this many
+LARGEST_OGG_PAGE = 65_307
 SHORTFALL_SECONDS = 0.25  # MP3 headers are commonly off by 60 ms
 
 
@@ -71,4 +72,13 @@ def _doubt(audio: Path | Command, file: soundfile.SoundFile, samples: int) -> st
         if file.format == "MP3":  # whose length may be an estimate
             return short
         raise AudioError(audio, "truncated audio", f"{short}; copy it again")
-    return "its last page is missing" if "end-of-stream" in file.extra_info.lower() else ""
+    is_ogg_file = file.format == "OGG" and isinstance(audio, Path)
+    return "its last page is missing" if is_ogg_file and not _ogg_ends(Path(str(audio))) else ""
+
+
+def _ogg_ends(path: Path) -> bool:
+    """Whether its last page has the end-of-stream flag (RFC 3533)."""
+    with path.open("rb") as raw:
+        raw.seek(max(0, path.stat().st_size - LARGEST_OGG_PAGE))
+        flags = raw.read().rpartition(b"OggS\0")[2][:1]
+    return bool(flags and flags[0] & 4)

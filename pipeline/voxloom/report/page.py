@@ -1,96 +1,79 @@
-"""One self-contained page: scores, corpora, filters, loss curves and the worst utterances."""
+"""One self-contained page, from whatever results there are so far."""
 
-import base64
-import heapq
-import io
-import itertools
+import importlib.metadata
+import platform
+from array import array
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import kaldialign
-from matplotlib.figure import Figure
+import yaml
 
 from voxloom.config.project import Project
-from voxloom.files import Record, read_json, read_records
+from voxloom.corpus.cuts import read_cuts, speaker_of, text_of
+from voxloom.files import Record, read_json
+from voxloom.planning.status import training
+from voxloom.report import charts, listening
 from voxloom.summary import figures_in_words
-from voxloom.text.normalize import words
+from voxloom.text.error_rates import characters
 from voxloom.training.metrics import read_metrics
 
-WORST_SHOWN = 10
-SAMPLES_SHOWN, LONGEST_SAMPLE_BYTES = 3, 700_000
-MOST_POINTS = 1000
-INK = "#888888"  # readable on a light page and on a dark one
+PACKAGES = ("voxloom", "torch", "snakemake", "numpy", "soundfile")
 
 
 def render(project: Project) -> str:
-    paths = project.paths
-    corpora = {
-        corpus: {split: read_json(paths.split_summary(corpus, split)) for split in own.all_splits}
-        for corpus, own in project.config.corpora.items()
-    }
-    experiments = {name: _experiment(project, name) for name in project.experiments}
     pages = jinja2.Environment(loader=jinja2.PackageLoader("voxloom.report", "."), autoescape=True)
     pages.filters |= {"percent": "{:.2%}".format, "figures": figures_in_words}
-    return pages.get_template("page.html").render(corpora=corpora, experiments=experiments)
-
-
-def _experiment(project: Project, name: str) -> dict[str, Any]:
-    paths, experiment, splits = (
-        project.paths,
-        project.experiments[name],
-        project.scored_splits(name),
+    pages.filters["number"] = "{:,}".format
+    versions = {name: importlib.metadata.version(name) for name in PACKAGES}
+    config = project.config.model_dump(mode="json", exclude_defaults=True)
+    return pages.get_template("page.html").render(
+        corpora={corpus: _corpus(project, corpus) for corpus in project.config.corpora},
+        experiments={name: _experiment(project, name) for name in project.experiments},
+        versions=versions | {"Python": platform.python_version()},
+        config=yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=None),
     )
-    runs = [paths.run(name, stage) for stage in experiment.family.stages]
+
+
+def _read(path: Path) -> Any:
+    return read_json(path) if path.exists() else {}
+
+
+def _corpus(project: Project, corpus: str) -> Record:
+    paths, splits = project.paths, project.config.corpora[corpus].all_splits
+    seconds, rates, speakers = array("f"), array("f"), Counter[str]()
+    for cut in read_cuts(*filter(Path.exists, [paths.manifest(corpus, "train")])):
+        seconds.append(cut["duration"])
+        rates.append(len(characters(text_of(cut))) / cut["duration"])
+        speakers[speaker_of(cut)] += 1
+    spreads = {"seconds an utterance": seconds, "characters a second": rates}
     return {
-        "model": f"{experiment.model}, {experiment.size}",
-        "scores": {split: read_json(paths.scores(name, split)) for split in splits},
-        "funnel": read_json(paths.index(project.index_name(name)) / "funnel.json")["train"],
-        "curves": [curve for run in runs if (curve := _curves(read_metrics(run.metrics)))],
-        "verdicts": [read_json(run.verdict)["message"] for run in runs if run.verdict.exists()],
-        "worst": _worst(paths.decoded(name, "test")),
-        "samples": _samples(paths.decoded(name, "test"), paths.audio(name, "test")),
+        "splits": {s: own for s in splits if (own := _read(paths.split_summary(corpus, s)))},
+        "checked": _read(paths.checked(corpus)),
+        "chart": seconds
+        and charts.histograms({**spreads, "utterances a speaker": [*speakers.values()]}),
     }
 
 
-def _curves(rows: list[Record]) -> str | None:
-    """A PNG in base64, with a panel for each named loss."""
-    by_split = {split: [r for r in rows if r["split"] == split] for split in ("train", "valid")}
-    if not by_split["train"]:
-        return None
-    valid = by_split["valid"][0] if by_split["valid"] else {"loss": None}
-    names = [name for name in valid if name not in ("step", "split")]
-    figure = Figure(figsize=(3 * len(names), 2.6), layout="constrained")
-    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        for split, own in by_split.items():
-            shown = [row for row in own[:: len(own) // MOST_POINTS + 1] if name in row]
-            style = "o-" if split == "valid" else "-"
-            axes.plot(
-                [r["step"] for r in shown], [r[name] for r in shown], style, label=split, ms=3
-            )
-        axes.set_title(name, color=INK)
-        axes.set_xlabel("step", color=INK)
-        axes.tick_params(colors=INK)
-        axes.spines[:].set_color(INK)
-    figure.axes[0].legend(frameon=False, labelcolor=INK)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110, transparent=True)
-    return base64.b64encode(image.getvalue()).decode()
-
-
-def _samples(decoded: Path, folder: Path) -> list[Record]:
-    files = ((r, folder / r["audio"]) for r in read_records(decoded) if "audio" in r)
-    short = ((r, f) for r, f in files if f.exists() and f.stat().st_size <= LONGEST_SAMPLE_BYTES)
-    return [
-        record | {"wav": base64.b64encode(file.read_bytes()).decode()}
-        for record, file in itertools.islice(short, SAMPLES_SHOWN)
-    ]
-
-
-def _worst(decoded: Path) -> list[Record]:
-    def errors(record: Record) -> int:
-        pair = words(record["reference"]), words(record["hypothesis"])
-        return int(kaldialign.edit_distance(*pair)["total"])
-
-    records = (record for record in read_records(decoded) if "hypothesis" in record)
-    return [record for record in heapq.nlargest(WORST_SHOWN, records, key=errors) if errors(record)]
+def _experiment(project: Project, name: str) -> Record:
+    paths, experiment = project.paths, project.experiments[name]
+    trainings = {}
+    for stage in experiment.family.stages:
+        rows = read_metrics(paths.run(name, stage).metrics)
+        trainings[stage] = training(paths.run(name, stage)) | {
+            "chart": rows and charts.curves(rows)
+        }
+    return {
+        "model": f"{experiment.model}, {experiment.size}",
+        "corpora": experiment.corpus,
+        "scores": {
+            s: own for s in project.scored_splits(name) if (own := _read(paths.scores(name, s)))
+        },
+        "funnel": _read(paths.index(project.index_name(name)) / "funnel.json").get("train"),
+        "copies": 1 + len(experiment.augment),
+        "trainings": trainings,
+        "worst": listening.worst(project, name),
+        "samples": listening.samples(project, name),
+        "alignments": listening.alignments(project, name),
+    }

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from voxloom.config.project import Project
 from voxloom.files import atomic, read_json, write_text
-from voxloom.stages.jobs import blueprint_of, job_of
+from voxloom.stages.jobs import blueprint_of
 from voxloom.stages.runner import Context
 from voxloom.training import checkpoints
+from voxloom.training.job import Job
 from voxloom.training.metrics import read_metrics
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ def run(context: Context, name: str) -> None:
     family = project.experiments[name].family
     modules: dict[str, dict[str, Tensor]] = {}
     for stage in family.stages:
-        job = job_of(project, name, stage)
+        job = Job.of(project, name, stage)
         steps = checkpoints.steps_to_average(
             job.paths, read_json(job.paths.finished)["step"], job.settings
         )

@@ -2,13 +2,16 @@
 
 import logging
 import os
+import socket
 import sys
 
 from voxloom.blueprint import Blueprint
+from voxloom.planning import machine
+from voxloom.planning.checks import quick_findings
 from voxloom.recipes.recipe import recipe_for
-from voxloom.stages.jobs import job_of
 from voxloom.stages.runner import Context, add_log_file
 from voxloom.training import worker
+from voxloom.training.job import Job
 from voxloom.training.launch import SUPERVISOR
 from voxloom.training.status import Reporter
 from voxloom.training.task import Task
@@ -18,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def run(context: Context, name: str, stage: str = "") -> None:
     worker.die_with(os.getppid(), int(os.environ.get(SUPERVISOR, os.getppid())))
-    job, rank = job_of(context.project, name, stage), int(os.environ.get("RANK", "0"))
+    job, rank = Job.of(context.project, name, stage), int(os.environ.get("RANK", "0"))
 
     # Standard output is the user's terminal; standard error, with its library noise, is a file.
     terminal = logging.StreamHandler(sys.stdout)
@@ -27,6 +30,12 @@ def run(context: Context, name: str, stage: str = "") -> None:
     logger.handlers = [terminal]
     logger.setLevel(logging.INFO if rank == 0 else logging.WARNING)
     add_log_file(job.paths.log)
+
+    # One rank on each node looks at it, before anything touches a GPU.
+    is_first = os.environ.get("LOCAL_RANK", "0") == "0"
+    for own in quick_findings(machine.look(job.paths.folder), [job.settings]) if is_first else ():
+        if own.level != "ok":
+            log.warning("On %s, %s: %s. %s", socket.gethostname(), own.check, own.found, own.cure)
 
     def make_task() -> Task:
         recipe = recipe_for(Blueprint.load(job.paths.blueprint))

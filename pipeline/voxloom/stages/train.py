@@ -9,9 +9,10 @@ from voxloom import hashing
 from voxloom.config.paths import MODEL_FILES
 from voxloom.errors import VoxloomError, duration
 from voxloom.files import atomic, write_json
-from voxloom.stages.jobs import blueprint_of, job_of
+from voxloom.stages.jobs import blueprint_of
 from voxloom.stages.runner import Context, add_log_file
 from voxloom.training import run_folder
+from voxloom.training.job import Job
 from voxloom.training.launch import Layout
 from voxloom.training.supervisor import supervise
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def run(context: Context, name: str, stage: str = "") -> None:
     project = context.project
-    job = job_of(project, name, stage)
+    job = Job.of(project, name, stage)
     blueprint = blueprint_of(project, name, job.train)
     identity = project.run_settings(name, stage) | {
         "data": job.train.digest,

@@ -59,7 +59,10 @@ def tidy(spelled: str) -> str:
     return " ".join(spelled.split())
 
 
-def train_tokenizer(read_texts: Callable[[], Iterable[str]], settings: Tokens) -> Tokenizer:
+def train_tokenizer(
+    read_texts: Callable[[], Iterable[str]], settings: Tokens, at_most: bool = False
+) -> Tokenizer:
+    """With `at_most`, a size that the text cannot support becomes the nearest that it can."""
     alphabet, sentences, words = {SPACE}, 0, 0
     for text in map(normalize, read_texts()):
         alphabet.update(text.replace(" ", SPACE))
@@ -79,6 +82,8 @@ def train_tokenizer(read_texts: Callable[[], Iterable[str]], settings: Tokens) -
     if settings.size == "auto":
         size = max(least, min(AUTO_MOST, least + words // WORDS_PER_PIECE))
         return _sentencepiece(sample(), settings.type, size)
+    if at_most:
+        return _sentencepiece(sample(), settings.type, max(least, min(settings.size, 1_000_000)))
     if least <= settings.size <= 1_000_000:
         tokenizer = _sentencepiece(sample(), settings.type, settings.size)
         if len(tokenizer) == settings.size:

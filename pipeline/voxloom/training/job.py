@@ -8,6 +8,7 @@ import numpy as np
 
 from voxloom.config.paths import RunPaths
 from voxloom.config.presets import Preset
+from voxloom.config.project import Project
 from voxloom.config.train import Train
 from voxloom.index import Index, Rows
 from voxloom.loading.sampler import Sampler, deal
@@ -26,6 +27,21 @@ class Job:
     paths: RunPaths
     train: Index
     valid: Index
+
+    @classmethod
+    def of(cls, project: Project, name: str, stage: str) -> "Job":
+        experiment, paths = project.experiments[name], project.paths
+        folder = paths.index(project.index_name(name))
+        return cls(
+            name=f"{name}/{stage}" if stage else name,
+            stage=stage,
+            settings=experiment.train_of(stage),
+            preset=experiment.preset,
+            seed=project.config.seed,
+            paths=paths.run(name, stage),
+            train=Index(folder, "train", paths.output, experiment.needs_partners),
+            valid=Index(folder, "valid", paths.output, experiment.needs_partners),
+        )
 
     @cached_property
     def total_seconds(self) -> float:

@@ -21,9 +21,9 @@ class Layout:
         return self.nodes * self.per_node
 
 
-def command(layout: Layout, arguments: list[str]) -> list[str]:
-    """`arguments` are those of `voxloom` that run one rank."""
-    rank = ["-m", "voxloom", *arguments]
+def command(layout: Layout, arguments: list[str], module: str = "voxloom") -> list[str]:
+    """`arguments` are those of `module` that run one rank."""
+    rank = ["-m", module, *arguments]
     if layout.ranks == 1:
         return [sys.executable, *rank]
     torchrun = [

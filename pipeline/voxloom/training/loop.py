@@ -38,6 +38,9 @@ class Trainer:
         self._start()
         progress, saved_at = self.progress, time.monotonic()
         pace = narration.Pace(progress.step, last, self.ranks.size)
+        validation = next_pace = 0.0
+        self.ranks.reporter.enter("starting")
+        self.ranks.reporter.seconds.clear()
         for step in range(progress.step + 1, last + 1):
             if settings.early_stop and progress.validations_since_best >= settings.patience:
                 log.info("Training ends at step %d, because of `early_stop`.", progress.step)
@@ -51,11 +54,16 @@ class Trainer:
                 self._log_train_row(pace)
             scheduled = step % settings.save_every == 0 or step == last
             if scheduled:
+                began = time.monotonic()
                 self._validate()
+                validation = time.monotonic() - began
             alarm = self._watch(scheduled)
             if scheduled or alarm or stepped.figures["save"] or stepped.figures["stop"]:
                 self._save()
                 saved_at = time.monotonic()
+            if self.ranks.leads and (scheduled or time.monotonic() > next_pace):
+                narration.write_pace(self.stepper, pace, step, validation)
+                next_pace = time.monotonic() + narration.SECONDS_BETWEEN_LINES
             if alarm:
                 raise VoxloomError(f"{alarm} The job stops because of `watchdog: stop`.")
             if stepped.figures["stop"] and step < last:

@@ -9,12 +9,21 @@ from importlib.metadata import version
 import torch
 
 from voxloom.errors import count, duration
+from voxloom.files import write_json
+from voxloom.training.status import Phase
 from voxloom.training.stepper import Stepped, Stepper
 
 log = logging.getLogger(__name__)
 # Below about this much audio, a GPU's step is mostly kernel launches and the all-reduce.
 USEFUL_SHARE_SECONDS = 50.0
 SECONDS_BETWEEN_LINES = 10.0
+PARTS: dict[Phase, str] = {
+    "loading": "data wait",
+    "computing": "compute",
+    "waiting": "communication",
+    "saving": "checkpoints",
+    "validating": "validation",
+}
 
 
 def opening(stepper: Stepper) -> None:
@@ -62,17 +71,38 @@ def share_warning(seconds: float, utterances: float, devices: int, on_gpu: bool)
     )
 
 
+def write_pace(stepper: Stepper, pace: "Pace", step: int, last_validation: float) -> None:
+    """Where this attempt's time has gone, for `voxloom status` and `voxloom plan`."""
+    job, ranks = stepper.job, stepper.ranks
+    ranks.reporter.enter("computing")  # which closes the phase before
+    on_gpu, per_epoch = ranks.device.type == "cuda", job.sampler.steps_per_epoch
+    batch = job.total_seconds / per_epoch, len(job.train) / per_epoch
+    record = {
+        **{"format": 1, "written": time.time(), "step": step, "last_step": job.steps},
+        "device": torch.cuda.get_device_name(ranks.device) if on_gpu else "cpu",
+        **{"devices": ranks.size, "precision": stepper.precision.name},
+        "micro_batch_seconds": stepper.micro_seconds,
+        "share_warning": share_warning(*batch, ranks.size, on_gpu),
+        **{"steps_timed": step - pace.first_step, "audio_seconds": pace.audio_seconds},
+        "seconds": {name: ranks.reporter.seconds[phase] for phase, name in PARTS.items()},
+        "last_validation": last_validation,
+    }
+    write_json(job.paths.pace, record)
+
+
 class Pace:
     """Speed since the last logged row, and the time that the run will end."""
 
     def __init__(self, step: int, last_step: int, ranks: int) -> None:
-        self._first_step, self._last_step, self._ranks = step, last_step, ranks
+        self.first_step, self._last_step, self._ranks = step, last_step, ranks
         self._began = self._since = time.monotonic()
         self._spoke = float("-inf")
         self._steps: list[Stepped] = []
+        self.audio_seconds = 0.0
 
     def add(self, stepped: Stepped) -> None:
         self._steps.append(stepped)
+        self.audio_seconds += stepped.audio_seconds
 
     def take(self) -> dict[str, float]:
         elapsed, self._since = time.monotonic() - self._since, time.monotonic()
@@ -92,7 +122,7 @@ class Pace:
         if now - self._spoke < SECONDS_BETWEEN_LINES and step < self._last_step:
             return
         self._spoke = now
-        left = (now - self._began) / (step - self._first_step) * (self._last_step - step)
+        left = (now - self._began) / (step - self.first_step) * (self._last_step - step)
         finish = datetime.now().astimezone() + timedelta(seconds=left)
         log.info(
             f"step {step:,}/{self._last_step:,}  {named(losses)}  {speed:,.0f} s of audio/s  "

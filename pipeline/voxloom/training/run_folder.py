@@ -54,7 +54,7 @@ def _set_aside_other_run(paths: RunPaths, identity: dict[str, Any]) -> None:
         return
     target = _new_place(paths)
     logs = paths.metrics, paths.tensorboard, paths.log, paths.verdict, paths.failed
-    for path in filter(Path.exists, (*logs, paths.samples)):
+    for path in filter(Path.exists, (*logs, paths.samples, paths.pace)):
         path.rename(target / path.name)
     paths.checkpoints.rename(target / "checkpoints")
     log.warning(

@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import time
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -35,12 +36,15 @@ class Status:
 class Reporter:
     def __init__(self, folder: Path, rank: int) -> None:
         self.status = Status(rank)
+        self.seconds: dict[Phase, float] = defaultdict(float)  # spent in each phase
+        self._since = time.monotonic()
         self._path = folder / f"rank-{rank}.json"
         write_text(self._path, " " * SIZE)
         self.enter("starting")
 
     def enter(self, phase: Phase, step: int | None = None) -> None:
-        self.status.phase = phase
+        self.seconds[self.status.phase] += (now := time.monotonic()) - self._since
+        self.status.phase, self._since = phase, now
         self.status.step = self.status.step if step is None else step
         self._write()
 

@@ -95,6 +95,7 @@ class Stepper:
             overflowed = math.isfinite(sum(totals)) and not math.isfinite(sum(norms.values()))
             if not (overflowed and self.precision.shrink()):
                 break
+        self.ranks.reporter.enter("computing")
         stepped = Stepped(
             self._means(totals, counts, step),
             figures,

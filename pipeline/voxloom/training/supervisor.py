@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import psutil
 
@@ -44,7 +45,7 @@ def supervise(job: Job, layout: Layout, arguments: list[str]) -> Ending:
         try:
             stalled = _watch(job, ranks)
         finally:
-            _end(ranks)
+            end_family(ranks)
     statuses = read_statuses(job.paths.live)
     if stalled is not None:
         return explain_stall(job, stalled, layout.ranks)
@@ -112,7 +113,7 @@ def _ask_for_stacks(ranks: subprocess.Popen[bytes], statuses: dict[int, Status])
                 time.sleep(POLL_SECONDS)
 
 
-def _family(ranks: subprocess.Popen[bytes]) -> list[psutil.Process]:
+def _family(ranks: subprocess.Popen[Any]) -> list[psutil.Process]:
     with suppress(psutil.Error):
         if ranks.poll() is None:
             root = psutil.Process(ranks.pid)
@@ -120,7 +121,7 @@ def _family(ranks: subprocess.Popen[bytes]) -> list[psutil.Process]:
     return []
 
 
-def _end(ranks: subprocess.Popen[bytes]) -> None:
+def end_family(ranks: subprocess.Popen[Any]) -> None:
     for process in _family(ranks):
         with suppress(psutil.Error):
             process.kill()

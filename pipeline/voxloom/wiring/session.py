@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from snakemake.exceptions import WorkflowError
 
 from voxloom import hashing
-from voxloom.config.cluster import Cluster
+from voxloom.config.cluster import PROFILE, Cluster
 from voxloom.config.load import load
 from voxloom.config.project import Project
 from voxloom.config.schema import Config
@@ -84,7 +84,7 @@ class Session:
 
 
 def _cluster(config: Config, project_folder: Path) -> Cluster:
-    return config.cluster or load(Cluster, [project_folder / "profiles/slurm/cluster.yaml"])
+    return config.cluster or load(Cluster, [project_folder / PROFILE])
 
 
 def _is_newer(path: Path, than: Path) -> bool:

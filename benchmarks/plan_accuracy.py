@@ -1,0 +1,48 @@
+"""`voxloom plan` before any data is prepared, against the real run: the demo, with every family."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import yaml
+
+from voxloom.cli.init import make_project
+
+
+def job_seconds(folder: Path) -> dict[str, float]:
+    """Of each experiment's training jobs, from Snakemake's own record."""
+    seconds: dict[str, float] = {}
+    for file in filter(Path.is_file, (folder / ".snakemake" / "metadata").rglob("*")):
+        job = json.loads(file.read_bytes())
+        if job["rule"].startswith("train_"):
+            name = job["rule"].removeprefix("train_").partition("+")[0]
+            seconds[name] = seconds.get(name, 0) + job["endtime"] - job["starttime"]
+    return seconds
+
+
+def main(folder: Path) -> None:
+    make_project(folder)
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    experiments = config["experiments"]
+    for model in "transducer", "streaming_transducer":
+        experiments[model] = experiments["asr"] | {"model": model}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    python = sys.executable, "-m"
+    plan = json.loads(subprocess.check_output([*python, "voxloom", "plan", "--json"], cwd=folder))
+    subprocess.run([*python, "snakemake"], cwd=folder, check=True, stdout=sys.stderr)
+    used = sum(path.stat().st_size for path in (folder / "results").rglob("*") if path.is_file())
+    real = job_seconds(folder)
+    rows = {
+        f"`{experiments[name]['model']}`, seconds": (own["train_seconds"], real[name])
+        for name, own in plan["experiments"].items()
+    } | {"all results, MB": (plan["disk_bytes"] / 1e6, used / 1e6)}
+    print("| | plan | real | error |\n|---|---:|---:|---:|")
+    for name, (planned, found) in rows.items():
+        print(f"| {name} | {planned:.0f} | {found:.0f} | {planned / found - 1:+.0%} |")
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as name:
+        main(Path(name) / "demo")

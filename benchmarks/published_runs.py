@@ -1,0 +1,112 @@
+"""`voxloom plan`'s projections beside runs that others published. Only the first set its scale."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from voxloom.config.cards import CARDS
+from voxloom.config.load import validate
+from voxloom.config.project import Project
+from voxloom.config.schema import Config
+from voxloom.planning import projection, survey
+from voxloom.planning.mockup import Mockup
+from voxloom.planning.work import count_work
+from voxloom.recipes.recipe import recipe_for
+from voxloom.training.task import SETTLED
+
+
+class Run(NamedTuple):
+    name: str
+    link: str
+    gpus: int
+    card: str
+    share_seconds: float  # of audio on each GPU, in a step
+    speed: float  # seconds of audio a second, on each GPU
+    mean_seconds: float  # of an utterance
+    experiment: dict[str, Any]
+
+
+def conformer(width: int, heads: int) -> dict[str, Any]:
+    """ESPnet's, whose subsampler has as many channels as the encoder is wide."""
+    arch = {"width": width, "heads": heads, "feed_forward": 4 * width, "channels": width}
+    return {
+        "model": "conformer_ctc",
+        "arch": arch | {"decoder_layers": 6},
+        "tokens": {"size": 5000},
+    }
+
+
+def transducer(width: int, layers: int) -> dict[str, Any]:
+    """Ours of about a Zipformer's size, which is no close match: it runs more frames."""
+    return {
+        "model": "transducer",
+        "arch": {"width": width, "feed_forward": 4 * width, "layers": layers},
+    }
+
+
+ESPNET, ICEFALL = "espnet/espnet/blob/master/egs2", "k2-fsa/icefall"
+VITS, VITS_ISSUES = {"model": "vits"}, "jaywalnut310/vits/issues"
+RUNS = [
+    Run(
+        "Conformer, 12 × 256",
+        f"{ESPNET}/librispeech_100/asr1/README.md",
+        1,
+        "v100",
+        4000,
+        1320,
+        12.5,
+        conformer(256, 4),
+    ),
+    Run(
+        "Conformer, 12 × 512",
+        f"{ESPNET}/librispeech/asr1/README.md",
+        4,
+        "v100",
+        2200,
+        430,
+        12.5,
+        conformer(512, 8),
+    ),
+    Run("Zipformer, 23M", f"{ICEFALL}/pull/1058", 2, "v100", 1500, 960, 12.5, transducer(256, 14)),
+    Run("Zipformer, 66M", f"{ICEFALL}/pull/1058", 4, "v100", 1000, 645, 12.5, transducer(448, 14)),
+    Run("Zipformer, 70M", f"{ICEFALL}/pull/675", 8, "v100", 750, 390, 12.5, transducer(448, 15)),
+    # Its batch is not given: this is the stock 64 utterances, of VCTK's 3.6 s.
+    Run("VITS", f"{VITS_ISSUES}/28", 8, "v100", 230, 230 / 1.08, 3.6, VITS),
+    Run(
+        "Conformer, 20M: too slow",
+        f"{ICEFALL}/issues/342",
+        2,
+        "3090",
+        35,
+        90,
+        6,
+        {"model": "conformer_ctc"},
+    ),
+]
+
+
+def projected_speed(run: Run) -> float:
+    experiments = {"e": run.experiment | {"size": "base", "corpus": "c"}}
+    config = {"corpora": {"c": {"format": "table", "path": "none"}}, "experiments": experiments}
+    project = Project(validate(Config, config, run.name))
+    with TemporaryDirectory() as folder:
+        mockup = Mockup(project, "e", survey.of_hours(100, run.mean_seconds), Path(folder))
+        work = count_work(recipe_for(mockup.blueprint()).task("", 0), mockup.job(""), SETTLED)
+    batch = run.gpus * run.share_seconds
+    return (
+        run.share_seconds
+        / projection.project_step(work, CARDS[run.card], run.gpus, batch, True).seconds
+    )
+
+
+if __name__ == "__main__":
+    print(
+        "| run | GPUs | published | projected | its range | error |\n|---|---|---:|---:|---:|---:|"
+    )
+    for run in RUNS:
+        speed = projected_speed(run)
+        print(
+            f"| [{run.name}](https://github.com/{run.link}) | {run.gpus} × {run.card} | "
+            f"{run.speed:,.0f} | {speed:,.0f} | {speed / projection.HIGH:,.0f} to "
+            f"{speed / projection.LOW:,.0f} | {speed / run.speed - 1:+.0%} |"
+        )

@@ -1,0 +1,1 @@
+"""`voxloom doctor`, `plan` and `status`: questions before and during a run."""

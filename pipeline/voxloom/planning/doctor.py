@@ -1,0 +1,46 @@
+"""`voxloom doctor`: is this machine fit?"""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from voxloom.config.cluster import Cluster
+from voxloom.config.schema import Config
+from voxloom.files import Record
+from voxloom.planning import checks, machine
+
+
+def examine(config: Config | None, cluster: Cluster | None) -> Record:
+    facts = machine.look(config.output if config else Path())
+    experiments = config.experiments.values() if config else ()
+    trainings = [own.train_of(stage) for own in experiments for stage in own.family.stages]
+    processes = max(2, len(facts.gpus))
+    findings = [
+        *checks.quick_findings(facts, trainings),
+        checks.devices(facts, max((train.devices for train in trainings), default=1)),
+        checks.torchaudio(machine.torchaudio_fault()),
+        checks.all_reduce(machine.all_reduce(processes), processes, len(facts.gpus) > 1),
+    ]
+    if cluster and (listing := machine.sinfo()):
+        findings += checks.slurm(cluster, listing)
+    else:
+        lack = "sinfo does not answer here" if cluster else "there is no profile here"
+        findings.append(checks.Finding("slurm", "ok", f"not checked: {lack}"))
+    return {
+        "ok": all(finding.level != "error" for finding in findings),
+        "machine": asdict(facts),
+        "findings": [finding._asdict() for finding in findings],
+    }
+
+
+def in_words(result: Record) -> str:
+    facts = result["machine"]
+    lines = [", ".join(f"{name} {version}" for name, version in facts["versions"].items())]
+    lines.append(
+        f"torch {facts['torch']}, CUDA {facts['cuda']}: {' '.join(facts['architectures'])}"
+    )
+    lines += [f"{gpu['name']}, {gpu['memory_gb']:.0f} GB" for gpu in facts["gpus"]]
+    lines.append("")
+    for finding in result["findings"]:
+        lines.append(f"{finding['level']:8}{finding['check']}: {finding['found']}")
+        lines += [f"{'':8}{finding['cure']}"] * bool(finding["cure"])
+    return "\n".join(lines)

@@ -1,0 +1,147 @@
+"""An experiment's prepared data in small: the survey's lengths and texts, over random features."""
+
+import copy
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.blueprint import Blueprint, CodecShape
+from voxloom.config.data import Features, Filter, Waveform
+from voxloom.config.generators import CodecArch, ValleArch
+from voxloom.config.project import Project
+from voxloom.index import Index, IndexWriter
+from voxloom.planning.survey import Survey, Utterance
+from voxloom.prepare.filters import KEPT, judge
+from voxloom.text.speller import UnspeakableError, train_speller
+from voxloom.text.tokenizer import Tokenizer, train_tokenizer
+from voxloom.training.job import Job
+
+ENCODEC = CodecShape(24000, 320, 32, 1024, "")
+BYTES_PER_CUT = 520  # of HDF5's own records, and a line of the manifest
+
+
+class Mockup:
+    def __init__(self, real: Project, name: str, survey: Survey, folder: Path) -> None:
+        self.name, self.survey, self.experiment = name, survey, real.experiments[name]
+        self.project = Project(real.config.model_copy(update={"output": folder, "cluster": None}))
+        self.codec = _codec_of(real, name)
+        self.tokenizer = self._tokenizer()
+        self.frame_rate, self.width = self._frames()
+        self.speeds = [1.0, *(own.speed for own in self.experiment.augment)]
+        self.utterances: dict[str, float] = {}  # that the filters keep of the whole corpus
+        self._write()
+
+    def _tokenizer(self) -> Tokenizer:
+        train, settings = self.survey["train"], self.experiment.tokens
+        if settings.are_sounds:
+            return train_speller(((own.text, own.language) for own in train), settings, None)
+        texts = [own.text for own in train]
+        if settings.size == "auto":  # which follows the amount of text
+            texts *= min(20, round(train[0].stands_for))
+        return train_tokenizer(lambda: texts, settings, at_most=True)
+
+    def _frames(self) -> tuple[float, int]:
+        features, arch = self.experiment.features, self.experiment.arch
+        if isinstance(features, Features):
+            return 100, features.mel_bins
+        if isinstance(features, Waveform):
+            return features.sample_rate / features.hop, features.hop
+        assert self.codec and isinstance(arch, ValleArch)
+        return self.codec.sample_rate / self.codec.hop, arch.codebooks
+
+    def _write(self) -> None:
+        paths, name = self.project.paths, self.name
+        folder, archive = paths.index(self.project.index_name(name)), paths.output / "features"
+        folder.mkdir(parents=True)
+        self.tokenizer.save(paths.tokenizer(self.project.tokens_name(name)))
+        if self.codec:
+            self.codec.save(paths.codec(self.project.codec_name(name)))
+        limits = self.experiment.filter
+        train = self._indexed("train", self.speeds, limits, archive)
+        lenient = Filter(min_duration=0, max_duration=limits.max_duration, max_chars_per_second=1e9)
+        for split, writer in (
+            ("train", train),
+            ("valid", self._indexed("valid", [1], lenient, archive)),
+        ):
+            writer.save(folder, split, paths.output, train.speakers)
+        longest = max(own.seconds for split in self.survey.values() for own in split)
+        seconds = min(limits.max_duration, longest / min(self.speeds))
+        draws = np.random.default_rng(0).random((2 + int(seconds * self.frame_rate), self.width))
+        if isinstance(self.experiment.features, Features):
+            draws.astype(np.float16).tofile(archive)
+        else:
+            (draws * (self.codec.codebook_size if self.codec else 1000)).astype(np.int16).tofile(
+                archive
+            )
+
+    def _indexed(
+        self, split: str, speeds: list[float], limits: Filter, archive: Path
+    ) -> IndexWriter:
+        writer, self.utterances[split] = IndexWriter(), 0
+        kind = "kaldi-fbank" if isinstance(self.experiment.features, Features) else "other"
+        for at, own in enumerate(self.survey.get(split, [])):
+            try:
+                tokens = self.tokenizer.encode(own.text, own.language)
+            except UnspeakableError:
+                continue
+            for turn, speed in enumerate(speeds):
+                stored = {"type": kind, "storage_path": str(archive), "num_features": self.width}
+                cut = {
+                    "id": f"{at}~{turn}",
+                    "duration": own.seconds / speed,
+                    "supervisions": [{"text": own.text, "speaker": own.speaker}],
+                    "features": stored | {"num_frames": self.frames_of(own, speed)},
+                    "custom": {"sound": "", "copy": str(turn), "offset": 0},
+                }
+                if judge(cut, tokens, limits, self.experiment.family.can_emit) == KEPT:
+                    writer.add(cut, tokens)
+                    self.utterances[split] += own.stands_for
+        return writer
+
+    def frames_of(self, utterance: Utterance, speed: float) -> int:
+        return math.ceil(utterance.seconds / speed * self.frame_rate)
+
+    def stored_bytes(self, split: str, speed: float) -> float:
+        return sum(
+            own.stands_for * (2 * self.width * self.frames_of(own, speed) + BYTES_PER_CUT)
+            for own in self.survey.get(split, [])
+        )
+
+    def job(self, stage: str) -> Job:
+        return Job.of(self.project, self.name, stage)
+
+    def full_job(self, stage: str) -> Job:
+        """With the whole corpus's durations, which is all that steps and batches follow from."""
+        job = self.job(stage)
+
+        def enlarged(index: Index, split: str) -> Index:
+            whole = copy.copy(index)
+            whole.seconds = np.resize(index.seconds, round(self.utterances[split]))
+            return whole
+
+        return replace(job, train=enlarged(job.train, "train"), valid=enlarged(job.valid, "valid"))
+
+    def blueprint(self) -> Blueprint:
+        speakers = tuple(sorted({own.speaker for own in self.survey["train"]}))
+        return Blueprint(self.experiment, self.tokenizer, 0, speakers, self.codec)
+
+
+def _codec_of(project: Project, name: str) -> CodecShape | None:
+    """A codec that is neither an experiment nor gathered yet is taken for EnCodec."""
+    if not project.experiments[name].family.needs_codec:
+        return None
+    gathered, source = project.paths.codec(project.codec_name(name)), project.codec_of(name)
+    folder = project.locate(source)
+    own = project.experiments.get(source)
+    if not own and folder and (folder / "model.yaml").exists():
+        settings = Blueprint.load(folder).settings
+    elif not own:
+        return CodecShape.load(gathered) if gathered.exists() else ENCODEC
+    else:
+        settings = own
+    features, arch = settings.features, settings.arch
+    if not isinstance(features, Waveform) or not isinstance(arch, CodecArch):
+        return ENCODEC
+    return CodecShape(features.sample_rate, features.hop, arch.codebooks, arch.codebook_size, "")

@@ -1,0 +1,195 @@
+"""`voxloom plan`: how long, how much memory and disk, and at what cost?"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from voxloom.config.cards import CARDS, Card, card_named
+from voxloom.config.cluster import Cluster
+from voxloom.config.project import Project
+from voxloom.errors import VoxloomError, did_you_mean
+from voxloom.files import Record, read_json
+from voxloom.planning import projection, survey
+from voxloom.planning.mockup import Mockup
+from voxloom.planning.trial import run_trial
+from voxloom.planning.work import Work, count_work
+from voxloom.recipes.recipe import recipe_for
+from voxloom.training.job import Job
+from voxloom.training.task import SETTLED
+
+INDEX_BYTES, MANIFEST_BYTES, METRICS_ROW_BYTES, PLOT_BYTES = 130, 250, 800, 20_000
+
+
+class Candidate(NamedTuple):
+    gpus: int
+    name: str
+    card: Card
+    price_per_gpu_hour: float
+
+
+@dataclass
+class Question:
+    hours: float | None = None  # of train before its copies, in place of the corpora
+    on: list[str] = field(default_factory=list)  # such as 2x3090
+    epoch_hours: float | None = None  # what a real epoch took there
+    cluster: Cluster | None = None
+
+
+def plan(project: Project, question: Question) -> Record:
+    shared: dict[object, float] = {}  # bytes of what experiments may share
+    experiments = {}
+    for name in project.experiments:
+        candidates = list(_candidates(project, name, question))
+        found = (
+            survey.of_hours(question.hours) if question.hours else survey.of_corpora(project, name)
+        )
+        with TemporaryDirectory() as folder:
+            mockup = Mockup(project, name, found, Path(folder))
+            if not mockup.utterances["train"]:
+                raise VoxloomError(f'Experiment "{name}": the filters leave nothing to train on.')
+            stages = mockup.experiment.family.stages
+            trainings = {
+                s or "train": _training(project, mockup, s, candidates, question) for s in stages
+            }
+            prepared = dict(_prepared_bytes(project, mockup))
+            own = sum(training["disk_bytes"] for training in trainings.values())
+            shared |= prepared | {name: own}
+            experiments[name] = {
+                "hours": mockup.full_job(stages[0]).total_seconds / 3600,
+                "utterances": round(mockup.utterances["train"]),
+                "disk_bytes": round(own + sum(prepared.values())),
+                "train_seconds": sum(training["train_seconds"] for training in trainings.values()),
+                "trainings": trainings,
+            }
+    return {"experiments": experiments, "disk_bytes": round(sum(shared.values()))}
+
+
+def _candidates(project: Project, name: str, question: Question) -> Iterator[Candidate]:
+    """Those asked for, or else the cluster's GPU node types."""
+    cards, nodes = CARDS | project.config.cards, question.cluster.nodes if question.cluster else {}
+    known = [key for key, node in nodes.items() if card_named(node.gpu_model or "", cards)]
+    experiment = project.experiments[name]
+    for asked in question.on or known:
+        found = re.fullmatch(r"(?:([1-9]\d{0,3}) ?[xX×] ?)?(.+)", asked.strip() or " ")
+        assert found
+        node = nodes.get(found[2])
+        if not (key := card_named(node.gpu_model or "" if node else found[2], cards)):
+            hint = did_you_mean(found[2], [*cards, *known])
+            raise VoxloomError(f'"{asked}" names no card. {hint} Add others under `cards:`.')
+        price = node.price_per_hour / node.gpus if node and node.gpus else cards[key].price_per_hour
+        gpus = int(found[1] or experiment.train_of(experiment.family.stages[0]).devices)
+        yield Candidate(gpus, key, cards[key], price)
+
+
+def _prepared_bytes(project: Project, mockup: Mockup) -> Iterator[tuple[object, float]]:
+    name = mockup.name
+    for split in project.stored_splits(name):
+        stores = project.stores_of(name, split)
+        for copy, own in stores[0].copies.items():
+            yield (
+                (*(store.name[:3] for store in stores), copy),
+                mockup.stored_bytes(split, own.speed),
+            )
+    rows = sum(own.stands_for for split in mockup.survey.values() for own in split)
+    yield mockup.experiment.corpus, MANIFEST_BYTES * rows
+    tokens = 4 * float(mockup.job("").train.token_counts.mean())
+    yield (
+        ("index", project.index_name(name)),
+        (INDEX_BYTES + tokens) * sum(mockup.utterances.values()),
+    )
+
+
+def _training(
+    project: Project, mockup: Mockup, stage: str, candidates: list[Candidate], question: Question
+) -> Record:
+    full, recipe = mockup.full_job(stage), recipe_for(mockup.blueprint())
+    settings, per_epoch, steps = full.settings, full.sampler.steps_per_epoch, full.steps
+    # A critic that starts late makes the later steps dearer.
+    late = getattr(recipe.arch, "adversarial_from", 1)
+    phases = {1: min(steps, late - 1), SETTLED: max(0, steps - late + 1)}
+    seconds, saves = 0.0, math.ceil(steps / settings.save_every)
+    for step, number in ((step, number) for step, number in phases.items() if number):
+        work = count_work(recipe.task(stage, 0), mockup.job(stage), step)
+        arch = {"adversarial_from": 1 if step > 1 else SETTLED} if late > 1 else {}
+        trial = run_trial(mockup, stage, full, work, arch)
+        seconds += number * trial.step_seconds
+    seconds += trial.start_seconds + saves * trial.checkpoint_seconds
+    batch = full.total_seconds / per_epoch
+    micro = trial.pace["micro_batch_seconds"]
+    measured = None if question.hours else _measured(project, mockup.name, stage)
+    return {
+        "steps": steps,
+        "steps_per_epoch": per_epoch,
+        "batch_seconds": batch,
+        "parameters": work.parameters,
+        **{key: trial.pace[key] for key in ("device", "devices", "precision")},
+        "micro_batch_seconds": micro,
+        "memory_gb": (projection.STATE_BYTES * work.parameters + 1.3 * micro * work.held_bytes)
+        / 1e9,
+        "epoch_seconds": seconds / steps * per_epoch,
+        "train_seconds": seconds,
+        "disk_bytes": _disk_bytes(mockup, full, saves, trial.checkpoint_bytes, work),
+        "candidates": [_on(own, work, full, measured, question) for own in candidates],
+    }
+
+
+def _disk_bytes(mockup: Mockup, job: Job, saves: int, checkpoint_bytes: int, work: Work) -> float:
+    experiment = mockup.experiment
+    total = min(saves, job.settings.keep) * checkpoint_bytes + 4 * work.parameters
+    total += METRICS_ROW_BYTES * job.steps // job.settings.log_every
+    if experiment.family.job == "recognizes":
+        return total
+    rate = mockup.codec.sample_rate if mockup.codec else mockup.frame_rate * mockup.width
+    sample = 2 * rate * job.total_seconds / len(job.train)
+    kept = sum(
+        min(getattr(experiment.decode, "samples", 0), len(own))
+        for split, own in mockup.survey.items()
+        if split != "train"
+    )
+    reviews = saves * (4 * sample + PLOT_BYTES) if mockup.experiment.model == "vits" else 0
+    return total + reviews + kept * sample / len(experiment.family.stages)
+
+
+def _measured(project: Project, name: str, stage: str) -> Record | None:
+    """The pace of this project's own run, if it has the config's settings."""
+    run = project.paths.run(name, stage)
+    if not run.pace.exists() or not run.identity.exists():
+        return None
+    identity, settings = read_json(run.identity), project.run_settings(name, stage)
+    return read_json(run.pace) if all(identity.get(k) == v for k, v in settings.items()) else None
+
+
+def _on(own: Candidate, work: Work, job: Job, pace: Record | None, question: Question) -> Record:
+    per_epoch = job.sampler.steps_per_epoch
+    batch, is_half = job.total_seconds / per_epoch, job.settings.precision not in ("fp32", "fp64")
+    step = projection.project_step(work, own.card, own.gpus, batch, is_half)
+    seconds = [projection.LOW * step.seconds, projection.HIGH * step.seconds]
+    real_epoch, notes = question.epoch_hours and 3600 * question.epoch_hours, []
+    is_measured = False
+    if pace and pace["devices"] == own.gpus and card_named(pace["device"], {own.name: own.card}):
+        seconds, is_measured = [sum(pace["seconds"].values()) / pace["steps_timed"]] * 2, True
+        real_epoch = real_epoch or seconds[0] * per_epoch
+    if step.micro_batch_seconds < min(batch / own.gpus, float(job.train.seconds.max())):
+        notes.append("Its memory may not hold the longest utterance.")
+    if (useful := projection.useful_gpus(work, own.card, own.gpus, batch, is_half)) < own.gpus:
+        notes.append(
+            f"More GPUs do not help: each gets only {batch / own.gpus:,.0f} s of the batch, and "
+            f"{useful} would be about as fast."
+        )
+    if real_epoch:
+        notes.append(projection.judge_pace(step, per_epoch, batch / own.gpus, real_epoch))
+    price = own.gpus * own.price_per_gpu_hour / 3600
+    return {
+        "on": f"{own.gpus}x{own.name}",
+        "kind": "measured" if is_measured else "projected",
+        "micro_batch_seconds": step.micro_batch_seconds,
+        "memory_gb": step.memory_gb,
+        "epoch_seconds": [each * per_epoch for each in seconds],
+        "train_seconds": [each * job.steps for each in seconds],
+        "cost": [each * job.steps * price for each in seconds] if price else None,
+        "notes": notes,
+    }

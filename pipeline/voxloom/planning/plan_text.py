@@ -1,0 +1,52 @@
+"""A plan as tables for the terminal."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.markup import escape
+from rich.table import Table
+
+from voxloom.errors import duration
+from voxloom.files import Record
+
+
+def in_words(plan: Record) -> Iterator[Any]:
+    for name, own in plan["experiments"].items():
+        yield (
+            f"\n[bold]{name}[/]: {own['hours']:,.2f} h in {own['utterances']:,} utterances after "
+            f"copies and filters; {_size(own['disk_bytes'])} of disk"
+        )
+        for stage, training in own["trainings"].items():
+            yield (
+                f"{stage}: {training['parameters']:,} parameters, {training['steps']:,} steps of "
+                f"{training['batch_seconds']:,.0f} s, {training['steps_per_epoch']:,} in an epoch"
+            )
+            yield _table(training)
+            for candidate in training["candidates"]:
+                yield from (escape(f"  {candidate['on']}: {note}") for note in candidate["notes"])
+    yield f"\nAll results take {_size(plan['disk_bytes'])}; experiments share prepared data."
+
+
+def _table(training: Record) -> Table:
+    table = Table("on", "", "micro-batch", "memory", "an epoch", "in all", "cost", box=None)
+    here: Record = {
+        "on": f"{training['devices']}x{training['device']}, here",
+        "kind": "timed",
+        "cost": None,
+    }
+    for row in training | here, *training["candidates"]:
+        table.add_row(
+            *(escape(row["on"]), row["kind"]),
+            *(f"{row['micro_batch_seconds']:,.0f} s", f"{row['memory_gb']:.1f} GB"),
+            *(_range(row[key], duration) for key in ("epoch_seconds", "train_seconds")),
+            _range(row["cost"], "{:,.0f}".format) if row["cost"] else "",
+        )
+    return table
+
+
+def _range(values: float | list[float], show: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys(map(show, values if isinstance(values, list) else [values])))
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"

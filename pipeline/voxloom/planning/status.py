@@ -1,0 +1,116 @@
+"""`voxloom status`: how are my runs doing? It only reads the results."""
+
+import time
+from contextlib import suppress
+from datetime import datetime
+
+import filelock
+
+from voxloom.config.paths import RunPaths
+from voxloom.config.project import Project
+from voxloom.errors import duration
+from voxloom.files import Record, read_json
+from voxloom.summary import score_line
+from voxloom.training.metrics import read_metrics
+
+WORTH_CHANGING = 0.1  # of the time
+ADVICE = {
+    "data wait": "Put `output` on a faster disk, such as the node's own.",
+    "communication": "Raise `batch_seconds` or use fewer `devices`: each has too little to do.",
+    "checkpoints": "Raise `save_every` and `save_minutes`.",
+    "validation": "Raise `save_every`, or lower `valid_seconds`.",
+}
+
+
+def status(project: Project) -> Record:
+    return {"experiments": {name: _experiment(project, name) for name in project.experiments}}
+
+
+def _experiment(project: Project, name: str) -> Record:
+    paths, splits = project.paths, project.scored_splits(name)
+    runs = {
+        s or "train": training(paths.run(name, s)) for s in project.experiments[name].family.stages
+    }
+    states = {own["state"] for own in runs.values()}
+    scores = {s: read_json(paths.scores(name, s)) for s in splits if paths.scores(name, s).exists()}
+    if states == {"finished"}:
+        stage = "done" if len(scores) == len(splits) else "evaluate"
+    else:
+        is_ready = paths.index(project.index_name(name)).exists() or states != {"not started"}
+        stage = "train" if is_ready else "prepare"
+    return {"stage": stage, "trainings": runs, "scores": scores}
+
+
+def training(run: RunPaths) -> Record:
+    rows = read_metrics(run.metrics)
+    found: Record = {"state": _state(run, bool(rows)), "step": rows[-1]["step"] if rows else 0}
+    if valid := [row for row in rows if row["split"] == "valid"]:
+        found["valid"] = {key: value for key, value in valid[-1].items() if key != "split"}
+    if run.verdict.exists():
+        found["watchdog"] = read_json(run.verdict)["message"]
+    if run.ending.exists():
+        found["ending"] = read_json(run.ending)["message"]
+    if run.pace.exists():
+        pace = read_json(run.pace)
+        total = sum(pace["seconds"].values())
+        shares = {part: seconds / total for part, seconds in pace["seconds"].items()}
+        left = total / pace["steps_timed"] * (pace["last_step"] - pace["step"])
+        found |= {"last_step": pace["last_step"], "time": shares, "advice": advice(shares, pace)}
+        found |= {key: pace[key] for key in ("device", "devices", "precision")}
+        if found["state"] != "finished":
+            found["seconds_left"] = left
+        if found["state"] == "running":
+            finish = datetime.fromtimestamp(max(time.time(), pace["written"] + left)).astimezone()
+            found["finish_time"] = finish.isoformat(timespec="seconds")
+    return found
+
+
+def _state(run: RunPaths, has_begun: bool) -> str:
+    if run.lock.exists():
+        try:
+            with suppress(PermissionError), filelock.FileLock(run.lock, timeout=0):
+                pass
+        except filelock.Timeout:
+            return "running"
+    if run.finished.exists():
+        return "finished"
+    if run.ending.exists() and read_json(run.ending)["outcome"] != "paused":
+        return "failed"
+    return "stopped" if has_begun else "not started"
+
+
+def advice(shares: dict[str, float], pace: Record) -> str:
+    """The one change that would help most."""
+    worst = max(ADVICE, key=shares.__getitem__)
+    if shares[worst] >= WORTH_CHANGING:
+        return f"{shares[worst]:.0%} of the time is {worst}. {ADVICE[worst]}"
+    if pace["device"] == "cpu":
+        return "The time goes to computing. A GPU would help most: see `voxloom plan --on 1x4090`."
+    if pace["precision"] in ("fp32", "fp64"):
+        return "The time goes to computing, in full precision. Set `precision: auto`."
+    if warning := pace["share_warning"]:
+        return str(warning)
+    return "The time goes to computing. Only more or faster GPUs would help: see `voxloom plan`."
+
+
+def in_words(result: Record) -> str:
+    lines = []
+    for name, experiment in result["experiments"].items():
+        lines.append(
+            f"{name}: {'done' if experiment['stage'] == 'done' else 'at ' + experiment['stage']}"
+        )
+        for stage, own in experiment["trainings"].items():
+            head = f"  {stage}: {own['state']}"
+            if "last_step" in own:
+                head += f", step {own['step']:,} of {own['last_step']:,}"
+            if "seconds_left" in own:
+                head += f", {duration(own['seconds_left'])} left"
+            if "finish_time" in own:
+                head += f", until {datetime.fromisoformat(own['finish_time']):%b %d %H:%M}"
+            figures = (f"{k} {v:.4g}" for k, v in own.get("valid", {}).items() if v is not None)
+            shares = (f"{part} {share:.0%}" for part, share in own.get("time", {}).items())
+            details = {"valid at ": ", ".join(figures), "time: ": ", ".join(shares)}
+            lines += [head, *(f"    {label}{text}" for label, text in details.items() if text)]
+            lines += [f"    {own[key]}" for key in ("advice", "watchdog", "ending") if key in own]
+        lines += [f"  {score_line(name, *scored)}" for scored in experiment["scores"].items()]
+    return "\n".join(lines) or "The config has no experiment."

@@ -1,0 +1,71 @@
+"""A few real steps of the real trainer, on this machine's devices."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxloom.config.base import merged
+from voxloom.errors import VoxloomError
+from voxloom.files import Record, read_json, remove, write_json
+from voxloom.planning.mockup import Mockup
+from voxloom.planning.work import Work
+from voxloom.training import gpus
+from voxloom.training.job import Job
+
+TIMED_SECONDS, LONGEST_CPU_STEP, GPU_STEPS, CORES_PER_DEVICE = 6.0, 4.0, 20, 8
+IN_A_STEP = ("data wait", "compute", "communication")
+
+
+@dataclass(frozen=True)
+class Trial:
+    pace: Record
+    step_seconds: float  # at the real batch
+    checkpoint_seconds: float  # one validation and save
+    start_seconds: float
+    checkpoint_bytes: int
+
+
+def run_trial(mockup: Mockup, stage: str, full: Job, work: Work, arch: Record) -> Trial:
+    """On a CPU, a step that would take long is timed on a part of its batch."""
+    small, cores = mockup.job(stage), len(os.sched_getaffinity(0))
+    wanted = full.total_seconds / full.sampler.steps_per_epoch
+    batch, steps, devices = min(wanted, small.total_seconds), GPU_STEPS, full.settings.devices
+    if not gpus.visible():
+        batch, devices = min(batch, LONGEST_CPU_STEP / work.cpu_seconds), min(devices, cores)
+        steps = 2 * int(np.clip(TIMED_SECONDS / (batch * work.cpu_seconds), 1, 150))
+    valid = min(full.settings.valid_seconds, 4 * batch)
+    train = full.settings.model_dump(mode="json") | {
+        **{"steps": steps, "epochs": None, "batch_seconds": batch, "devices": devices},
+        **{"save_every": steps // 2, "valid_seconds": valid, "warmup_steps": 0, "lr": 1e-6},
+        **{"init_from": None, "watchdog": "off", "early_stop": False},
+    }
+    config = mockup.project.config.model_dump(mode="json")
+    own = merged(config["experiments"][mockup.name], {"arch": arch})
+    config["experiments"][mockup.name] = own | {"train": train, "stages": {}}
+    settings = mockup.project.paths.settings("trial")
+    write_json(settings, {"format": 1, "config": config})
+    remove(mockup.project.paths.experiment(mockup.name))
+
+    command = [sys.executable, "-m", "voxloom", "stage", "train", str(settings), mockup.name, stage]
+    threads = f"--threads={min(cores, CORES_PER_DEVICE * devices)}"
+    began = time.perf_counter()
+    done = subprocess.run([*filter(None, command), threads], capture_output=True, text=True)
+    if done.returncode:
+        raise VoxloomError(f"The trial failed. {done.stderr.strip().rpartition(chr(10))[2]}")
+    pace = read_json(small.paths.pace)
+    validated = [
+        float(job.valid.seconds[job.valid.sample(seconds)].sum())
+        for job, seconds in ((full, full.settings.valid_seconds), (small, valid))
+    ]
+    return Trial(
+        pace,
+        sum(pace["seconds"][part] for part in IN_A_STEP) / pace["audio_seconds"] * wanted,
+        pace["seconds"]["checkpoints"] / 2
+        + pace["last_validation"] * validated[0] / max(validated[1], 1e-9),
+        time.perf_counter() - began - sum(pace["seconds"].values()),
+        small.paths.checkpoint(steps).stat().st_size,
+    )

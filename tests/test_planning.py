@@ -1,0 +1,134 @@
+"""`voxloom plan` and `voxloom status`."""
+
+import json
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+
+from voxloom.config.cards import CARDS, card_named
+from voxloom.config.load import validate
+from voxloom.config.paths import RunPaths
+from voxloom.config.project import Project
+from voxloom.config.schema import Config
+from voxloom.files import write_json
+from voxloom.planning import plan, projection, status, survey
+from voxloom.planning.mockup import Mockup
+from voxloom.planning.work import count_work
+from voxloom.recipes.recipe import recipe_for
+from voxloom.training.job import Job
+from workspace import experiment, wait_until
+
+
+@pytest.fixture(scope="module")
+def conformer(tmp_path_factory):
+    """The run of k2-fsa/icefall#342: 765 hours in eight copies, and 35 s on each of two cards."""
+    own = {"model": "conformer_ctc", "size": "base", "corpus": "c", "train": {"batch_seconds": 70}}
+    config = {"corpora": {"c": {"format": "table", "path": "t"}}, "experiments": {"e": own}}
+    project = Project(validate(Config, config, "test"))
+    mockup = Mockup(project, "e", survey.of_hours(6120), tmp_path_factory.mktemp("mockup"))
+    task = recipe_for(mockup.blueprint()).task("", 0)
+    return count_work(task, mockup.job(""), 1), mockup.full_job("")
+
+
+def projected(conformer, gpus, card, pace=None, **question):
+    candidate = plan.Candidate(gpus, card, CARDS[card], 2.0)
+    return plan._on(candidate, *conformer, pace, plan.Question(**question))
+
+
+def test_counted_work_is_near_the_rule_of_thumb(conformer):
+    work, job = conformer
+    assert job.total_seconds / 3600 == pytest.approx(6120, rel=0.01)
+    # Six operations for each weight and frame; the decoder sees fewer, and the subsampler more.
+    assert work.flops == pytest.approx(6 * work.parameters * 25, rel=0.25)
+
+
+def test_the_34_hour_epoch_is_called_far_too_slow_and_why(conformer):
+    slow = " ".join(projected(conformer, 2, "3090", epoch_hours=34)["notes"])
+    assert "34.0 h is far slower than this hardware allows" in slow
+    assert "only 35 s of audio a step" in slow and "More GPUs do not help" in slow
+    assert "about what" in projected(conformer, 2, "3090", epoch_hours=2)["notes"][-1]
+
+
+def test_projections_follow_the_hardware(conformer):
+    work, card = conformer[0], CARDS["v100"]
+
+    def step(gpus=1, batch=4000, **changes):
+        return projection.project_step(work, card.model_copy(update=changes), gpus, batch, True)
+
+    assert 6 < step().seconds / step(gpus=8).seconds < 8
+    assert projection.useful_gpus(work, card, 8, 4000, True) >= 6
+    assert step(memory_gb=11).micro_batch_seconds < step().micro_batch_seconds / 3
+    assert step(memory_gb=11).memory_gb < 11
+    heavy = projection.project_step(replace(work, parameters=10**9), card, 16, 4000, True)
+    assert heavy.all_reduce_seconds == pytest.approx(2 * 15 / 16 * 4 / 10)
+
+
+def test_a_measured_run_replaces_its_projection(conformer):
+    pace = {
+        "device": "NVIDIA GeForce RTX 3090",
+        "devices": 2,
+        "seconds": {"a": 50},
+        "steps_timed": 100,
+    }
+    measured, other = (projected(conformer, gpus, "3090", pace) for gpus in (2, 4))
+    assert (measured["kind"], other["kind"]) == ("measured", "projected")
+    assert measured["train_seconds"] == [0.5 * conformer[1].steps] * 2
+    assert measured["cost"][0] == pytest.approx(measured["train_seconds"][0] / 3600 * 4)
+    assert other["train_seconds"][0] < other["train_seconds"][1]
+
+
+def test_cards_by_their_usual_names():
+    names = "2080Ti", "NVIDIA GeForce RTX 2080 Ti", "Tesla V100-SXM2-32GB", "rtx_4090", "NVIDIA L40"
+    assert [card_named(name, CARDS) for name in names] == ["2080ti", "2080ti", "v100", "4090", None]
+
+
+def test_the_plan_counts_what_preparation_makes(prepared):
+    prepared.config["experiments"] = {"asr": experiment(train={"steps": None, "epochs": 3})}
+    prepared.config["cards"] = {"mine": CARDS["t4"].model_dump() | {"price_per_hour": 1}}
+    prepared.snakemake_command()
+    found = json.loads(prepared.voxloom("plan", "--json", "--on=2xmine,big"))["experiments"]["asr"]
+    job, own = Job.of(prepared.project, "asr", ""), found["trainings"]["train"]
+    assert (found["utterances"], own["steps"]) == (len(job.train), job.steps)
+    assert found["hours"] == pytest.approx(job.total_seconds / 3600, rel=1e-3)
+    assert [each["on"] for each in own["candidates"]] == ["2xmine", "1xa100"]
+    assert found["train_seconds"] > 0 and own["candidates"][0]["cost"]
+    assert 'Did you mean "3090"' in prepared.voxloom("plan", "--on=2x3900", ok=False)
+
+
+def test_status_follows_a_run(prepared):
+    def told():
+        return status.status(prepared.project)["experiments"]["asr"]
+
+    command = prepared.train_command("asr", steps=1000, watchdog_step=3)
+    assert told()["trainings"]["train"] == {"state": "not started", "step": 0}
+    trainer = prepared.start(command, fault="slow:0:200")
+    try:
+        wait_until(lambda: prepared.step_reached("asr") >= 6)
+        running = told()["trainings"]["train"]
+    finally:
+        os.kill(trainer.pid, signal.SIGTERM)
+        trainer.communicate()
+    assert (running["state"], running["last_step"], running["valid"]["step"]) == (
+        "running",
+        1000,
+        4,
+    )
+    assert running["seconds_left"] > 0.2 * 990 and running["finish_time"]
+    assert running["time"]["compute"] > 0.5 and "Watchdog" in running["watchdog"]
+    prepared.snakemake_command()
+    assert "asr: at train\n  train: stopped, step " in prepared.voxloom("status")
+
+
+@pytest.mark.parametrize(
+    ("part", "said"),
+    [("data wait", "faster disk"), ("communication", "fewer `devices`"), ("compute", "precision")],
+)
+def test_the_advice_names_the_largest_loss(tmp_path, part, said):
+    run = RunPaths(tmp_path)
+    pace = {"device": "NVIDIA A100", "devices": 8, "precision": "fp32", "share_warning": None}
+    pace |= {"step": 5, "last_step": 15, "steps_timed": 5, "written": 0}
+    seconds = dict.fromkeys(status.ADVICE, 1) | {"compute": 50}
+    write_json(run.pace, pace | {"seconds": seconds | {part: 40}})
+    assert said in status.training(run)["advice"]
