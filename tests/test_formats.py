@@ -110,6 +110,20 @@ def test_a_file_list_with_speakers_by_name_or_number(tmp_path):
     ]  # fmt: skip
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        'a.wav|7|"No," I said|',
+        'a.wav\t7\t"No," I said',
+        '"a.wav"|"7"|"""No,"" I said"',
+        'a.wav|7|"""No,"" I said"',
+    ],
+)
+def test_a_file_list_as_spreadsheets_and_pandas_save_it(tmp_path, line):
+    lay_out(tmp_path, {"a.wav": TONE, "l.txt": line})
+    assert told(imported("filelist", tmp_path / "l.txt")["train"]) == [("a", '"No," I said', "7")]
+
+
 def test_libri_subsets_become_splits(tmp_path):
     for at, subset in enumerate(
         ["train-clean-100", "train-other-500", "dev-clean", "test-clean", "test-other"]

@@ -22,6 +22,21 @@ from workspace import SAMPLE, SHARED, experiment, needs_shared
 PROMPT = SAMPLE / "audio/test-000.opus"
 
 
+@pytest.mark.parametrize("model", ["codec", "valle"])
+def test_made_audio_is_kept_and_scored(prepared, model):
+    saved("conformer_ctc", prepared.folder / "saved/asr")
+    saved(model, prepared.project.paths.model("it"))
+    decode = {"recognizer": "saved/asr", "samples": 2}
+    prepared.config["experiments"] = {"it": experiment(model, decode=decode)}
+    for stage in "decode", "score":
+        prepared.run(prepared.stage_command(stage, "it", "test"))
+    scores = read_json(prepared.project.paths.scores("it", "test"))
+    assert scores["utterances"] == scores["real_audio"]["utterances"] == 4
+    assert 0 < scores["stoi"] < 1 if model == "codec" else scores["unspeakable"] > 0 < scores["mcd"]
+    assert len(list(prepared.project.paths.audio("it", "test").iterdir())) == 2
+
+
+@pytest.mark.slow
 def test_the_whole_chain(workspace, tmp_path):
     saved("conformer_ctc", workspace.folder / "saved/asr")
     with (workspace.folder / "sample/train.csv").open("a", encoding="utf-8") as table:

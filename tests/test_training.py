@@ -11,6 +11,7 @@ from torch import nn
 from untrained import recipe_of
 from voxloom.config.train import Train
 from voxloom.errors import VoxloomError
+from voxloom.files import write_text
 from voxloom.loading.batches import collate
 from voxloom.recipes.recipe import recipe_for
 from voxloom.stages.jobs import blueprint_of
@@ -100,9 +101,10 @@ def test_the_running_average_has_its_stated_age(age):
 
 
 def test_the_model_is_the_mean_of_late_scheduled_checkpoints(prepared):
-    assert checkpoints.steps_to_average(
-        [10, 30, 40, 43, 45], 45, Train(save_every=10, average=9)
-    ) == [30, 40, 45]
+    other = prepared.paths("other")
+    for step in 10, 30, 40, 43, 45:
+        write_text(other.checkpoint(step), "")
+    assert checkpoints.steps_to_average(other, 45, Train(save_every=10, average=9)) == [30, 40, 45]
     prepared.train("asr", running_average=0, save_every=2, average=3)
     weights, _ = checkpoints.load_tensors(prepared.average("asr") / "model.safetensors")
     mean = (

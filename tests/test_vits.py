@@ -142,6 +142,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
     assert not (tmp_path / "imported").exists()
 
 
+@pytest.mark.slow
 def test_an_imported_model_is_fine_tuned_on_new_speakers_with_its_own_symbols(workspace):
     original = Original(workspace.folder, 0, **NARROW)
     original.imported()

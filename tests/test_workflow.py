@@ -242,7 +242,8 @@ def test_configfile_replaces_config_yaml_and_manifests_need_no_experiment(worksp
 )
 def test_the_examples_dry_run_before_their_data_exists(workspace, example):
     output = workspace.snakemake("-n", "--configfile", f"examples/{example.name}")
-    assert "data/an4 does not exist" in output and jobs(output)["average"] == 1
+    assert "A real run would stop here" in output or "download" in jobs(output)
+    assert jobs(output)["average"] == len(yaml.safe_load(example.read_text())["experiments"])
 
 
 def test_a_typo_and_a_missing_folder_stop_before_any_job(workspace):

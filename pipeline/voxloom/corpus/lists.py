@@ -1,5 +1,6 @@
 """How importers read their lists: as lines, as cells, by key, or as JSON."""
 
+import csv
 import gzip
 import itertools
 import json
@@ -48,10 +49,21 @@ def filled_lines(path: Path, encoding: str, longest: int = MAX_LINE) -> Iterator
 
 
 def piped_lines(path: Path, encoding: str) -> Iterator[tuple[str, list[str]]]:
-    """Cells between `|`. These lists know no quoting, so a quote is part of the text."""
+    """Cells between `|`, or tabs. A quote is part of the text, unless a CSV writer was at work."""
     for source, line in filled_lines(path, encoding):
-        if line.strip("| \t"):
-            yield source, line.split("|")
+        if line := line.rstrip("| \t"):
+            separator = "|" if "|" in line else "\t"
+            is_csv = line.startswith('"') or '""' in line
+            yield source, (is_csv and quoted_cells([line], separator)) or line.split(separator)
+
+
+def quoted_cells(lines: list[str], separator: str) -> list[str] | None:
+    """None unless these lines are exactly one well-quoted record."""
+    try:
+        (cells,) = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    except (csv.Error, ValueError):
+        return None
+    return cells
 
 
 def has_three_columns(path: Path, encoding: str) -> bool:

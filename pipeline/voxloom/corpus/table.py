@@ -1,13 +1,12 @@
 """A table with a row for each utterance, as a spreadsheet or a script saves it."""
 
-import csv
 import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from voxloom.config.data import AUDIO_SUFFIXES, Corpus
-from voxloom.corpus.lists import read_lines
+from voxloom.corpus.lists import quoted_cells, read_lines
 from voxloom.corpus.places import id_of
 from voxloom.corpus.rows import BadRowError, Rejection, Row, seconds
 from voxloom.errors import VoxloomError
@@ -83,16 +82,7 @@ def _find_header(path: Path, lines: Iterator[tuple[int, str]]) -> tuple[str, lis
 
 
 def _cells(lines: list[str], separator: str) -> list[str]:
-    return _quoted_cells(lines, separator) or lines[0].rstrip("\r\n").split(separator)
-
-
-def _quoted_cells(lines: list[str], separator: str) -> list[str] | None:
-    """None unless these lines are exactly one well-quoted record."""
-    try:
-        (cells,) = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    except (csv.Error, ValueError):
-        return None
-    return cells
+    return quoted_cells(lines, separator) or lines[0].rstrip("\r\n").split(separator)
 
 
 def _records(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -104,14 +94,14 @@ def _records(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple
     ahead: list[tuple[int, str]] = []
     while numbered := (ahead.pop(0) if ahead else next(lines, None)):
         number, line = numbered
-        cells = _quoted_cells([line], separator)
+        cells = quoted_cells([line], separator)
         if cells is None:
             ahead += itertools.islice(lines, HEADER_WITHIN - len(ahead))
             following = [text for _, text in ahead]
             for size, text in enumerate(following, start=1):
                 if _names_a_file(text, separator):
                     break
-                if cells := _quoted_cells([line, *following[:size]], separator):
+                if cells := quoted_cells([line, *following[:size]], separator):
                     del ahead[:size]
                     break
         yield number, cells or _cells([line], separator)

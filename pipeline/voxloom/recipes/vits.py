@@ -130,11 +130,13 @@ def _speak(model: Vits, request: Request, speaker: int, settings: VitsDecode) ->
 def _plot_alignments(paths: dict[str, NDArray[np.int64]], file: Path) -> None:
     from matplotlib.figure import Figure  # a second's import, which only one rank needs
 
-    figure = Figure(figsize=(3 * len(paths), 2.6), layout="constrained")
-    panels = figure.subplots(1, len(paths), squeeze=False)[0]
+    figure = Figure(figsize=(3 * len(paths), 2.6))
+    margins = {"bottom": 0.2, "left": 0.2 / len(paths), "right": 0.98, "wspace": 0.3}
+    panels = figure.subplots(1, len(paths), squeeze=False, gridspec_kw=margins)[0]
     for axes, (name, path) in zip(panels, paths.items(), strict=True):
         axes.step(range(len(path)), path, where="post")
         axes.set(title=name, xlabel="frame of the real audio", ylabel="token")
+        axes.locator_params(nbins=3)
     figure.savefig(file, dpi=80)
 
 
