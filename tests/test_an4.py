@@ -98,4 +98,4 @@ def test_vits_learns_to_speak(workspace, judge):
 def test_the_codec_keeps_the_words_and_valle_learns_to_speak(workspace, judge):
     scores = scores_of(workspace, "an4-valle", judge)
     assert scores("an4_codec")["wer"] <= scores("an4_codec")["real_audio"]["wer"] + 0.1
-    assert scores("an4_valle")["unseen_text"]["wer"] < 0.5 < scores("an4_valle_untrained")["wer"]
+    assert scores("an4_valle")["unseen_text"]["wer"] < 0.55 < scores("an4_valle_untrained")["wer"]

@@ -18,7 +18,7 @@ from voxloom.planning.mockup import Mockup
 from voxloom.planning.work import count_work
 from voxloom.recipes.recipe import recipe_for
 from voxloom.training.job import Job
-from workspace import experiment, wait_until
+from workspace import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,8 @@ def test_counted_work_is_near_the_rule_of_thumb(conformer):
 def test_the_34_hour_epoch_is_called_far_too_slow_and_why(conformer):
     slow = " ".join(projected(conformer, 2, "3090", epoch_hours=34)["notes"])
     assert "34.0 h is far slower than this hardware allows" in slow
-    assert "only 35 s of audio a step" in slow and "More GPUs do not help" in slow
+    assert "only 35 s of audio a step" in slow
+    assert "More GPUs do not help" in projected(conformer, 8, "3090")["notes"][0]
     assert "about what" in projected(conformer, 2, "3090", epoch_hours=2)["notes"][-1]
 
 
@@ -85,7 +86,7 @@ def test_cards_by_their_usual_names():
 
 
 def test_the_plan_counts_what_preparation_makes(prepared):
-    prepared.config["experiments"] = {"asr": experiment(train={"steps": None, "epochs": 3})}
+    prepared.config["experiments"]["asr"]["train"] |= {"steps": None, "epochs": 3}
     prepared.config["cards"] = {"mine": CARDS["t4"].model_dump() | {"price_per_hour": 1}}
     prepared.snakemake_command()
     found = json.loads(prepared.voxloom("plan", "--json", "--on=2xmine,big"))["experiments"]["asr"]

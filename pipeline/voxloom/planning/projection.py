@@ -9,7 +9,7 @@ from voxloom.planning.work import Work
 
 # How much longer a GPU takes than its peak arithmetic and bandwidth allow. It is fitted to one
 # published run; docs/hardware.md sets the projections beside others.
-SLOWDOWN = 5.95
+SLOWDOWN = 6.44
 LAUNCH_SECONDS = 15e-6  # of the host, for each kernel
 NETWORK_GB_PER_SECOND, GPUS_IN_A_NODE = 10.0, 8
 LOW, HIGH = 0.6, 2.0  # the range around a projection
@@ -66,7 +66,7 @@ def judge_pace(step: Step, steps: int, share: float, epoch_seconds: float) -> st
     if epoch_seconds < FAR_SLOWER * HIGH * allowed:
         return f"An epoch of {duration(epoch_seconds)} is about what this hardware allows."
     reasons = []
-    if step.seconds > 1.5 * step.device_seconds:
+    if step.seconds > 1.25 * step.device_seconds:
         enough = share * (step.launch_seconds + 4 * step.all_reduce_seconds) / step.device_seconds
         reasons.append(
             f"Each GPU gets only {share:.0f} s of audio a step, so it mostly waits for kernel "

@@ -17,7 +17,7 @@ from voxloom.training.job import Job
 from voxloom.training.precision import Precision
 from voxloom.training.task import Task
 
-FREE = ("empty", "detach", "_unsafe_view", "lift_fresh", "_local_scalar")
+FREE = ("empty", "new_empty", "detach", "_unsafe_view", "lift_fresh", "_local_scalar")
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,16 @@ class _Counter(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if not func.is_view and not any(word in str(func) for word in FREE):
+        if not func.is_view and not func.overloadpacket.__name__.startswith(FREE):
             self.kernels += 1
             tensors = (own for own in tree_leaves((args, result)) if isinstance(own, Tensor))
             self.moved += sum(min(t.nbytes, t.untyped_storage().nbytes()) for t in tensors)
-            if formula := flop_registry.get(func.overloadpacket):
+            if func.overloadpacket is torch.ops.aten.convolution_backward:
+                # torch's own formula takes a depthwise convolution for a dense one.
+                gradient, inputs, weight, *_, is_transposed, _, _, wanted = args
+                places = (inputs if is_transposed else gradient).numel()
+                self.flops += 2 * places * weight[0].numel() * sum(wanted[:2])
+            elif formula := flop_registry.get(func.overloadpacket):
                 self.flops += formula(*args, **(kwargs or {}), out_val=result)
         return result
 
