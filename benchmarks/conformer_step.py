@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from harness import DEVICE, compare, median_seconds
+from harness import DEVICE, take_turns
 
 UTTERANCES, FRAMES, TOKENS, VOCABULARY = 4, 1000, 40, 500
 torch.manual_seed(0)
@@ -56,9 +56,4 @@ if __name__ == "__main__":
         "Voxloom, `channels: 256`": lambda: voxloom(channels=256),
         "Voxloom": voxloom,
     }
-    compare(
-        lambda side: [median_seconds(steps[side](), repeats=3)],
-        list(steps),
-        ["seconds a step"],
-        peers=["ESPnet"],
-    )
+    take_turns(steps, "seconds a step", peers=["ESPnet"])

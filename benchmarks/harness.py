@@ -1,5 +1,6 @@
 """Runs each side of a benchmark in a new process, and prints their figures as a table."""
 
+import itertools
 import json
 import os
 import statistics
@@ -7,13 +8,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE
 
 import torch
 
 from voxloom.training.launch import ALLOCATOR
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+TURNS, LONG_SECONDS = 3, 30
 PEERS_PYTHON = Path(sys.prefix) / "peers" / "bin" / "python"
 
 
@@ -30,22 +34,56 @@ def median_seconds(step: Callable[[], object], repeats: int) -> float:
     return statistics.median(seconds_of(step) for _ in range(repeats))
 
 
+def _start(side: str, is_peer: bool) -> subprocess.Popen[str]:
+    command = [PEERS_PYTHON if is_peer else sys.executable, sys.argv[0], side]
+    # Every side gets the allocator settings that our trainer starts with.
+    return subprocess.Popen(
+        command, env=ALLOCATOR | dict(os.environ), stdin=PIPE, stdout=PIPE, text=True
+    )
+
+
+def _answer(process: subprocess.Popen[str]) -> list[float]:
+    return json.loads(next(line for line in process.stdout or () if line.startswith("[")))
+
+
 def compare(
-    measure: Callable[[str], list[float]],
-    sides: Sequence[str],
-    columns: Sequence[str],
-    peers: Sequence[str] = (),
+    measure: Callable[[str], list[float]], sides: Sequence[str], columns: Sequence[str]
 ) -> None:
-    """Ours is the last side. `peers` are the sides that need the peers' venv."""
+    """One side after another. Ours is the last."""
     if len(sys.argv) > 1:
         print(json.dumps(measure(sys.argv[1])))
         return
     figures = {}
     for side in sides:
-        command = [PEERS_PYTHON if side in peers else sys.executable, sys.argv[0], side]
-        # Every side gets the allocator settings that our trainer starts with.
-        printed = subprocess.check_output(command, env=ALLOCATOR | dict(os.environ), text=True)
-        figures[side] = json.loads(printed.splitlines()[-1])
+        with _start(side, is_peer=False) as process:
+            figures[side] = _answer(process)
+    _print_table(figures, columns)
+
+
+def take_turns(
+    steps: dict[str, Callable[[], Callable[[], object]]], column: str, peers: Sequence[str] = ()
+) -> None:
+    """Each side makes a step; then they take turns, so that a machine's slow spell falls on all.
+
+    The first turn allocates and compiles, and is not counted, unless it is too long to repeat.
+    """
+    if len(sys.argv) > 1:
+        step = steps[sys.argv[1]]()
+        for _ in sys.stdin:
+            print(json.dumps([seconds_of(step)]), flush=True)
+        return
+    times: dict[str, list[float]] = {side: [] for side in steps}
+    with ExitStack() as stack:
+        processes = {side: stack.enter_context(_start(side, side in peers)) for side in steps}
+        for _, (side, process) in itertools.product(range(1 + TURNS), processes.items()):
+            if not times[side] or times[side][0] < LONG_SECONDS:
+                print(file=process.stdin, flush=True)
+                times[side] += _answer(process)
+    _print_table({side: [statistics.median(own[-TURNS:])] for side, own in times.items()}, [column])
+
+
+def _print_table(figures: dict[str, list[float]], columns: Sequence[str]) -> None:
+    sides = list(figures)
     print(f"| | {' | '.join(f'{name} | times ours' for name in columns)} |")
     print("|---|" + "---:|" * 2 * len(columns))
     for side, own in figures.items():

@@ -4,9 +4,11 @@ import multiprocessing
 import os
 import random
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import lhotse
 import numpy as np
@@ -14,7 +16,7 @@ import scipy.fft
 import torch
 
 from corpora import make_project
-from harness import compare, seconds_of
+from harness import take_turns
 from voxloom.audio import read_audio
 from voxloom.config.project import Store
 from voxloom.corpus.cuts import read_cuts
@@ -24,8 +26,9 @@ from voxloom.prepare.extractors import extractor_for
 from voxloom.prepare.shards import store_shard
 from voxloom.stages.runner import run_stage
 
-REPEATS, CORES = 4, os.cpu_count() or 1
-FLOOR = "decoding and FFTs alone"
+REPEATS, CORES = 2, os.cpu_count() or 1
+STORED = {"storage_type": lhotse.NumpyHdf5Writer}  # its quickest archive, with no compression
+SCRATCH = TemporaryDirectory()
 warnings.simplefilter("ignore")
 
 
@@ -44,7 +47,7 @@ def lhotses_copies(store: Store, folder: Path) -> lhotse.CutSet:
     return lhotse.CutSet(made)
 
 
-def floor(store: Store) -> None:
+def floor(store: Store, folder: Path) -> None:
     fbank = Fbank(16000, 80)
 
     def one(cut: dict) -> None:
@@ -66,37 +69,39 @@ def check(store: Store) -> None:
         )
 
 
-def measure(side: str) -> list[float]:
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        (store,) = make_project(folder, REPEATS).stores_of("e", "train")
-        for stage in "import_corpus", "manifest":
-            run_stage(stage, folder / "settings.json", ["c", "train"], CORES, None)
-        if side == FLOOR:
-            return [seconds_of(lambda: floor(store))]
-        if side == "Voxloom":
-            extractor = extractor_for(store.features)
-            seconds = seconds_of(lambda: store_shard(store, "1-of-1", extractor, CORES))
-            check(store)
-            return [seconds]
-        # Its quickest archive, with no compression; and forked workers, which import nothing.
-        cuts, stored = lhotses_copies(store, folder), {"storage_type": lhotse.NumpyHdf5Writer}
-        torch.set_num_threads(1)
-        if "batch" in side:
-            batched = cuts.compute_and_store_features_batch
-            return [
-                seconds_of(
-                    lambda: batched(lhotse.Fbank(), folder / "f", num_workers=CORES, **stored)
-                )
-            ]
-        with ProcessPoolExecutor(CORES, multiprocessing.get_context("fork")) as pool:
-            options = stored | {"num_jobs": CORES, "executor": pool, "progress_bar": False}
-            return [
-                seconds_of(
-                    lambda: cuts.compute_and_store_features(lhotse.Fbank(), folder / "f", **options)
-                )
-            ]
+def prepared(side: Callable[[Store, Path], object]) -> Callable[[], object]:
+    folder = Path(SCRATCH.name)
+    (store,) = make_project(folder, REPEATS).stores_of("e", "train")
+    for stage in "import_corpus", "manifest":
+        run_stage(stage, folder / "settings.json", ["c", "train"], CORES, None)
+    torch.set_num_threads(1)
+    if side is ours:
+        ours(store, folder)
+        check(store)
+    return partial(side, store, folder)
+
+
+def ours(store: Store, folder: Path) -> None:
+    for archive in store.archives("1-of-1").values():
+        archive.summary.unlink(missing_ok=True)
+    store_shard(store, "1-of-1", extractor_for(store.features), CORES)
+
+
+def cut_by_cut(store: Store, folder: Path) -> None:
+    """With forked workers, which import nothing."""
+    cuts, place = lhotses_copies(store, folder), mkdtemp(dir=folder)
+    with ProcessPoolExecutor(CORES, multiprocessing.get_context("fork")) as pool:
+        options = {"num_jobs": CORES, "executor": pool, "progress_bar": False}
+        cuts.compute_and_store_features(lhotse.Fbank(), place, **options, **STORED)
+
+
+def in_batches(store: Store, folder: Path) -> None:
+    cuts, place = lhotses_copies(store, folder), f"{mkdtemp(dir=folder)}/features"
+    options = {"batch_duration": 100, "num_workers": CORES}
+    cuts.compute_and_store_features_batch(lhotse.Fbank(), place, **options, **STORED)
 
 
 if __name__ == "__main__":
-    compare(measure, ["Lhotse, cut by cut", "Lhotse, in batches", FLOOR, "Voxloom"], ["seconds"])
+    sides = {"Lhotse, cut by cut": cut_by_cut, "Lhotse, in batches": in_batches}
+    sides |= {"decoding and FFTs alone": floor, "Voxloom": ours}
+    take_turns({name: partial(prepared, side) for name, side in sides.items()}, "seconds")

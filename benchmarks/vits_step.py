@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from harness import DEVICE, compare, median_seconds
+from harness import DEVICE, take_turns
 
 UTTERANCES, FRAMES, TOKENS, VOCABULARY, HOP = 4, 400, 150, 178, 256
 torch.manual_seed(0)
@@ -55,7 +55,7 @@ def coqui() -> Callable[[], None]:
     from TTS.tts.configs.vits_config import VitsConfig
     from TTS.tts.models.vits import Vits, VitsArgs
 
-    shape = VitsArgs(num_chars=VOCABULARY, num_speakers=4, use_speaker_embedding=True)
+    shape = VitsArgs(num_chars=VOCABULARY)  # one speaker, which is a little less work
     model = Vits(VitsConfig(model_args=shape)).to(DEVICE).train()
     model.text_encoder.emb = torch.nn.Embedding(VOCABULARY, 192, device=DEVICE)
     generator = [w for name, w in model.named_parameters() if not name.startswith("disc.")]
@@ -85,9 +85,4 @@ def voxloom() -> Callable[[], None]:
 
 if __name__ == "__main__":
     steps = {"ESPnet": espnet, "Coqui": coqui, "Voxloom": voxloom}
-    compare(
-        lambda side: [median_seconds(steps[side](), repeats=3)],
-        list(steps),
-        ["seconds a step"],
-        peers=["ESPnet", "Coqui"],
-    )
+    take_turns(steps, "seconds a step", peers=["ESPnet", "Coqui"])

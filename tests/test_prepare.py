@@ -12,7 +12,7 @@ from voxloom.audio import read_audio, resample, stream_audio
 from voxloom.config.data import Copy, Filter
 from voxloom.config.families import FAMILIES
 from voxloom.errors import VoxloomError
-from voxloom.fbank import Fbank, FbankStream
+from voxloom.fbank import Fbank, FbankStream, as_halves
 from voxloom.files import read_json
 from voxloom.prepare.effects import make_copy, simulated_room
 from voxloom.prepare.filters import Funnel, judge
@@ -67,6 +67,14 @@ def test_speed_moves_pitch_and_length_and_volume_scales():
     assert len(faster) == 12800
     assert np.abs(np.fft.rfft(faster)).argmax() * 16000 / 12800 == 1250
     assert np.abs(faster[200:-200]).max() == pytest.approx(0.5, abs=1e-3)
+
+
+def test_halves_are_rounded_as_numpy_rounds():
+    logs = np.random.default_rng(0).normal(0, 8, (1000, 80)).astype(np.float32)
+    logs[0, :5] = 1 + 2**-11, 1 + 3 * 2**-11, 0, 1e-6, np.nan  # ties go to the even one
+    np.testing.assert_array_equal(
+        as_halves(logs), np.where(abs(logs) < 2**-14, 0, logs).astype(np.float16)
+    )
 
 
 def test_noise_is_added_at_the_drawn_ratio(tmp_path):

@@ -21,7 +21,7 @@ from voxloom.models.critic import Critic
 from voxloom.models.spectra import Spectra, slaney_filters
 from voxloom.models.vits.durations import SplineFlow
 from voxloom.models.vits.flows import ShiftFlow
-from voxloom.ops import noise
+from voxloom.ops import noise, winograd
 from voxloom.ops.alignment import monotonic_alignment
 from voxloom.original_vits.importing import import_checkpoint
 from voxloom.recipes.distortion import mel_cepstral_distortion
@@ -196,7 +196,7 @@ def test_the_flows_invert_and_know_their_volume():
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1, 1), (3, 1, 9, 8), (5, 1, 1, 1), (7, 1, 3, 1), (41, 4, 1, 2)]
+    "shape", [(1, 1, 1, 1), (3, 1, 9, 8), (5, 3, 1, 1), (7, 1, 3, 1), (41, 4, 1, 2)]
 )
 def test_convolutions_equal_torchs(shape):
     (kernel, stride, dilation, groups), values = shape, torch.randn(2, 50, 8)
@@ -206,6 +206,18 @@ def test_convolutions_equal_torchs(shape):
     assert Upsample(8, 4, 10, 5)(values).shape == (2, 250, 4)
 
 
+@given(st.sampled_from([3, 5, 7, 9, 11]), st.integers(1, 5), st.integers(1, 3), st.integers(1, 45))
+def test_winograd_equals_torch(kernel, dilation, size, length):
+    values = torch.randn(size, length, 3, dtype=torch.double, requires_grad=True)
+    weight = torch.randn(2, kernel, 3, dtype=torch.double, requires_grad=True)
+    wanted = F.conv1d(values.mT, weight.mT, padding="same", dilation=dilation).mT
+    found, errors = winograd.convolve(values, weight, dilation), torch.randn_like(wanted)
+    ours, theirs = (
+        (own, *torch.autograd.grad(own, (values, weight), errors)) for own in (found, wanted)
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_the_generators_turn_computes_no_gradient_of_the_critics_weights():
     critic, made = Critic(64, [2]), torch.randn(2, 512, requires_grad=True)
     verdicts = critic(torch.randn(2, 512), made)
@@ -213,7 +225,9 @@ def test_the_generators_turn_computes_no_gradient_of_the_critics_weights():
         (verdicts.adversarial + verdicts.feature).backward(inputs=[made])
     calls = [e for e in profile.events() if e.name == "aten::convolution_backward"]
     assert {tuple(e.concrete_inputs[-1]) for e in calls} == {(True, False, False)}
-    assert len(calls) == 9, "each strided or long convolution once, and only for the made audio"
+    assert len(calls) == 5, "each long convolution once, and only for the made audio"
+    products = [e for e in profile.events() if e.name == "aten::mm"]
+    assert len(products) == 8, "and each short one, with no second product for its weights"
 
 
 def test_spectra_equal_torchaudios_and_griffin_lim_rebuilds_them():

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxloom.models.layers import branch_end
+from voxloom.ops import winograd
 
 
 def _as_image(values: Tensor) -> Tensor:
@@ -43,23 +44,28 @@ class Conv(nn.Module):
         self._pointwise = kernel == stride == groups == 1
         self._margin, self._dilation = dilation * (kernel - 1) // 2, dilation
         self._shape = (1, stride), (0, self._margin), (1, dilation), groups
-        self._is_short = kernel <= 5 and stride == 1 and groups in (1, inputs)
+        self._stride, self._is_short = stride, kernel <= 5 and groups in (1, inputs)
+        is_wide = min(inputs, outputs) >= (128 if kernel == 3 else 32)
+        self.may_tile = stride == groups == 1 and is_wide
 
     def forward(self, hidden_btd: Tensor) -> Tensor:
+        weight = self.weight
         if self._pointwise:
-            return F.linear(hidden_btd, self.weight.squeeze(1), self.bias)
-        if self._is_short and hidden_btd.is_cpu:
-            return self._by_shifts(hidden_btd)
-        image, weight = _as_image(hidden_btd), _as_image(self.weight)
-        return _as_sequence(F.conv2d(image, weight, self.bias, *self._shape))
+            return F.linear(hidden_btd, weight.squeeze(1), self.bias)
+        if hidden_btd.is_cpu and self.may_tile and not torch.is_autocast_enabled("cpu"):
+            tiled_btd = winograd.convolve(hidden_btd, weight, self._dilation)
+            return tiled_btd if self.bias is None else tiled_btd + self.bias
+        if hidden_btd.is_cpu and self._is_short:
+            return self._by_shifts(hidden_btd, weight)
+        image = _as_image(hidden_btd)
+        return _as_sequence(F.conv2d(image, _as_image(weight), self.bias, *self._shape))
 
-    def _by_shifts(self, hidden_btd: Tensor) -> Tensor:
-        """oneDNN compiles a kernel for each new length, which takes longer than running it."""
-        weight, (_, length, inputs) = self.weight, hidden_btd.shape
+    def _by_shifts(self, hidden_btd: Tensor, weight: Tensor) -> Tensor:
+        """oneDNN compiles a kernel for each new length, and is slow on short sequences."""
+        _, length, inputs = hidden_btd.shape
         padded_btd = F.pad(hidden_btd, (0, 0, self._margin, self._margin))
-        shifts = [
-            padded_btd.narrow(1, at * self._dilation, length) for at in range(weight.shape[1])
-        ]
+        firsts = range(0, weight.shape[1] * self._dilation, self._dilation)
+        shifts = [padded_btd[:, first : first + length : self._stride] for first in firsts]
         if weight.shape[2] == inputs:
             return F.linear(torch.cat(shifts, 2), weight.flatten(1), self.bias)
         summed = weight.new_zeros(()) if self.bias is None else self.bias

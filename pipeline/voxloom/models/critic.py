@@ -44,6 +44,8 @@ class _Judge(nn.Module):
     def __init__(self, period: int, layers: Sequence[Conv], width: int) -> None:
         super().__init__()
         self.period = period
+        for layer in layers:  # a tiled layer always computes its weights' gradient
+            layer.may_tile = False
         self.layers = nn.ModuleList(map(weight_norm, layers))
         self.end = weight_norm(Conv(width, 1, 3))
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from voxloom.audio import Samples, whole_frames
 from voxloom.config.base import Settings
 from voxloom.config.data import Features, Waveform
-from voxloom.fbank import Fbank
+from voxloom.fbank import Fbank, as_halves
 
 FULL_SCALE = 32768
 
@@ -38,7 +38,7 @@ class Filterbanks(Extractor):
         self.rate, self.hop = settings.sample_rate, self.fbank.hop
 
     def each(self, samples: Samples) -> NDArray[Any]:
-        return self.fbank(samples).astype(np.float16)
+        return as_halves(self.fbank(samples))
 
 
 class Waveforms(Extractor):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
+import numpy as np
 from numpy.typing import NDArray
 
 from voxloom import hashing
@@ -91,7 +92,8 @@ def _archive_writer(
 ) -> Iterator[Callable[[_Made], None]]:
     """Lhotse's `numpy_hdf5` layout. Arrays are contiguous, so training reads them by offset."""
     archive.summary.unlink(missing_ok=True)
-    total = 0
+    total, timeless = 0, h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    timeless.set_obj_track_times(False)
     with (
         record_writer(archive.cuts) as write,
         atomic(archive.arrays) as partial,
@@ -105,7 +107,10 @@ def _archive_writer(
             frame_seconds = extractor.hop / extractor.rate
             if values.dtype.kind == "i":  # audio is filled up to a whole frame before it is stored
                 duration = len(values) * frame_seconds
-            stored = arrays.create_dataset(str(total), data=values, track_times=False)
+            # h5py's high-level call takes five times as long, and other threads wait for it.
+            shape, kind = h5py.h5s.create_simple(values.shape), h5py.h5t.py_create(values.dtype)
+            stored = h5py.h5d.create(arrays.id, b"%d" % total, kind, shape, timeless)
+            stored.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ascontiguousarray(values))
             features = {
                 "type": extractor.kind,
                 "num_frames": len(values),
@@ -119,7 +124,7 @@ def _archive_writer(
                 "storage_key": str(total),
                 "channels": 0,
             }
-            write(_stored_cut(cut, copy, features, stored.id.get_offset()))
+            write(_stored_cut(cut, copy, features, stored.get_offset()))
 
         yield add
     write_json(archive.summary, {"format": FORMAT, "source": source, "cuts": total})

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from voxloom.audio import Samples
 from voxloom.config.data import Features
-from voxloom.fbank import PREEMPHASIS
+from voxloom.fbank.kernel import FLOOR, PREEMPHASIS
 from voxloom.prepare.extractors import Filterbanks
 
 FRAMES_AT_ONCE = 100_000
@@ -20,7 +20,7 @@ class DeviceFilterbanks(Filterbanks):
     def __init__(self, settings: Features, device: str) -> None:
         super().__init__(settings)
         self._window = torch.tensor(self.fbank.window, device=device)
-        self._filters = torch.tensor(self.fbank.filters.toarray().T, device=device)
+        self._filters = torch.tensor(self.fbank.filters.T.copy(), device=device)
 
     def each(self, samples: Samples) -> Samples:
         """Mirrored at each end, up to whole hops: so utterances can be laid end to end."""
@@ -41,7 +41,7 @@ class DeviceFilterbanks(Filterbanks):
             centred = windows - windows.mean(1, keepdim=True)
             emphasised = centred - float(PREEMPHASIS) * centred.roll(1, 1)  # the window starts at 0
             powers = torch.fft.rfft(emphasised * self._window, fbank.fft_size).abs().square()
-            made.append((powers @ self._filters).clamp(min=np.finfo(np.float32).eps).log().half())
+            made.append((powers @ self._filters).clamp(min=float(FLOOR)).log().half())
         frames, ends = (
             torch.cat(made).cpu().numpy(),
             np.cumsum([len(a) // self.hop for a in arrays]),

@@ -4,15 +4,12 @@
 """
 
 import numpy as np
-import scipy.fft
-import scipy.sparse
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+
+from voxloom.fbank.kernel import mel_powers, round_to_halves
 
 Floats = NDArray[np.float32]
 FRAME_SECONDS = 0.01
-PREEMPHASIS = np.float32(0.97)
-FRAMES_AT_ONCE = 512  # stays in the cache
 
 
 class Fbank:
@@ -25,26 +22,34 @@ class Fbank:
         edges = np.linspace(_mel(20), _mel(sample_rate / 2 - 400), mel_bins + 2)[:, None]
         mels = _mel(np.fft.rfftfreq(self.fft_size, 1 / sample_rate))
         triangles = np.minimum(mels - edges[:-2], edges[2:] - mels) / (edges[1] - edges[0])
-        # Sparse is quicker than BLAS here, and its sums do not depend on a thread count.
-        self.filters = scipy.sparse.csr_array(triangles.clip(min=0).astype(np.float32))
+        self.filters = triangles.clip(min=0).astype(np.float32)
+        angles = 2 * np.pi * np.fft.rfftfreq(self.fft_size)
+        self._turns = np.stack([np.cos(angles), -np.sin(angles)]).astype(np.float32)
+        bits = self.fft_size.bit_length() - 2
+        self._order = np.array([int(f"{at:0{bits}b}"[::-1], 2) for at in range(2**bits)])
+        used = self.filters > 0
+        self._spans = np.stack([used.argmax(axis=1), used.argmax(axis=1) + used.sum(axis=1)], 1)
 
     def __call__(self, samples: Floats) -> Floats:
         """(frames, mel bins), where frames is (samples + hop // 2) // hop."""
-        stream = FbankStream(self)
-        return np.concatenate([stream.accept(samples), stream.finish()])
+        frames = (len(samples) + self.hop // 2) // self.hop
+        if len(samples) < self.size:
+            stream = FbankStream(self)
+            return np.concatenate([stream.accept(samples), stream.finish()])
+        mirrored = samples[self.margin - 1 :: -1], samples, samples[: -self.size - 1 : -1]
+        return self.of_windows(np.concatenate(mirrored), frames)
 
     def of_windows(self, samples: Floats, frames: int) -> Floats:
         made = np.empty((frames, self.mel_bins), np.float32)
-        for first in range(0, frames, FRAMES_AT_ONCE):
-            last = min(frames, first + FRAMES_AT_ONCE)
-            windows = sliding_window_view(samples, self.size)[:: self.hop][first:last]
-            centred = windows - windows.mean(axis=1, keepdims=True)
-            padded = np.zeros((last - first, self.fft_size), np.float32)
-            padded[:, 1 : self.size] = centred[:, 1:] - PREEMPHASIS * centred[:, :-1]
-            padded[:, : self.size] *= self.window  # it is 0 at the first sample
-            spectrum = scipy.fft.rfft(padded)
-            made[first:last] = (self.filters @ (spectrum.real**2 + spectrum.imag**2).T).T
-        return np.log(made.clip(min=np.finfo(np.float32).eps))
+        tables = self.window, self._turns, self._order, self.filters, self._spans
+        mel_powers(np.ascontiguousarray(samples, np.float32), self.hop, *tables, made)
+        return np.log(made, out=made)
+
+
+def as_halves(logs: Floats) -> NDArray[np.float16]:
+    halves = np.empty(logs.shape, np.float16)
+    round_to_halves(logs.ravel().view(np.int32), halves.ravel().view(np.uint16))
+    return halves
 
 
 class FbankStream:

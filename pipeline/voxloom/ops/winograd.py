@@ -1,0 +1,104 @@
+"""Convolution along t with half the multiplications or fewer (Lavin and Gray, arXiv 1509.09308).
+
+Each tile of 4 outputs is a product of polynomials, computed at p points. A kernel of over 5 taps is
+cut into pieces of 4, which share the input's transform. r: rows, one for each tile and each phase
+of the dilation; c: pieces; i, o: channels in and out.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+TILE = 4
+POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; these keep fp32's rounding near 1e-6
+
+
+def convolve(values_bti: Tensor, weight_oki: Tensor, dilation: int) -> Tensor:
+    """(b, t, o), padded with zeros to keep the length. The kernel is odd."""
+    return _Convolve.apply(values_bti, weight_oki, dilation)
+
+
+@cache
+def _transforms(taps: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    """To the points: from a tile's inputs, from a piece's taps, and from its outputs."""
+    size = TILE + taps - 1
+
+    def powers(count: int) -> Tensor:
+        finite = torch.tensor(POINTS[: size - 1]).double()[:, None] ** torch.arange(count)
+        return torch.cat([finite, torch.eye(count)[-1:].double()])
+
+    return powers(size).inverse().T.to(dtype), powers(taps).to(dtype), powers(TILE).to(dtype)
+
+
+class _Tiling:
+    def __init__(self, shape: torch.Size, kernel: int, dilation: int, dtype: torch.dtype) -> None:
+        (self.size, self.length, _), self.dilation, self.kernel = shape, dilation, kernel
+        self.taps = kernel if kernel <= TILE + 1 else TILE
+        self.pieces = -(-kernel // self.taps)
+        # Utterances lie end to end, each with spare tiles that no output of its own reaches past.
+        self.tiles = -(-self.length // (TILE * dilation)) + self.pieces
+        self.rows = (self.size * self.tiles - self.pieces) * dilation
+        self.inputs, self.weights, self.outputs = _transforms(self.taps, dtype)
+
+    def laid_out(self, values_btd: Tensor, margin: int) -> Tensor:
+        """(TILE, r * d): a line for each place in a tile."""
+        after = self.tiles * TILE * self.dilation - margin - self.length
+        padded = F.pad(values_btd, (0, 0, margin, after))
+        return padded.view(self.size * self.tiles, TILE, -1).transpose(0, 1).reshape(TILE, -1)
+
+    def input_points(self, values_btd: Tensor) -> Tensor:
+        width = values_btd.shape[2]
+        lines = self.laid_out(values_btd, self.dilation * (self.kernel // 2))
+        shift, (own, following) = self.dilation * width, self.inputs.split(TILE, dim=1)
+        points = (own @ lines[:, :-shift]).addmm_(following, lines[: following.shape[1], shift:])
+        return points.view(len(points), -1, width)
+
+    def piece(self, points_prd: Tensor, at: int) -> Tensor:
+        return points_prd.narrow(1, at * self.dilation, self.rows)
+
+    def product(self, points_pri: Tensor, weights_cpio: Tensor) -> Tensor:
+        sums_pro = torch.bmm(self.piece(points_pri, 0), weights_cpio[0])
+        for at in range(1, self.pieces):
+            sums_pro.baddbmm_(self.piece(points_pri, at), weights_cpio[at])
+        width = sums_pro.shape[2]
+        tiles = sums_pro.new_empty(self.size * self.tiles, TILE, self.dilation * width)
+        lines = (self.outputs.T @ sums_pro.flatten(1)).view(TILE, -1, self.dilation * width)
+        tiles[: -self.pieces] = lines.transpose(0, 1)
+        return tiles.view(self.size, -1, width)[:, : self.length]
+
+    def weight_points(self, weight_oki: Tensor) -> Tensor:
+        """(c, p, o, i)."""
+        taps_koi = weight_oki.transpose(0, 1)
+        if spare := self.pieces * self.taps - self.kernel:
+            taps_koi = F.pad(taps_koi, (0, 0, 0, 0, 0, spare))
+        points = self.weights @ taps_koi.reshape(self.pieces, self.taps, -1)
+        return points.unflatten(2, taps_koi.shape[1:])
+
+
+class _Convolve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values_bti: Tensor, weight_oki: Tensor, dilation: int) -> Tensor:
+        tiling = _Tiling(values_bti.shape, weight_oki.shape[1], dilation, values_bti.dtype)
+        points_pri = tiling.input_points(values_bti)
+        ctx.tiling = tiling
+        ctx.save_for_backward(points_pri, weight_oki)
+        return tiling.product(points_pri, tiling.weight_points(weight_oki).mT)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (points_pri, weight_oki), tiling = ctx.saved_tensors, ctx.tiling
+        outputs = len(weight_oki)
+        of_values = tiling.product(
+            tiling.input_points(gradients[0]), tiling.weight_points(weight_oki.flip(1))
+        )
+        lines = tiling.laid_out(gradients[0], 0)[:, : tiling.rows * outputs]
+        errors_por = (tiling.outputs @ lines).view(-1, tiling.rows, outputs).mT
+        of_pieces = [
+            tiling.weights.T @ torch.bmm(errors_por, tiling.piece(points_pri, at)).flatten(1)
+            for at in range(tiling.pieces)
+        ]
+        of_weight = torch.cat(of_pieces)[: tiling.kernel].view(tiling.kernel, outputs, -1)
+        return of_values, of_weight.transpose(0, 1), None
