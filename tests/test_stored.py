@@ -8,6 +8,7 @@ import pytest
 from voxloom.config.paths import RunPaths
 from voxloom.errors import VoxloomError
 from voxloom.inference import Recognizer
+from voxloom.synthesis import Synthesizer
 from voxloom.training import checkpoints
 from workspace import ROOT, SAMPLE
 
@@ -38,3 +39,13 @@ def test_a_newer_format_and_a_damaged_model_are_refused(tmp_path):
     )
     with pytest.raises(VoxloomError, match="Upgrade Voxloom"):
         Recognizer(model)
+
+
+@pytest.mark.parametrize("model", ["vits", "valle"])
+def test_a_stored_model_speaks_as_it_spoke(model):
+    """The VALL-E holds a stored codec. Its draws are greedy, so that rounding cannot turn one."""
+    decode = {"top_k": 1, "repetition_window": 0} if model == "valle" else {}
+    voice = {"speaker": "bo"} if model == "vits" else {}
+    made = Synthesizer(STORED / model, **decode).synthesize("你好, two", **voice)
+    wanted = json.loads((STORED / "speech.json").read_text())[model]
+    assert [len(made), float(made.std())] == pytest.approx(wanted, rel=0.02)

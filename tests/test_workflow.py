@@ -246,6 +246,11 @@ def test_the_examples_dry_run_before_their_data_exists(workspace, example):
     assert jobs(output)["average"] == len(yaml.safe_load(example.read_text())["experiments"])
 
 
+def test_a_missing_recogniser_stops_the_run_before_its_training(workspace):
+    workspace.config["experiments"] = {"tts": experiment("vits", decode={"recognizer": "a/b/c"})}
+    assert "a/b/c is no folder, and no hub name" in workspace.snakemake(ok=False)
+
+
 def test_a_typo_and_a_missing_folder_stop_before_any_job(workspace):
     workspace.config["experiments"]["asr"]["train"]["stepz"] = 5
     output = workspace.snakemake(ok=False)

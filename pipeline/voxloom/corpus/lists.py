@@ -68,7 +68,8 @@ def quoted_cells(lines: list[str], separator: str) -> list[str] | None:
 
 def has_three_columns(path: Path, encoding: str) -> bool:
     """Most lines decide, so that a `|` in a text is no column."""
-    return sum(1 if len(cells) > 2 else -1 for _, cells in piped_lines(path, encoding)) > 0
+    widths = (len(cells) for _, cells in piped_lines(path, encoding))
+    return sum(1 if width > 2 else -1 for width in widths if width > 1) > 0
 
 
 class Keyed(dict[str, tuple[str, str]]):

@@ -99,6 +99,11 @@ def _archive_writer(
         atomic(archive.arrays) as partial,
         h5py.File(partial, "w", locking=False) as arrays,
     ):
+        # Left to grow, HDF5's cache of its own records takes tens of MB for each archive.
+        cache = arrays.id.get_mdc_config()
+        cache.set_initial_size = True
+        cache.min_size = cache.initial_size = cache.max_size = 1 << 17
+        arrays.id.set_mdc_config(cache)
 
         def add(made: _Made) -> None:
             nonlocal total

@@ -1,5 +1,6 @@
 """Files that Snakemake cannot watch itself: users' folders, rejected audio and stored archives."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,6 +40,10 @@ def missing(project: Project) -> Iterator[str]:
                     else "is not a folder"
                 )
                 yield f'Experiment "{name}": `augment` names {folder}, which {lack}. {here}'
+        for helper in filter(None, [experiment.codec, experiment.recognizer]):
+            # Or it would be missed only after the training.
+            if not project.locate(helper) and not re.fullmatch(r"\w[\w.-]*/[\w.-]+", helper):
+                yield f'Experiment "{name}": {helper} is no folder, and no hub name. {here}'
         for start in {experiment.train_of(stage).init_from for stage in experiment.family.stages}:
             if (
                 start
