@@ -1,7 +1,6 @@
 """Each corpus format: as its real producer lays it out, and as people change it."""
 
 import gzip
-import importlib
 import json
 import shutil
 import sys
@@ -14,6 +13,7 @@ from lhotse.cut.set import deserialize_cut
 
 from voxloom.config.data import Corpus, Features
 from voxloom.corpus.cuts import speaker_of, text_of, to_cuts
+from voxloom.corpus.formats import read_rows
 from voxloom.corpus.rows import Rejection
 from voxloom.errors import VoxloomError
 from voxloom.prepare.conditioning import samples_of
@@ -25,8 +25,7 @@ TONE = np.sin(np.arange(16000) / 5) / 2
 def imported(kind, path, **settings):
     """Each split's cuts and rejections."""
     corpus = Corpus(format=kind, path=path, **settings)
-    read = importlib.import_module(f"voxloom.corpus.{kind}").read
-    return {split: list(to_cuts(read(corpus, split), 2)) for split in corpus.sources}
+    return {split: list(to_cuts(read_rows(corpus, split), 2)) for split in corpus.sources}
 
 
 def told(found):

@@ -61,7 +61,8 @@ class Synthesizer:
         sentences = speller.sentences(text, language, phonemes)
         at_once = UTTERANCES_AT_ONCE if self._takes_prompt else 1
         for first in range(0, len(sentences), at_once):
-            requests = [Request(s, seed, voice, heard, said) for s in sentences[first:][:at_once]]
+            batch = sentences[first : first + at_once]
+            requests = [Request(s, seed, voice, heard, said) for s in batch]
             for at, made in enumerate(self._recipe.speak(self._model, requests, self._decode)):
                 yield np.pad(made, (round(PAUSE_SECONDS * self.sample_rate) * (first + at > 0), 0))
 

@@ -78,6 +78,7 @@ PositiveRange = Annotated[
     tuple[PositiveFloat, PositiveFloat], BeforeValidator(_as_range), AfterValidator(_ordered)
 ]
 Share = Annotated[float, Field(ge=0, le=1)]
+Layers = Annotated[int, Field(ge=1, le=200)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=60)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from voxloom.config.base import Fraction, Settings, Share
+from voxloom.config.base import Fraction, Layers, Settings, Share
 from voxloom.config.data import Waveform
 
 
@@ -23,7 +23,6 @@ def _odd(kernel: int) -> int:
     return kernel
 
 
-Layers = Annotated[int, Field(ge=1, le=200)]
 Kernel = Annotated[PositiveInt, AfterValidator(_odd)]
 Even = Annotated[int, Field(ge=2, multiple_of=2)]
 Codebooks = Annotated[int, Field(ge=2, le=32)]

@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from voxloom.config.base import AutoInt, Fraction, Settings, Share
+from voxloom.config.base import AutoInt, Fraction, Layers, Settings, Share
 
 Beam = Annotated[int, Field(ge=1, le=256)]
 
@@ -30,7 +30,7 @@ class SpecAugment(Settings):
 
 
 class Encoder(Settings):
-    layers: Annotated[int, Field(ge=1, le=200)] = 12
+    layers: Layers = 12
     """Encoder blocks."""
     width: PositiveInt = 256
     """The size of a frame's vector."""
@@ -65,7 +65,7 @@ class ConformerEncoder(Encoder):
 
 
 class ConformerCtcArch(ConformerEncoder):
-    decoder_layers: Annotated[int, Field(ge=1, le=200)] = 2
+    decoder_layers: Layers = 2
     """Blocks of the attention decoder."""
     ctc_weight: Annotated[float, Field(gt=0, le=1)] = 0.3
     """The CTC term's weight; the attention term has the rest."""

@@ -13,6 +13,7 @@ from pydantic import (
 
 from voxloom.config.base import AutoFloat, AutoInt, Fraction, Settings, UserPath
 
+CPUS_PER_DEVICE = 8
 USUAL_RATE = {"adamw": 2e-3, "scaled_adam": 0.03}
 # A run continues across a change of these; any other key starts a new one.
 FREE_TO_CHANGE = frozenset(

@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from voxloom.audio import AudioError, Command, blocks, open_audio
+from voxloom.audio import AudioError, Command, blocks, open_audio, whole_frames
 
 WINDOW = 256  # samples that share a peak and a count of clipped ones
 SILENT_PEAK = 1e-6
@@ -45,7 +45,7 @@ def measure(audio: Path | Command, channel: int | None) -> Measured:
         for block in blocks(file, channel=channel):
             digest.update(block.tobytes())
             samples += len(block)
-            levels = np.abs(np.pad(block, (0, -len(block) % WINDOW))).reshape(-1, WINDOW)
+            levels = np.abs(whole_frames(block, WINDOW))
             peaks.append(levels.max(axis=1))
             # Float files may pass full scale unharmed.
             clipped.append(((levels >= CLIPPED_PEAK) & (levels <= 1)).sum(axis=1, dtype=np.int16))

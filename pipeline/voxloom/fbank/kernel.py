@@ -1,7 +1,7 @@
 """The heart of a filterbank in one compiled pass: window, FFT, power and mel sums.
 
 Each array has a lane for each of LANES frames, so every step is a vector operation and nothing
-leaves the cache: a library's FFT alone takes longer than all of it. Lanes never mix.
+leaves the cache. Lanes never mix.
 """
 
 from typing import Any

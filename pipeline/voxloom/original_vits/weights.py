@@ -11,10 +11,15 @@ from torch import Tensor, nn
 
 from voxloom.errors import VoxloomError, some
 
-# From our names to theirs, rule after rule.
-_RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+_Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
+# A checkpoint may spell weight norm either way.
+_WEIGHT_NORM: _Rules = [
     (r"parametrizations\.weight\.original0", "weight_g"),
     (r"parametrizations\.weight\.original1", "weight_v"),
+]
+# From our names to theirs, rule after rule.
+_RULES: _Rules = [
+    *_WEIGHT_NORM,
     (r"^speakers", "emb_g"),
     (r"^text\.embedding", "enc_p.emb"),
     (r"^text\.end", "enc_p.proj"),
@@ -69,7 +74,9 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
     weights = saved.get("model") if isinstance(saved, dict) else None
     if not isinstance(weights, dict) or not all(isinstance(v, Tensor) for v in weights.values()):
         raise VoxloomError(f'{path} has no weights under "model". Give a G_*.pth or D_*.pth.')
-    return {_renamed(str(key).removeprefix("module."), 2): v for key, v in weights.items()}
+    return {
+        _renamed(str(key).removeprefix("module."), _WEIGHT_NORM): v for key, v in weights.items()
+    }
 
 
 def converted(
@@ -78,7 +85,7 @@ def converted(
     """Every weight of `module`. Where the checkpoint has no speakers, theirs add nothing."""
     ours, missing, unused = {}, [], dict(theirs)
     for key, fresh in module.state_dict().items():
-        name = _renamed(key, len(_RULES))
+        name = _renamed(key, _RULES)
         if not has_speakers and "speaker" in key:
             is_direction = key.endswith("original1") or key == "speakers.weight"
             ours[key] = fresh if is_direction else torch.zeros_like(fresh)
@@ -100,8 +107,8 @@ def converted(
     return ours
 
 
-def _renamed(key: str, rules: int) -> str:
-    for pattern, replacement in _RULES[:rules]:
+def _renamed(key: str, rules: _Rules) -> str:
+    for pattern, replacement in rules:
         key = re.sub(pattern, replacement, key)
     return key
 

@@ -11,6 +11,7 @@ from voxloom.blueprint import Blueprint, CodecShape
 from voxloom.config.data import Features, Filter, Waveform
 from voxloom.config.generators import CodecArch, ValleArch
 from voxloom.config.project import Project
+from voxloom.config.schema import ModelSettings
 from voxloom.index import Index, IndexWriter
 from voxloom.planning.survey import Survey, Utterance
 from voxloom.prepare.filters import KEPT, judge
@@ -134,13 +135,13 @@ def _codec_of(project: Project, name: str) -> CodecShape | None:
         return None
     gathered, source = project.paths.codec(project.codec_name(name)), project.codec_of(name)
     folder = project.locate(source)
-    own = project.experiments.get(source)
-    if not own and folder and (folder / "model.yaml").exists():
+    settings: ModelSettings
+    if source in project.experiments:
+        settings = project.experiments[source]
+    elif folder and (folder / "model.yaml").exists():
         settings = Blueprint.load(folder).settings
-    elif not own:
-        return CodecShape.load(gathered) if gathered.exists() else ENCODEC
     else:
-        settings = own
+        return CodecShape.load(gathered) if gathered.exists() else ENCODEC
     features, arch = settings.features, settings.arch
     if not isinstance(features, Waveform) or not isinstance(arch, CodecArch):
         return ENCODEC

@@ -118,18 +118,17 @@ def _training(
         trial = run_trial(mockup, stage, full, work, arch)
         seconds += number * trial.step_seconds
     seconds += trial.start_seconds + saves * trial.checkpoint_seconds
-    batch = full.total_seconds / per_epoch
     micro = trial.pace["micro_batch_seconds"]
+    activations = projection.BACKWARD_ROOM * micro * work.held_bytes
     measured = None if question.hours else _measured(project, mockup.name, stage)
     return {
         "steps": steps,
         "steps_per_epoch": per_epoch,
-        "batch_seconds": batch,
+        "batch_seconds": full.mean_batch_seconds,
         "parameters": work.parameters,
         **{key: trial.pace[key] for key in ("device", "devices", "precision")},
         "micro_batch_seconds": micro,
-        "memory_gb": (projection.STATE_BYTES * work.parameters + 1.3 * micro * work.held_bytes)
-        / 1e9,
+        "memory_gb": (projection.STATE_BYTES * work.parameters + activations) / 1e9,
         "epoch_seconds": seconds / steps * per_epoch,
         "train_seconds": seconds,
         "disk_bytes": _disk_bytes(mockup, full, saves, trial.checkpoint_bytes, work),
@@ -165,7 +164,7 @@ def _measured(project: Project, name: str, stage: str) -> Record | None:
 
 def _on(own: Candidate, work: Work, job: Job, pace: Record | None, question: Question) -> Record:
     per_epoch = job.sampler.steps_per_epoch
-    batch, is_half = job.total_seconds / per_epoch, job.settings.precision not in ("fp32", "fp64")
+    batch, is_half = job.mean_batch_seconds, job.settings.precision not in ("fp32", "fp64")
     step = projection.project_step(work, own.card, own.gpus, batch, is_half)
     seconds = [projection.LOW * step.seconds, projection.HIGH * step.seconds]
     real_epoch, notes = question.epoch_hours and 3600 * question.epoch_hours, []

@@ -14,6 +14,7 @@ LAUNCH_SECONDS = 15e-6  # of the host, for each kernel
 NETWORK_GB_PER_SECOND, GPUS_IN_A_NODE = 10.0, 8
 LOW, HIGH = 0.6, 2.0  # the range around a projection
 STATE_BYTES = 20  # for each parameter: weight, gradient, two moments and the running average
+BACKWARD_ROOM = 1.3  # times what the forward pass holds, as the backward pass needs room too
 FAR_SLOWER = 1.5  # than the range's slow end
 
 
@@ -38,7 +39,7 @@ def project_step(work: Work, card: Card, gpus: int, batch_seconds: float, is_hal
     ideal = (
         share * (work.flops / peak + size * work.moved_bytes / bandwidth) + 2 * state / bandwidth
     )
-    each_second = 1.3 * size * work.held_bytes  # the backward pass needs room too
+    each_second = BACKWARD_ROOM * size * work.held_bytes
     micro = min(share, max(0, 0.9e9 * card.memory_gb - 1e9 - state) / each_second)
     link = card.link_gb_per_second
     link = link if gpus <= GPUS_IN_A_NODE else min(link, NETWORK_GB_PER_SECOND)

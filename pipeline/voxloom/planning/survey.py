@@ -1,7 +1,6 @@
 """What an experiment's data will be, from a sample of its corpora or from a number of hours."""
 
 import heapq
-import importlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import numpy as np
 from voxloom import hashing
 from voxloom.config.project import Project
 from voxloom.corpus.cuts import language_of, speaker_of, text_of, to_cuts
+from voxloom.corpus.formats import read_rows
 from voxloom.corpus.holdout import Holdout
 from voxloom.corpus.rows import Rejection, Row
 from voxloom.errors import VoxloomError
@@ -39,9 +39,8 @@ def of_corpora(project: Project, name: str) -> Survey:
         settings = project.config.corpora[corpus]
         if not all(path.exists() for own in settings.sources.values() for path in own):
             raise VoxloomError(f'Corpus "{corpus}" is not here yet. Say its size: --hours 100')
-        read = importlib.import_module(f"voxloom.corpus.{settings.format}").read
         for source in settings.sources:
-            sample, total = _sampled(read(settings, source))
+            sample, total = _sampled(read_rows(settings, source))
             cuts = [cut for cut in to_cuts(sample, 4) if not isinstance(cut, Rejection)]
             drawn = settings.held_out if source == "train" else []
             holdout = Holdout((cut["id"] for cut in cuts), drawn, settings.holdout)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxloom.config.base import merged
+from voxloom.config.train import CPUS_PER_DEVICE
 from voxloom.errors import VoxloomError
 from voxloom.files import Record, read_json, remove, write_json
 from voxloom.planning.mockup import Mockup
@@ -16,7 +17,7 @@ from voxloom.planning.work import Work
 from voxloom.training import gpus
 from voxloom.training.job import Job
 
-TIMED_SECONDS, LONGEST_CPU_STEP, GPU_STEPS, CORES_PER_DEVICE = 6.0, 4.0, 20, 8
+TIMED_SECONDS, LONGEST_CPU_STEP, GPU_STEPS = 6.0, 4.0, 20
 IN_A_STEP = ("data wait", "compute", "communication")
 
 
@@ -32,7 +33,7 @@ class Trial:
 def run_trial(mockup: Mockup, stage: str, full: Job, work: Work, arch: Record) -> Trial:
     """On a CPU, a step that would take long is timed on a part of its batch."""
     small, cores = mockup.job(stage), len(os.sched_getaffinity(0))
-    wanted = full.total_seconds / full.sampler.steps_per_epoch
+    wanted = full.mean_batch_seconds
     batch, steps, devices = min(wanted, small.total_seconds), GPU_STEPS, full.settings.devices
     if not gpus.visible():
         batch, devices = min(batch, LONGEST_CPU_STEP / work.cpu_seconds), min(devices, cores)
@@ -51,7 +52,7 @@ def run_trial(mockup: Mockup, stage: str, full: Job, work: Work, arch: Record) -
     remove(mockup.project.paths.experiment(mockup.name))
 
     command = [sys.executable, "-m", "voxloom", "stage", "train", str(settings), mockup.name, stage]
-    threads = f"--threads={min(cores, CORES_PER_DEVICE * devices)}"
+    threads = f"--threads={min(cores, CPUS_PER_DEVICE * devices)}"
     began = time.perf_counter()
     done = subprocess.run([*filter(None, command), threads], capture_output=True, text=True)
     if done.returncode:

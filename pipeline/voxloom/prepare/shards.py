@@ -112,7 +112,7 @@ def _archive_writer(
             frame_seconds = extractor.hop / extractor.rate
             if values.dtype.kind == "i":  # audio is filled up to a whole frame before it is stored
                 duration = len(values) * frame_seconds
-            # h5py's high-level call takes five times as long, and other threads wait for it.
+            # h5py's high-level call is slower, and other threads wait for it.
             shape, kind = h5py.h5s.create_simple(values.shape), h5py.h5t.py_create(values.dtype)
             stored = h5py.h5d.create(arrays.id, b"%d" % total, kind, shape, timeless)
             stored.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ascontiguousarray(values))

@@ -25,7 +25,6 @@ from voxloom.recipes.recipe import WEIGHTS, recipe_for
 from voxloom.training.task import tensor_for
 
 BATCH_SECONDS = 100.0
-Codes = NDArray[np.int16]  # (frames, codebooks)
 
 
 class Coder(Extractor):

@@ -52,7 +52,7 @@ class Recipe(ABC, Generic[A, F]):
         if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
             raise VoxloomError(f'Torch has no device "{device}" on this machine. Use "cpu".')
         model = self.build()
-        load_exactly(model, _saved_weights(folder), folder, "Copy the folder again.")
+        _load_exactly(model, _saved_weights(folder), folder, "Copy the folder again.")
         return model.to(device).eval()
 
     def start_from(self, folder: Path, modules: dict[str, nn.Module], stage: str) -> int:
@@ -75,10 +75,10 @@ class Recipe(ABC, Generic[A, F]):
                     [rows.get(n, r) for n, r in zip(names, fresh[own], strict=True)]
                 )
         cure = "Give this experiment the `size` and `arch` that its model.yaml describes."
-        load_exactly(modules["model"], saved, folder, cure)
+        _load_exactly(modules["model"], saved, folder, cure)
         for name, module in modules.items():
             if name != "model" and (path := folder / f"{name}.safetensors").exists():
-                load_exactly(module, load_tensors(path)[0], path, cure)
+                _load_exactly(module, load_tensors(path)[0], path, cure)
         return len(new_names)
 
 
@@ -99,7 +99,7 @@ def _saved_weights(folder: Path) -> dict[str, Tensor]:
     return load_tensors(folder / WEIGHTS)[0]
 
 
-def load_exactly(module: nn.Module, saved: dict[str, Tensor], source: Path, cure: str) -> None:
+def _load_exactly(module: nn.Module, saved: dict[str, Tensor], source: Path, cure: str) -> None:
     wanted = {key: values.shape for key, values in module.state_dict().items()}
     found = {key: values.shape for key, values in saved.items()}
     if wrong := [key for key in wanted | found if wanted.get(key) != found.get(key)]:

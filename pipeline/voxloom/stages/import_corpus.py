@@ -1,11 +1,11 @@
 """Read one of a corpus's own splits, and check each row against its audio."""
 
-import importlib
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
 from voxloom.corpus.cuts import FORMAT, to_cuts
+from voxloom.corpus.formats import read_rows
 from voxloom.corpus.rows import Rejection
 from voxloom.files import record_writer, stamp, write_json
 from voxloom.stages.runner import Context
@@ -15,7 +15,7 @@ MOST_WATCHED = 1000
 
 def run(context: Context, corpus: str, source: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
-    rows = importlib.import_module(f"voxloom.corpus.{settings.format}").read(settings, source)
+    rows = read_rows(settings, source)
     kept, kinds = 0, Counter[str]()
     watched: dict[str, object] = {}
     with (

@@ -60,6 +60,15 @@ class Job:
     def sampler(self) -> Sampler:
         return Sampler(self.train.seconds, self.batch_seconds, self.seed)
 
+    @property
+    def mean_batch_seconds(self) -> float:
+        """What a step really gets, as an epoch is cut into whole steps."""
+        return self.total_seconds / self.sampler.steps_per_epoch
+
+    @property
+    def mean_batch_utterances(self) -> float:
+        return len(self.train) / self.sampler.steps_per_epoch
+
     @cached_property
     def steps(self) -> int:
         if self.settings.epochs:

@@ -29,7 +29,7 @@ PARTS: dict[Phase, str] = {
 def opening(stepper: Stepper) -> None:
     job, ranks = stepper.job, stepper.ranks
     per_epoch = job.sampler.steps_per_epoch
-    seconds, utterances = job.total_seconds / per_epoch, len(job.train) / per_epoch
+    seconds, utterances = job.mean_batch_seconds, job.mean_batch_utterances
     on_gpu = ranks.device.type == "cuda"
     devices = count(ranks.size, "GPU" if on_gpu else "CPU process")
     log.info(
@@ -75,8 +75,8 @@ def write_pace(stepper: Stepper, pace: "Pace", step: int, last_validation: float
     """Where this attempt's time has gone, for `voxloom status` and `voxloom plan`."""
     job, ranks = stepper.job, stepper.ranks
     ranks.reporter.enter("computing")  # which closes the phase before
-    on_gpu, per_epoch = ranks.device.type == "cuda", job.sampler.steps_per_epoch
-    batch = job.total_seconds / per_epoch, len(job.train) / per_epoch
+    on_gpu = ranks.device.type == "cuda"
+    batch = job.mean_batch_seconds, job.mean_batch_utterances
     record = {
         **{"format": 1, "written": time.time(), "step": step, "last_step": job.steps},
         "device": torch.cuda.get_device_name(ranks.device) if on_gpu else "cpu",

@@ -5,10 +5,10 @@ from typing import Any, Self
 from voxloom.config.cluster import Work
 from voxloom.config.paths import RunPaths
 from voxloom.config.project import Project
+from voxloom.config.train import CPUS_PER_DEVICE
 from voxloom.errors import VoxloomError
 from voxloom.files import read_json
 
-CPUS_PER_DEVICE = 8
 MEMORY_MB_PER_DEVICE = 12_000
 TRIES_WITHOUT_PROGRESS = 3
 
