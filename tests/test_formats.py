@@ -180,6 +180,14 @@ def test_lhotse_manifests_give_lhotses_audio(tmp_path, manifests, saved_as):
         np.testing.assert_array_equal(deserialize_cut(cut).load_audio(), wanted)
 
 
+def test_lhotse_recordings_with_no_supervision_are_rejected_in_their_order(tmp_path, manifests):
+    recording, names = manifests[0][0].to_dict(), [f"unused-{at}" for at in range(20, 0, -1)]
+    lines = [json.dumps(recording | {"id": name}) for name in ["call", *names]]
+    (tmp_path / "x_recordings_train.jsonl").write_text("\n".join(lines))
+    manifests[1].to_file(tmp_path / "x_supervisions_train.jsonl")
+    assert told(imported("lhotse", tmp_path)["train"])[2:] == [(n, "empty text") for n in names]
+
+
 def test_lhotse_cuts_that_would_be_misread_are_rejected(tmp_path, manifests):
     cut = lhotse.CutSet.from_manifests(*manifests).trim_to_supervisions(keep_overlapping=False)
     cut = next(iter(cut))

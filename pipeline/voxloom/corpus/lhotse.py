@@ -36,8 +36,9 @@ def read(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
                 yield from rows([record], recording, 0, source, listing, corpus)
             else:
                 yield from _of_cut(record, source, path, corpus)
-    for name in recordings.keys() - used:
-        yield Rejection(name, str(recordings[name][1]), "empty text", "it has no supervision")
+    for name, (_, listing) in recordings.items():
+        if name not in used:
+            yield Rejection(name, str(listing), "empty text", "it has no supervision")
 
 
 def _of_cut(cut: Record, source: str, path: Path, corpus: Corpus) -> Iterator[Row | Rejection]:
