@@ -17,6 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from voxloom.blueprint import Blueprint
 from voxloom.files import read_json, remove
 from voxloom.training.checkpoints import load_tensors
+from voxloom.training.metrics import read_metrics
 from workspace import ROOT, Workspace, experiment, jobs
 
 AFTER_DECODING = {"decode": 2, "score": 2, "write_report": 1}
@@ -180,11 +181,20 @@ STAGE_RESULTS = {
     ids="+".join,
 )
 def test_a_deleted_result_comes_back_with_the_same_bytes(finished, rules):
-    before = contents(finished.results)
+    before, metrics = contents(finished.results), finished.paths("asr").metrics
+    timed = read_metrics(metrics)
     for path in [path for rule in rules for path in finished.results.glob(STAGE_RESULTS[rule])]:
         remove(path)
     assert contents(finished.results).keys() != before.keys()
     assert jobs(finished.snakemake()).keys() >= set(rules)
+    if "train_asr" in rules:  # the report draws the throughput, so give it the first run's
+        rows, speed = read_metrics(metrics), "audio_seconds_per_second"
+        for row, first in zip(rows, timed, strict=True):
+            if speed in row:
+                row[speed] = first[speed]
+        metrics.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        remove(finished.results / "report.html")
+        assert jobs(finished.snakemake()) == {"write_report": 1}
     after = contents(finished.results)
     assert [name for name in before | after if before.get(name) != after.get(name)] == []
 

@@ -124,7 +124,7 @@ class RunPaths:
         self.log = folder / "train.log"
         self.stderr = folder / "stderr.log"
         self.verdict = folder / "watchdog.json"
-        self.pace = folder / "pace.json"
+        self.pace = folder / "speed" / "pace.json"
         self.failed = folder / "failed"
         self.set_aside = folder / "set-aside"
         self.live = folder / ".live"  # how the processes of the present attempt talk
