@@ -34,6 +34,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
+def first_sentence(error: Exception) -> str:
+    """The start of a library's message, to quote inside one of ours."""
+    said = str(error).strip().partition("\n")[0].partition(". ")[0]
+    return said[:300].rstrip(".:") or type(error).__name__
+
+
 def check_format(found: object, newest: int, what: object) -> None:
     """Refuse a stored file that this release cannot be sure to read whole."""
     if not isinstance(found, int) or not 1 <= found <= newest:

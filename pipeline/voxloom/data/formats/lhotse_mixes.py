@@ -14,7 +14,7 @@ from voxloom.config.corpus import Corpus
 from voxloom.data.formats.packed import as_flac
 from voxloom.data.formats.places import locate
 from voxloom.data.formats.rows import BadRowError, Rejection, Row, command
-from voxloom.util.errors import VoxloomError
+from voxloom.util.errors import VoxloomError, first_sentence
 from voxloom.util.files import Record
 
 MADE = Path("made.flac")
@@ -96,5 +96,5 @@ def _explained() -> Iterator[None]:
     except (BadRowError, VoxloomError):
         raise
     except Exception as error:  # it asserts, and its back ends raise what they like
-        said = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        said = first_sentence(error)
         raise BadRowError(f"Lhotse cannot make its audio ({said})") from None

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from voxloom.config.corpus import SOUND_SUFFIXES
 from voxloom.data.formats.recorder import watch
 from voxloom.data.formats.rows import BadRowError, Rejection, Row
-from voxloom.util.errors import VoxloomError
+from voxloom.util.errors import VoxloomError, first_sentence
 from voxloom.util.files import atomic
 
 LARGEST_MEMBER = 1 << 30  # bytes
@@ -67,7 +67,7 @@ def open_tar(path: Path) -> Iterator[tarfile.TarFile]:
         with tarfile.open(path) as archive:
             yield archive
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        said = str(error).partition("\n")[0].rstrip(":")
+        said = first_sentence(error)
         raise VoxloomError(f"{path} is no whole tar file ({said}). Copy it again.") from None
 
 

@@ -13,7 +13,7 @@ from voxloom.data.formats.packed import as_flac
 from voxloom.data.formats.recorder import remark, watch
 from voxloom.data.formats.rows import BadRowError, Rejection, Row
 from voxloom.data.formats.table import row_of
-from voxloom.util.errors import VoxloomError, some
+from voxloom.util.errors import VoxloomError, first_sentence, some
 from voxloom.util.files import Record
 
 ROWS_AT_ONCE = 32
@@ -75,7 +75,7 @@ def _records(path: Path, names: columns.Aliases) -> Iterator[dict[str, Any]]:
             for batch in table.iter_batches(ROWS_AT_ONCE):
                 yield from batch.to_pylist()
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        said = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+        said = first_sentence(error)
         raise VoxloomError(
             f"{path} is no whole Parquet file ({said}). Download it again; in a clone of a "
             "repository, run `git lfs pull`."

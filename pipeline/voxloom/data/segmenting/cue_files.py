@@ -8,7 +8,7 @@ from typing import NamedTuple
 from voxloom.data.formats.lists import filled_lines, read_lines
 from voxloom.data.formats.recorder import remark, watch
 from voxloom.data.formats.rows import BadRowError, seconds
-from voxloom.util.errors import VoxloomError
+from voxloom.util.errors import VoxloomError, first_sentence
 
 _CLOCK = r"((?:\d+:\d+:\d+|\d+:\d\d))(?:[.,:](\d{1,3}))?"
 _TIMES = re.compile(rf"{_CLOCK} *(?:[-–—]+ ?>|→) *{_CLOCK}(?:\s.*)?")
@@ -105,7 +105,7 @@ def textgrid(path: Path) -> Iterator[Cue]:
     try:
         grid = praatio.textgrid.openTextgrid(str(watch("lists", path)), True, "silence", "rename")
     except Exception as error:  # its parser raises whatever it meets
-        said = str(error).strip().partition("\n")[0][:100] or type(error).__name__
+        said = first_sentence(error)
         raise VoxloomError(
             f"{path} is no whole TextGrid ({said}). Save it from Praat as a text file."
         ) from None

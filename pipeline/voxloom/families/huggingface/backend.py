@@ -22,7 +22,7 @@ from voxloom.families.huggingface.loading import quieten
 from voxloom.families.pauses import Cutting, Levels
 from voxloom.families.recognition import Emission, Recognition, placed
 from voxloom.ops.attention import without_cudnn_attention
-from voxloom.util.errors import VoxloomError, some
+from voxloom.util.errors import VoxloomError, first_sentence, some
 from voxloom.util.files import partial_path, remove, sync
 
 P = TypeVar("P", bound=PublishedArch)
@@ -153,7 +153,7 @@ def load_stock(kind: Any, config: Any, folder: Path, optional: tuple[str, ...] =
             output_loading_info=True,
         )
     except Exception as error:  # safetensors, pickle and torch each have their own
-        said = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        said = first_sentence(error)
         raise VoxloomError(
             f"The weights in {folder} cannot be loaded ({said}). Download them again."
         ) from None

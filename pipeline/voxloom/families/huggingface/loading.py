@@ -5,7 +5,7 @@ from typing import Any
 
 import transformers
 
-from voxloom.util.errors import VoxloomError
+from voxloom.util.errors import VoxloomError, first_sentence
 
 
 def quieten() -> None:
@@ -26,7 +26,7 @@ def pretrained(kind: str, source: Path | str, model_type: str | None = None) -> 
         model, report = load(source, use_safetensors=True, output_loading_info=True)
     except (OSError, ValueError) as error:
         raise VoxloomError(
-            f"{source} cannot be loaded ({str(error).partition(chr(10))[0].rstrip('.')}). Check "
+            f"{source} cannot be loaded ({first_sentence(error)}). Check "
             "the name. With no network, run `hf download NAME --local-dir FOLDER` elsewhere, and "
             "name that folder."
         ) from None

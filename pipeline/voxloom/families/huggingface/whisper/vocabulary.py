@@ -10,7 +10,7 @@ from voxloom.families.huggingface.loading import quieten
 from voxloom.text.normalize import Normalizer
 from voxloom.text.stored import BYTE_SPACE, END_OF_TEXT
 from voxloom.text.subwords import SubwordTokenizer
-from voxloom.util.errors import VoxloomError
+from voxloom.util.errors import VoxloomError, first_sentence
 from voxloom.util.files import Record
 
 START, NO_TIMESTAMPS = "<|startoftranscript|>", "<|notimestamps|>"
@@ -27,7 +27,7 @@ def read_tokenizer(folder: Path) -> SubwordTokenizer:
     try:
         stock = WhisperTokenizer.from_pretrained(folder, local_files_only=True)
     except Exception as error:  # the tokenizers library raises no narrower class
-        said = str(error).strip().partition("\n")[0]
+        said = first_sentence(error)
         raise VoxloomError(f"The tokenizer in {folder} cannot be read ({said}). {cure}") from None
     ids = stock.get_vocab()
     if not ids.keys() >= {BYTE_SPACE, END_OF_TEXT, START, TRANSCRIBE, TRANSLATE, NO_TIMESTAMPS}:

@@ -9,7 +9,7 @@ import torch
 
 from voxloom.families.importing import Weights, read_tensors
 from voxloom.families.vits.original.weights import with_plain_names
-from voxloom.util.errors import VoxloomError
+from voxloom.util.errors import VoxloomError, first_sentence
 
 VOICES = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")
@@ -42,7 +42,7 @@ def found(given: Path) -> Path:
         hf_hub_download(parts[1], f"{parts[2]}.json")
         return Path(hf_hub_download(parts[1], parts[2]))
     except Exception as error:  # its HTTP client's errors share no base with its own
-        said = str(error).strip().partition("\n")[0].rstrip(".")
+        said = first_sentence(error)
         raise VoxloomError(
             f"{given} is no file here, and the model hub does not give it ({said}). Check the "
             "name, or download the .onnx and its .onnx.json and name that file."
