@@ -33,6 +33,6 @@ def run(context: Context, corpus: str, source: str) -> None:
                 continue
             kinds[cut.kind] += 1
             reject(asdict(cut))
-    recorder.save(paths.import_summary(corpus, source).with_name(f"{source}.sources.json"))
+    recorder.save(paths.files_read(corpus, source))
     summary = {"format": FORMAT, "kept": kept, "rejected": kinds, "remarks": recorder.remarks}
     write_json(paths.import_summary(corpus, source), summary)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from voxloom.launch import gpus, processes
 from voxloom.launch.supervisor import kill_process_tree
+from voxloom.util.files import free_bytes
 
 ALL_REDUCE_SECONDS = 90
 
@@ -50,7 +51,6 @@ def look(output: Path) -> Machine:
     """Inspect this machine. Free disk space is measured at `output`."""
     import torch
 
-    folder = next(own for own in (output.absolute(), *output.absolute().parents) if own.exists())
     shared = Path("/dev/shm")
     # `get_arch_list` is empty where torch finds no GPU, which is when it matters.
     flags = getattr(torch._C, "_cuda_getArchFlags", lambda: "")() or ""
@@ -65,7 +65,7 @@ def look(output: Path) -> Machine:
         cores=len(os.sched_getaffinity(0)),
         shared_memory_gb=shutil.disk_usage(shared).total / 1e9 if shared.is_dir() else 0,
         open_files=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
-        free_disk_gb=shutil.disk_usage(folder).free / 1e9,
+        free_disk_gb=free_bytes(output) / 1e9,
         versions=versions,
         has_slurm_gpus=from_slurm,
         cuda_fault=_cuda_fault() if from_slurm or gpus.visible() else None,

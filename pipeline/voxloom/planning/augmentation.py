@@ -1,6 +1,5 @@
 """Should an experiment's augmented copies be stored, or drawn as it trains?"""
 
-import shutil
 import time
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from voxloom.config.data import Copy, Reverb
 from voxloom.config.stores import audio_files
 from voxloom.data.drawing import Drawing
 from voxloom.planning.mockup import Mockup
-from voxloom.util.files import Record
+from voxloom.util.files import Record, free_bytes
 
 TIMED_SECONDS, REPEATS = 6.0, 4  # of audio, for each copy
 # Cores that drawing may take for each device. On a CPU it takes them from the training itself.
@@ -35,9 +34,7 @@ def advice(mockup: Mockup, trainings: list[Record], output: Path) -> Record | No
     pace, kind = max(paces, key=lambda each: each[0] / SPARE_CORES[each[1]])
     cores = pace / _drawing_speed(mockup)
     stored = sum(mockup.stored_bytes("train", speed) for speed in mockup.speeds)
-    free = shutil.disk_usage(
-        next(p for p in (output, *output.absolute().parents) if p.exists())
-    ).free
+    free = free_bytes(output)
     is_random = any(copy.is_random for copy in own.augment)
     is_drawn_better = (is_random and cores <= SPARE_CORES[kind]) or stored > MOST_OF_THE_DISK * free
     return {

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 Record = dict[str, Any]
+Stamp = list[int] | None  # None where nothing is there
 PARTIAL = ".partial"
 _PLAIN_AFTER_MINUS = re.compile(r"-[\w./~ -]*")
 
@@ -63,13 +64,20 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def record_writer(path: Path) -> Iterator[Callable[[Record], object]]:
-    """Write gzipped JSON Lines. The header holds no name and no time, so reruns are identical."""
+def gzip_writer(path: Path) -> Iterator[gzip.GzipFile]:
+    """Its header holds no name and no time, so reruns are identical."""
     with (
         atomic(path) as partial,
         partial.open("wb") as raw,
         gzip.GzipFile("", "wb", compresslevel=3, fileobj=raw, mtime=0) as packed,
     ):
+        yield packed
+
+
+@contextmanager
+def record_writer(path: Path) -> Iterator[Callable[[Record], object]]:
+    """Write gzipped JSON Lines."""
+    with gzip_writer(path) as packed:
         yield lambda record: packed.write(
             _printable(json.dumps(record, ensure_ascii=False)) + b"\n"
         )
@@ -103,10 +111,19 @@ def _as_text(cell: str) -> str:
     )
 
 
-def stamp(path: Path) -> list[int] | None:
-    """What changes when a file is replaced, or None where there is no file."""
+def stamp_of(path: str | Path) -> Stamp:
+    """What changes when a file does.
+
+    The status-change time is part of it, because `unzip` and `rsync -a` restore the other.
+    """
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
     except (OSError, ValueError):
         return None
-    return [status.st_size, status.st_mtime_ns]
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def free_bytes(path: Path) -> int:
+    """On the disk that holds this path, or will."""
+    whole = path.absolute()
+    return shutil.disk_usage(next(filter(Path.exists, (whole, *whole.parents)))).free

@@ -2,7 +2,6 @@
 
 import gzip
 import hashlib
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,14 +10,13 @@ from typing import Literal, NamedTuple
 from voxloom.config.paths import MODEL_FILES, OPTIONAL_MODEL_FILES, Paths
 from voxloom.config.stores import audio_files
 from voxloom.util import hashing
-from voxloom.util.files import read_json, write_json
+from voxloom.util.files import Stamp, read_json, stamp_of, write_json
 from voxloom.util.locks import locked
 from voxloom.workflow.relocation import Location
 
 # result: a file or folder under the output. model: a saved model's folder.
 # noise: a folder of audio. file: a user's file. folder: the names in a user's folder.
 Kind = Literal["result", "model", "noise", "file", "folder"]
-Stamp = list[int] | None  # None where nothing is there
 BLOCK = 1 << 20
 CACHE_FORMAT = 1
 
@@ -37,15 +35,6 @@ class Fingerprint(NamedTuple):
     name: str  # its path; a result's starts from the output
     stamp: Stamp
     digest: str | None  # None where only the size and the time of change are known
-
-
-def stamp_of(path: str | Path) -> Stamp:
-    """The status-change time is part of it, because `unzip` and `rsync -a` restore the other."""
-    try:
-        status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
-    except (OSError, ValueError):
-        return None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 class Fingerprints:

@@ -6,7 +6,7 @@ import sys
 
 from voxloom.project.project import Project
 from voxloom.util import terminal
-from voxloom.util.files import stamp
+from voxloom.util.files import stamp_of
 from voxloom.util.repeating import Repeating
 
 POLL_SECONDS = 2.0
@@ -22,7 +22,7 @@ class Follower:
             for name, experiment in project.experiments.items()
             for stage in experiment.trainings
         }
-        self._shown = {name: (stamp(log) or [0])[0] for name, log in self._logs.items()}
+        self._shown = {name: (stamp_of(log) or [0])[0] for name, log in self._logs.items()}
         self._handlers = {name: terminal.Handler(sys.stderr) for name in self._logs}
         self._polling = Repeating(self._show_new_lines, POLL_SECONDS)
 
@@ -32,7 +32,7 @@ class Follower:
 
     def _show_new_lines(self) -> None:
         for name, log in self._logs.items():
-            if (stamp(log) or [0])[0] < self._shown[name]:  # set aside, and begun anew
+            if (stamp_of(log) or [0])[0] < self._shown[name]:  # set aside, and begun anew
                 self._shown[name] = 0
             if not log.exists():
                 continue

@@ -14,8 +14,8 @@ from pathlib import Path
 from voxloom.project.loading import read_frozen
 from voxloom.project.project import Project
 from voxloom.util.errors import VoxloomError
-from voxloom.util.files import read_json, write_json
-from voxloom.workflow.fingerprints import Fingerprint, Input, Kind, stamp_of
+from voxloom.util.files import read_json, stamp_of, write_json
+from voxloom.workflow.fingerprints import Fingerprint, Input, Kind
 from voxloom.workflow.graph import Graph, Job
 from voxloom.workflow.records import Effort, Records
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from voxloom.config.paths import Paths
-from voxloom.util.files import atomic, read_json, read_records, write_json
+from voxloom.util.files import gzip_writer, read_json, read_records, write_json
 
 FORMAT = 1
 CUTS = ("corpora/*/*", "prepared/*/imported/*", "prepared/*/*/*/*/*-of-*")
@@ -47,9 +47,7 @@ class Location:
         with (
             suppress(gzip.BadGzipFile, EOFError),  # its job makes a damaged one again
             gzip.open(file) as old,
-            atomic(file) as partial,
-            partial.open("wb") as raw,
-            gzip.GzipFile("", "wb", compresslevel=3, fileobj=raw, mtime=0) as new,
+            gzip_writer(file) as new,
         ):
             while lines := old.readlines(BLOCK):
                 new.write(self._pattern.sub(lambda found: self._starts[found[0]], b"".join(lines)))

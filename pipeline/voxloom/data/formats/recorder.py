@@ -1,7 +1,6 @@
 """What an import read, so that edits are noticed, and what it passed over, so that it is named."""
 
 import json
-import os
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Literal
 
 from voxloom.audio.media import has_pyav
 from voxloom.config.layouts import MEDIA_SUFFIXES
-from voxloom.util.files import atomic
+from voxloom.util.files import atomic, stamp_of
 
 FORMAT = 1
 Kind = Literal["lists", "folders", "audio"]
@@ -52,12 +51,7 @@ def recording() -> Iterator[Recorder]:
 def watch(kind: Kind, path: Path) -> Path:
     """Call this before reading `path`, so that an edit during the import is noticed too."""
     if (recorder := _current.get()) and (name := str(path)) not in recorder.stamps[kind]:
-        try:
-            status = os.stat(name)  # noqa: PTH116
-            stamp = f"[{status.st_size}, {status.st_mtime_ns}, {status.st_ctime_ns}]"
-        except (OSError, ValueError):
-            stamp = "null"
-        recorder.stamps[kind][name] = stamp
+        recorder.stamps[kind][name] = json.dumps(stamp_of(name))
     return path
 
 

@@ -8,7 +8,7 @@ from tarfile import TarInfo
 from voxloom.config.corpus import SOUND_SUFFIXES
 from voxloom.data.formats.packed import content_of, open_tar
 from voxloom.data.formats.rows import BadRowError
-from voxloom.util.files import stamp
+from voxloom.util.files import stamp_of
 from voxloom.util.parallel import shared_cache
 
 
@@ -16,7 +16,7 @@ def audio_of(cut_id: str, listing: Path) -> tuple[Path, Callable[[], bytes]]:
     """Its name in the shard, and how to get its bytes."""
     number = listing.name.partition(".")[2].partition(".")[0]
     shard = listing.with_name(f"recording.{number}.tar")
-    if not (member := _members(shard, str(stamp(shard))).get(cut_id)):
+    if not (member := _members(shard, str(stamp_of(shard))).get(cut_id)):
         raise BadRowError(f"{shard} does not hold it; copy that shard again", "missing audio")
     return Path(member.name), partial(_content, shard, member)
 
