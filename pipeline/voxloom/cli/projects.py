@@ -10,10 +10,10 @@ from typer import Argument, Option
 from voxloom.config.cluster import PROFILE, Cluster
 from voxloom.config.load import load
 from voxloom.project.loading import config_name, load_project
+from voxloom.project.references import CONFIG
 from voxloom.project.schema import Config
 from voxloom.util.errors import VoxloomError
 
-DEFAULT = Path("config.yaml")
 ConfigFile = Annotated[Path, Option(help="The config to use in place of config.yaml.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 app = typer.Typer()
@@ -24,13 +24,11 @@ def _cluster(config: Config | None) -> Cluster | None:
 
 
 @app.command()
-def doctor(configfile: ConfigFile = DEFAULT, as_json: AsJson = False) -> None:
+def doctor(configfile: ConfigFile = CONFIG, as_json: AsJson = False) -> None:
     """Check that this machine is fit to train. Paste the output into a bug report."""
     from voxloom.planning.doctor import examine, in_words
 
-    config = (
-        load_project([configfile]).config if configfile != DEFAULT or DEFAULT.exists() else None
-    )
+    config = load_project([configfile]).config if configfile != CONFIG or CONFIG.exists() else None
     result = examine(config, _cluster(config))
     print(json.dumps(result, indent=1) if as_json else in_words(result))
     raise typer.Exit(int(not result["ok"]))
@@ -38,7 +36,7 @@ def doctor(configfile: ConfigFile = DEFAULT, as_json: AsJson = False) -> None:
 
 @app.command()
 def plan(
-    configfile: ConfigFile = DEFAULT,
+    configfile: ConfigFile = CONFIG,
     hours: Annotated[
         float | None,
         Option(help="Plan for this many hours of training audio, in place of the corpora."),
@@ -74,7 +72,7 @@ def plan(
 
 
 @app.command()
-def status(configfile: ConfigFile = DEFAULT, as_json: AsJson = False) -> None:
+def status(configfile: ConfigFile = CONFIG, as_json: AsJson = False) -> None:
     """Show what the next run will do, each training's progress and speed, and the scores."""
     from voxloom.planning.status import in_words, status
 
@@ -86,7 +84,7 @@ def status(configfile: ConfigFile = DEFAULT, as_json: AsJson = False) -> None:
 def compare(
     first: Annotated[str, Argument(metavar="A", help="An experiment.")],
     second: Annotated[str, Argument(metavar="B", help="The experiment to set against it.")],
-    configfile: ConfigFile = DEFAULT,
+    configfile: ConfigFile = CONFIG,
     as_json: AsJson = False,
 ) -> None:
     """Say whether two experiments' WERs really differ, and which utterances changed most."""
@@ -108,7 +106,7 @@ def errors(
         str, Option(help="Only utterances with this text in their id, columns or words.")
     ] = "",
     worst: Annotated[int, Option(min=0, help="How many utterances to show as a diff.")] = 5,
-    configfile: ConfigFile = DEFAULT,
+    configfile: ConfigFile = CONFIG,
     as_json: AsJson = False,
 ) -> None:
     """Show where an experiment goes wrong: for whom, on which words, and in which utterances."""
@@ -119,13 +117,13 @@ def errors(
 
 
 @app.command()
-def report(configfile: ConfigFile = DEFAULT) -> None:
+def report(configfile: ConfigFile = CONFIG) -> None:
     """Write the report from the results so far, and print its path."""
     from voxloom.report.page import write
 
     project, name = load_project([configfile]), config_name([configfile])
     write(project, name)
-    print(project.paths.report if configfile == DEFAULT else project.paths.report_of(name))
+    print(project.paths.report if configfile == CONFIG else project.paths.report_of(name))
 
 
 @app.command()
@@ -138,5 +136,5 @@ def clean(
     """List prepared data that the config no longer uses. Experiments are never touched."""
     from voxloom.cli.clean import clean
 
-    for line in clean([load_project([file]) for file in configfile or [DEFAULT]], delete):
+    for line in clean([load_project([file]) for file in configfile or [CONFIG]], delete):
         print(line)

@@ -102,9 +102,14 @@ def validate(kind: type[S], values: Any, source: str, places: Places | None = No
         return kind.model_validate(values)
     except ValidationError as error:
         keys, complaint = _describe(error.errors())
-    found = [(places or {}).get(keys[:size]) for size in range(len(keys), 0, -1)]
     subject = f"`{'.'.join(keys)}`" if keys else "the config"
-    raise VoxloomError(f"{next(filter(None, found), source)}: {subject} {complaint}")
+    raise VoxloomError(f"{place_of(keys, places or {}, source)}: {subject} {complaint}")
+
+
+def place_of(keys: tuple[str, ...], places: Places, source: str) -> str:
+    """The file and line of this setting, or else of the nearest one above it."""
+    found = (places.get(keys[:size]) for size in range(len(keys), 0, -1))
+    return next(filter(None, found), source)
 
 
 def _describe(problems: Sequence[Any]) -> tuple[tuple[str, ...], str]:

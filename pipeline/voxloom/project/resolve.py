@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from voxloom.config.base import Name, Settings, merged
 from voxloom.config.data import Conditioning
-from voxloom.config.load import Places, validate
+from voxloom.config.load import Places, place_of, validate
 from voxloom.config.paths import Paths, is_published
 from voxloom.config.presets import Preset
 from voxloom.config.text import Text, Tokens
@@ -228,8 +228,7 @@ class _Resolver:
         self, name: str, key: str, complaint: str, under: str = "experiments"
     ) -> NoReturn:
         keys = under, name, *key.split(".")
-        found = (self._places.get(keys[:size]) for size in range(len(keys), 0, -1))
-        place = next(filter(None, found), self._source)
+        place = place_of(keys, self._places, self._source)
         raise VoxloomError(f"{place}: `{'.'.join(keys)}` {complaint}") from None
 
 
