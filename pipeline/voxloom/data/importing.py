@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from unicodedata import normalize
 
 from voxloom.audio.samples import AudioError
 from voxloom.data.checks import ALL_CHANNELS, CLIPPED_SHARE, Measured, channel_index, measure
@@ -124,12 +123,9 @@ def _cut(row: Row, found: Measured, first: int, last: int) -> Cut:
     cut_id = f"{row.id}-ch{found.channel}" if needs_channel else row.id
     name = cut_id if last - first == samples else f"{stem}-{digest[:8]}"
     return Cut(
-        id=cut_id,
-        duration=(last - first) / rate,
-        text=" ".join(row.text.split()),
-        # Or one name in two spellings would be two speakers.
-        speaker=normalize("NFC", row.speaker),
-        language=normalize("NFKC", row.language),
+        cut_id,
+        (last - first) / rate,
+        *row.labels,
         audio_digest=f"{digest}:{first}:{last}",
         start=first / rate,
         channel=0 if found.channels == 1 else found.channel,

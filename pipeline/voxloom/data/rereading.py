@@ -2,7 +2,6 @@
 
 import itertools
 from pathlib import Path
-from unicodedata import normalize
 
 from voxloom.config.corpus import Corpus
 from voxloom.data.checks import channel_index
@@ -42,16 +41,11 @@ def first_difference(
 def _agree(row: Row, cut: Cut | None) -> bool:
     if not cut:
         return False
-    labels = (
-        " ".join(row.text.split()),
-        normalize("NFC", row.speaker),
-        normalize("NFKC", row.language),
-    )
     whole = cut.audio.samples / cut.audio.sample_rate
     end, slack = min(row.end or whole, whole), ROUNDING if row.end_is_rough else OVERHANG
     channel = channel_index(row.channel) if isinstance(row.channel, str) else row.channel
     return (
-        (row.id, *labels) == (cut.id, cut.text, cut.speaker, cut.language)
+        (row.id, *row.labels) == (cut.id, cut.text, cut.speaker, cut.language)
         and Path(str(row.audio)).name == Path(str(cut.audio.source)).name
         and abs(row.start - cut.start) <= 1 / cut.audio.sample_rate
         and abs(end - cut.start - cut.duration) <= slack

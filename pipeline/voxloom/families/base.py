@@ -1,6 +1,7 @@
 """The interface of a model family. Nothing here imports torch, so a dry run stays quick."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -53,6 +54,11 @@ class Capacity(NamedTuple):
 
     seconds: float = math.inf
     tokens: float = math.inf
+
+
+def ctc_frames_needed(tokens: Sequence[int]) -> int:
+    """One for each token, and a blank between two that are the same."""
+    return len(tokens) + sum(map(operator.eq, tokens, tokens[1:]))
 
 
 class Family:

@@ -36,6 +36,12 @@ class Row:
     # Gives a whole audio file, for audio that is in no file of its own. `audio` only names it.
     packed: Callable[[], bytes] | None = None
 
+    @property
+    def labels(self) -> tuple[str, str, str]:
+        """Its text, speaker and language as a cut holds them: one name has one spelling."""
+        speaker = unicodedata.normalize("NFC", self.speaker)
+        return " ".join(self.text.split()), speaker, unicodedata.normalize("NFKC", self.language)
+
 
 @dataclass(frozen=True)
 class Rejection:

@@ -1,7 +1,6 @@
 """The recogniser families: a head (`model`), an `encoder` and a `streaming` flag."""
 
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,7 +9,7 @@ from voxloom.config.presets import Preset
 from voxloom.families.asr import settings
 from voxloom.families.asr.encoder_table import ENCODERS, encoder_frames
 from voxloom.families.asr.zipformer_settings import ZipformerArch
-from voxloom.families.base import Family
+from voxloom.families.base import Family, ctc_frames_needed
 from voxloom.families.decoding import FusedDecode, LanguageModel
 from voxloom.util.errors import did_you_mean
 
@@ -140,8 +139,7 @@ class Ctc(AsrFamily):
     decode, streaming_decode = settings.CtcDecode, settings.StreamingCtcDecode
 
     def can_emit(self, frames: int, tokens: Sequence[int]) -> bool:
-        repeats = sum(map(operator.eq, tokens, tokens[1:]))  # each needs a blank between
-        return len(tokens) + repeats <= self._frames(frames)
+        return ctc_frames_needed(tokens) <= self._frames(frames)
 
 
 class Transducer(AsrFamily):

@@ -1,12 +1,12 @@
 """`pretrained: facebook/wav2vec2-base-960h`, and the models that share its design."""
 
-import operator
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
+from voxloom.families.base import ctc_frames_needed
 from voxloom.families.decoding import FusedDecode
 from voxloom.families.huggingface.family import PublishedArch, PublishedFamily, tuning
 from voxloom.families.huggingface.files import as_text, read_config, read_preprocessor
@@ -72,8 +72,7 @@ class Wav2Vec2(PublishedFamily):
         return load_object("voxloom.text.tokenizer:Tokenizer")(list(read_alphabet(folder).rows))
 
     def can_emit(self, frames: int, tokens: Sequence[int]) -> bool:
-        repeats = sum(map(operator.eq, tokens, tokens[1:]))  # each needs a blank between
-        return len(tokens) + repeats <= (frames - 1) // 2
+        return ctc_frames_needed(tokens) <= (frames - 1) // 2
 
     def size_of(self, arch: Wav2Vec2Arch) -> str:
         return min(_WIDTHS, key=lambda size: abs(_WIDTHS[size] - arch.number("hidden_size")))
