@@ -35,8 +35,8 @@ def run(context: Context, name: str, split: str) -> None:
             scores["unseen_text"] = _rates(unseen, "hypothesis") | real
     scores |= _mean_figures(records)
     corpora = project.corpora_with(name, split)
-    for record in records:  # with several corpora, an id starts with its own
-        record["corpus"] = record["id"].partition("/")[0] if len(corpora) > 1 else corpora[0]
+    for record in records:
+        record["corpus"], _ = project.origin_of(name, split, record["id"])
     scores["by_corpus"] = _by("corpus", records, with_interval=True)
     scores["by_speaker"] = _by("speaker", records, with_interval=False)
     summaries = (paths.split_summary(corpus, split) for corpus in corpora)

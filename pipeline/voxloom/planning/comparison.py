@@ -64,8 +64,7 @@ def _rows(project: Project, name: str, split: str) -> Rows:
     if not rows or not {"id", "reference", "hypothesis"} <= rows[0].keys():
         raise VoxloomError(f"{path} is damaged. Delete it, and run `snakemake`.")
     require_wer(project, name)
-    is_pooled = len(corpora := project.corpora_with(name, split)) > 1  # then ids hold their corpus
-    return {("" if is_pooled else f"{corpora[0]}/") + row["id"]: row for row in rows}
+    return {"/".join(project.origin_of(name, split, row["id"])): row for row in rows}
 
 
 def _of_split(first: list[Rows], second: list[Rows]) -> Record:

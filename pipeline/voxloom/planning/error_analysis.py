@@ -36,7 +36,7 @@ class Analyst:
         self.unread: dict[str, str] = {}  # why a corpus's own columns are missing
 
     def cut(self, name: str, split: str, utterance: str) -> Cut | None:
-        corpus, own = self._place(name, split, utterance)
+        corpus, own = self._project.origin_of(name, split, utterance)
         return self._cuts_of(corpus, split).get(own)
 
     def utterances(self, name: str, split: str) -> list[Utterance]:
@@ -45,7 +45,7 @@ class Analyst:
         decoded = filter(Path.exists, [self._project.paths.decoded(name, split)])
         records = [record for record in read_records(*decoded) if "hypothesis" in record]
         for record in records:
-            corpus, own = self._place(name, split, record["id"])
+            corpus, own = self._project.origin_of(name, split, record["id"])
             labels = {"speaker": record.get("speaker", ""), "corpus": corpus}
             if cut := self._cuts_of(corpus, split).get(own):
                 labels["language"] = cut.language
@@ -73,12 +73,6 @@ class Analyst:
         if known := self._vocabulary(name):
             found["unseen_words"] = mistakes.unseen_words(utterances, known)
         return found
-
-    def _place(self, name: str, split: str, utterance: str) -> tuple[str, str]:
-        """Its corpus, and its id there. With several corpora, an id starts with its own."""
-        corpora = self._project.corpora_with(name, split)
-        corpus, _, own = utterance.partition("/")
-        return (corpus, own) if len(corpora) > 1 else (corpora[0], utterance)
 
     def _cuts_of(self, corpus: str, split: str) -> dict[str, Cut]:
         if (corpus, split) not in self._cuts:

@@ -123,6 +123,12 @@ class Project:
         used = (c for c in own.corpus if split != "train" or own.shares.get(c) != 0)
         return [corpus for corpus in used if split in corpora[corpus].all_splits]
 
+    def origin_of(self, name: str, split: str, utterance: str) -> tuple[str, str]:
+        """A scored utterance's corpus, and its id there. With several, each id names its own."""
+        corpora = self.corpora_with(name, split)
+        corpus, _, own = utterance.partition("/")
+        return (corpus, own) if len(corpora) > 1 else (corpora[0], utterance)
+
     def manifests(self, name: str, split: str) -> list[Path]:
         return [self.paths.manifest(corpus, split) for corpus in self.corpora_with(name, split)]
 
