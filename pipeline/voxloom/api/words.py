@@ -10,9 +10,8 @@ from voxloom.audio.fbank import FRAME_SECONDS
 from voxloom.families.recognition import Emission
 from voxloom.text.units import UNSPACED
 
-LAST_TOKEN_FRAMES = (
-    20  # a model says when a token starts, and this long is allowed for a word's last
-)
+# A model says only when a token starts, so a word's last token is given this long.
+LAST_TOKEN_FRAMES = 20
 _WORD = regex.compile(rf"[{UNSPACED}][\p{{M}}\p{{P}}ำຳ]*|[^\s{UNSPACED}]+")
 
 

@@ -86,9 +86,8 @@ def stored_cuts(stores: list[Store]) -> Iterator[Cut]:
             archives = store.archives(shard).values()
             for copies in zip(*(read_cuts(archive.cuts) for archive in archives), strict=True):
                 for cut, archive in zip(copies, archives, strict=True):
-                    here = cut.stored._replace(
-                        archive=str(archive.arrays)
-                    )  # results may have moved
+                    # The results may have moved.
+                    here = cut.stored._replace(archive=str(archive.arrays))
                     yield cut._replace(id=prefix + cut.id, features=here)
 
 

@@ -82,9 +82,8 @@ class Family:
     documented: ClassVar[dict[str, type[Settings]]] = {}  # sections of the config reference
     # For `voxloom import`: patterns of the file's name, and each one's "module:function".
     importers: ClassVar[dict[str, str]] = {}
-    published_types: ClassVar[
-        tuple[str, ...]
-    ] = ()  # the `model_type`s of transformers that it runs
+    # The `model_type`s of transformers that it runs.
+    published_types: ClassVar[tuple[str, ...]] = ()
     # What fine-tuning does about new characters. `replace` is `extend`, unless most text is new.
     new_text: ClassVar[Literal["extend", "replace", "spell"]] = "extend"
     decode_threads = 1

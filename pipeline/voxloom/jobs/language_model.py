@@ -13,7 +13,7 @@ from voxloom.project.project import Project
 from voxloom.text.ngrams.estimating import estimate
 from voxloom.text.ngrams.words import words_of
 from voxloom.text.normalize import Normalizer
-from voxloom.text.readings import read_aloud
+from voxloom.text.reading.aloud import read_aloud
 from voxloom.util.errors import VoxloomError, count
 from voxloom.util.files import atomic
 

@@ -55,9 +55,7 @@ class Mockup:
         self.frame_rate, self.width = self._frames()
         self.speeds = [1.0, *(own.speed for own in self.experiment.augment)]
         self.utterances: dict[str, float] = {}  # that the filters keep of the whole corpus
-        self._of_corpus: dict[str, float] = defaultdict(
-            float
-        )  # the same, of each corpus's train split
+        self._of_corpus: dict[str, float] = defaultdict(float)  # the same, of train
         self._write()
 
     def _tokenizer(self, real: Project) -> tuple[Tokenizer, Preset]:

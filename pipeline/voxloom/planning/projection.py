@@ -13,7 +13,7 @@ SLOWDOWN = 6.44
 LAUNCH_SECONDS = 15e-6  # of the host, for each kernel
 NETWORK_GB_PER_SECOND, GPUS_IN_A_NODE = 10.0, 8
 LOW, HIGH = 0.6, 2.0  # the range around a projection
-STATE_BYTES = 20  # for each parameter: weight, gradient, two moments and the running average
+STATE_BYTES = 20  # for each parameter: weight, gradient, two moments and the weight average
 BACKWARD_ROOM = 1.3  # times what the forward pass holds, as the backward pass needs room too
 FAR_SLOWER = 1.5  # than the range's slow end
 

@@ -7,7 +7,7 @@ from rapidfuzz.distance import LCSseq, Levenshtein
 
 from voxloom.config.text import Text
 from voxloom.text.normalize import Normalizer
-from voxloom.text.readings import read_aloud
+from voxloom.text.reading.aloud import read_aloud
 from voxloom.text.units import LETTERS_IN_A_SYLLABLE, SYLLABLE
 
 _SCORED = Normalizer(Text(rules=2)).scored

@@ -16,7 +16,7 @@ OTHER_NODE_SECONDS = 24 * 3600
 SKIPPED = ("logs", "set-aside", "tensorboard")
 
 
-def sweep(paths: Paths, on_cluster: bool) -> None:
+def remove_all(paths: Paths, on_cluster: bool) -> None:
     """On a cluster the writer may be alive on another node, so only old files go."""
     for folder, folders, files in os.walk(paths.output):
         for name in (*folders, *files):

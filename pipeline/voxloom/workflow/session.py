@@ -72,7 +72,7 @@ class Session:
         if is_real:
             locks.clear_if_abandoned(Path(".snakemake"))
             if project.paths.settings("").parent.is_dir():
-                leftovers.sweep(project.paths, on_slurm)
+                leftovers.remove_all(project.paths, on_slurm)
                 Location(project.paths).update()
         self._schedule = Schedule(project, is_real)
         if is_real:

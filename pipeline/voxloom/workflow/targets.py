@@ -37,10 +37,8 @@ def aliases(project: Project) -> dict[str, list[Path]]:
         model = project.paths.model(name)
         search = [SearchPaths(model).settings] * project.saves_search(name)
         found[str(model)] = model_files(model) + search
-        if experiment.is_trained:
-            found[str(project.paths.run(name).metrics)] = model_files(
-                model
-            )  # the stages' are joined
+        if experiment.is_trained:  # the stages' metrics are joined when the model is saved
+            found[str(project.paths.run(name).metrics)] = model_files(model)
         for run in (project.paths.run(name, stage) for stage in experiment.trainings):
             found |= {str(run.metrics): [run.finished], str(run.checkpoints): [run.finished]}
     return found

@@ -6,9 +6,9 @@ from functools import lru_cache
 import regex
 
 from voxloom.data.segmenting.pieces import CLAUSE, SENTENCE, WORD, Piece, ending_of, spaced
+from voxloom.text.reading.aloud import likely_language, read_aloud
 from voxloom.text.reading.english import plain
 from voxloom.text.reading.english_numbers import TITLES
-from voxloom.text.readings import likely_language, read_aloud
 from voxloom.text.stored import SPACE
 from voxloom.text.tokenizer import UNKNOWN, Tokenizer
 from voxloom.text.units import UNSPACED

@@ -11,7 +11,7 @@ from voxloom.families.asr.search.beams import Plan
 from voxloom.families.asr.search.fusion import Fusion, known_words
 from voxloom.families.search_files import read_hotwords, read_ngrams
 from voxloom.text.ngrams.words import words_of
-from voxloom.text.readings import read_aloud
+from voxloom.text.reading.aloud import read_aloud
 from voxloom.text.tokenizer import Tokenizer
 from voxloom.util.errors import VoxloomError, some
 
