@@ -125,16 +125,16 @@ def load_coder(folder: Path, codebooks: int, device: str) -> Coder:
     return backend.coder(backend.load(folder, device), shape, codebooks)
 
 
-def gather_codec(source: Path | str, folder: Path) -> None:
-    """Copy a codec from a folder or from the hub, so that later jobs need neither."""
-    if isinstance(source, Path) and (source / "model.yaml").exists():
+def gather_codec(source: Path, folder: Path) -> None:
+    """Copy a codec into the results, so that later jobs do not need its source."""
+    if (source / "model.yaml").exists():
         backend = _coder_backend(source)
         backend.load(source)  # damaged weights are reported at their source
         backend.spec.save(folder)
         shutil.copyfile(source / WEIGHTS, folder / WEIGHTS)
         shape = backend.spec.settings.family.codec_shape(backend.features, backend.arch)
         assert shape, 'a family whose role is "codes" must define codec_shape'
-    elif isinstance(source, Path) and (source / "codec.json").exists():
+    elif (source / "codec.json").exists():
         # A model's own copy. Saving it again could change its bytes, and so its digest.
         shutil.copytree(source, folder, dirs_exist_ok=True)
         shape = CodecShape.load(folder)

@@ -38,7 +38,8 @@ def save_graph(
     if not importlib.util.find_spec("onnxscript"):
         raise VoxloomError("Export needs ONNX. Run: pip install onnx onnxscript")
     shapes = [dict.fromkeys(free_axes.get(name, ()), torch.export.Dim.DYNAMIC) for name in inputs]
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in "torch.onnx", "onnxscript":  # they warn of optimisations that they pass over
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _Wrapper(model, function).eval(),

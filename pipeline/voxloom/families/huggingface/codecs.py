@@ -63,8 +63,8 @@ KINDS: dict[str, tuple[str, type[Coder]]] = {
 }
 
 
-def _loaded(source: Path | str) -> tuple[Any, type[Coder]]:
-    about = Path(source, "config.json")
+def _loaded(source: Path) -> tuple[Any, type[Coder]]:
+    about = source / "config.json"
     is_mimi = about.is_file() and read_about(about).get("model_type") == "mimi"
     name, coder = KINDS[kind := "mimi" if is_mimi else "encodec"]
     return pretrained(name, source, kind), coder
@@ -75,8 +75,8 @@ def load_coder(folder: Path, shape: CodecShape, codebooks: int, device: str) -> 
     return coder(model.to(device), shape, codebooks)
 
 
-def copy_codec(source: Path | str, folder: Path) -> CodecShape:
-    """Save the model from a folder or the hub into `folder`. The shape has no digest yet."""
+def copy_codec(source: Path, folder: Path) -> CodecShape:
+    """Save the model into `folder`. The shape has no digest yet."""
     model, coder = _loaded(source)
     config = model.config
     is_normalized = coder is EncodecCoder and config.normalize

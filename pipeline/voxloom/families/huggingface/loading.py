@@ -1,4 +1,4 @@
-"""Pretrained models from `transformers`, by hub name or folder."""
+"""Pretrained models from `transformers`, from a folder."""
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ def quieten() -> None:
     transformers.logging.disable_progress_bar()
 
 
-def pretrained(kind: str, source: Path | str, model_type: str | None = None) -> Any:
+def pretrained(kind: str, source: Path, model_type: str | None = None) -> Any:
     """Load the `transformers` class `kind`. A model needs its `model_type`, and safetensors."""
     quieten()
     load = getattr(transformers, kind).from_pretrained
@@ -26,9 +26,7 @@ def pretrained(kind: str, source: Path | str, model_type: str | None = None) -> 
         model, report = load(source, use_safetensors=True, output_loading_info=True)
     except (OSError, ValueError) as error:
         raise VoxloomError(
-            f"{source} cannot be loaded ({first_sentence(error)}). Check "
-            "the name. With no network, run `hf download NAME --local-dir FOLDER` elsewhere, and "
-            "name that folder."
+            f"{source} cannot be loaded ({first_sentence(error)}). Download its folder again."
         ) from None
     if report["missing_keys"]:
         raise VoxloomError(f"{source} lacks {min(report['missing_keys'])}. Download it again.")

@@ -30,7 +30,7 @@ def in_script_of(cut: Cut, heard: str) -> str:
 
 
 def listener(
-    source: Path | str, device: str
+    source: Path, device: str
 ) -> Callable[[Sequence[Samples], int, Sequence[Cut]], list[str]]:
     model = pretrained("WhisperForConditionalGeneration", source, "whisper").to(device)
     use_fast_linear(model)
