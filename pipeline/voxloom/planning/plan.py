@@ -17,10 +17,10 @@ from voxloom.planning.mockup import Mockup
 from voxloom.planning.trial import run_trial
 from voxloom.planning.work import Work, count_work
 from voxloom.project.project import Project
+from voxloom.project.runs import own_pace
 from voxloom.training.job import TrainingJob
-from voxloom.training.run_record import RunRecord
 from voxloom.util.errors import VoxloomError, did_you_mean
-from voxloom.util.files import Record, read_json
+from voxloom.util.files import Record
 from voxloom.workflow import default_size
 
 INDEX_BYTES, MANIFEST_BYTES, METRICS_ROW_BYTES, PLOT_BYTES = 130, 250, 800, 20_000
@@ -166,7 +166,7 @@ def _training(
         count_work(backend.task(stage, 0), mockup.job(stage), phase.first_step)
         for phase in (phases if is_timed else phases[-1:])
     ]
-    work, measured = works[-1], None if question.hours else _measured(project, mockup.name, stage)
+    work, measured = works[-1], None if question.hours else own_pace(project, mockup.name, stage)
     rows = [_on(own, work, full, measured, question) for own in candidates]
     if is_timed:
         own, checkpoint_bytes = _timed_here(mockup, full, phases, works, saves)
@@ -237,14 +237,6 @@ def _disk_bytes(
     return total + reviews + kept * sample / len(experiment.family.stages)
 
 
-def _measured(project: Project, name: str, stage: str) -> Record | None:
-    """The pace of this project's own run, if it has the config's settings."""
-    run = project.paths.run(name, stage)
-    record = RunRecord.read(run)
-    is_own = record and record.settings == project.run_settings(name, stage)
-    return read_json(run.pace) if is_own and run.pace.exists() else None
-
-
 def _on(
     own: Candidate, work: Work, job: TrainingJob, pace: Record | None, question: Question
 ) -> Record:
@@ -255,7 +247,7 @@ def _on(
     real_epoch, notes = question.epoch_hours and 3600 * question.epoch_hours, []
     is_measured, cards = False, CARDS | {own.name: own.card}
     if pace and pace["devices"] == own.gpus and card_named(pace["device"], cards) == own.name:
-        seconds, is_measured = [sum(pace["seconds"].values()) / pace["steps_timed"]] * 2, True
+        seconds, is_measured = [pace["step_seconds"]] * 2, True
         real_epoch = real_epoch or seconds[0] * per_epoch
     if step.micro_batch_seconds < min(batch / own.gpus, float(job.train.seconds.max())):
         notes.append("Its memory may not hold the longest utterance.")

@@ -5,9 +5,9 @@ from voxloom.families.base import CodecShape
 from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec, tokenizer_of
 from voxloom.project.project import Project
+from voxloom.project.runs import own_record
 from voxloom.text.phoneme_tokenizer import load_tokenizer
 from voxloom.training.job import TrainingJob
-from voxloom.training.run_record import RunRecord
 
 
 def spec_of(project: Project, name: str, train: Index) -> ModelSpec:
@@ -29,8 +29,7 @@ def spec_of(project: Project, name: str, train: Index) -> ModelSpec:
 def training_job(project: Project, name: str, stage: str) -> TrainingJob:
     """With the `auto` values of the run in its folder, if that is this config's."""
     experiment, paths = project.experiments[name], project.paths
-    folder, record = paths.index(project.index_name(name)), RunRecord.read(paths.run(name, stage))
-    is_own = record and record.settings == project.run_settings(name, stage)
+    folder, record = paths.index(project.index_name(name)), own_record(project, name, stage)
     preset, start = experiment.preset, experiment.start_of(stage)
     if start and preset.new_head_budget:
         known = tokenizer_of(project.references.folder(start), experiment.family).symbols
@@ -45,7 +44,7 @@ def training_job(project: Project, name: str, stage: str) -> TrainingJob:
         paths=paths.run(name, stage),
         train=Index(folder, "train", paths.output, experiment.needs_partners),
         valid=Index(folder, "valid", paths.output, experiment.needs_partners),
-        pinned=record.auto if record and is_own else {},
+        pinned=record.auto if record else {},
         # `voxloom plan` times a published model on random weights.
         is_fine_tuned=bool(start or experiment.family.published_types),
         shares=experiment.mixture,

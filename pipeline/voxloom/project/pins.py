@@ -9,7 +9,6 @@ from voxloom.families.registry import format1_preset
 from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.util.errors import VoxloomError
-from voxloom.util.files import read_json
 
 Pins = dict[str, Preset]
 
@@ -62,5 +61,4 @@ def _continues(project: Project, name: str, run: runs.Run) -> bool:
     if run.experiment == name and not run.is_set_aside:
         return True
     # Another experiment's run counts only if it is on the same data.
-    index = project.paths.index(project.index_name(name)) / "train.json"
-    return index.exists() and read_json(index)["digest"] == run.record.inputs["data"]
+    return runs.is_on_present_data(project, name, run.record)

@@ -43,6 +43,27 @@ def own_run(project: Project, name: str, stage: str) -> Run | None:
     return run_at(project.paths.run(name, stage), name, stage)
 
 
+def own_record(project: Project, name: str, stage: str) -> RunRecord | None:
+    """Of the run in this training's folder, if that has the config's settings."""
+    record = RunRecord.read(project.paths.run(name, stage))
+    return record if record and record.settings == project.run_settings(name, stage) else None
+
+
+def own_pace(project: Project, name: str, stage: str) -> Record | None:
+    """Of that run, with the mean seconds of a step."""
+    path = project.paths.run(name, stage).pace
+    if not (own_record(project, name, stage) and path.exists()):
+        return None
+    pace = read_json(path)
+    return pace | {"step_seconds": sum(pace["seconds"].values()) / pace["steps_timed"]}
+
+
+def is_on_present_data(project: Project, name: str, record: RunRecord) -> bool:
+    """Whether the run trained on the rows that this experiment has now."""
+    index = project.paths.index(project.index_name(name)) / "train.json"
+    return index.exists() and read_json(index)["digest"] == record.inputs["data"]
+
+
 def stages_in(experiment: Path) -> list[str]:
     """The stages that this folder has had runs of, under any family."""
     inner = (folder.name for folder in experiment.glob("checkpoints/*") if folder.is_dir())

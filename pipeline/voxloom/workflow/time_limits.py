@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 
 from voxloom.project.project import Project
-from voxloom.training.run_record import RunRecord
+from voxloom.project.runs import own_pace, own_record
 from voxloom.util.files import read_json
 from voxloom.workflow.graph import Job
 
@@ -86,11 +86,10 @@ def of_training(project: Project, name: str, stage: str, on_gpu: bool) -> int:
     if not train.steps and not train.epochs:
         steps = min(max(steps, least), most)
     speed = _speed(project, name, TRAINING_SPEEDS) * train.devices / (1 if on_gpu else CPU_SLOWDOWN)
-    step_seconds, record = batch / speed, RunRecord.read(run)
-    if record and record.settings == project.run_settings(name, stage) and run.pace.exists():
-        pace = read_json(run.pace)
+    step_seconds, record = batch / speed, own_record(project, name, stage)
+    if record and (pace := own_pace(project, name, stage)):
         if pace["devices"] == train.devices:
-            step_seconds = MEASURED_MARGIN * sum(pace["seconds"].values()) / pace["steps_timed"]
+            step_seconds = MEASURED_MARGIN * pace["step_seconds"]
         if not train.steps and not train.epochs:
             steps = record.auto.get("steps", steps)
         steps -= min(steps, max(run.saved_steps(), default=0))
