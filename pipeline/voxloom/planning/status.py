@@ -63,7 +63,8 @@ def training(run: RunPaths, rows: list[Record]) -> Record:
         pace = read_json(run.pace)
         total = sum(pace["seconds"].values())
         shares = {part: seconds / total for part, seconds in pace["seconds"].items()}
-        left = total / pace["steps_timed"] * (pace["last_step"] - pace["step"])
+        at_mean_pace = total / pace["steps_timed"] * (pace["last_step"] - pace["step"])
+        left = pace.get("seconds_left", at_mean_pace)  # an older file lacks it
         found |= {"last_step": pace["last_step"], "time": shares, "advice": advice(shares, pace)}
         found |= {key: pace[key] for key in ("device", "devices", "precision")}
         if found["state"] != "finished":

@@ -48,7 +48,8 @@ def _verdict(schedule: Schedule, best: str, second: str) -> str:
     with suppress(VoxloomError):  # their references may differ
         splits = compare(schedule.project, second, best, schedule)
         split = "test" if "test" in splits and not splits["test"]["out_of_date"] else "valid"
-        own = splits[split]
+        if not (own := splits.get(split)):  # its table of hypotheses was deleted
+            return ""
         points = 100 * own["difference"]
         gap = f"{abs(points):.2f} points {'ahead of' if points < 0 else 'behind'}"
         meaning = "The difference is real" if own["p_value"] < LEVEL else "That may be chance"

@@ -5,6 +5,7 @@ import io
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import soundfile
@@ -45,6 +46,7 @@ def suspects(project: Project, corpus: str) -> Record:
     return summary
 
 
+@lru_cache(256)  # experiments often share their worst utterances
 def start_of(cut: Cut | None) -> str:
     if cut:
         with suppress(AudioError):  # the corpus may not be mounted here

@@ -96,7 +96,7 @@ def write_pace(stepper: Stepper, pace: "Pace", step: int, last_validation: float
         "share_warning": share_warning(*batch, ranks.size, on_gpu),
         **{"steps_timed": step - pace.first_step, "audio_seconds": pace.audio_seconds},
         "seconds": {name: ranks.reporter.seconds[phase] for phase, name in PHASE_LABELS.items()},
-        "last_validation": last_validation,
+        **{"last_validation": last_validation, "seconds_left": pace.seconds_left(step)},
     }
     write_json(job.paths.pace, record)
 
@@ -129,12 +129,15 @@ class Pace:
             "data_wait": waited / self._ranks / elapsed,
         }
 
+    def seconds_left(self, step: int) -> float:
+        return self._countdown.seconds_left(step)
+
     def log_progress(self, step: int, losses: dict[str, float], speed: float) -> None:
         now = time.monotonic()
         if now - self._logged_at < SECONDS_BETWEEN_LINES and step < self._last_step:
             return
         self._logged_at = now
-        left = self._countdown.seconds_left(step)
+        left = self.seconds_left(step)
         log.info(
             f"step {step:,}/{self._last_step:,}  {format_metrics(losses)}  "
             f"{speed:,.0f} s of audio/s  "
