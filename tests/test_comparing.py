@@ -9,7 +9,7 @@ import pytest
 
 from voxloom.planning.comparison import compare, in_words
 from voxloom.project.loading import load_project
-from voxloom.project.standings import standings
+from voxloom.project.standings import seed_groups, standings
 from voxloom.scoring.significance import paired_test
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import write_json, write_tsv
@@ -17,6 +17,7 @@ from workspace import experiment
 
 CONFIG = """corpora:
   mine: {format: table, path: all.csv}
+  more: {format: table, path: more.csv}
 experiments:
   plain: {model: ctc, corpus: mine}
   s:
@@ -45,9 +46,9 @@ def test_a_sweep_shares_its_data_and_its_trainings(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("sweep", "cause"),
     [
-        ("train.lr: 0.1", r"line 8: .*list of values for `train.lr`"),
-        ("train.lr: [0.1, fast]", r"line 9: .*train.lr"),
-        ("train.rate: [0.1]", r"line 9: .*train.rate"),
+        ("train.lr: 0.1", r"line 9: .*list of values for `train.lr`"),
+        ("train.lr: [0.1, fast]", r"line 10: .*train.lr"),
+        ("train.rate: [0.1]", r"line 10: .*train.rate"),
         ("seed: [1, 1]", "twice"),
         (f"{{seed: {[*range(30)]}, train.steps: {[*range(1, 31)]}}}", "900 experiments"),
     ],
@@ -65,6 +66,26 @@ def test_the_winner_has_the_best_mean_on_valid(tmp_path, monkeypatch):
         write_json(project.paths.scores(name, "test"), {"wer": float("lr_2" in name)})
     assert standings(project)["s"]["winner"] == "s-lr_2-seed_0"
     assert standings(project, {"s-lr_1-seed_1"})["s"]["winner"] is None
+
+
+def test_a_sweep_over_corpora_is_ranked_on_the_valid_data_that_they_share(tmp_path, monkeypatch):
+    project = project_with("corpus: [mine, [mine, more]]", tmp_path, monkeypatch)
+    alone, pooled = project.sweeps["s"]
+    parts = {"mine": 0.1, "more": 0.9}
+    parts = {name: {"wer": wer, "words": {"reference": 10}} for name, wer in parts.items()}
+    write_json(project.paths.scores(alone, "valid"), {"wer": 0.2})
+    write_json(project.paths.scores(pooled, "valid"), {"wer": 0.5, "by_corpus": parts})
+    assert standings(project)["s"]["winner"] == pooled
+    project = project_with("corpus: [mine, more]", tmp_path, monkeypatch)
+    write_json(project.paths.scores("s-corpus_more", "valid"), {"wer": 0.1})
+    assert standings(project)["s"]["winner"] is None
+
+
+def test_seeds_stay_together_under_a_name_that_is_too_long(tmp_path, monkeypatch):
+    sweep = "{train.warmup_steps: [1], train.weight_decay: [0.01, 0.1], train.batch_seconds: [100]"
+    project = project_with(f"{sweep}, seed: [0, 1]}}", tmp_path, monkeypatch)
+    assert not any("seed" in name for name in project.sweeps["s"])
+    assert list(map(len, seed_groups(project).values())) == [1, 2, 2]
 
 
 def simulated(draw, speakers, gain=0.0):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Container
 from typing import NamedTuple
 
 from voxloom.project.project import Project
+from voxloom.project.sweeps import member_name, without_seed
 from voxloom.util.errors import count
 from voxloom.util.files import Record, read_json
 
@@ -32,37 +33,54 @@ def deciding_figure(scores: Collection[Record]) -> str | None:
 
 def standings(project: Project, stale: Container[str] = ()) -> dict[str, Record]:
     """Each sweep's settings, best first. It has a winner once all have scores that hold."""
-    found = {}
-    for sweep, members in project.sweeps.items():
-        paths = {name: project.paths.scores(name, "valid") for name in members if name not in stale}
-        scores = {name: read_json(path) for name, path in paths.items() if path.exists()}
-        figure = deciding_figure(scores.values())
-        groups: dict[str, Standing] = {}
-        for name in scores if figure else ():
-            settings = {key: value for key, value in members[name].items() if key != "seed"}
-            own = groups.setdefault(json.dumps(settings), Standing(settings, [], []))
-            own.experiments.append(name)
-            own.scores.append(scores[name][figure])
-        ranked = sorted(groups.values(), key=lambda own: statistics.fmean(own.scores))
-        unscored = len(members) - sum(len(own.experiments) for own in ranked)
-        rows = [own._asdict() for own in ranked]
-        winner = ranked[0].experiments[0] if ranked and not unscored else None
-        found[sweep] = {"figure": figure, "ranking": rows, "unscored": unscored, "winner": winner}
-    return found
+    return {sweep: _standing(project, members, stale) for sweep, members in project.sweeps.items()}
+
+
+def _standing(project: Project, members: dict[str, Record], stale: Container[str]) -> Record:
+    paths = {name: project.paths.scores(name, "valid") for name in members if name not in stale}
+    scores = {name: read_json(path) for name, path in paths.items() if path.exists()}
+    corpora = [set(project.corpora_with(name, "valid")) for name in members]
+    shared = sorted(set.intersection(*corpora))
+    figure = deciding_figure(scores.values()) if shared else None
+    groups: dict[str, Standing] = {}
+    for name in scores if figure else ():
+        settings = without_seed(members[name])
+        own = groups.setdefault(json.dumps(settings), Standing(settings, [], []))
+        own.experiments.append(name)
+        is_whole = len(project.corpora_with(name, "valid")) == len(shared)
+        own.scores.append(scores[name][figure] if is_whole else _on(scores[name], shared, figure))
+    ranked = sorted(groups.values(), key=lambda own: statistics.fmean(own.scores))
+    unscored = len(members) - sum(len(own.experiments) for own in ranked)
+    return {
+        **{"figure": figure, "corpora": shared, "unscored": unscored},
+        "ranking": [own._asdict() for own in ranked],
+        "winner": ranked[0].experiments[0] if ranked and not unscored else None,
+    }
+
+
+def _on(scores: Record, corpora: list[str], figure: str | None) -> float:
+    """A sweep over `corpus` is ranked on the valid data that all of its experiments have."""
+    parts = [scores["by_corpus"][corpus] for corpus in corpora]
+    sizes = [own["words"]["reference"] if figure == "wer" else own["utterances"] for own in parts]
+    return statistics.fmean([own[figure] for own in parts], sizes)
 
 
 def seed_groups(project: Project) -> dict[str, list[str]]:
     """The experiments that differ only in a swept seed, under their name without it."""
     groups: dict[str, list[str]] = {}
     for name, own in project.experiments.items():
-        seed = own.swept["values"].get("seed") if own.swept else None
-        groups.setdefault(name.replace(f"-seed_{seed}", "") if own.swept else name, []).append(name)
+        group = (
+            member_name(own.swept["name"], without_seed(own.swept["values"])) if own.swept else name
+        )
+        groups.setdefault(group, []).append(name)
     return groups
 
 
 def in_words(sweep: str, standing: Record) -> list[str]:
     if standing["winner"]:
         lines = [f"{sweep}: the winner on valid is {standing['winner']}"]
+    elif not standing["corpora"]:
+        lines = [f"{sweep}: no winner, as no corpus has a valid split in all of its experiments"]
     else:
         lines = [
             f"{sweep}: no winner yet, as {count(standing['unscored'], 'score')} of valid must come"

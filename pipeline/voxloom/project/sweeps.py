@@ -62,10 +62,17 @@ def _combinations(name: str, sweep: Any, where: str) -> Iterator[tuple[str, Reco
         )
     for values in itertools.product(*choices.values()):
         chosen = dict(zip(choices, values, strict=True))
-        member = "-".join([name, *itertools.starmap(_label, chosen.items())])
-        if len(member) > LONGEST_NAME:
-            member = f"{name[: LONGEST_NAME - 11]}-{hashing.key(chosen)}"
-        yield member, chosen
+        yield member_name(name, chosen), chosen
+
+
+def member_name(sweep: str, chosen: Record) -> str:
+    name = "-".join([sweep, *itertools.starmap(_label, chosen.items())])
+    is_short = len(name) <= LONGEST_NAME
+    return name if is_short else f"{sweep[: LONGEST_NAME - 11]}-{hashing.key(chosen)}"
+
+
+def without_seed(chosen: Record) -> Record:
+    return {key: value for key, value in chosen.items() if key != "seed"}
 
 
 def _dotted(sweep: Record, above: str = "") -> Iterator[tuple[str, Any]]:

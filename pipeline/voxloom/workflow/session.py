@@ -124,7 +124,7 @@ class Session:
         self._print_new_scores()
         sweeps = self.project.sweeps and Schedule(self.project).standings()
         for sweep, standing in sweeps.items():
-            if standing["winner"]:
+            if standing["winner"] or not standing["corpora"]:
                 print(*standings.in_words(sweep, standing), sep="\n")
         if _is_newer(report := self.project.paths.report, than=self._settings):
             name = self._frozen[NAME_KEY]
