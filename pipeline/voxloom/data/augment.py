@@ -27,9 +27,9 @@ def make_copy(samples: Samples, rate: int, copy: Copy, copy_name: str, utterance
             room = Room(simulated_room(draw.uniform(*copy.reverb.rt60), rate, draw))
         samples = room(samples)
     if copy.noise:
-        noise = _noise(copy.noise.path, len(samples), rate, draw)
+        noise, noise_rms = _noise(copy.noise.path, len(samples), rate, draw)
         wanted_rms = _rms(samples) / 10 ** (draw.uniform(*copy.noise.snr) / 20)
-        samples = samples + noise * np.float32(wanted_rms / _rms(noise))
+        samples = samples + noise * np.float32(wanted_rms / noise_rms)
     return samples if copy.volume == (1, 1) else samples * np.float32(draw.uniform(*copy.volume))
 
 
@@ -70,12 +70,16 @@ def _measured_room(path: Path, rate: int) -> Room:
     return Room(response)
 
 
-def _noise(folder: Path, length: int, rate: int, draw: np.random.Generator) -> Samples:
+def _noise(
+    folder: Path, length: int, rate: int, draw: np.random.Generator
+) -> tuple[Samples, float]:
+    """Its samples, and their RMS."""
     for _ in range(TRIES):
         path = _pick(folder, draw)
         noise = _stretch(path, length, rate, draw.random())
-        if len(noise) and _rms(tiled := np.resize(noise, length)):
-            return tiled
+        tiled = noise if len(noise) == length else np.resize(noise, length)
+        if len(noise) and (rms := _rms(tiled)):
+            return tiled, rms
     raise AudioError(path, "silent noise", f"{TRIES} draws in a row were; remove the silent files")
 
 

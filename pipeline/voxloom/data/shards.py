@@ -70,7 +70,8 @@ def store_shard(
         cuts = (
             tracked(_cuts_of(store, shard), label, lambda: _size(store, shard)) if missing else ()
         )
-        coming = itertools.chain.from_iterable(ordered_map(compute, cuts, threads))
+        # One thread more than the cores, because each waits for the GIL now and then.
+        coming = itertools.chain.from_iterable(ordered_map(compute, cuts, threads + (threads > 1)))
         while group := list(itertools.islice(coming, extractor.at_once)):
             finished = extractor.together([made.values for made in group])
             for made, values in zip(group, finished, strict=True):
