@@ -1,6 +1,8 @@
 """The recipes on real speech. Each takes up to an hour."""
 
+import functools
 import random
+import re
 import shutil
 import statistics
 
@@ -28,16 +30,28 @@ def load_example(workspace, example, corpus="an4"):
     return next(iter(workspace.config["experiments"]))
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """Runs an example once, and gives its project, its experiment and what it printed."""
+
+    @functools.cache
+    def run(example):
+        workspace = Workspace.create(tmp_path_factory.mktemp(example) / "project")
+        name = load_example(workspace, example)
+        return workspace, name, workspace.snakemake()
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("example", "most_wer"), [("an4", 0.07), ("an4-transducer", 0.09), ("an4-streaming", 0.14)]
 )
-def test_the_recipe_reaches_its_wer(workspace, example, most_wer):
-    name = load_example(workspace, example)
-    output = workspace.snakemake()
-    (workspace.folder / "snakemake.log").write_text(output)
+def test_the_recipe_reaches_its_wer(finished, example, most_wer):
+    workspace, name, output = finished(example)
     paths = workspace.project.paths
     scores = read_json(paths.scores(name, "test"))
     assert (scores["utterances"], scores["words"]["reference"]) == (130, 773)
+    print(f"{example}: test WER {scores['wer']:.2%}")
     assert scores["wer"] <= most_wer
     assert "the model is learning" in output and "not learning" not in output
     rows = [row for row in read_metrics(paths.run(name).metrics) if row["split"] == "train"]
@@ -100,18 +114,16 @@ def test_the_watchdog_flags_a_run_that_will_not_learn(workspace, mistake):
     assert "the model is not learning" in last and "`lr: " in last and "`batch_seconds: " in last
 
 
-@pytest.fixture(scope="module")
-def judge(tmp_path_factory):
-    trained = Workspace.create(tmp_path_factory.mktemp("judge") / "project")
-    name = load_example(trained, "an4")
-    trained.snakemake(f"results/experiments/{name}/model")
-    return trained.project.paths.model(name)
+@pytest.fixture
+def judge(finished):
+    workspace, name, _ = finished("an4")
+    return workspace.project.paths.model(name)
 
 
 def scores_of(workspace, example, judge):
     load_example(workspace, example)
     shutil.copytree(judge, workspace.results / "experiments/an4_ctc/model")
-    workspace.snakemake("evaluate")
+    print(*re.findall(r".*: WER .*", workspace.snakemake("evaluate")), sep="\n")
     return lambda name, split="test": read_json(workspace.project.paths.scores(name, split))
 
 
