@@ -19,6 +19,7 @@ from voxloom.training.optimizers import under
 from voxloom.training.selection import Validation
 from voxloom.util.errors import VoxloomError, check_format
 from voxloom.util.files import atomic
+from voxloom.util.terminal import DETAIL
 
 FORMAT = 2
 log = logging.getLogger(__name__)
@@ -190,7 +191,8 @@ def _best_steps_if_worse(paths: RunPaths, last: int, settings: Train) -> list[in
         else:
             log.info(
                 f"Validation was best at step {progress.best_step:,}, but has not been clearly and "
-                "lastingly worse since, so the model comes from the last checkpoints."
+                "lastingly worse since, so the model comes from the last checkpoints.",
+                extra=DETAIL,
             )
             break
         wanted = selection.best_steps(usable, settings.average)
