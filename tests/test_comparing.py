@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from voxloom.planning.comparison import compare, in_words
-from voxloom.project.loading import load_project
+from voxloom.project.loading import load_project, project_of
 from voxloom.project.standings import seed_groups, standings
 from voxloom.scoring.significance import paired_test
+from voxloom.training.dropping import Curve, why_dropped
+from voxloom.training.selection import Validation
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import write_json, write_tsv
 from workspace import experiment
@@ -82,7 +84,9 @@ def test_a_sweep_over_corpora_is_ranked_on_the_valid_data_that_they_share(tmp_pa
 
 
 def test_seeds_stay_together_under_a_name_that_is_too_long(tmp_path, monkeypatch):
-    sweep = "{train.warmup_steps: [1], train.weight_decay: [0.01, 0.1], train.batch_seconds: [100]"
+    sweep = (
+        "{train.warmup_steps: [1], train.weight_decay: [0.01, 0.1], train.batch_seconds: [99.25]"
+    )
     project = project_with(f"{sweep}, seed: [0, 1]}}", tmp_path, monkeypatch)
     assert not any("seed" in name for name in project.sweeps["s"])
     assert list(map(len, seed_groups(project).values())) == [1, 2, 2]
@@ -174,3 +178,54 @@ def test_a_sweep_trains_once_for_its_searches_and_names_a_winner(workspace):
     found = json.loads(workspace.voxloom("compare", "s-method_greedy", "s-method_beam", "--json"))
     assert found["test"]["settings"] == {"decode.method": ["greedy", "beam"]}
     assert not found["valid"]["out_of_date"]
+
+
+def curve(steps, *losses):
+    """Validated after each eighth of the run."""
+    found = [Validation(at * steps // 8, loss) for at, loss in enumerate(losses, start=1)]
+    return Curve("rival", steps, found)
+
+
+@pytest.mark.parametrize(
+    ("own", "rival", "is_dropped"),
+    [
+        (curve(800, 9, 4, 3), curve(800, 9, 2, 1), True),
+        (curve(800, 9, 4, 3), curve(80, 9, 2, 1), True),
+        (curve(800, 9, None, None), curve(800, 9, 2), True),  # it has diverged
+        (curve(800, 9, 4), curve(800, 1, 1), False),  # only once since its first quarter
+        (curve(800, 9, 4, 1.2), curve(800, 9, 2, 1), False),
+        (curve(800, 9, 4, 3), curve(800, 9, 4, 3, 1, 1), False),  # the rival is only further on
+        (curve(800, 9, 4, 3), curve(800), False),
+    ],
+)
+def test_only_a_clear_and_lasting_loser_is_dropped(own, rival, is_dropped):
+    assert bool(why_dropped(own, [rival], 0.3, "ctc")) == is_dropped
+
+
+def test_dropping_needs_a_sweep():
+    own = {"model": "ctc", "corpus": "mine", "train": {"drop_margin": 0.3}}
+    config = {"corpora": {"mine": {"format": "table", "path": "a.csv"}}, "experiments": {"a": own}}
+    with pytest.raises(VoxloomError, match="no `sweep`"):
+        project_of(config)
+
+
+@pytest.mark.long
+@pytest.mark.forks
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_loser_is_dropped_and_scored_and_can_be_trained_on(workspace, devices):
+    train = {"steps": 32, "drop_margin": 0.2, "watchdog": "off", "devices": devices}
+    sweep = {"train.lr": [0.01, 0.0001], "decode.method": ["greedy", "beam"]}
+    own = experiment("conformer_ctc", augment=[], train=train) | {"sweep": sweep}
+    workspace.config["experiments"] = {"s": own}
+    good, bad = (f"s-method_beam-lr_{rate}" for rate in sweep["train.lr"])
+    workspace.snakemake(f"results/experiments/{good}/model")
+    output = workspace.snakemake()
+    assert "dropped at step 12 of 32" in output and output.count("(dropped early)") == 2
+    assert [workspace.paths(name).saved_steps()[-1] for name in (good, bad)] == [32, 12]
+    assert "dropped at step 12" in workspace.project.paths.report.read_text()
+    assert workspace.snakemake("-n").count("up to date") >= 4
+    if devices == 1:
+        del own["train"]["drop_margin"]
+        output = workspace.snakemake("evaluate")
+        assert "Resuming after step 12" in output and "dropped early" not in output
+        assert workspace.paths(bad).saved_steps()[-1] == 32

@@ -241,6 +241,7 @@ class RunPaths:
         self.log = folder / "train.log"
         self.stderr = folder / "stderr.log"
         self.verdict = folder / "watchdog.json"
+        self.dropped = folder / "dropped.json"
         self.pace = folder / "speed" / "pace.json"
         self.failed = folder / "failed"
         self.set_aside = folder / "set-aside"

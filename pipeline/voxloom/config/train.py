@@ -23,7 +23,7 @@ FREE_TO_CHANGE = frozenset(
         *("steps", "epochs", "devices", "node", "precision", "compile", "micro_batch_seconds"),
         *("save_every", "save_minutes", "keep", "average", "log_every", "valid_seconds"),
         *("watchdog", "watchdog_step", "max_skipped", "stall_minutes"),
-        *("patience", "early_stop", "best_margin", "on_new_data"),
+        *("patience", "early_stop", "best_margin", "drop_margin", "on_new_data"),
         *("gradient_checkpointing", "fit_memory"),
     }
 )
@@ -146,6 +146,9 @@ class Train(Settings):
     """End training after `patience` validations with no new best, and make the model from the best
     checkpoints. Turning it off again continues the run."""
 
+    drop_margin: NonNegativeFloat | None = None
+    """In a sweep: end this training once it has been worse on valid than another setting by more
+    than this share, such as 0.3, twice in a row. Removing the key continues the run."""
     watchdog: Literal["warn", "stop", "off"] = "warn"
     """What to do when the model is not learning."""
     watchdog_step: AutoInt = "auto"

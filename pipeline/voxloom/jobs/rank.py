@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from functools import partial
 
 from voxloom.families.backend import backend_for
 from voxloom.families.spec import ModelSpec
@@ -12,6 +13,7 @@ from voxloom.launch.devices import require_fit
 from voxloom.launch.errors import UnfitMachineError
 from voxloom.launch.processes import SUPERVISOR
 from voxloom.project.inputs import training_job
+from voxloom.project.rivals import rivals
 from voxloom.training import worker
 from voxloom.training.status import Reporter
 from voxloom.training.task import Task
@@ -49,4 +51,4 @@ def run(context: Context, name: str, stage: str = "") -> None:
             log.warning(warning)
         return task
 
-    worker.work(job, make_task, reporter)
+    worker.work(job, make_task, reporter, partial(rivals, context.project, name, stage))

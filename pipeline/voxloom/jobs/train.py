@@ -62,7 +62,7 @@ def run(context: Context, name: str, stage: str = "") -> None:
 
 
 def _last(paths: RunPaths) -> dict[str, object]:
-    step = paths.saved_steps()[-1]  # before `steps`, after an early stop
+    step = paths.saved_steps()[-1]  # before `steps`, if it stopped early or was dropped
     return {"step": step, "checkpoint": hashing.file_digest(paths.checkpoint(step))}
 
 

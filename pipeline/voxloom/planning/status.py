@@ -57,8 +57,9 @@ def training(run: RunPaths, rows: list[Record]) -> Record:
     if run.verdict.exists():
         verdict = read_json(run.verdict)
         found |= {"watchdog": verdict["message"], "is_learning": verdict["is_learning"]}
-    if run.ending.exists():
-        found["ending"] = read_json(run.ending)["message"]
+    for key, note in ("dropped", run.dropped), ("ending", run.ending):
+        if note.exists():
+            found[key] = read_json(note)["message"]
     if run.pace.exists():
         pace = read_json(run.pace)
         total = sum(pace["seconds"].values())
@@ -120,7 +121,11 @@ def in_words(result: Record) -> str:
             shares = (f"{part} {share:.0%}" for part, share in own.get("time", {}).items())
             details = {"valid at ": ", ".join(figures), "time: ": ", ".join(shares)}
             lines += [head, *(f"    {label}{text}" for label, text in details.items() if text)]
-            lines += [f"    {own[key]}" for key in ("advice", "watchdog", "ending") if key in own]
+            lines += [
+                f"    {own[key]}"
+                for key in ("advice", "watchdog", "dropped", "ending")
+                if key in own
+            ]
         for split, scores in experiment["scores"].items():
             mark = "out of date: " * (split in experiment["out_of_date"])
             lines.append(f"  {mark}{score_line(name, split, scores)}")

@@ -84,7 +84,8 @@ def _timed(
     train = full.settings.model_dump(mode="json") | {
         **{"steps": steps, "epochs": None, "batch_seconds": batch, "devices": devices},
         **{"save_every": steps // 2, "valid_seconds": valid, "warmup_steps": 0, "lr": 1e-6},
-        **{"init_from": None, "watchdog": "off", "early_stop": False, "log_every": steps // 4},
+        **{"init_from": None, "watchdog": "off", "early_stop": False, "drop_margin": None},
+        "log_every": steps // 4,
     }
     config = mockup.project.config.model_dump(mode="json")
     own = merged(config["experiments"][mockup.name], {"arch": arch})

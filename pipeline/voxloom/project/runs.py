@@ -111,7 +111,8 @@ def length_of(train: Train) -> Record:
     """The settings that decide when a run ends."""
     patience = train.patience if train.early_stop else None
     asked = {"steps": train.steps, "epochs": train.epochs, "early_stop": train.early_stop}
-    return asked | {"patience": patience}
+    dropping = {} if train.drop_margin is None else {"drop_margin": train.drop_margin}
+    return asked | {"patience": patience} | dropping
 
 
 def is_complete(run: Run, train: Train) -> bool:

@@ -136,6 +136,8 @@ class Experiment(ModelSettings):
             raise ValueError(
                 f"has `augment_on_the_fly`, which a {self.model} cannot use. Remove it."
             )
+        if not self.swept and any(self.train_of(s).drop_margin is not None for s in self.trainings):
+            raise ValueError("has `train.drop_margin`, and no `sweep` to fall behind in. Add one.")
         if not self.is_trained and not self.pretrained:
             raise ValueError("has `train: false`, so it needs a `pretrained` model to score.")
         if self.pretrained and any(self.train_of(stage).init_from for stage in self.trainings):

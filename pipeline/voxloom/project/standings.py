@@ -25,6 +25,7 @@ class Standing(NamedTuple):
     settings: Record
     experiments: list[str]
     scores: list[float]
+    dropped: list[str]  # those of its experiments that were ended early for being behind
 
 
 def deciding_figure(scores: Collection[Record]) -> str | None:
@@ -45,10 +46,13 @@ def _standing(project: Project, members: dict[str, Record], stale: Container[str
     groups: dict[str, Standing] = {}
     for name in scores if figure else ():
         settings = without_seed(members[name])
-        own = groups.setdefault(json.dumps(settings), Standing(settings, [], []))
+        own = groups.setdefault(json.dumps(settings), Standing(settings, [], [], []))
         own.experiments.append(name)
         is_whole = len(project.corpora_with(name, "valid")) == len(shared)
         own.scores.append(scores[name][figure] if is_whole else _on(scores[name], shared, figure))
+        stages = project.experiments[name].trainings
+        if any(project.paths.run(name, stage).dropped.exists() for stage in stages):
+            own.dropped.append(name)
     ranked = sorted(groups.values(), key=lambda own: statistics.fmean(own.scores))
     unscored = len(members) - sum(len(own.experiments) for own in ranked)
     return {
@@ -87,6 +91,7 @@ def in_words(sweep: str, standing: Record) -> list[str]:
         ]
     for row in standing["ranking"][:SHOWN]:
         values = ", ".join(f"{key} {value}" for key, value in row["settings"].items())
+        values += " (dropped early)" * bool(row["dropped"])
         lines.append(f"  {over_seeds(standing['figure'], row['scores'])}  {values}".rstrip())
     return lines
 

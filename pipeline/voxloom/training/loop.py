@@ -8,7 +8,15 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from voxloom.data.batches import Batch, collate
-from voxloom.training import checkpoints, diagnosis, failed_batch, lora, progress_log, watchdog
+from voxloom.training import (
+    checkpoints,
+    diagnosis,
+    dropping,
+    failed_batch,
+    lora,
+    progress_log,
+    watchdog,
+)
 from voxloom.training.checkpoints import Progress
 from voxloom.training.job import TrainingJob
 from voxloom.training.metrics import Metrics
@@ -17,7 +25,7 @@ from voxloom.training.stepper import Stepped, Stepper
 from voxloom.training.task import Task
 from voxloom.util import terminal
 from voxloom.util.errors import VoxloomError
-from voxloom.util.files import write_json
+from voxloom.util.files import remove, write_json
 
 log = logging.getLogger(__name__)
 MAX_FAILED_BATCHES = 5  # saved for replay; each includes a copy of the weights
@@ -26,8 +34,10 @@ MAX_FAILED_BATCHES = 5  # saved for replay; each includes a copy of the weights
 class Trainer:
     """Runs a training job on one rank: it resumes, steps, validates, logs and saves."""
 
-    def __init__(self, job: TrainingJob, task: Task, ranks: Ranks) -> None:
-        self.job, self.task, self.ranks = job, task, ranks
+    def __init__(
+        self, job: TrainingJob, task: Task, ranks: Ranks, rivals: dropping.Rivals | None = None
+    ) -> None:
+        self.job, self.task, self.ranks, self._rivals = job, task, ranks, rivals
         step = ranks.gather(checkpoints.newest_intact(job.paths) if ranks.leads else 0)[0]
         savings = checkpoints.savings_of(job.paths, step) if step else None
         self.stepper = Stepper(job, task, ranks, savings)
@@ -71,6 +81,8 @@ class Trainer:
                 next_pace = time.monotonic() + progress_log.SECONDS_BETWEEN_LINES
             if stop_reason:
                 raise VoxloomError(f"{stop_reason} The job stops because of `watchdog: stop`.")
+            if scheduled and step < last and self._is_dropped():
+                break
             if stepped.figures["stop"] and step < last:
                 return False
         return True
@@ -80,6 +92,7 @@ class Trainer:
         if self.ranks.leads:
             progress_log.log_opening(stepper)
             self._metrics = Metrics(job.paths, step)
+            remove(job.paths.dropped)
         if step < job.steps:
             stepper.fit_micro_batch()
             log.info(
@@ -201,6 +214,18 @@ class Trainer:
             write_json(self.job.paths.verdict, {"format": 1, **asdict(verdict)})
             log.log(logging.INFO if verdict.is_learning else logging.WARNING, verdict.message)
         return verdict.message if mode == "stop" and not verdict.is_learning else None
+
+    def _is_dropped(self) -> bool:
+        job, margin, reason = self.job, self.job.settings.drop_margin, None
+        if margin is None or not self._rivals:
+            return False
+        if self.ranks.leads:
+            metric = dropping.metric_of(self.task)
+            own = dropping.Curve.read(job.name, job.paths, job.steps, metric)
+            if reason := dropping.why_dropped(own, self._rivals(metric), margin, metric):
+                write_json(job.paths.dropped, {"format": dropping.FORMAT, "message": reason})
+                log.warning(reason)
+        return self.ranks.gather(bool(reason))[0]
 
     def _write(self, split: str, values: dict[str, float]) -> None:
         if self._metrics:

@@ -44,7 +44,8 @@ def clear_last_attempt(paths: RunPaths) -> None:
 
 
 def _logs(paths: RunPaths) -> list[Path]:
-    return [paths.metrics, paths.tensorboard, paths.log, paths.verdict, paths.samples, paths.pace]
+    notes = paths.verdict, paths.dropped, paths.pace
+    return [paths.metrics, paths.tensorboard, paths.log, paths.samples, *notes]
 
 
 def set_aside(paths: RunPaths) -> Path | None:
@@ -52,7 +53,7 @@ def set_aside(paths: RunPaths) -> Path | None:
     saved = sorted(paths.checkpoints.glob("step-*"))
     results = [paths.experiment / name for name in ("model", "eval")]
     if not saved and not (paths.identity.exists() and (results[0] / "model.yaml").exists()):
-        for path in paths.identity, paths.spec, paths.verdict:
+        for path in paths.identity, paths.spec, paths.verdict, paths.dropped:
             remove(path)
         return None
     target = RunPaths(_new_place(paths))

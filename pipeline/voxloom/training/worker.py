@@ -16,6 +16,7 @@ import psutil
 import torch
 
 from voxloom.data.padding import without_filler
+from voxloom.training.dropping import Rivals
 from voxloom.training.job import TrainingJob
 from voxloom.training.loop import Trainer
 from voxloom.training.ranks import LostContactError, Ranks
@@ -24,7 +25,9 @@ from voxloom.training.task import Task
 from voxloom.util.errors import VoxloomError, explain_os_error, some
 
 
-def work(job: TrainingJob, make_task: Callable[[], Task], reporter: Reporter) -> NoReturn:
+def work(
+    job: TrainingJob, make_task: Callable[[], Task], reporter: Reporter, rivals: Rivals
+) -> NoReturn:
     stop = threading.Event()
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: stop.set())
@@ -38,7 +41,7 @@ def work(job: TrainingJob, make_task: Callable[[], Task], reporter: Reporter) ->
         # The supervisor names a stalled rank long before this time-out would blame the others.
         ranks = Ranks(reporter, 600 + 120 * job.settings.stall_minutes)
         torch.manual_seed(job.seed)
-        trainer = Trainer(job, make_task(), ranks)
+        trainer = Trainer(job, make_task(), ranks, rivals)
         finished = trainer.run(lambda: stop.is_set() or (ranks.leads and job.paths.stop.exists()))
         reporter.end("finished" if finished else "paused")
     except Exception as error:
