@@ -84,10 +84,8 @@ def test_a_sweep_over_corpora_is_ranked_on_the_valid_data_that_they_share(tmp_pa
 
 
 def test_seeds_stay_together_under_a_name_that_is_too_long(tmp_path, monkeypatch):
-    sweep = (
-        "{train.warmup_steps: [1], train.weight_decay: [0.01, 0.1], train.batch_seconds: [99.25]"
-    )
-    project = project_with(f"{sweep}, seed: [0, 1]}}", tmp_path, monkeypatch)
+    long = "train.warmup_steps: [1], train.weight_decay: [0.01, 0.02], train.batch_seconds: [99.25]"
+    project = project_with(f"{{{long}, seed: [0, 1]}}", tmp_path, monkeypatch)
     assert not any("seed" in name for name in project.sweeps["s"])
     assert list(map(len, seed_groups(project).values())) == [1, 2, 2]
 
