@@ -5,7 +5,7 @@ get, change a preset in `presets`.
 """
 
 import unicodedata
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -96,6 +96,15 @@ def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
         elif value is not None or name not in result:
             result[name] = value
     return result
+
+
+def dotted(values: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is not a group, under a name such as `train.lr`."""
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from dotted(value, f"{above}{name}.")
+        else:
+            yield f"{above}{name}", value
 
 
 def _as_range(given: Any) -> Any:

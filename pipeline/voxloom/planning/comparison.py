@@ -4,11 +4,11 @@ import csv
 import heapq
 import statistics
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import kaldialign
 
+from voxloom.config.base import dotted
 from voxloom.project.project import Project
 from voxloom.project.standings import over_seeds, seed_groups
 from voxloom.scoring.significance import paired_test
@@ -110,7 +110,7 @@ def _of_split(first: list[Rows], second: list[Rows]) -> Record:
 def _differences(project: Project, *names: str) -> dict[str, list[Any]]:
     def settings(name: str) -> Record:
         own = project.experiments[name].model_dump(mode="json", exclude={"preset", "swept"})
-        return dict(_flat(own | {"seed": project.seed_of(name)}))
+        return dict(dotted(own | {"seed": project.seed_of(name)}))
 
     first, second = map(settings, names)
     pairs = {key: [first.get(key), second.get(key)] for key in first | second}
@@ -120,14 +120,6 @@ def _differences(project: Project, *names: str) -> dict[str, list[Any]]:
         for key, pair in pairs.items()
         if pair[0] != pair[1] and (is_alike or not key.startswith("arch."))
     }
-
-
-def _flat(settings: Record, above: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{above}{key}.")
-        else:
-            yield f"{above}{key}", value
 
 
 def in_words(result: Record, first: str, second: str) -> str:

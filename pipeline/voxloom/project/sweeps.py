@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from voxloom.config.base import merged
+from voxloom.config.base import dotted, merged
 from voxloom.config.load import Places
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError
@@ -46,7 +46,7 @@ def expanded(values: Record, source: str = "config", places: Places | None = Non
 
 
 def _combinations(name: str, sweep: Any, where: str) -> Iterator[tuple[str, Record]]:
-    choices: Record = dict(_dotted(sweep)) if isinstance(sweep, dict) else {"": None}
+    choices: Record = dict(dotted(sweep)) if isinstance(sweep, dict) else {"": None}
     for key, values in choices.items() or [("", None)]:
         if not isinstance(values, list) or not values or None in values:
             raise VoxloomError(
@@ -73,14 +73,6 @@ def member_name(sweep: str, chosen: Record) -> str:
 
 def without_seed(chosen: Record) -> Record:
     return {key: value for key, value in chosen.items() if key != "seed"}
-
-
-def _dotted(sweep: Record, above: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in sweep.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{above}{key}.")
-        else:
-            yield f"{above}{key}", value
 
 
 def _nested(key: str, value: Any) -> Record:
