@@ -11,7 +11,7 @@ from torchaudio.compliance import kaldi
 from voxloom.audio.fbank import Fbank, FbankStream, as_halves
 from voxloom.audio.samples import read_audio, resample, stream_audio
 from voxloom.config.data import Copy, Filter
-from voxloom.data.augment import make_copy, simulated_room
+from voxloom.data.augment import Room, make_copy, simulated_room
 from voxloom.data.cuts import Cut, StoredFeatures
 from voxloom.data.filters import Funnel, judge
 from voxloom.families.registry import family_named
@@ -98,6 +98,17 @@ def test_reverberation_is_a_convolution_that_keeps_timing_and_loudness(tmp_path)
     wet = make_copy(NOISE, 16000, Copy(reverb=str(tmp_path)), "copy", "u")
     wanted = scipy.signal.convolve(NOISE, response, method="direct")[100 : 100 + len(NOISE)]
     np.testing.assert_allclose(wet, wanted * NOISE.std() / wanted.std(), atol=1e-3)
+
+
+def test_a_room_of_any_length_convolves_audio_of_any_length():
+    draw = np.random.default_rng(0)
+    for _ in range(200):
+        lengths = (int(most ** draw.random()) for most in (20_000, 200_000))
+        response, dry = (draw.standard_normal(length, np.float32) for length in lengths)
+        direct = np.abs(response).argmax()
+        wanted = scipy.signal.convolve(dry.astype(float), response.astype(float))[direct:]
+        wanted = wanted[: len(dry)] * np.linalg.norm(dry) / np.linalg.norm(wanted[: len(dry)])
+        np.testing.assert_allclose(Room(response)(dry), wanted, atol=1e-4)
 
 
 def test_a_simulated_room_has_its_reverberation_time():

@@ -1,11 +1,13 @@
 """Augmented copies of an utterance. Each draw is keyed on the copy and the utterance."""
 
+import math
 from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from voxloom.audio.samples import AudioError, Samples, open_audio, read_audio, resample
 from voxloom.config.data import Copy
@@ -37,19 +39,32 @@ class Room:
     """An impulse response, ready to be applied block by block."""
 
     def __init__(self, response: Samples) -> None:
+        self.response = response
         self._direct, self._tail = int(np.abs(response).argmax()), len(response) - 1
-        self._size = scipy.fft.next_fast_len(max(3 * len(response), 4096), real=True)
-        self._spectrum = scipy.fft.rfft(response, self._size)
 
     def __call__(self, samples: Samples) -> Samples:
         """Keeps the length, the timing of the direct sound and the loudness."""
-        # Overlap-save: several short FFTs side by side are far quicker than one long one.
-        step, wanted = self._size - self._tail, self._direct + len(samples)
-        padded = np.pad(samples, (self._tail, -(-wanted // step) * step - len(samples)))
-        spectra = scipy.fft.rfft(sliding_window_view(padded, self._size)[::step])
-        spectra *= self._spectrum
-        wet = scipy.fft.irfft(spectra, self._size)[:, self._tail :].ravel()[self._direct : wanted]
+        # Overlap-save. SciPy transforms four blocks at once in the time of two left over.
+        wanted, longest_step = self._direct + len(samples), max(4 * self._tail, 4096)
+        blocks = 4 * math.ceil(max(wanted, 1) / (4 * longest_step))
+        size = _fft_size(math.ceil(max(wanted, 1) / blocks) + self._tail)
+        step = size - self._tail
+        padded = np.pad(samples, (self._tail, blocks * step - len(samples)))
+        spectra = scipy.fft.rfft(sliding_window_view(padded, size)[::step])
+        spectra *= _spectrum(self, size)
+        wet = scipy.fft.irfft(spectra, size)[:, self._tail :].ravel()[self._direct : wanted]
         return wet * np.float32(_rms(samples) / (_rms(wet) or 1))
+
+
+def _fft_size(least: int) -> int:
+    """One of five quick sizes in each octave, so that a room's spectra are used again."""
+    unit = 1 << max(0, least.bit_length() - 4)
+    return unit * next(units for units in (8, 9, 10, 12, 15, 16) if unit * units >= least)
+
+
+@lru_cache(maxsize=256)
+def _spectrum(room: Room, size: int) -> NDArray[np.complex64]:
+    return np.asarray(scipy.fft.rfft(room.response, size))
 
 
 def simulated_room(rt60: float, rate: int, draw: np.random.Generator) -> Samples:
