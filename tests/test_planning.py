@@ -71,12 +71,7 @@ def test_projections_follow_the_hardware(conformer):
 
 
 def test_a_measured_run_replaces_its_projection(conformer):
-    pace = {
-        "device": "NVIDIA GeForce RTX 3090",
-        "devices": 2,
-        "seconds": {"a": 50},
-        "steps_timed": 100,
-    }
+    pace = {"device": "NVIDIA GeForce RTX 3090", "devices": 2, "step_seconds": 0.5}
     measured, other = (projected(conformer, gpus, "3090", pace) for gpus in (2, 4))
     assert (measured["kind"], other["kind"]) == ("measured", "projected")
     assert measured["train_seconds"] == [0.5 * conformer[1].steps] * 2
@@ -158,7 +153,7 @@ def test_cards_by_their_usual_names(key, names):
 
 def test_a_cards_forms_have_their_own_figures(conformer):
     assert (CARDS["a100-80gb"].memory_gb, CARDS["h100-pcie"].half_tflops) == (80, 756)
-    pace = {"device": "NVIDIA H100 PCIe", "devices": 1, "seconds": {"a": 50}, "steps_timed": 100}
+    pace = {"device": "NVIDIA H100 PCIe", "devices": 1, "step_seconds": 0.5}
     kinds = [projected(conformer, 1, card, pace)["kind"] for card in ("h100", "h100-pcie")]
     assert kinds == ["projected", "measured"]
 
