@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import time
 
@@ -113,10 +114,14 @@ def test_a_second_trainer_is_kept_out_and_ranks_die_with_their_supervisor(prepar
 @pytest.mark.parametrize("model", FAMILIES)
 def test_ten_kills_under_snakemake_change_nothing(workspace, model):
     settings = experiment(model, train={"steps": 200, "save_every": 12, "log_every": 5})
-    workspace.config["experiments"] = {"calm": settings, "rough": settings}
+    workspace.config["experiments"] = {"rough": settings}
     saved("codec", workspace.folder / "saved" / "codec")
-    workspace.snakemake("results/experiments/calm/model")
-    calm, rough = (f"{name}/{'ar' * (model == 'valle')}" for name in ("calm", "rough"))
+    rough = f"rough/{'ar' * (model == 'valle')}"
+    weights = workspace.project.paths.model("rough") / "model.safetensors"
+    # The calm run comes first and is deleted, because two equal experiments would share one run.
+    workspace.snakemake("results/experiments/rough/model")
+    calm_losses, calm_weights = workspace.losses(rough), weights.read_bytes()
+    shutil.rmtree(workspace.results / "experiments/rough")
     if model == "valle":  # the blows fall on one job
         workspace.snakemake("results/experiments/rough/checkpoints/nar")
     draw = random.Random(model)
@@ -145,8 +150,5 @@ def test_ten_kills_under_snakemake_change_nothing(workspace, model):
         assert ("saved and stopped" in output) == blow.startswith("SIG"), output
 
     assert "Resuming after step" in workspace.run(command)
-    assert workspace.losses(rough) == workspace.losses(calm)
-    models = [
-        workspace.project.paths.model(name) / "model.safetensors" for name in ("rough", "calm")
-    ]
-    assert models[0].read_bytes() == models[1].read_bytes()
+    assert workspace.losses(rough) == calm_losses
+    assert weights.read_bytes() == calm_weights
