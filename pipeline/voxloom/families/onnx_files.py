@@ -41,7 +41,8 @@ def save_graph(
     shapes = [dict.fromkeys(free_axes.get(name, ()), torch.export.Dim.DYNAMIC) for name in inputs]
     for library in "torch.onnx", "onnxscript":  # they warn of optimisations that they pass over
         logging.getLogger(library).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    # With oneDNN, torch 2.11 chooses a convolution by a length that only the running graph knows.
+    with warnings.catch_warnings(action="ignore"), torch.backends.mkldnn.flags(enabled=False):
         program = torch.onnx.export(
             _Wrapper(model, function).eval(),
             (tuple(inputs.values()),),
