@@ -4,11 +4,11 @@ from voxloom.config.base import Settings
 from voxloom.config.data import Features, Waveform
 from voxloom.config.presets import Budget, Preset
 from voxloom.data.batches import Batch
+from voxloom.families.audio_tokenizer import Coder, CoderBackend
 from voxloom.families.backend import Backend
 from voxloom.families.base import Family
-from voxloom.families.coders import Coder, CoderBackend
-from voxloom.families.generation import AudioBackend, Request, SynthesizerBackend
-from voxloom.families.recognition import Emission, RecognizerBackend
+from voxloom.families.recognizer import Emission, RecognizerBackend
+from voxloom.families.synthesizer import AudioBackend, Request, SynthesizerBackend
 from voxloom.training.task import Task, Term, Watch
 
 __all__ = [

@@ -8,9 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from voxloom.families.backend import backend_for
-from voxloom.families.exports import TRANSFORMERS_FILES, export_checksums, unlisted_export
-from voxloom.families.model_files import own_files
-from voxloom.families.saved_search import read_search, search_settings
+from voxloom.families.model_folder import (
+    TRANSFORMERS_FILES,
+    export_checksums,
+    own_files,
+    read_search,
+    search_settings,
+    unlisted_export,
+)
 from voxloom.families.spec import ModelSpec
 from voxloom.util.errors import VoxloomError, some
 from voxloom.util.files import atomic, partial_path, remove

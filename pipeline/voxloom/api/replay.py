@@ -7,9 +7,9 @@ from torch import device
 from voxloom.data.batches import Batch
 from voxloom.families.backend import backend_for
 from voxloom.families.spec import ModelSpec
-from voxloom.training import diagnosis, failed_batch
+from voxloom.training import failed_batch, nonfinite
 from voxloom.training.checkpoints import load_tensors
-from voxloom.training.gradients import Gradients
+from voxloom.training.distributed import Gradients
 from voxloom.training.optimizers import under
 from voxloom.training.precision import Precision
 
@@ -28,7 +28,7 @@ def replay(folder: Path) -> str:
 
         def fault_of(part: Batch) -> str | None:
             try:
-                return diagnosis.fault_of(task, gradients, part, failure.step)
+                return nonfinite.fault_of(task, gradients, part, failure.step)
             except Exception as error:
                 return f"{type(error).__name__}: {error}"
 
@@ -47,9 +47,9 @@ def replay(folder: Path) -> str:
     if not faults(with_saved_weights=False):
         return (
             f"{opening}\nThe weights are at fault: the batch fails with them and passes with new "
-            f"ones, so training has diverged. Lower `lr`. {diagnosis.summarize(found)}."
+            f"ones, so training has diverged. Lower `lr`. {nonfinite.summarize(found)}."
         )
     return (
         f"{opening}\nThe data is at fault: {len(found)} of {len(batch.names)} utterances fail here "
-        f"too. {diagnosis.summarize(found)}. Mend or remove them in the corpus."
+        f"too. {nonfinite.summarize(found)}. Mend or remove them in the corpus."
     )

@@ -9,16 +9,16 @@ from unicodedata import normalize
 
 import numpy as np
 
-from voxloom.api.words import Word
+from voxloom.api.recognizer import Word
 from voxloom.audio.samples import AudioError, Samples, open_audio, read_audio, resample
 from voxloom.config.load import validate
-from voxloom.data.conditioning import conditioned
-from voxloom.data.lexicons import read_lexicon
+from voxloom.data.preprocess import conditioned
 from voxloom.families.backend import backend_for
-from voxloom.families.generation import Request, SynthesizerBackend, pause_before
 from voxloom.families.spec import ModelSpec
-from voxloom.project.references import find_model
-from voxloom.text.phoneme_tokenizer import Sentence
+from voxloom.families.synthesizer import Request, SynthesizerBackend, pause_before
+from voxloom.project.loading import find_model
+from voxloom.project.tokenizers import read_lexicon
+from voxloom.text.tokenizers.phonemes import Sentence
 from voxloom.util.errors import VoxloomError, did_you_mean, some
 from voxloom.util.terminal import without_colours
 

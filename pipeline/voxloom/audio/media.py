@@ -4,22 +4,132 @@ Seeking in these files is not exact, so each is decoded whole, into a temporary 
 on the container's clock: it starts when the first track does, and a gap in the sound is silence.
 """
 
+import bisect
 import importlib.util
 import re
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import soundfile
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from voxloom.audio import timeline
-from voxloom.audio.timeline import Correction
 from voxloom.util.errors import duration
-from voxloom.util.parallel import shared_cache
+from voxloom.util.threads import shared_cache
+
+# Where decoded audio belongs on its container's clock.
+#
+# Decoded frames follow one another, but their timestamps may start late, leave gaps, overlap or
+# start again. A frame's *offset* is its timestamp, less the seconds that were decoded before it.
+
+
+TOLERANCE = 0.1  # seconds of jitter or encoder priming, which move no sample
+FINE_TOLERANCE = 0.005  # right after a correction, so that an overlap is followed to its end
+LASTING_SECONDS = 2.0  # a change of offset that is undone sooner is a burst or a bad timestamp
+LONGEST_OVERLAP = 1.0  # a clock that goes further back has started again, as in joined files
+DISCONTINUITY = 10.0  # as in FFmpeg: a broadcast's clock that jumps further has started again
+
+
+class Correction(NamedTuple):
+    """Silence to put in, or sound to take out if `seconds` is negative."""
+
+    position: float  # in seconds of the decoded audio
+    seconds: float
+    is_drift: bool = False  # it built up slowly, so any place nearby will do
+
+
+@dataclass
+class Span:
+    """A stretch of video whose timestamps have no discontinuity."""
+
+    start: float
+    end: float
+    elapsed: float  # seconds of video before it
+    position: float  # seconds of audio that had been decoded when it began
+
+
+class VideoClock:
+    """Tells a gap in a broadcast's sound, through which the video plays on, from a new clock."""
+
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self._last = 0.0
+
+    def add(self, decoded_at: float, shown_at: float, seconds: float, position: float) -> None:
+        if not self.spans or not 0 <= decoded_at - self._last <= DISCONTINUITY:
+            elapsed = self._elapsed(self.spans[-1], np.inf) if self.spans else 0
+            self.spans.append(Span(shown_at, shown_at, elapsed, position))
+        self.spans[-1].end = max(self.spans[-1].end, shown_at + seconds)
+        self._last = decoded_at
+
+    def played_between(self, first: float, last: float, position: float) -> float:
+        """Seconds of video between two timestamps of the sound, which meet at `position`."""
+        if not self.spans:
+            return 0
+        # Audio and video packets are interleaved only roughly.
+        before, after = (self._span_at(position + side * LASTING_SECONDS) for side in (-1, 1))
+        if not after.start - DISCONTINUITY <= last <= after.end + DISCONTINUITY:
+            return 0
+        return max(0, self._elapsed(after, last) - self._elapsed(before, first))
+
+    def _span_at(self, position: float) -> Span:
+        begun = bisect.bisect_right(self.spans, position, key=lambda span: span.position)
+        return self.spans[max(0, begun - 1)]
+
+    @staticmethod
+    def _elapsed(span: Span, time: float) -> float:
+        return span.elapsed + min(max(time, span.start), span.end) - span.start
+
+
+def find_corrections(
+    positions: NDArray[np.float64],
+    times: NDArray[np.float64],
+    origin: float,
+    broadcast: VideoClock | None,
+) -> Iterator[Correction]:
+    """What puts each frame at its timestamp, counted from `origin`.
+
+    `positions` are the seconds decoded before each frame. `broadcast` is given for the formats
+    whose clock may jump, such as MPEG-TS.
+    """
+    offsets = times - positions
+    lowest, highest = _bounds_ahead(positions, offsets)
+    applied, corrected = origin, -2
+    # The last timestamps have none after them to bear them out.
+    for frame in range(max(1, positions.searchsorted(positions[-1] - TOLERANCE))):
+        # Of the offsets that the next frames have, the nearest to the one in use.
+        jump = min(max(applied, lowest[frame]), highest[frame]) - applied
+        if abs(jump) <= (FINE_TOLERANCE if frame == corrected + 1 else TOLERANCE):
+            continue
+        position, seconds = float(positions[frame]), float(jump)
+        if broadcast and not -LONGEST_OVERLAP <= jump <= DISCONTINUITY:
+            due = position + applied
+            seconds = broadcast.played_between(due, due + seconds, position)
+            seconds *= seconds > TOLERANCE
+        elif jump < -LONGEST_OVERLAP:
+            seconds = 0
+        if seconds:
+            bounds = lowest if jump > 0 else highest
+            is_drift = frame > 0 and abs(bounds[frame] - bounds[frame - 1]) < FINE_TOLERANCE
+            yield Correction(position, seconds, bool(is_drift))
+        applied, corrected = applied + jump, frame
+
+
+def _bounds_ahead(
+    positions: NDArray[np.float64], offsets: NDArray[np.float64]
+) -> tuple[list[float], list[float]]:
+    """For each frame, the least and the greatest offset from there on, for LASTING_SECONDS."""
+    usual = max(0.001, float(positions[-1]) / len(positions))
+    width = max(2, round(LASTING_SECONDS / usual))
+    windows = sliding_window_view(np.pad(offsets, (0, width - 1), "edge"), width)
+    return windows.min(axis=1).tolist(), windows.max(axis=1).tolist()
+
 
 NEEDS_PYAV = "its format needs PyAV; run `pip install av`"
 FORMAT = "W64"  # of the temporary file
@@ -104,7 +214,7 @@ class _Track:
         self._file = TemporaryFile()  # noqa: SIM115
         self._seconds = 0.0
         self._positions, self._times = array("d"), array("d")  # of each frame that has a timestamp
-        self._video = timeline.VideoClock()
+        self._video = VideoClock()
         self._span: tuple[float, float] | None = None  # from the first packet to the last's end
         self._decode()
 
@@ -176,12 +286,10 @@ class _Track:
         origin = self._times[0] if start is None else start / 1e6
         is_broadcast = self._format in DISCONTINUOUS
         clock = Clock((), origin if is_broadcast else None, _timecode(self._container))
-        if self._span[0] <= origin + timeline.TOLERANCE:  # a decoder's delay is no late start
+        if self._span[0] <= origin + TOLERANCE:  # a decoder's delay is no late start
             origin = self._times[0]
         frames = np.array(self._positions), np.array(self._times)
-        corrections = list(
-            timeline.corrections(*frames, origin, self._video if is_broadcast else None)
-        )
+        corrections = list(find_corrections(*frames, origin, self._video if is_broadcast else None))
         if not corrections:
             return self._file, clock
         self._check_gaps(corrections)
@@ -234,7 +342,7 @@ def _rewrite(
 def _quietest(source: soundfile.SoundFile, first: int, size: int) -> int:
     """Where the quietest `size` samples start, shortly after sample `first`."""
     source.seek(first)
-    ahead = source.read(round(timeline.LASTING_SECONDS * source.samplerate), always_2d=True)
+    ahead = source.read(round(LASTING_SECONDS * source.samplerate), always_2d=True)
     sums = np.cumsum(np.abs(ahead).sum(axis=1))
     return first + int((sums[size:] - sums[:-size]).argmin()) if 0 < size < len(sums) else first
 

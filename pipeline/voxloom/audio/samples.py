@@ -18,7 +18,7 @@ from voxloom.audio import media
 from voxloom.config.layouts import MEDIA_SUFFIXES
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import atomic
-from voxloom.util.parallel import shared_cache
+from voxloom.util.threads import shared_cache
 
 Samples = NDArray[np.float32]
 BLOCK = 1 << 20

@@ -62,7 +62,7 @@ def _options(show: Annotated[bool, Option("--version", help="Print the version."
 @app.command()
 def init(folder: Annotated[Path, Argument(help="The folder to make it in.")]) -> None:
     """Make a working project: a Snakefile, a config, profiles and the demo's sample."""
-    from voxloom.cli.init import make_project
+    from voxloom.cli.projects import make_project
 
     make_project(folder)
     print(f"Made {folder}. Run `snakemake` there for the demo, then edit config.yaml.")
@@ -93,7 +93,7 @@ def transcribe(
 ) -> None:
     """Print each recording's path, a tab and its text, or another `--format`."""
     from voxloom.api.recognizer import Recognizer
-    from voxloom.cli.transcribing import transcribe_all
+    from voxloom.cli.transcribe import transcribe_all
 
     decode = {"method": method, "beam": beam, "language": language, "segment": segment}
     load = partial(Recognizer, model, device, hotwords=hotwords, lm=lm, **decode)
@@ -142,7 +142,7 @@ def synthesize(
 
     from voxloom.api.synthesizer import Synthesizer
     from voxloom.audio.samples import write_audio
-    from voxloom.cli.transcripts import formatted
+    from voxloom.cli.transcribe import formatted
     from voxloom.util.files import write_text
 
     controls = {"speed": speed, "noise": noise, "duration_noise": duration_noise}
@@ -196,7 +196,7 @@ def phonemize(
     lexicon: Lexicon = None,
 ) -> None:
     """Show how a text will be read aloud."""
-    from voxloom.cli.phonemizing import show_readings
+    from voxloom.cli.phonemize import show_readings
 
     raise typer.Exit(int(not show_readings(text, as_json, model, language, lexicon)))
 
@@ -222,7 +222,7 @@ def import_checkpoint(
     ] = None,
 ) -> None:
     """Turn another toolkit's checkpoint into a saved model."""
-    from voxloom.api.importing import import_model
+    from voxloom.families.registry import import_model
 
     files = {"tokens": tokens, "config": config, "symbols": symbols, "discriminator": discriminator}
     print(import_model(checkpoint, output, **files))
@@ -241,7 +241,7 @@ def export(
 ) -> None:
     """Write the model for other programs, and print the files' paths."""
     from voxloom.api.export import export
-    from voxloom.project.references import find_model
+    from voxloom.project.loading import find_model
 
     folder = find_model(model)
     is_cached = not Path(model).expanduser().exists() and "/" in model  # nothing is written there

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from voxloom.config.paths import MODEL_FILES, OPTIONAL_MODEL_FILES, Paths, RunPaths
-from voxloom.families.exports import TRANSFORMERS_FILES
+from voxloom.families.model_folder import TRANSFORMERS_FILES
 from voxloom.project import runs
 from voxloom.project.loading import read_frozen
 from voxloom.project.project import Project

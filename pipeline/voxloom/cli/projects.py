@@ -1,6 +1,8 @@
-"""The commands that ask about the project in the working directory."""
+"""The commands that make a project, or ask about the one in the working directory."""
 
 import json
+import os
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +14,7 @@ from voxloom.config.load import load
 from voxloom.project.loading import config_name, load_project
 from voxloom.project.references import CONFIG
 from voxloom.project.schema import Config
-from voxloom.util.errors import DamagedFileError, VoxloomError, printable
+from voxloom.util.errors import DamagedFileError, VoxloomError, printable, some
 
 ConfigFile = Annotated[Path, Option(help="The config to use in place of config.yaml.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -59,7 +61,8 @@ def plan(
     """Estimate the time, memory, disk space and cost of each training."""
     from rich.console import Console
 
-    from voxloom.planning import plan, plan_text
+    from voxloom.planning import plan
+    from voxloom.planning.plan import format_plan
 
     if any(given is not None and not 0.01 <= given <= 200_000 for given in (hours, epoch_hours)):
         raise VoxloomError("Give hours between 0.01 and 200,000.")
@@ -71,7 +74,7 @@ def plan(
         print(json.dumps(result, indent=1))
     else:
         console = Console(highlight=False, soft_wrap=True, width=120)
-        for part in plan_text.in_words(result):
+        for part in format_plan(result):
             console.print(part)
 
 
@@ -95,13 +98,13 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Say whether two experiments' WERs really differ, and which utterances changed most."""
-    from voxloom.planning import comparison
+    from voxloom.evaluation.compare import compare, format_comparison
 
-    result = comparison.compare(load_project([configfile]), first, second)
+    result = compare(load_project([configfile]), first, second)
     if as_json:
         print(json.dumps(result, indent=1))
     else:
-        _show(comparison.in_words(result, first, second))
+        _show(format_comparison(result, first, second))
 
 
 @app.command()
@@ -120,19 +123,19 @@ def errors(
     as_json: AsJson = False,
 ) -> None:
     """Show where an experiment goes wrong: for whom, on which words, and in which utterances."""
-    from voxloom.planning.error_analysis import analyse, in_words
+    from voxloom.evaluation.errors import analyse, format_errors
 
     result = analyse(load_project([configfile]), experiment, split, by or (), find, worst)
     if as_json:
         print(json.dumps(result, indent=1))
     else:
-        _show("\n".join(in_words(result, bool(by))))
+        _show("\n".join(format_errors(result, bool(by))))
 
 
 @app.command()
 def report(configfile: ConfigFile = CONFIG) -> None:
     """Write the report from the results so far, and print its path."""
-    from voxloom.report.page import write
+    from voxloom.evaluation.report.page import write
     from voxloom.workflow.integrity import RUN_AGAIN
     from voxloom.workflow.protection import protect_reports
     from voxloom.workflow.schedule import Schedule
@@ -160,3 +163,28 @@ def clean(
 
     for line in clean([load_project([file]) for file in configfile or [CONFIG]], delete):
         _show(line)
+
+
+# Copy the project template that the wheel carries.
+
+
+TEMPLATE = ("Snakefile", "config.yaml", "profiles", "sample", "examples")
+
+
+def make_project(folder: Path) -> None:
+    package = Path(__file__).parent.parent
+    # An editable install has no copy in the package; there the checkout is the template.
+    source = package / "template" if (package / "template").is_dir() else package.parent.parent
+    if taken := [name for name in (*TEMPLATE, "slurm") if os.path.lexists(folder / name)]:
+        raise VoxloomError(
+            f"{folder} already has {some(taken)}. Name a new folder; nothing was changed."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in TEMPLATE:
+        if (source / name).is_dir():
+            shutil.copytree(
+                source / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
+            )
+        else:
+            shutil.copyfile(source / name, folder / name)
+    (folder / "slurm").symlink_to("profiles/slurm")  # where `--profile slurm` looks

@@ -11,12 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from voxloom.config.base import (
-    PositiveRange,
-    Range,
-    Settings,
-    UserPath,
-)
+from voxloom.config.base import PositiveRange, Range, Settings, UserPath
 
 
 class Noise(Settings):
@@ -101,7 +96,7 @@ class Features(FeatureSettings):
     """Log-mel filterbanks, as Kaldi computes them."""
 
     dtype = "float16"
-    extractor = "voxloom.data.extractors:Filterbanks"
+    extractor = "voxloom.data.features:Filterbanks"
 
     sample_rate: Annotated[int, Field(ge=8000, le=48000, multiple_of=200)] = 16000
     """Audio of any rate is converted to this one."""
@@ -137,7 +132,7 @@ class Conditioning(FeatureSettings):
 class Waveform(Conditioning):
     """The samples themselves, in frames."""
 
-    extractor = "voxloom.data.extractors:Waveforms"
+    extractor = "voxloom.data.features:Waveforms"
 
     sample_rate: Annotated[int, Field(ge=8000, le=48000)] = 22050
     """Audio of any rate is converted to this one."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from voxloom.audio.samples import AudioError, Samples, open_audio, read_audio, resample
 from voxloom.config.data import Copy
-from voxloom.config.stores import audio_files
+from voxloom.config.feature_stores import audio_files
 from voxloom.util import hashing
 
 DIRECT_TO_REVERBERANT_DB = (-3.0, 12.0)

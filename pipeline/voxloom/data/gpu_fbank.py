@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from voxloom.audio.fbank.kernel import FLOOR, PREEMPHASIS
 from voxloom.audio.samples import Samples
 from voxloom.config.data import Features
-from voxloom.data.extractors import Filterbanks
+from voxloom.data.features import Filterbanks
 
 FRAMES_AT_ONCE = 100_000
 

@@ -13,15 +13,15 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from voxloom.config.feature_stores import ORIGINAL, Store
 from voxloom.config.paths import Archive, shard_of
-from voxloom.config.stores import ORIGINAL, Store
 from voxloom.data.augment import make_copy
-from voxloom.data.conditioning import samples_of
 from voxloom.data.cuts import Cut, StoredFeatures, read_cuts
-from voxloom.data.extractors import Extractor
+from voxloom.data.features import Extractor
+from voxloom.data.preprocess import samples_of
 from voxloom.util.files import atomic, read_json, record_writer, write_json
-from voxloom.util.parallel import ordered_map
 from voxloom.util.terminal import tracked
+from voxloom.util.threads import ordered_map
 
 SUMMARY_FORMAT = 2
 CUTS_BETWEEN_WRITEBACKS = 16

@@ -1,5 +1,6 @@
 """From the name in `model:` to its family: built in, installed, or a file in the project."""
 
+import inspect
 import json
 import re
 import sys
@@ -79,3 +80,21 @@ def format1_preset(label: str, size: str) -> dict[str, Any] | None:
     """Format 1 did not store a run's preset, so those of its release are kept here, unchanged."""
     presets = json.loads(Path(__file__).with_name("format1_presets.json").read_bytes())
     return presets.get(f"{label} {size}")
+
+
+# Importing another toolkit's checkpoint as a saved model.
+
+
+def import_model(checkpoint: Path, output: Path, **files: Path | None) -> str:
+    """By the importer that takes exactly the other `files` that are given."""
+    given = {name: path for name, path in files.items() if path}
+    for importer in map(load_object, importers(checkpoint.name)):
+        try:
+            inspect.signature(importer).bind(checkpoint, output, **given)
+        except TypeError:
+            continue
+        return importer(checkpoint, output, **given)
+    named = " and ".join(f"`--{name}`" for name in given)
+    raise VoxloomError(
+        f"{checkpoint} cannot be imported with {named}. See `voxloom import --help`."
+    )

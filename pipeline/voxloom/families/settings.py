@@ -10,7 +10,7 @@ from voxloom.config.data import FeatureSettings
 from voxloom.config.load import read_yaml, validate
 from voxloom.config.paths import is_published
 from voxloom.families.base import Family
-from voxloom.families.huggingface.files import read_about
+from voxloom.families.huggingface.family import read_about
 from voxloom.families.registry import canonical_name, family_class, family_named, published_types
 from voxloom.util.errors import VoxloomError, check_format
 

@@ -9,8 +9,8 @@ from voxloom.config.base import SettingError, Settings
 from voxloom.config.paths import is_published
 from voxloom.families.base import CodecShape, Family
 from voxloom.families.settings import FORMAT, ModelSettings, read_model_yaml
-from voxloom.text.phoneme_tokenizer import load_tokenizer
-from voxloom.text.tokenizer import Tokenizer
+from voxloom.text.tokenizers.base import Tokenizer
+from voxloom.text.tokenizers.phonemes import load_tokenizer
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import read_json, reading, write_json, write_text
 

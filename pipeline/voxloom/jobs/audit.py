@@ -3,12 +3,11 @@
 import logging
 from collections import Counter
 
+from voxloom.corpus.audit import HOPELESS_CER, Heard, duplicates, judged, true_texts
+from voxloom.corpus.fingerprints import read_arrays
+from voxloom.corpus.splits import SPLITS
 from voxloom.data.cuts import FORMAT, read_cuts
-from voxloom.data.duplicates import duplicates
-from voxloom.data.fingerprints import read_arrays
-from voxloom.data.holdout import SPLITS
 from voxloom.jobs.runner import Context
-from voxloom.scoring.suspects import HOPELESS_CER, Heard, judged, true_texts
 from voxloom.util.errors import VoxloomError, count
 from voxloom.util.files import read_records, write_json, write_tsv
 

@@ -10,13 +10,13 @@ from torch import Tensor
 from voxloom.config.paths import TRAINED_ON
 from voxloom.families.backend import backend_for
 from voxloom.families.spec import ModelSpec
-from voxloom.jobs.first_task import first_task
-from voxloom.jobs.model_folder import replacing_model
+from voxloom.jobs.rank import first_task
 from voxloom.jobs.runner import Context
 from voxloom.project import runs
 from voxloom.project.inputs import spec_of, training_job
 from voxloom.project.leaks import model_data
 from voxloom.project.project import Project
+from voxloom.project.saving import replacing_model
 from voxloom.training import checkpoints, lora, run_folder
 from voxloom.training.job import TrainingJob
 from voxloom.training.metrics import read_metrics

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from voxloom.config.corpus import Corpus
+from voxloom.corpus.formats.rows import Rejection
 from voxloom.data.cuts import FORMAT
-from voxloom.data.formats.rows import Rejection
 from voxloom.jobs.runner import Context
 from voxloom.project.project import Project
 from voxloom.util.errors import VoxloomError, count, some

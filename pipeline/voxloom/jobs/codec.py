@@ -1,7 +1,7 @@
 """Copy the codec that an experiment names into the results."""
 
-from voxloom.families.coders import gather_codec
-from voxloom.families.model_files import own_files
+from voxloom.families.audio_tokenizer import gather_codec
+from voxloom.families.model_folder import own_files
 from voxloom.jobs.runner import Context
 from voxloom.project.references import download
 from voxloom.util.errors import VoxloomError

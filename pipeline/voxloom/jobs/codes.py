@@ -3,7 +3,7 @@
 import torch
 
 from voxloom.config.data import Codes
-from voxloom.families.coders import load_coder
+from voxloom.families.audio_tokenizer import load_coder
 from voxloom.jobs.features import store_once
 from voxloom.jobs.runner import Context
 from voxloom.launch.devices import one_device

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from voxloom.config.paths import TRAINED_ON, is_published
-from voxloom.families.model_files import own_files
+from voxloom.families.model_folder import own_files
 from voxloom.families.spec import ModelSpec
-from voxloom.jobs.model_folder import replacing_model
 from voxloom.jobs.runner import Context
 from voxloom.project import runs
 from voxloom.project.leaks import model_data
+from voxloom.project.saving import replacing_model
 
 
 def run(context: Context, name: str) -> None:

@@ -12,30 +12,29 @@ from typing import Any
 import torch
 from torch import nn
 
-from voxloom.api.hearing import Hearing
-from voxloom.api.listeners import listener_for
+from voxloom.api.asr_judge import listener_for
+from voxloom.api.offline_recognizer import Heard, Hearing
 from voxloom.audio.samples import write_audio
 from voxloom.config.base import Settings
 from voxloom.config.text import Text
 from voxloom.data.cuts import FORMAT, Cut, read_cuts
 from voxloom.data.shards import stored_cuts
+from voxloom.families.audio_settings import AudioDecode
 from voxloom.families.backend import Backend, backend_for
-from voxloom.families.generation import AudioBackend, Remade
 from voxloom.families.language_id import LOOKED_AT
-from voxloom.families.recognition import Recognition, RecognizerBackend
-from voxloom.families.saved_search import search_settings
-from voxloom.families.shared_settings import AudioDecode
+from voxloom.families.model_folder import search_settings
+from voxloom.families.recognizer import Recognition, RecognizerBackend
 from voxloom.families.spec import ModelSpec
-from voxloom.jobs.heard import Heard
+from voxloom.families.synthesizer import AudioBackend, Remade
 from voxloom.jobs.runner import Context
 from voxloom.launch.devices import one_device
 from voxloom.project.leaks import Leaks, saved_data
 from voxloom.project.project import Project
 from voxloom.project.references import folder_name
 from voxloom.scoring.written_form import Transcripts, respelled
+from voxloom.text.g2p.lexicon import as_written
 from voxloom.text.languages import is_language
 from voxloom.text.normalize import Normalizer
-from voxloom.text.reading.given import as_written
 from voxloom.util import hashing
 from voxloom.util.files import Record, record_writer, write_json
 from voxloom.util.terminal import DETAIL, tracked

@@ -2,8 +2,8 @@
 
 import logging
 
+from voxloom.corpus.download import download
 from voxloom.data.cuts import FORMAT
-from voxloom.data.download import download
 from voxloom.jobs.runner import Context
 from voxloom.util.files import write_json, write_text
 from voxloom.util.locks import locked

@@ -8,9 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from voxloom.data.cuts import read_cuts
-from voxloom.data.fingerprints import NO_MATCH, Fingerprints, FingerprintWriter, Rows, write_arrays
-from voxloom.data.holdout import (
+from voxloom.corpus.fingerprints import (
+    NO_MATCH,
+    Fingerprints,
+    FingerprintWriter,
+    Rows,
+    write_arrays,
+)
+from voxloom.corpus.splits import (
     LEFT_OUT,
     SPLITS,
     TRAIN,
@@ -21,6 +26,7 @@ from voxloom.data.holdout import (
     SplitHistory,
     Splits,
 )
+from voxloom.data.cuts import read_cuts
 from voxloom.jobs.runner import Context
 from voxloom.project.project import Project
 from voxloom.util.errors import VoxloomError, count

@@ -3,9 +3,9 @@
 import logging
 
 from voxloom.config.data import Features
-from voxloom.config.stores import Store
+from voxloom.config.feature_stores import Store
 from voxloom.data.cuts import FORMAT
-from voxloom.data.extractors import Extractor, extractor_for
+from voxloom.data.features import Extractor, extractor_for
 from voxloom.data.shards import store_shard
 from voxloom.jobs.runner import Context
 from voxloom.util.files import PARTIAL, read_json, remove, write_json

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from voxloom.config.data import Filter
 from voxloom.config.paths import TRAINED_ON
+from voxloom.corpus.splits import SplitHistory
+from voxloom.corpus.trained_on import TrainedOn
 from voxloom.data.cuts import FORMAT, Cut
-from voxloom.data.drawing import Drawing
 from voxloom.data.filters import CURES, KEPT, TOO_LONG, UNSPEAKABLE, Funnel, for_validation, judge
-from voxloom.data.holdout import SplitHistory
 from voxloom.data.index import IndexWriter
+from voxloom.data.online_augment import Drawing
 from voxloom.data.shards import stored_cuts
-from voxloom.data.trained_on import TrainedOn
 from voxloom.jobs.runner import Context
 from voxloom.project.leaks import Leaks
 from voxloom.project.project import Project
-from voxloom.text.phoneme_tokenizer import UnspeakableError, load_tokenizer
-from voxloom.text.reading.given import ReadingError
+from voxloom.text.g2p.lexicon import ReadingError
+from voxloom.text.tokenizers.phonemes import UnspeakableError, load_tokenizer
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, count, some
 from voxloom.util.files import atomic, write_json

@@ -3,14 +3,14 @@
 from collections import Counter
 from dataclasses import asdict
 
+from voxloom.corpus.fingerprints import FingerprintWriter
+from voxloom.corpus.formats import read_rows
+from voxloom.corpus.formats.import_log import recording
+from voxloom.corpus.formats.rows import Rejection
+from voxloom.corpus.formats.unpack import unpacked
+from voxloom.corpus.importing import to_cuts
+from voxloom.corpus.segmenting.recordings import segmented_rows
 from voxloom.data.cuts import FORMAT
-from voxloom.data.fingerprints import FingerprintWriter
-from voxloom.data.formats import read_rows
-from voxloom.data.formats.packed import unpacked
-from voxloom.data.formats.recorder import recording
-from voxloom.data.formats.rows import Rejection
-from voxloom.data.importing import to_cuts
-from voxloom.data.segmenting.rows import segmented_rows
 from voxloom.jobs.runner import Context
 from voxloom.util.files import record_writer, write_json
 

@@ -9,17 +9,16 @@ import numpy as np
 import regex
 
 from voxloom.config.paths import TRAINED_ON
+from voxloom.corpus.trained_on import TrainedOn, sentence_hash
 from voxloom.data.cuts import read_cuts
-from voxloom.data.trained_on import TrainedOn, sentence_hash
-from voxloom.families.decoding import LanguageModel, language_model_of
-from voxloom.families.search_files import read_ngrams, text_lines
+from voxloom.families.decode_settings import LanguageModel, language_model_of
+from voxloom.families.lm_files import read_ngrams, text_lines
 from voxloom.jobs.runner import Context
 from voxloom.project.project import Project
-from voxloom.text.ngrams.estimating import estimate
-from voxloom.text.ngrams.words import words_of
+from voxloom.text.g2p.verbalize import read_aloud
+from voxloom.text.lm.kneser_ney import estimate
 from voxloom.text.normalize import Normalizer
-from voxloom.text.reading.aloud import read_aloud
-from voxloom.text.units import SYLLABLE
+from voxloom.text.words import SYLLABLE, words_of
 from voxloom.util.errors import VoxloomError, count
 from voxloom.util.files import atomic
 

@@ -4,8 +4,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 
-from voxloom.data.segmenting.pieces import UNSPOKEN
-from voxloom.data.segmenting.rows import FORMAT, read_segmented
+from voxloom.corpus.segmenting.recordings import FORMAT, read_segmented
+from voxloom.corpus.segmenting.segments import UNSPOKEN
 from voxloom.jobs.runner import Context
 from voxloom.text.normalize import words
 from voxloom.util.errors import count, duration

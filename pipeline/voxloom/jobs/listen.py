@@ -6,12 +6,11 @@ from functools import cache
 
 import torch
 
-from voxloom.api.hearing import Hearing
+from voxloom.api.offline_recognizer import Heard, Hearing
 from voxloom.config.base import Settings
 from voxloom.config.paths import shard_of
-from voxloom.data.conditioning import samples_of
 from voxloom.data.cuts import FORMAT, Cut, read_cuts
-from voxloom.jobs.heard import Heard
+from voxloom.data.preprocess import samples_of
 from voxloom.jobs.runner import Context
 from voxloom.launch.devices import one_device
 from voxloom.util.errors import count

@@ -4,9 +4,9 @@ import logging
 
 import numpy as np
 
+from voxloom.corpus.fingerprints import Fingerprints, read_arrays
+from voxloom.corpus.splits import LEFT_OUT, SPLITS
 from voxloom.data.cuts import read_cuts
-from voxloom.data.fingerprints import Fingerprints, read_arrays
-from voxloom.data.holdout import LEFT_OUT, SPLITS
 from voxloom.jobs.runner import Context
 from voxloom.util.errors import count, duration
 from voxloom.util.files import read_json, read_records, record_writer, write_json

@@ -4,20 +4,22 @@ import logging
 import os
 import sys
 from functools import partial
+from typing import Any
 
-from voxloom.families.backend import backend_for
+from voxloom.families.backend import Backend, backend_for
 from voxloom.families.spec import ModelSpec
-from voxloom.jobs.first_task import first_task
 from voxloom.jobs.runner import Context, add_log_file
 from voxloom.launch.devices import require_fit
-from voxloom.launch.errors import UnfitMachineError
 from voxloom.launch.processes import SUPERVISOR
 from voxloom.project.inputs import training_job
-from voxloom.project.rivals import rivals
+from voxloom.project.project import Project
+from voxloom.project.sweeps import why_pruned
 from voxloom.training import worker
-from voxloom.training.status import Reporter
+from voxloom.training.job import TrainingJob
+from voxloom.training.rank_status import Reporter
 from voxloom.training.task import Task
 from voxloom.util import terminal
+from voxloom.util.errors import UnfitMachineError
 
 log = logging.getLogger(__name__)
 
@@ -51,4 +53,17 @@ def run(context: Context, name: str, stage: str = "") -> None:
             log.warning(warning)
         return task
 
-    worker.work(job, make_task, reporter, partial(rivals, context.project, name, stage))
+    margin, prune = job.settings.drop_margin, None
+    if margin is not None:
+        prune = partial(why_pruned, context.project, name, stage, job.steps, margin)
+    worker.work(job, make_task, reporter, prune)
+
+
+def first_task(project: Project, name: str, backend: Backend[Any, Any], job: TrainingJob) -> Task:
+    """A training's task as it stands before step 1. The caller seeds torch."""
+    task, prefix = backend.task(job.stage, job.warmup_steps), f"{job.stage}." if job.stage else ""
+    if start := project.experiments[name].start_of(job.stage):
+        new = backend.start_from(project.references.folder(start), task.modules, job.stage)
+        log.info("The first weights are from %s; %d tokens or speakers are new.", start, new)
+        task.token_tables = [key.removeprefix(prefix) for key in backend.tables()]
+    return task

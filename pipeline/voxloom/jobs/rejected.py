@@ -1,6 +1,6 @@
 """List a corpus's rejected rows. A job of its own, so that the list outlives a failed check."""
 
-from voxloom.data.formats.rows import Rejection
+from voxloom.corpus.formats.rows import Rejection
 from voxloom.jobs.runner import Context
 from voxloom.util.files import read_records, write_tsv
 

@@ -1,9 +1,9 @@
 """Write the report."""
 
+from voxloom.evaluation.report.page import write
 from voxloom.jobs.runner import Context
 from voxloom.project.loading import NAME_KEY
 from voxloom.project.references import CONFIG
-from voxloom.report.page import write
 from voxloom.util.files import read_json
 
 

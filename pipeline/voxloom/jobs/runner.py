@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import pkgutil
 import traceback
 from contextlib import suppress
@@ -9,12 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from voxloom import jobs
-from voxloom.launch import caches
-from voxloom.launch.errors import UnfitMachineError
 from voxloom.project.loading import read_frozen
 from voxloom.project.project import Project
 from voxloom.util import hashing
-from voxloom.util.errors import VoxloomError, did_you_mean, explain_os_error
+from voxloom.util.errors import UnfitMachineError, VoxloomError, did_you_mean, explain_os_error
 from voxloom.util.files import remove, write_text
 from voxloom.workflow.fingerprints import Fingerprint
 from voxloom.workflow.forcing import Forced
@@ -56,7 +55,7 @@ def run_job(kind: str, settings: Path, names: list[str], threads: int, log: Path
             add_log_file(log)
             log.touch()
         remove(note)
-        caches.keep_on_this_node()
+        keep_on_this_node()
         run = importlib.import_module(f"voxloom.jobs.{kind}").run
         if kind == "rank":  # a process of the `train` job, which keeps the record
             run(Context(project, settings, threads), *names)
@@ -95,3 +94,25 @@ def _message(error: Exception, kind: str, names: list[str], log: Path | None) ->
         f"The job `{' '.join([kind, *names])}` failed with {type(error).__name__}: {error}. That "
         f"is a fault in Voxloom or its environment; the traceback is in {log or 'the lines above'}."
     )
+
+
+# Where compiled kernels are cached. In a shared home, ranks that compile at once break it.
+
+
+# Not TMPDIR, which many sites point at shared scratch.
+LOCAL_DISKS = (Path("/tmp"), Path("/var/tmp"))
+FOLDERS = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
+
+
+def keep_on_this_node() -> None:
+    """Point Triton's and Inductor's caches at a local disk, unless the user has placed them."""
+    for disk in LOCAL_DISKS:
+        with suppress(OSError):
+            folder = disk / f"voxloom-kernels-{os.getuid()}"
+            folder.mkdir(mode=0o700, exist_ok=True)
+            # Code is loaded from there, so it must be ours, on a mount that lets code run.
+            forbids_code = os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0)
+            if folder.lstat().st_uid == os.getuid() and not forbids_code:
+                for variable, name in FOLDERS.items():
+                    os.environ.setdefault(variable, str(folder / name))
+                return

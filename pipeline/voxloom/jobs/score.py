@@ -9,8 +9,8 @@ from voxloom.jobs.runner import Context
 from voxloom.project.project import Project
 from voxloom.scoring.error_rates import error_rates
 from voxloom.scoring.summary import score_line
+from voxloom.text.g2p.lexicon import as_written
 from voxloom.text.normalize import Normalizer
-from voxloom.text.reading.given import as_written
 from voxloom.util.errors import check_format
 from voxloom.util.files import Record, read_json, read_records, write_json, write_tsv
 from voxloom.util.terminal import DETAIL

@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 from voxloom.config.paths import TRAINED_ON, SearchPaths
+from voxloom.corpus.trained_on import TrainedOn
 from voxloom.data.cuts import read_cuts
-from voxloom.data.trained_on import TrainedOn
-from voxloom.families.decoding import FusedDecode, LanguageModel
-from voxloom.families.saved_search import (
+from voxloom.families.decode_settings import FusedDecode, LanguageModel
+from voxloom.families.lm_files import read_hotwords
+from voxloom.families.model_folder import (
     FORMAT,
     SETTINGS,
     adopt_search,
@@ -16,10 +17,9 @@ from voxloom.families.saved_search import (
     saved_files,
     search_checksums,
 )
-from voxloom.families.search_files import read_hotwords
-from voxloom.jobs.model_folder import replace_files, staging_for
 from voxloom.jobs.runner import Context
 from voxloom.project.leaks import Leaks, language_model_data
+from voxloom.project.saving import replace_files, staging_for
 from voxloom.util import hashing
 from voxloom.util.files import Record, write_json, write_text
 
@@ -81,7 +81,7 @@ def _weights(context: Context, name: str, decode: FusedDecode, lm: LanguageModel
         return lm.weights
     import torch  # plain settings need none
 
-    from voxloom.api.tuning import tuned
+    from voxloom.api.lm_weights import tuned
     from voxloom.launch.devices import one_device
 
     torch.set_num_threads(context.threads)

@@ -3,12 +3,11 @@
 import logging
 from contextlib import ExitStack
 
-from voxloom.api.cutter import Cutter, Model
+from voxloom.api.segmenter import Cutter, Model
 from voxloom.config.paths import shard_of
-from voxloom.data.formats.recorder import recording
-from voxloom.data.segmenting.finding import recordings_of
-from voxloom.data.segmenting.rows import FORMAT
-from voxloom.data.segmenting.tiers import AMBIGUOUS
+from voxloom.corpus.formats.import_log import recording
+from voxloom.corpus.segmenting.recordings import FORMAT, recordings_of
+from voxloom.corpus.segmenting.tiers import AMBIGUOUS
 from voxloom.jobs.runner import Context
 from voxloom.util.errors import VoxloomError, count, duration
 from voxloom.util.files import record_writer
@@ -45,7 +44,7 @@ def _models(context: Context, references: list[str], held: ExitStack) -> dict[st
         return {}
     import torch  # subtitles alone need none
 
-    from voxloom.api.hearing import Hearing
+    from voxloom.api.offline_recognizer import Hearing
     from voxloom.launch.devices import one_device
 
     torch.set_num_threads(context.threads)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from voxloom.data.cuts import read_cuts
 from voxloom.jobs.runner import Context
 from voxloom.project.tokenizers import Transcripts, make_tokenizer
+from voxloom.text.g2p.lexicon import as_written
 from voxloom.text.normalize import Normalizer
-from voxloom.text.reading.given import as_written
 from voxloom.util.errors import VoxloomError, count, some
 from voxloom.util.files import atomic
 

@@ -11,16 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from voxloom.config.paths import RunPaths
-from voxloom.data.holdout import TRAIN, SplitHistory
-from voxloom.data.trained_on import TrainedOn
+from voxloom.corpus.splits import TRAIN, SplitHistory
+from voxloom.corpus.trained_on import TrainedOn
 from voxloom.families.spec import ModelSpec
 from voxloom.jobs.runner import Context, add_log_file
 from voxloom.launch.processes import Layout
 from voxloom.launch.supervisor import supervise
-from voxloom.project import restarts, runs
+from voxloom.project import runs
 from voxloom.project.inputs import spec_of, training_job
+from voxloom.project.presets import prepared_hours, size_for
 from voxloom.project.project import Project
-from voxloom.project.sizes import prepared_hours, size_for
 from voxloom.training import run_folder
 from voxloom.training.job import TrainingJob
 from voxloom.training.run_record import RunRecord
@@ -96,7 +96,7 @@ def _kept_end(job: TrainingJob, name: str) -> Record | None:
     has_gone_on = run and run.record.end and run.step > run.record.end["step"]
     if not has_gone_on and runs.lacks_checkpoints(paths, job.settings):
         if place := run_folder.set_aside_model(paths):
-            log.warning("The model is set aside in %s, because %s.", place, restarts.NO_CHECKPOINTS)
+            log.warning("The model is set aside in %s, because %s.", place, runs.NO_CHECKPOINTS)
         run_folder.forget_model(paths)
     return None
 
@@ -117,7 +117,7 @@ def _make_room(context: Context, name: str, stage: str) -> RunRecord:
         chosen = own if own and own.record.restart == token else None
     else:
         spare = runs.spare_runs(project, name, stage, list(runs.all_runs(project)))
-        chosen = restarts.choose(project, name, stage, now, own, spare)
+        chosen = runs.choose(project, name, stage, now, own, spare)
 
     if not own or chosen != own:
         place = run_folder.set_aside(paths)
@@ -148,15 +148,15 @@ def _causes(
 ) -> list[str]:
     if not own:
         return ["it cannot be resumed"]
-    found = restarts.changed_settings(context.project, name, stage, own.record)
-    found = found or restarts.changed_inputs(context.project, name, own.record, now)
+    found = runs.changed_settings(context.project, name, stage, own.record)
+    found = found or runs.changed_inputs(context.project, name, own.record, now)
     if found and "hours" not in own.record.auto and own.record.changed_inputs(now.inputs):
         found = [
             *found,
             "if you changed nothing, this release reads the data differently (see CHANGELOG.md)",
         ]
     if not found and not own.step and not context.forced:
-        return [restarts.NO_CHECKPOINTS]
+        return [runs.NO_CHECKPOINTS]
     return found or ["a new one is forced" if context.forced else "its twin has trained on"]
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from voxloom.config.cluster import Cluster, NodeType
 from voxloom.config.train import Train
 from voxloom.launch.machine import Gpu, Machine
-from voxloom.launch.slurm import parse_time_left
+from voxloom.launch.supervisor import parse_time_left
 from voxloom.util.errors import count
 
 # The first CUDA that knows each compute capability, and the first driver that runs each CUDA.

@@ -12,7 +12,7 @@ import torch
 from voxloom.config.train import Train
 from voxloom.launch import gpus, machine
 from voxloom.launch.checks import quick_findings
-from voxloom.launch.errors import UnfitMachineError
+from voxloom.util.errors import UnfitMachineError
 
 log = logging.getLogger(__name__)
 IGNORE_ERRORS = "VOXLOOM_IGNORE_DOCTOR"

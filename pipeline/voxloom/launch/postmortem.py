@@ -9,7 +9,7 @@ from typing import NamedTuple
 from voxloom.data.batches import collate
 from voxloom.training import failed_batch
 from voxloom.training.job import TrainingJob
-from voxloom.training.status import Outcome, Status
+from voxloom.training.rank_status import Outcome, Status
 from voxloom.util.errors import duration, some
 
 # torchrun names one failure at once, maybe a rank that only lost contact, and all at its end.

@@ -4,6 +4,8 @@ It is a process of its own, with no torch in it, so it outlives a rank that cras
 """
 
 import logging
+import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,14 +18,47 @@ from typing import Any
 
 import psutil
 
-from voxloom.launch import gpus, processes, slurm
+from voxloom.launch import gpus, processes
 from voxloom.launch.postmortem import Ending, explain_exit, explain_stall
 from voxloom.launch.processes import Layout
 from voxloom.training.job import TrainingJob
-from voxloom.training.status import Status, read_statuses
+from voxloom.training.rank_status import Status, read_statuses
 from voxloom.util.errors import count
 
+# The Slurm job's time limit. Snakemake passes on no warning signal, so we ask squeue.
+
+
 log = logging.getLogger(__name__)
+MARGIN_SHARE, MARGIN_SECONDS = 0.05, (20.0, 600.0)  # for one more step and a save
+
+
+def parse_time_left(text: str) -> float | None:
+    """squeue's `[days-][hours:]minutes:seconds`, or None for UNLIMITED and the like."""
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text.strip())
+    if not found:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def time_to_stop() -> float:
+    """The `time.monotonic` time at which to save and stop, shortly before the limit."""
+    if not (job := os.environ.get("SLURM_JOB_ID")):
+        return float("inf")
+    try:
+        ask = ["squeue", "--noheader", "--jobs", job, "--format", "%L"]
+        answer = subprocess.run(ask, capture_output=True, text=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError) as error:
+        log.warning(
+            "Slurm did not say when this job ends (%s), so it cannot save just before.", error
+        )
+        return float("inf")
+    if (left := parse_time_left(answer.stdout)) is None:
+        return float("inf")
+    margin = min(max(MARGIN_SHARE * left, MARGIN_SECONDS[0]), MARGIN_SECONDS[1])
+    return time.monotonic() + left - margin
+
+
 POLL_SECONDS = 0.2
 START_SECONDS = 300  # imports from a cold network disk, and compilation
 TORCHRUN_GRACE_SECONDS = 45  # it gives the other ranks 30 s, then says which one died
@@ -71,7 +106,7 @@ def _devices(layout: Layout) -> Iterator[tuple[Layout, list[str]]]:
 
 def _watch(job: TrainingJob, ranks: subprocess.Popen[bytes]) -> dict[int, Status] | None:
     """Wait until the ranks exit, fail or stall. Returns their statuses only if they stalled."""
-    stop_at, give_up_at = slurm.time_to_stop(), float("inf")
+    stop_at, give_up_at = time_to_stop(), float("inf")
     statuses: dict[int, Status] = {}
     moved_at, first_step = time.monotonic(), 1 + max(job.paths.saved_steps(), default=0)
     while ranks.poll() is None and time.monotonic() < give_up_at:
@@ -85,7 +120,7 @@ def _watch(job: TrainingJob, ranks: subprocess.Popen[bytes]) -> dict[int, Status
         elif outcomes - {None}:
             give_up_at = min(give_up_at, now + TORCHRUN_GRACE_SECONDS)
         # Asked again, because the limit may have been extended.
-        if now > stop_at and (stop_at := slurm.time_to_stop()) < now + 30:
+        if now > stop_at and (stop_at := time_to_stop()) < now + 30:
             log.info("Slurm's time limit is near, so the run is saved and stopped.")
             job.paths.stop.touch()
             stop_at = float("inf")

@@ -2,25 +2,33 @@
 
 import math
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from voxloom.config.cards import CARDS, Card, card_named
+import numpy as np
+from rich.markup import escape
+from rich.table import Table
+
 from voxloom.config.cluster import Cluster
+from voxloom.config.data import Copy, Reverb
+from voxloom.config.feature_stores import audio_files
+from voxloom.config.gpu_specs import CARDS, Card, card_named
+from voxloom.data.online_augment import Drawing
 from voxloom.families.backend import backend_for
 from voxloom.families.base import Phase
-from voxloom.planning import augmentation, projection, survey
-from voxloom.planning.mockup import Mockup
-from voxloom.planning.trial import run_trial
-from voxloom.planning.work import Work, count_work
+from voxloom.planning import corpus_stats, roofline
+from voxloom.planning.roofline import Work, count_work
+from voxloom.planning.synthetic_data import Mockup
+from voxloom.planning.timing_run import run_trial
 from voxloom.project.project import Project
 from voxloom.project.runs import own_pace
 from voxloom.training.job import TrainingJob
-from voxloom.util.errors import VoxloomError, did_you_mean
-from voxloom.util.files import Record
+from voxloom.util.errors import VoxloomError, did_you_mean, duration
+from voxloom.util.files import Record, free_bytes
 
 INDEX_BYTES, MANIFEST_BYTES, METRICS_ROW_BYTES, PLOT_BYTES = 130, 250, 800, 20_000
 HERE = "here"  # in `--on`, this machine
@@ -54,7 +62,9 @@ def plan(project: Project, question: Question) -> Record:
             continue
         candidates = list(_candidates(project, name, question))
         found = (
-            survey.of_hours(question.hours) if question.hours else survey.of_corpora(project, name)
+            corpus_stats.of_hours(question.hours)
+            if question.hours
+            else corpus_stats.of_corpora(project, name)
         )
         with TemporaryDirectory() as folder:
             mockup = Mockup(project, name, found, Path(folder))
@@ -75,9 +85,7 @@ def plan(project: Project, question: Question) -> Record:
                 "disk_bytes": round(own + sum(prepared.values())),
                 "train_seconds": sum(training["train_seconds"] for training in trainings.values()),
                 "trainings": trainings,
-                "augmentation": augmentation.advice(
-                    mockup, [*trainings.values()], project.paths.output
-                ),
+                "augmentation": advice(mockup, [*trainings.values()], project.paths.output),
             }
     scored = [name for name in project.experiments if name not in project.trained]
     return {
@@ -189,12 +197,12 @@ def _timed_here(
             trial = run_trial(mockup, full.stage, full, work, phase.arch)
             seconds += (end - phase.first_step) * trial.step_seconds
     micro = trial.pace["micro_batch_seconds"]
-    activations = projection.BACKWARD_ROOM * micro * work.held_bytes
+    activations = roofline.BACKWARD_ROOM * micro * work.held_bytes
     figures = {
         "kind": "timed",
         **{key: trial.pace[key] for key in ("device", "devices", "precision")},
         "micro_batch_seconds": micro,
-        "memory_gb": (projection.STATE_BYTES * work.parameters + activations) / 1e9,
+        "memory_gb": (roofline.STATE_BYTES * work.parameters + activations) / 1e9,
         "train_seconds": seconds + trial.start_seconds + saves * trial.checkpoint_seconds,
     }
     return figures, trial.checkpoint_bytes
@@ -206,7 +214,7 @@ def _not_timed(first: Candidate, row: Record, full: TrainingJob) -> Record:
         **{"kind": row["kind"], "device": first.name, "devices": first.gpus},
         "precision": full.settings.precision,
         **{key: row[key] for key in ("micro_batch_seconds", "memory_gb")},
-        "train_seconds": shortest / projection.LOW if row["kind"] == "projected" else shortest,
+        "train_seconds": shortest / roofline.LOW if row["kind"] == "projected" else shortest,
     }
 
 
@@ -235,8 +243,8 @@ def _on(
 ) -> Record:
     per_epoch = job.sampler.steps_per_epoch
     batch, is_half = job.mean_batch_seconds, job.settings.precision not in ("fp32", "fp64")
-    step = projection.project_step(work, own.card, own.gpus, batch, is_half)
-    seconds = [projection.LOW * step.seconds, projection.HIGH * step.seconds]
+    step = roofline.project_step(work, own.card, own.gpus, batch, is_half)
+    seconds = [roofline.LOW * step.seconds, roofline.HIGH * step.seconds]
     real_epoch, notes = question.epoch_hours and 3600 * question.epoch_hours, []
     is_measured, cards = False, CARDS | {own.name: own.card}
     if pace and pace["devices"] == own.gpus and card_named(pace["device"], cards) == own.name:
@@ -244,13 +252,13 @@ def _on(
         real_epoch = real_epoch or seconds[0] * per_epoch
     if step.micro_batch_seconds < min(batch / own.gpus, float(job.train.seconds.max())):
         notes.append("Its memory may not hold the longest utterance.")
-    if (useful := projection.useful_gpus(work, own.card, own.gpus, batch, is_half)) < own.gpus:
+    if (useful := roofline.useful_gpus(work, own.card, own.gpus, batch, is_half)) < own.gpus:
         notes.append(
             f"More GPUs do not help: each gets only {batch / own.gpus:,.0f} s of the batch, and "
             f"{useful} would be about as fast."
         )
     if real_epoch:
-        notes.append(projection.judge_pace(step, per_epoch, batch / own.gpus, real_epoch))
+        notes.append(roofline.judge_pace(step, per_epoch, batch / own.gpus, real_epoch))
     price = own.gpus * own.price_per_gpu_hour / 3600
     return {
         "on": f"{own.gpus}x{own.name}",
@@ -262,3 +270,130 @@ def _on(
         "cost": [each * job.steps * price for each in seconds] if price else None,
         "notes": notes,
     }
+
+
+# Should an experiment's augmented copies be stored, or drawn as it trains?
+
+
+TIMED_SECONDS, REPEATS = 6.0, 4  # of audio, for each copy
+# Cores that drawing may take for each device. On a CPU it takes them from the training itself.
+SPARE_CORES = {"cpu": 0.1, "gpu": 2.0}
+MOST_OF_THE_DISK = 0.5  # of what is free, that stored copies should take
+
+
+def advice(mockup: Mockup, trainings: list[Record], output: Path) -> Record | None:
+    """`trainings` are the plan's. The fastest hardware in them needs the most audio."""
+    own = mockup.experiment
+    if not own.augment or own.family.needs_codec or not (samples := own.features.as_samples):
+        return None
+    paces = []
+    for training in trainings:
+        audio = training["steps"] * training["batch_seconds"]
+        kind = "cpu" if training["device"] == "cpu" else "gpu"
+        paces.append((audio / training["train_seconds"] / training["devices"], kind))
+        for row in training["candidates"]:
+            paces.append(
+                (audio / row["train_seconds"][0] / int(row["on"].partition("x")[0]), "gpu")
+            )
+    pace, kind = max(paces, key=lambda each: each[0] / SPARE_CORES[each[1]])
+    cores = pace / _drawing_speed(mockup)
+    stored = sum(mockup.stored_bytes("train", speed) for speed in mockup.speeds)
+    free = free_bytes(output)
+    is_random = any(copy.is_random for copy in own.augment)
+    is_drawn_better = (is_random and cores <= SPARE_CORES[kind]) or stored > MOST_OF_THE_DISK * free
+    return {
+        "stored_bytes": round(stored),
+        "on_the_fly_bytes": round(mockup.stored_bytes("train", 1, samples.shape[1])),
+        "free_bytes": free,
+        "cores_for_each_device": cores,
+        "suits": "on the fly" if is_drawn_better else "stored",
+        "chosen": "on the fly" if own.augment_on_the_fly else "stored",
+    }
+
+
+def _drawing_speed(mockup: Mockup) -> float:
+    """Seconds of audio that one core here makes in a second."""
+    own = mockup.experiment
+    # A folder of recordings may not have arrived yet.
+    here = [
+        copy if all(map(audio_files, copy.folders)) else Copy(speed=copy.speed, reverb=Reverb())
+        for copy in (Copy(), *own.augment)
+    ]
+    drawing = Drawing(own.features, {str(at): copy for at, copy in enumerate(here)})
+    frames = round(TIMED_SECONDS * own.features.shape[0])
+    audio = np.random.default_rng(0).integers(-3000, 3000, frames * drawing.hop, np.int16)
+    times = []
+    for key in range(REPEATS):  # the first compiles, and reads the noise
+        began = time.thread_time()
+        for at, copy in enumerate(here):
+            drawing.make(audio, at, round(frames / copy.speed), key)
+        times.append(time.thread_time() - began)
+    return sum(TIMED_SECONDS / copy.speed for copy in here) / max(1e-6, float(np.median(times)))
+
+
+# A plan as tables for the terminal.
+
+
+def format_plan(plan: Record) -> Iterator[Any]:
+    for name, own in plan["experiments"].items():
+        if twin := own.get("shares_training_with"):
+            yield f"\n[bold]{name}[/]: shares the training of {twin}"
+            continue
+        yield (
+            f"\n[bold]{name}[/], size {own['size']}: {own['hours']:,.2f} h in "
+            f"{own['utterances']:,} utterances after copies and filters; "
+            f"{_size(own['disk_bytes'])} of disk"
+        )
+        for stage, training in own["trainings"].items():
+            yield (
+                f"{stage}: {training['parameters']:,} parameters, {training['steps']:,} steps of "
+                f"{training['batch_seconds']:,.0f} s, {training['steps_per_epoch']:,} in an epoch"
+            )
+            yield _table(training)
+            for candidate in training["candidates"]:
+                yield from (escape(f"  {candidate['on']}: {note}") for note in candidate["notes"])
+        if own["augmentation"]:
+            yield _augmentation(own["augmentation"])
+    for name in plan["only_scored"]:
+        yield f"\n[bold]{name}[/]: is only scored"
+    if (every := plan["in_all"])["trainings"] > 1:
+        yield f"\n[bold]All {every['trainings']} trainings[/], one after another:"
+        if every["seconds_here"]:
+            yield f"  here: {duration(every['seconds_here'])}"
+        for row in every["candidates"]:
+            cost = f", costing {_range(row['cost'], '{:,.0f}'.format)}" if row["cost"] else ""
+            yield escape(f"  {row['on']}: {_range(row['train_seconds'], duration)}{cost}")
+    yield f"\nAll results take {_size(plan['disk_bytes'])}; experiments share prepared data."
+
+
+def _augmentation(about: Record) -> str:
+    said = (
+        f"Stored copies take {_size(about['stored_bytes'])} of the {_size(about['free_bytes'])} "
+        f"that are free. Drawn on the fly, they take {_size(about['on_the_fly_bytes'])}, and "
+        f"{about['cores_for_each_device']:.2f} cores for each device. "
+    )
+    if about["suits"] == about["chosen"]:
+        return f"{said}They are {about['chosen']}, which suits this machine."
+    wanted = "false" if about["suits"] == "stored" else "true"
+    return f"{said}`augment_on_the_fly: {wanted}` suits this machine."
+
+
+def _table(training: Record) -> Table:
+    table = Table("on", "", "micro-batch", "memory", "an epoch", "in all", "cost", box=None)
+    here = training | {"on": f"{training['devices']}x{training['device']}, here", "cost": None}
+    for row in [here] * (training["kind"] == "timed") + training["candidates"]:
+        table.add_row(
+            *(escape(row["on"]), row["kind"]),
+            *(f"{row['micro_batch_seconds']:,.0f} s", f"{row['memory_gb']:.1f} GB"),
+            *(_range(row[key], duration) for key in ("epoch_seconds", "train_seconds")),
+            _range(row["cost"], "{:,.0f}".format) if row["cost"] else "",
+        )
+    return table
+
+
+def _range(values: float | list[float], show: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys(map(show, values if isinstance(values, list) else [values])))
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"

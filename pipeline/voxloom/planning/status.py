@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from voxloom.config.paths import RunPaths
-from voxloom.project import standings
+from voxloom.project import sweeps
 from voxloom.project.project import Project
 from voxloom.scoring.summary import score_line
 from voxloom.training.metrics import read_metrics
@@ -164,5 +164,5 @@ def in_words(result: Record) -> str:
             mark = "out of date: " * (split in experiment["out_of_date"])
             lines.append(f"  {mark}{score_line(name, split, scores)}")
     for sweep, standing in result["sweeps"].items():
-        lines += standings.in_words(sweep, standing)
+        lines += sweeps.format_leaderboard(sweep, standing)
     return "\n".join(lines) or "The config has no experiment."

@@ -6,7 +6,7 @@ from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec, tokenizer_of
 from voxloom.project.project import Project
 from voxloom.project.runs import own_record
-from voxloom.text.phoneme_tokenizer import load_tokenizer
+from voxloom.text.tokenizers.phonemes import load_tokenizer
 from voxloom.training.job import TrainingJob
 
 

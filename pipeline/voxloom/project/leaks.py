@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from voxloom.config.paths import TRAINED_ON, SearchPaths
+from voxloom.corpus.fingerprints import Fingerprints
+from voxloom.corpus.trained_on import TrainedOn
 from voxloom.data.cuts import Cut, read_cuts
-from voxloom.data.fingerprints import Fingerprints
-from voxloom.data.trained_on import TrainedOn
 from voxloom.project.project import Project
-from voxloom.text.ngrams.words import words_of
 from voxloom.text.normalize import Normalizer
+from voxloom.text.words import words_of
 from voxloom.util.files import Record
 
 TRAINED, VALIDATED, IN_LM_TEXT = "trained_on", "validated_on", "in_lm_text"

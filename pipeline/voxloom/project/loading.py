@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,15 @@ import yaml
 
 from voxloom.config.base import merged
 from voxloom.config.load import Places, read_yaml, validate
+from voxloom.config.paths import Paths
 from voxloom.families.settings import chosen_family
-from voxloom.project import pins
+from voxloom.project.presets import Pins, Sizer, Sizes, pinned, released_preset
 from voxloom.project.project import Project
+from voxloom.project.references import _HUB_NAME, CONFIG, download
 from voxloom.project.resolve import resolve
-from voxloom.project.schema import Config
-from voxloom.project.sizes import Sizer
-from voxloom.util.errors import VoxloomError, check_format
+from voxloom.project.schema import Config, Output
+from voxloom.project.sweeps import expand
+from voxloom.util.errors import VoxloomError, check_format, did_you_mean
 from voxloom.util.files import Record, read_json
 
 FORMAT = 2
@@ -53,10 +56,10 @@ def config_name(files: Sequence[Path]) -> str:
 def project_of(
     values: Record, source: str = "config", places: Places | None = None, hours: float | None = None
 ) -> Project:
-    def build(presets: pins.Pins, sizes: pins.Sizes) -> Project:
+    def build(presets: Pins, sizes: Sizes) -> Project:
         return Project(resolve(values, source, places, presets, sizes))
 
-    return pins.pinned(build, Sizer(hours))
+    return pinned(build, Sizer(hours))
 
 
 def _typed_extra(path: Path) -> Any:
@@ -85,5 +88,26 @@ def read_frozen(path: Path) -> tuple[Project, Reused]:
         if family := chosen_family(own):
             trains = own.get("train") or {}, *(own.get("stages") or {}).values()
             is_fine_tuned = any(train.get("init_from") for train in trains)
-            own["preset"] = pins.released_preset(family, own.get("size", "tiny"), is_fine_tuned)
+            own["preset"] = released_preset(family, own.get("size", "tiny"), is_fine_tuned)
     return Project(validate(Config, config, str(path))), about.get("reused", {})
+
+
+def find_model(reference: str | PathLike[str], config: Path = CONFIG) -> Path:
+    """The folder of a model that a command or a program names. Experiments are `config`'s."""
+    folder = Path(reference).expanduser()
+    if (folder / "model.yaml").is_file() or folder.is_absolute():
+        return folder
+    values = read_yaml(config, {}) if config.is_file() and len(folder.parts) == 1 else {}
+    experiments = expand(values, str(config)).get("experiments")
+    if isinstance(experiments, dict) and str(folder) in experiments:
+        output = validate(Output, {"output": values.get("output")}, str(config)).output
+        model = Paths(output).model(str(folder))
+        if not (model / "model.yaml").is_file():
+            raise VoxloomError(f'Experiment "{folder}" has no model yet. Run: snakemake {model}')
+        return model
+    if isinstance(experiments, dict) and not folder.exists():
+        hint = did_you_mean(str(folder), map(str, experiments))
+        raise VoxloomError(f"{folder} is no folder, and no experiment in {config}. {hint}")
+    # A Path object is meant as a folder, and only text can be a hub name.
+    is_on_hub = isinstance(reference, str) and _HUB_NAME.fullmatch(reference)
+    return download(str(reference)) if is_on_hub and not folder.exists() else folder

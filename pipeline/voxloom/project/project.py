@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from voxloom.config.data import Copy
+from voxloom.config.feature_stores import ORIGINAL, Store, audio_files
 from voxloom.config.paths import Paths, SearchPaths
-from voxloom.config.stores import ORIGINAL, Store, audio_files
-from voxloom.families.decoding import FusedDecode, language_model_of
+from voxloom.families.decode_settings import FusedDecode, language_model_of
 from voxloom.project.references import References, folder_name
 from voxloom.project.schema import Config
 from voxloom.util import hashing

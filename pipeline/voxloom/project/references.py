@@ -2,15 +2,11 @@
 
 import re
 from collections.abc import Collection
-from os import PathLike
 from pathlib import Path
 
-from voxloom.config.load import read_yaml, validate
 from voxloom.config.paths import PUBLISHED_WEIGHTS, Paths, is_published, published_weights
-from voxloom.project.schema import Output
-from voxloom.project.sweeps import expanded
 from voxloom.util import hashing
-from voxloom.util.errors import VoxloomError, did_you_mean, first_sentence, hub_cure
+from voxloom.util.errors import VoxloomError, first_sentence, hub_cure
 from voxloom.util.files import read_json
 
 CONFIG = Path("config.yaml")
@@ -104,24 +100,3 @@ def _snapshot(reference: str, revision: str | None, patterns: list[str]) -> Path
             "name that folder."
         ) from None
     return Path(folder)
-
-
-def find_model(reference: str | PathLike[str], config: Path = CONFIG) -> Path:
-    """The folder of a model that a command or a program names. Experiments are `config`'s."""
-    folder = Path(reference).expanduser()
-    if (folder / "model.yaml").is_file() or folder.is_absolute():
-        return folder
-    values = read_yaml(config, {}) if config.is_file() and len(folder.parts) == 1 else {}
-    experiments = expanded(values, str(config)).get("experiments")
-    if isinstance(experiments, dict) and str(folder) in experiments:
-        output = validate(Output, {"output": values.get("output")}, str(config)).output
-        model = Paths(output).model(str(folder))
-        if not (model / "model.yaml").is_file():
-            raise VoxloomError(f'Experiment "{folder}" has no model yet. Run: snakemake {model}')
-        return model
-    if isinstance(experiments, dict) and not folder.exists():
-        hint = did_you_mean(str(folder), map(str, experiments))
-        raise VoxloomError(f"{folder} is no folder, and no experiment in {config}. {hint}")
-    # A Path object is meant as a folder, and only text can be a hub name.
-    is_on_hub = isinstance(reference, str) and _HUB_NAME.fullmatch(reference)
-    return download(str(reference)) if is_on_hub and not folder.exists() else folder

@@ -16,8 +16,8 @@ from voxloom.families.base import Role
 from voxloom.families.settings import FamilyChoice, ModelSettings, chosen_family, read_model_yaml
 from voxloom.project.references import References
 from voxloom.project.schema import FILLED_IN, Config, Experiment, Output, train_switch
-from voxloom.project.sweeps import expanded
-from voxloom.text.stored import saved_settings
+from voxloom.project.sweeps import expand
+from voxloom.text.tokenizers.files import saved_settings
 from voxloom.util.errors import VoxloomError, did_you_mean
 
 ONLY_FOR_TRAINING = (
@@ -54,7 +54,7 @@ def resolve(
     """`pins` are presets that stand in place of the families' own, by experiment. `sizes` are for
     those that name none."""
     places = dict(places or {})
-    values = expanded(values, source, places)
+    values = expand(values, source, places)
     written = values.get("experiments") or {}
     if not isinstance(written, dict) or not all(isinstance(e, dict) for e in written.values()):
         return validate(Config, values, source, places)

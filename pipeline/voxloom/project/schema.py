@@ -17,14 +17,14 @@ from voxloom.config.base import (
     as_list,
     merged,
 )
-from voxloom.config.cards import Card
 from voxloom.config.cluster import Cluster
 from voxloom.config.corpus import Corpus
 from voxloom.config.data import Copy, Filter
+from voxloom.config.gpu_specs import Card
 from voxloom.config.presets import Preset
 from voxloom.config.text import Text, Tokens
 from voxloom.config.train import USUAL_RATE, Train
-from voxloom.families.decoding import language_model_of
+from voxloom.families.decode_settings import language_model_of
 from voxloom.families.settings import ModelSettings, chosen_family
 from voxloom.text.languages import is_language
 from voxloom.util.errors import did_you_mean

@@ -1,21 +1,29 @@
-"""An experiment with `sweep:` stands for one experiment for each combination of its values."""
+"""Sweeps: one experiment for each combination of values, early pruning, and the leaderboard."""
 
 import itertools
+import json
 import math
 import re
-from collections.abc import Iterator
-from typing import Any
+import statistics
+from collections.abc import Collection, Container, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from voxloom.config.base import dotted, merged
 from voxloom.config.load import MAX_DEPTH, Places
+from voxloom.config.paths import RunPaths
+from voxloom.project import runs
+from voxloom.project.project import Project
+from voxloom.training.metrics import read_metrics
+from voxloom.training.selection import Validation, best_of, exceeds
 from voxloom.util import hashing
-from voxloom.util.errors import VoxloomError
-from voxloom.util.files import Record
+from voxloom.util.errors import VoxloomError, count, some
+from voxloom.util.files import Record, read_json
 
 MOST_EXPERIMENTS, LONGEST_NAME = 500, 60
 
 
-def expanded(values: Record, source: str = "config", places: Places | None = None) -> Record:
+def expand(values: Record, source: str = "config", places: Places | None = None) -> Record:
     """`places` gains the new experiments, so that an error in one names the line that it is on."""
     written, places = values.get("experiments"), {} if places is None else places
     if not isinstance(written, dict):
@@ -89,3 +97,188 @@ def _label(key: str, value: Any) -> str:
     """It follows from the value alone, so that adding another renames no experiment."""
     is_plain = re.fullmatch(r"[\w.-]+", str(value))
     return f"{key.rpartition('.')[2]}_{value if is_plain else hashing.key(value)[:6]}"
+
+
+# How the settings of each sweep did on valid. Test plays no part.
+
+
+# The first that a sweep's scores have decides, and lower is better.
+FIGURES = {
+    "wer": "WER {:.2%}",
+    "mcd": "distortion {:.2f} dB",
+    "mel_distance": "mel distance {:.3f}",
+}
+SHOWN = 10
+
+
+class LeaderboardRow(NamedTuple):
+    """One combination of a sweep's values, over its seeds."""
+
+    settings: Record
+    experiments: list[str]
+    scores: list[float]
+    dropped: list[str]  # those of its experiments that were ended early for being behind
+
+
+def deciding_figure(scores: Collection[Record]) -> str | None:
+    return next((key for key in FIGURES if all(key in own for own in scores)), None)
+
+
+def leaderboards(project: Project, stale: Container[str] = ()) -> dict[str, Record]:
+    """Each sweep's settings, best first. Once all are scored, it has a winner or a tie."""
+    return {
+        sweep: _leaderboard(project, members, stale) for sweep, members in project.sweeps.items()
+    }
+
+
+def _leaderboard(project: Project, members: dict[str, Record], stale: Container[str]) -> Record:
+    paths = {name: project.paths.scores(name, "valid") for name in members if name not in stale}
+    scores = {name: read_json(path) for name, path in paths.items() if path.exists()}
+    corpora = [set(project.corpora_with(name, "valid")) for name in members]
+    shared = sorted(set.intersection(*corpora))
+    figure = deciding_figure(scores.values()) if shared else None
+    groups: dict[str, LeaderboardRow] = {}
+    for name in scores if figure else ():
+        settings = without_seed(members[name])
+        own = groups.setdefault(json.dumps(settings), LeaderboardRow(settings, [], [], []))
+        own.experiments.append(name)
+        is_whole = len(project.corpora_with(name, "valid")) == len(shared)
+        own.scores.append(scores[name][figure] if is_whole else _on(scores[name], shared, figure))
+        stages = project.experiments[name].trainings
+        if any(project.paths.run(name, stage).dropped.exists() for stage in stages):
+            own.dropped.append(name)
+    ranked = sorted(groups.values(), key=lambda own: statistics.fmean(own.scores))
+    unscored = len(members) - sum(len(own.experiments) for own in ranked)
+    best = [row for row in ranked if is_tie(row.scores, ranked[0].scores) and not unscored]
+    return {
+        **{"figure": figure, "corpora": shared, "unscored": unscored},
+        "ranking": [own._asdict() for own in ranked],
+        "winner": best[0].experiments[0] if len(best) == 1 else None,
+        "tied": [row.experiments[0] for row in best] if len(best) > 1 else [],
+    }
+
+
+def is_tie(first: list[float], second: list[float]) -> bool:
+    """Of two settings' scores over their seeds."""
+    return math.isclose(statistics.fmean(first), statistics.fmean(second))
+
+
+def _on(scores: Record, corpora: list[str], figure: str | None) -> float:
+    """A sweep over `corpus` is ranked on the valid data that all of its experiments have."""
+    parts = [part for corpus, part in scores["by_corpus"].items() if corpus in corpora] or [scores]
+    sizes = [own["words"]["reference"] if figure == "wer" else own["utterances"] for own in parts]
+    return statistics.fmean([own[figure] for own in parts], sizes)
+
+
+def seed_groups(project: Project) -> dict[str, list[str]]:
+    """The experiments that differ only in a swept seed, under their name without it."""
+    groups: dict[str, list[str]] = {}
+    for name, own in project.experiments.items():
+        group = (
+            member_name(own.swept["name"], without_seed(own.swept["values"])) if own.swept else name
+        )
+        groups.setdefault(group, []).append(name)
+    return groups
+
+
+def format_leaderboard(sweep: str, standing: Record) -> list[str]:
+    if standing["winner"]:
+        lines = [f"{sweep}: the winner on valid is {standing['winner']}"]
+    elif standing["tied"]:
+        lines = [f"{sweep}: no winner, as these tie on valid: {some(standing['tied'])}"]
+    elif not standing["corpora"]:
+        lines = [f"{sweep}: no winner, as no corpus has a valid split in all of its experiments"]
+    else:
+        lines = [
+            f"{sweep}: no winner yet, as {count(standing['unscored'], 'score')} of valid must come"
+        ]
+    for row in standing["ranking"][:SHOWN]:
+        values = ", ".join(f"{key} {value}" for key, value in row["settings"].items())
+        values += " (dropped early)" * bool(row["dropped"])
+        lines.append(f"  {over_seeds(standing['figure'], row['scores'])}  {values}".rstrip())
+    return lines
+
+
+def over_seeds(figure: str, scores: list[float]) -> str:
+    said = FIGURES[figure].format(statistics.fmean(scores))
+    if len(scores) < 2:
+        return said
+    spread = FIGURES[figure][FIGURES[figure].index("{") :].format(statistics.stdev(scores))
+    return f"{said} ± {spread} over {len(scores)} seeds"
+
+
+# `train.drop_margin`: ending a training that is clearly behind another of its sweep.
+
+
+GRACE = 0.25  # of a run, in which it is not judged: some settings only start more slowly
+IN_A_ROW = 2
+
+
+class Curve(NamedTuple):
+    """One training's validations so far."""
+
+    name: str
+    steps: int  # of the whole run
+    validations: list[Validation]
+
+    @classmethod
+    def read(cls, name: str, paths: RunPaths, steps: int, metric: str) -> "Curve":
+        rows = (row for row in read_metrics(paths.metrics) if row["split"] == "valid")
+        return cls(name, steps, [Validation(r["step"], r[metric]) for r in rows if metric in r])
+
+    def best_by(self, share: float) -> Validation | None:
+        return best_of(own for own in self.validations if own.step / self.steps <= share)
+
+
+def why_pruned(
+    project: Project, name: str, stage: str, steps: int, margin: float, metric: str
+) -> str | None:
+    """The reason to end this training now, if it is clearly behind another of its sweep."""
+    curve = Curve.read(name, project.paths.run(name, stage), steps, metric)
+    others = comparable_curves(project, name, stage, metric)
+    return why_dropped(curve, others, margin, metric)
+
+
+def why_dropped(own: Curve, rivals: Iterable[Curve], margin: float, metric: str) -> str | None:
+    """Runs of different lengths are compared at the same share of each."""
+    latest = [each for each in own.validations if each.step >= GRACE * own.steps][-IN_A_ROW:]
+    for rival in rivals if len(latest) == IN_A_ROW else ():
+        pairs = [(each, rival.best_by(each.step / own.steps)) for each in latest]
+        if all(theirs and exceeds(ours, theirs, margin) for ours, theirs in pairs):
+            return (
+                f"It is dropped at step {latest[-1].step:,} of {own.steps:,}: its {metric} on "
+                f"valid was over {margin:.0%} worse than that of {rival.name}, twice in a row. "
+                "To train on, remove `drop_margin`."
+            )
+    return None
+
+
+# The other trainings of a sweep, which one of them may fall behind.
+
+
+def comparable_curves(project: Project, name: str, stage: str, metric: str) -> Iterator[Curve]:
+    """Those that are running or have run, and for which `metric` means the same."""
+
+    def basis(member: str) -> tuple[object, ...]:
+        own, corpora = project.experiments[member], sorted(project.corpora_with(member, "valid"))
+        if metric == "wer":
+            return (corpora,)
+        # A loss is for each token or frame, so those must be the same.
+        codec = own.family.needs_codec and project.codec_name(member)
+        return corpora, project.tokens_name(member), own.features, codec
+
+    members = project.sweeps[project.experiments[name].swept["name"]]
+    # Dropping a setting's unlucky seed for its lucky one would say nothing about the setting.
+    alike = [without_seed(members[twin]) for twin in project.twins(name) if twin in members]
+    for other, values in members.items():
+        if without_seed(values) in alike or stage not in project.experiments[other].trainings:
+            continue
+        # Its files may be moved at any moment, and no fault of its own may end this training.
+        with suppress(OSError, ValueError, VoxloomError):
+            record, pace = (
+                runs.own_record(project, other, stage),
+                runs.own_pace(project, other, stage),
+            )
+            is_current = record and runs.is_on_present_data(project, other, record)
+            if pace and is_current and basis(other) == basis(name):
+                yield Curve.read(other, project.paths.run(other, stage), pace["last_step"], metric)

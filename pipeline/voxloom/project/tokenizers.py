@@ -2,15 +2,22 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
-from voxloom.data.lexicons import read_lexicon
+from voxloom.corpus.formats.lists import filled_lines
 from voxloom.families.spec import tokenizer_of
 from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.project.schema import Experiment
-from voxloom.text.phoneme_tokenizer import PhonemeTokenizer, load_tokenizer, train_phoneme_tokenizer
-from voxloom.text.tokenizer import Tokenizer, extend_tokenizer, train_tokenizer, unknown_share
-from voxloom.util.errors import some
+from voxloom.text.g2p.lexicon import parse_lexicon
+from voxloom.text.tokenizers.base import Tokenizer, extend_tokenizer, train_tokenizer, unknown_share
+from voxloom.text.tokenizers.phonemes import (
+    PhonemeTokenizer,
+    load_tokenizer,
+    train_phoneme_tokenizer,
+)
+from voxloom.util.errors import VoxloomError, some
+from voxloom.util.terminal import without_colours
 
 log = logging.getLogger(__name__)
 NEW_ALPHABET_SHARE = 0.5
@@ -69,3 +76,17 @@ def _of_the_run(project: Project, name: str) -> Tokenizer | None:
             if is_alike and run.record.settings == project.run_settings(name, stage):
                 return load_tokenizer(run.spec)
     return None
+
+
+# Reading a user's lexicon.
+
+
+def read_lexicon(path: Path | None) -> dict[str, str]:
+    if not path:
+        return {}
+    if not path.is_file():
+        raise VoxloomError(f"The lexicon {path} is not a file. Check its path.")
+    lines = filled_lines(path, "utf-8-sig", advice="Save it as UTF-8 text.")
+    if not (lexicon := parse_lexicon((source, without_colours(line)) for source, line in lines)):
+        log.warning("The lexicon %s has no words, so it has no effect.", path)
+    return lexicon

@@ -6,11 +6,10 @@ import numpy as np
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from voxloom.config.text import Text
-from voxloom.text.chinese_scripts import converter
-from voxloom.text.languages import language_code, script_of
+from voxloom.text.g2p.verbalize import read_aloud
+from voxloom.text.languages import converter, language_code, script_of
 from voxloom.text.normalize import Normalizer
-from voxloom.text.reading.aloud import read_aloud
-from voxloom.text.units import LETTERS_IN_A_SYLLABLE, SYLLABLE
+from voxloom.text.words import LETTERS_IN_A_SYLLABLE, SYLLABLE
 
 _SCORED = Normalizer(Text(rules=2)).scored
 MATCH = 0.5  # what a letter that both have takes off a run of letters that only one has

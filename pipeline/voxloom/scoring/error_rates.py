@@ -7,7 +7,7 @@ import kaldialign
 import numpy as np
 
 from voxloom.scoring.written_form import Transcripts, respelled
-from voxloom.text.units import split_characters, split_words
+from voxloom.text.words import split_characters, split_words
 
 RESAMPLES = 1000
 

@@ -14,8 +14,7 @@ from typing import Literal, NamedTuple
 import regex
 from rapidfuzz.distance import Levenshtein
 
-from voxloom.text.chinese_scripts import converter
-from voxloom.text.languages import is_language, language_code, script_of
+from voxloom.text.languages import converter, is_language, language_code, script_of
 from voxloom.text.spoken_forms import (
     Loose,
     Reading,
@@ -24,7 +23,7 @@ from voxloom.text.spoken_forms import (
     languages_with_numbers,
     verbalizer_for,
 )
-from voxloom.text.units import UNSPACED, split_words
+from voxloom.text.words import UNSPACED, split_words
 
 CONTEXT = 5  # equal words that are kept on each side of a difference
 LONGEST_STRETCH = 80  # words that are compared at once, as the search is quadratic

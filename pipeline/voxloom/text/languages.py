@@ -1,11 +1,12 @@
 """One reading of a language, however it is written: `de`, `deu`, `de_AT`, `German`, `Deutsch`."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import langcodes
+import opencc
 import regex
 from langcodes.data_dicts import LIKELY_SUBTAGS, MACROLANGUAGES
 
@@ -89,3 +90,12 @@ def script_of(text: str) -> str:
     letters["Han"] *= 4  # each is a word, or most of one
     script, number = letters.most_common(1)[0]
     return script if number else "Latin"
+
+
+# Simplified and traditional Chinese characters.
+
+
+@cache
+def converter(name: str) -> Callable[[str], str]:
+    """`name` is OpenCC's, such as `t2s` for traditional to simplified."""
+    return opencc.OpenCC(name).convert

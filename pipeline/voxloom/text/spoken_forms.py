@@ -18,10 +18,10 @@ from num2words import CONVERTER_CLASSES, num2words
 from unicode_rbnf import RbnfEngine
 
 from voxloom.config.text import Text
+from voxloom.text.g2p import normalize_en
 from voxloom.text.languages import closest_language
 from voxloom.text.normalize import Normalizer
-from voxloom.text.reading import english_numbers, english_writing
-from voxloom.text.units import split_words
+from voxloom.text.words import split_words
 
 LONGEST_NUMBER = 15  # digits; a longer one is only read in groups
 LONGEST_WORD = 60
@@ -298,7 +298,7 @@ class Verbalizer:
         return {symbol: list(dict.fromkeys(said)) for symbol, said in found.items() if symbol}
 
     def _english_units(self) -> Iterator[tuple[str, tuple[str, str, str]]]:
-        for symbol, said in english_writing.UNITS.items() if self.code == "en" else ():
+        for symbol, said in normalize_en.UNITS.items() if self.code == "en" else ():
             yield self._plain(symbol), said.partition("|")
 
     def _measure(self, sign: str, written: str, unit: str) -> Reading:
@@ -323,7 +323,7 @@ class Verbalizer:
     def _money(self, sign: str, currency: str, written: str, scale: str | None = None) -> Reading:
         name, number = self._currencies[currency], self._number(written)
         if scale:
-            scale = english_writing.SCALES.get(scale.strip(), scale)
+            scale = normalize_en.SCALES.get(scale.strip(), scale)
             of = _optional([*self._colloquial("of")])
             return self._signed(sign, (number, scale, of, name))
         choices: list[Reading] = [(number, name)]
@@ -387,7 +387,7 @@ class Verbalizer:
             return self._whole(below), ["分 之", "分 の"], self._whole(above)
         if self.code != "en" or not int(below):
             return self._whole(above), self._ordinal(below)
-        said = english_numbers.fraction(str(int(above)), str(int(below)))
+        said = normalize_en.fraction(str(int(above)), str(int(below)))
         usual = [said, said.replace("one ", "a ", 1), said.replace("one ", "and a ", 1)]
         return [
             *usual,
@@ -409,7 +409,7 @@ class Verbalizer:
         """A word of letters, signs and numbers, such as mp3 or 10am."""
         parts: list[Reading] = []
         for number, other in regex.findall(rf"({_NUMBER})|([\p{{L}}\p{{M}}']+|.)", word):
-            said = english_numbers.SIGNS.get(other, "") if self.code == "en" else ""
+            said = normalize_en.SIGNS.get(other, "") if self.code == "en" else ""
             said = said or (" ".join(other) if len(other) <= 3 else other)
             parts.append(self._number(number) if number else [other, said])
         return tuple(parts)
@@ -475,7 +475,7 @@ def _kind_of(ruleset: str) -> str | None:
 
 
 def _english_abbreviations() -> dict[str, list[str]]:
-    tables = english_numbers.TITLES, english_writing.BEFORE, english_writing.AFTER
+    tables = normalize_en.TITLES, normalize_en.BEFORE, normalize_en.AFTER
     found = {_SCORED(short): [_SCORED(said)] for table in tables for short, said in table.items()}
     return found | {
         **{"st": ["saint", "street"], "dr": ["doctor", "drive"], "mrs": ["missus", "misses"]},

@@ -12,8 +12,7 @@ from voxloom.config.paths import RunPaths
 from voxloom.config.presets import Preset
 from voxloom.config.train import Train
 from voxloom.data.index import Index, Rows
-from voxloom.data.mixture import Mixture, epoch_seconds
-from voxloom.data.sampler import Sampler, deal
+from voxloom.data.sampler import Mixture, Sampler, deal, epoch_seconds
 from voxloom.util.errors import VoxloomError
 
 WARMUP_SHARE = 0.1

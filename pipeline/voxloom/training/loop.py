@@ -8,20 +8,12 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from voxloom.data.batches import Batch, collate
-from voxloom.training import (
-    checkpoints,
-    diagnosis,
-    dropping,
-    failed_batch,
-    lora,
-    progress_log,
-    watchdog,
-)
+from voxloom.training import checkpoints, failed_batch, lora, nonfinite, progress_log, watchdog
 from voxloom.training.checkpoints import Progress
+from voxloom.training.distributed import Ranks
 from voxloom.training.job import TrainingJob
 from voxloom.training.metrics import Metrics
-from voxloom.training.ranks import Ranks
-from voxloom.training.stepper import Stepped, Stepper
+from voxloom.training.step import Stepped, Stepper
 from voxloom.training.task import Task
 from voxloom.util import terminal
 from voxloom.util.errors import VoxloomError
@@ -29,15 +21,16 @@ from voxloom.util.files import remove, write_json
 
 log = logging.getLogger(__name__)
 MAX_FAILED_BATCHES = 5  # saved for replay; each includes a copy of the weights
+Pruner = Callable[[str], str | None]  # from a metric's name to the reason, if any, to end early
 
 
 class Trainer:
     """Runs a training job on one rank: it resumes, steps, validates, logs and saves."""
 
     def __init__(
-        self, job: TrainingJob, task: Task, ranks: Ranks, rivals: dropping.Rivals | None = None
+        self, job: TrainingJob, task: Task, ranks: Ranks, prune: Pruner | None = None
     ) -> None:
-        self.job, self.task, self.ranks, self._rivals = job, task, ranks, rivals
+        self.job, self.task, self.ranks, self._prune = job, task, ranks, prune
         step = ranks.gather(checkpoints.newest_intact(job.paths) if ranks.leads else 0)[0]
         savings = checkpoints.savings_of(job.paths, step) if step else None
         self.stepper = Stepper(job, task, ranks, savings)
@@ -81,7 +74,7 @@ class Trainer:
                 next_pace = time.monotonic() + progress_log.SECONDS_BETWEEN_LINES
             if stop_reason:
                 raise VoxloomError(f"{stop_reason} The job stops because of `watchdog: stop`.")
-            if scheduled and step < last and self._is_dropped():
+            if scheduled and step < last and self._is_pruned():
                 break
             if stepped.figures["stop"] and step < last:
                 return False
@@ -142,7 +135,7 @@ class Trainer:
         if len(share := job.share(step, ranks.rank, ranks.size)):
             ranks.reporter.enter("computing")
             batch = collate(job.train, share, job.seed, step)
-            faults = diagnosis.find_faults(self.task, self.stepper.gradients, batch, step)
+            faults = nonfinite.find_faults(self.task, self.stepper.gradients, batch, step)
             if faults and len(list(job.paths.failed.glob("step-*"))) < MAX_FAILED_BATCHES:
                 folder = self.save_failed(batch, cause)
         found = ranks.gather((faults, folder))
@@ -150,7 +143,7 @@ class Trainer:
         if not faults:
             return "No utterance fails on its own, so suspect the hardware or the precision."
         replay = next((advice for _, advice in found if advice), "")
-        return f"{diagnosis.summarize(faults)}. {replay}".strip()
+        return f"{nonfinite.summarize(faults)}. {replay}".strip()
 
     def save_failed(self, batch: Batch, cause: str) -> str:
         """Save a failed batch with the current weights. Returns how to replay it."""
@@ -215,17 +208,18 @@ class Trainer:
             log.log(logging.INFO if verdict.is_learning else logging.WARNING, verdict.message)
         return verdict.message if mode == "stop" and not verdict.is_learning else None
 
-    def _is_dropped(self) -> bool:
-        job, margin, reason = self.job, self.job.settings.drop_margin, None
-        if margin is None or not self._rivals:
-            return False
-        if self.ranks.leads:
-            metric = dropping.metric_of(self.task)
-            own = dropping.Curve.read(job.name, job.paths, job.steps, metric)
-            if reason := dropping.why_dropped(own, self._rivals(metric), margin, metric):
-                write_json(job.paths.dropped, {"format": dropping.FORMAT, "message": reason})
-                log.warning(reason)
-        return self.ranks.gather(bool(reason))[0]
+    def _is_pruned(self) -> bool:
+        reason = self._prune(self._sweep_metric()) if self._prune and self.ranks.leads else None
+        if reason:
+            write_json(self.job.paths.dropped, {"format": 1, "message": reason})
+            log.warning(reason)
+        return self._prune is not None and self.ranks.gather(bool(reason))[0]
+
+    def _sweep_metric(self) -> str:
+        """The whole loss depends on the weights of its terms, which the sweep may vary."""
+        if self.task.judged_by != "loss":
+            return self.task.judged_by
+        return self.task.watch.term if self.task.watch else next(iter(self.task.terms(1)))
 
     def _write(self, split: str, values: dict[str, float]) -> None:
         if self._metrics:

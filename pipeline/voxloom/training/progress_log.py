@@ -7,9 +7,9 @@ from importlib.metadata import version
 
 import torch
 
-from voxloom.data.mixture import Mixture
-from voxloom.training.status import Phase
-from voxloom.training.stepper import Stepped, Stepper
+from voxloom.data.sampler import Mixture
+from voxloom.training.rank_status import Phase
+from voxloom.training.step import Stepped, Stepper
 from voxloom.util.errors import count, duration
 from voxloom.util.files import write_json
 from voxloom.util.terminal import DETAIL, ROUTINE, Countdown, time_after

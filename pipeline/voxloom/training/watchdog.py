@@ -14,7 +14,7 @@ from voxloom.data.index import Index, Rows
 from voxloom.data.sampler import longest_first
 from voxloom.training.checkpoints import Progress
 from voxloom.training.job import TrainingJob
-from voxloom.training.stepper import Stepper
+from voxloom.training.step import Stepper
 from voxloom.training.task import Watch
 
 PLATEAU_RATIO = 0.9

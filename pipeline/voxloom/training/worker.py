@@ -15,18 +15,17 @@ from typing import NoReturn
 import psutil
 import torch
 
-from voxloom.data.padding import without_filler
-from voxloom.training.dropping import Rivals
+from voxloom.data.buckets import without_filler
+from voxloom.training.distributed import LostContactError, Ranks
 from voxloom.training.job import TrainingJob
-from voxloom.training.loop import Trainer
-from voxloom.training.ranks import LostContactError, Ranks
-from voxloom.training.status import Outcome, Reporter
+from voxloom.training.loop import Pruner, Trainer
+from voxloom.training.rank_status import Outcome, Reporter
 from voxloom.training.task import Task
 from voxloom.util.errors import VoxloomError, explain_os_error, some
 
 
 def work(
-    job: TrainingJob, make_task: Callable[[], Task], reporter: Reporter, rivals: Rivals
+    job: TrainingJob, make_task: Callable[[], Task], reporter: Reporter, prune: Pruner | None
 ) -> NoReturn:
     stop = threading.Event()
     for number in signal.SIGINT, signal.SIGTERM:
@@ -41,7 +40,7 @@ def work(
         # The supervisor names a stalled rank long before this time-out would blame the others.
         ranks = Ranks(reporter, 600 + 120 * job.settings.stall_minutes)
         torch.manual_seed(job.seed)
-        trainer = Trainer(job, make_task(), ranks, rivals)
+        trainer = Trainer(job, make_task(), ranks, prune)
         finished = trainer.run(lambda: stop.is_set() or (ranks.leads and job.paths.stop.exists()))
         reporter.end("finished" if finished else "paused")
     except Exception as error:

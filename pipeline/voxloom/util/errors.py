@@ -2,10 +2,12 @@
 
 import difflib
 import errno
+import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 LONGEST_LINE, MOST_LINES = 2000, 200  # of a message
 MAKE_AGAIN = "Delete it, and `snakemake` makes it again."
@@ -119,3 +121,31 @@ def explain_os_error(error: OSError) -> str:
     if error.errno == errno.EROFS:
         return f"The file system is read-only{where}. Write to another, or mount it for writing."
     return printable(f"{error.strerror or error}{where}. Check the path and its permissions.")
+
+
+# The error that no retry can cure.
+
+
+class UnfitMachineError(VoxloomError):
+    """A job met one of `voxloom doctor`'s errors on the machine that it was to run on."""
+
+
+# What differs between two sets of settings, in words.
+
+
+def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Such as "train.lr changed from 0.003 to 0.001"."""
+    for name in old | new:
+        before, after = old.get(name), new.get(name)
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from changes(before, after, f"{prefix}{name}.")
+        elif before != after:
+            shown = [_shown(value) for value in (before, after)]
+            values = f" from {shown[0]} to {shown[1]}" if max(map(len, shown)) <= 60 else ""
+            yield f"{prefix}{name} changed{values}"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False).replace('"', "")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from voxloom.config.cleaning import Audit
+from voxloom.config.corpus import Audit
 from voxloom.project.project import VERSIONS, Project
 from voxloom.workflow.job import Job, model_input, results
 

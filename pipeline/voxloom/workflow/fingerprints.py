@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from voxloom.config.feature_stores import audio_files
 from voxloom.config.paths import MODEL_FILES, OPTIONAL_MODEL_FILES, Paths
-from voxloom.config.stores import audio_files
-from voxloom.families.model_files import own_files
+from voxloom.families.model_folder import own_files
 from voxloom.util import hashing
 from voxloom.util.files import Stamp, read_json, stamp_of, write_json
 from voxloom.util.locks import locked

@@ -7,7 +7,7 @@ import sys
 from voxloom.project.project import Project
 from voxloom.util import terminal
 from voxloom.util.files import stamp_of
-from voxloom.util.repeating import Repeating
+from voxloom.util.threads import Repeating
 
 POLL_SECONDS = 2.0
 ROUTINE_LINE = re.compile(r"\S+ \S+ (valid at )?step \d")  # after the date and the time

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from voxloom.config.train import Train
-from voxloom.project import restarts, runs
+from voxloom.project import runs
 from voxloom.training.run_folder import is_running
 from voxloom.util.errors import count, printable
 from voxloom.workflow.graph import job_id
@@ -84,16 +84,16 @@ def _training(schedule: Schedule, name: str, stage: str) -> str:
         unless = "".join(f"{IF_THE_SAME} {_goes_on(run, name, train)}" for run in spare)
         if not own:
             return f"training starts at step 0{unless}"
-        why = restarts.changed_settings(project, name, stage, own.record)
-        why = why or [restarts.NO_CHECKPOINTS] * (not own.is_usable(train))
-        why = why or restarts.changed_inputs(
+        why = runs.changed_settings(project, name, stage, own.record)
+        why = why or [runs.NO_CHECKPOINTS] * (not own.is_usable(train))
+        why = why or runs.changed_inputs(
             project, name, own.record, runs.wanted_record(project, name, stage)
         )
-        hint = f" ({GO_ON})" * (why == [restarts.INPUTS["data"]])
+        hint = f" ({GO_ON})" * (why == [runs.INPUTS["data"]])
         return f"training restarts from step 0, because {'; '.join(why[:3])}{hint}{unless}"
 
     action = _goes_on(run, name, train)
-    edits = restarts.changed_data_settings(project, name, run.record)
+    edits = runs.changed_data_settings(project, name, run.record)
     # Deleted data comes back the same, but only the job's own record says that it trained on it.
     is_vouched_for = (due := schedule.due(job)) and due.origin is not job
     if not pending or (is_vouched_for and not (pending.is_change or edits)):

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from voxloom.config.data import Codes, Copy
+from voxloom.config.feature_stores import ORIGINAL, Store
 from voxloom.config.paths import MODEL_FILES, TRAINED_ON, SearchPaths
-from voxloom.config.stores import ORIGINAL, Store
 from voxloom.project import runs
 from voxloom.project.project import VERSIONS, Project
 from voxloom.workflow.corpus_jobs import corpus_jobs

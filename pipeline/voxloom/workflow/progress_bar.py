@@ -12,8 +12,8 @@ from rich.cells import set_cell_size
 
 from voxloom.util.errors import duration
 from voxloom.util.files import Record, read_json, remove
-from voxloom.util.repeating import Repeating
 from voxloom.util.terminal import ERASE_LINE, time_after
+from voxloom.util.threads import Repeating
 
 REDRAW_SECONDS, WIDTH = 0.5, 16
 SILENT_SECONDS = 900  # a job on another node that is silent for this long is taken to be dead

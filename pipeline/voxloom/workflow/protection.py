@@ -10,8 +10,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from voxloom.config.paths import MODEL_FILES, Paths, SearchPaths
-from voxloom.families.model_files import adopt_model, model_checksums
-from voxloom.families.saved_search import SETTINGS, adopt_search, search_checksums
+from voxloom.families.model_folder import (
+    SETTINGS,
+    adopt_model,
+    adopt_search,
+    model_checksums,
+    search_checksums,
+)
 from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.training import run_folder

@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from voxloom.config.paths import Paths
-from voxloom.util.changes import changes
-from voxloom.util.errors import check_format
+from voxloom.util.errors import changes, check_format
 from voxloom.util.files import Record, Stamp, atomic, read_json, stamp_of
-from voxloom.util.parallel import ordered_map
+from voxloom.util.threads import ordered_map
 from voxloom.workflow.fingerprints import Fingerprint, Fingerprints, Input, Kind
 from voxloom.workflow.graph import Job
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from voxloom.config.paths import RunPaths
-from voxloom.families.model_files import CRITIC, SAME_JOB_SECONDS, WEIGHTS, own_files
-from voxloom.project import restarts, runs
+from voxloom.families.model_folder import CRITIC, SAME_JOB_SECONDS, WEIGHTS, own_files
+from voxloom.project import runs
 from voxloom.project.project import Project
-from voxloom.project.standings import standings
+from voxloom.project.sweeps import leaderboards
 from voxloom.training.provenance import Provenance, provenance_path, validated_steps
 from voxloom.training.run_folder import is_running
 from voxloom.training.run_record import NOT_RECORDED, RunRecord
@@ -110,7 +110,7 @@ class Schedule:
         )
         paths, train = self.project.paths.run(name, stage), experiment.train_of(stage)
         if is_saved_again and runs.lacks_checkpoints(paths, train):
-            return Due(restarts.NO_CHECKPOINTS, False, job)
+            return Due(runs.NO_CHECKPOINTS, False, job)
         return None
 
     def _judge_alone(self, job: Job) -> Due | None:
@@ -162,7 +162,7 @@ class Schedule:
     def _edits(self, name: str, stage: str) -> str:
         """How the config differs from the training's run, with the defaults spelled out."""
         run = runs.own_run(self.project, name, stage)
-        found = restarts.changed_settings(self.project, name, stage, run.record) if run else []
+        found = runs.changed_settings(self.project, name, stage, run.record) if run else []
         return "; ".join(found[:3])
 
     def because(self, due: Due, name: str) -> str:
@@ -182,7 +182,7 @@ class Schedule:
             if self.out_of_date(name, "valid")
             or self.damaged(self.graph.jobs[job_id("score", name, "valid")])
         }
-        return standings(self.project, stale)
+        return leaderboards(self.project, stale)
 
     def out_of_date(self, name: str, split: str) -> str | None:
         """Why this split's scores, which exist, no longer follow from the config and the data."""
@@ -222,7 +222,7 @@ class Schedule:
         project, own = self.project, runs.own_run(self.project, name, stage)
         spare = self.spare_runs(name, stage)
         if not self.data_due(name, stage):
-            return restarts.choose(
+            return runs.choose(
                 project, name, stage, runs.wanted_record(project, name, stage), own, spare
             )
         is_usable = own and own.is_usable(project.experiments[name].train_of(stage))

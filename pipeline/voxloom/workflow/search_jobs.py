@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from voxloom.config.paths import SearchPaths
-from voxloom.families.decoding import language_model_of
+from voxloom.families.decode_settings import language_model_of
 from voxloom.project.project import Project
 from voxloom.workflow.fingerprints import Input
 from voxloom.workflow.job import Job, results

@@ -13,10 +13,10 @@ from snakemake.exceptions import WorkflowError
 
 from voxloom.config.cluster import PROFILE, Cluster
 from voxloom.config.load import load
-from voxloom.project import standings
 from voxloom.project.loading import NAME_KEY, config_name, frozen, load_project, read_frozen
 from voxloom.project.project import Project
 from voxloom.project.references import CONFIG
+from voxloom.project.sweeps import format_leaderboard
 from voxloom.scoring.summary import score_line
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, explain_os_error
@@ -125,7 +125,7 @@ class Session:
         sweeps = self.project.sweeps and Schedule(self.project).standings()
         for sweep, standing in sweeps.items():
             if standing["winner"] or standing["tied"] or not standing["corpora"]:
-                print(*standings.in_words(sweep, standing), sep="\n")
+                print(*format_leaderboard(sweep, standing), sep="\n")
         if _is_newer(report := self.project.paths.report, than=self._settings):
             name = self._frozen[NAME_KEY]
             own = report if name == CONFIG.stem else self.project.paths.report_of(name)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from voxloom.config.corpus import AUDIO_SUFFIXES
 from voxloom.config.downloads import KNOWN
+from voxloom.config.feature_stores import audio_files
 from voxloom.config.paths import MODEL_FILES, is_published, published_weights
-from voxloom.config.stores import audio_files
-from voxloom.families.decoding import FusedDecode
+from voxloom.families.decode_settings import FusedDecode
 from voxloom.project.project import Project
 
 HINTS = {

@@ -1,32 +1,131 @@
-"""What the backends of all heads share: the encoder, decoding in batches and as a stream."""
+"""What the backends of all heads share: the encoder, shallow fusion, and decoding as a stream."""
 
 import logging
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from voxloom.audio.fbank import FRAME_SECONDS, Fbank
 from voxloom.audio.samples import Samples
-from voxloom.families.asr import sherpa
 from voxloom.families.asr.encoder_table import SUBSAMPLING
-from voxloom.families.asr.encoders.base import Encoder
-from voxloom.families.asr.export import Graph, write_graphs
+from voxloom.families.asr.encoders.base import Encoder, StreamingEncoder
+from voxloom.families.asr.export import Graph, encoder_graph, obstacle, write_graphs
 from voxloom.families.asr.family import AsrFamily
-from voxloom.families.asr.fusing import Planner
-from voxloom.families.asr.search.beams import Search
+from voxloom.families.asr.search.beam_search import Plan, Search
+from voxloom.families.asr.search.fusion import Fusion, known_words
 from voxloom.families.asr.settings import EncoderArch
-from voxloom.families.asr.streaming import SearchStream
 from voxloom.families.backend import A
-from voxloom.families.recognition import Emission, RecognizerBackend
+from voxloom.families.lm_files import parse_hotwords, read_ngrams
+from voxloom.families.recognizer import Emission, Frames, RecognizerBackend
 from voxloom.families.spec import ModelSpec
+from voxloom.text.g2p.verbalize import read_aloud
+from voxloom.text.tokenizers.base import Tokenizer
+from voxloom.text.words import words_of
 from voxloom.training.task import tensor_for
+from voxloom.util.errors import VoxloomError, some
 from voxloom.util.plugins import load_object
 
+# From `decode` settings to the plan of a search, with its language model and hotwords loaded.
+
+
 log = logging.getLogger(__name__)
+LEAST_USABLE = 0.2  # of a language model's probability, on words that the tokens can spell
+
+
+class Planner:
+    """Plans one model's searches. It keeps the last fusion, as tuning changes only its weights."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer, self._fusion = tokenizer, lru_cache(1)(self._load)
+
+    def __call__(self, settings: Any) -> Plan:
+        if not settings.is_fused:
+            return Plan(1 if settings.method == "greedy" else settings.beam)
+        if (lm := settings.lm or None) and not lm.arpa:
+            raise VoxloomError("A language model is estimated by the workflow. Here, give `arpa`.")
+        given = (lm.weights if lm else {}) | {"boost": 1}  # each hotword has its own
+        weights: dict[str, Any] = {key: float(own) for key, own in given.items()}
+        fusion = self._fusion(lm and lm.arpa, settings.hotwords, settings.hotword_boost)
+        return Plan(settings.beam, fusion._replace(**weights))
+
+    def _load(
+        self, path: Path | None, hotwords: Path | tuple[str, ...] | None, boost: float
+    ) -> Fusion:
+        symbols, lm = self._tokenizer.symbols, read_ngrams(path) if path else None
+        alphabet = set("".join(words_of(" ".join(symbols[2:]))))
+        if lm:
+            chances = np.exp(lm.unigrams).tolist()
+            usable = sum(chances[at] for word, at in known_words(lm).items() if alphabet >= {*word})
+            if usable < LEAST_USABLE * sum(chances):
+                raise VoxloomError(
+                    f"The recogniser can spell few of the words in {path}. It must be of the same "
+                    "language, and in Chinese, Japanese or Thai have each character as a word."
+                )
+
+        def is_spelled(phrase: str) -> bool:
+            return bool(letters := "".join(words_of(phrase))) and alphabet >= set(letters)
+
+        scored = self._tokenizer.normalizer.scored
+        boosts: dict[str, float] = {}
+        lost = []
+        for hotword in parse_hotwords(hotwords):
+            written = hotword.phrase
+            phrase = scored(written if is_spelled(written) else read_aloud(written))
+            lost += [] if is_spelled(phrase) else [written]
+            wanted = boost if hotword.boost is None else hotword.boost
+            boosts[phrase] = max(wanted, boosts.get(phrase, wanted))
+        if lost:
+            log.warning("The model's tokens cannot spell these hotwords: %s.", some(lost))
+        return Fusion.of(symbols, lm, boosts)
+
+
+# Running a streaming encoder and a search on filterbanks as they arrive.
+
+
+class EncoderStream:
+    """Feeds an encoder one window at a time, so the input's chunking cannot change the output."""
+
+    def __init__(self, encoder: StreamingEncoder[Any]) -> None:
+        self._encoder, self._state = encoder, encoder.start(1)
+        mean_m = encoder.frontend.mean
+        self._held_tm = mean_m.new_zeros(encoder.context, len(mean_m))
+
+    def accept(self, fbank_tm: Tensor, last: bool = False) -> Iterator[Tensor]:
+        """Yields (1, s, d) for each window that is now complete, or for all that remain."""
+        encoder, size = self._encoder, self._encoder.window
+        self._held_tm = torch.cat([self._held_tm, fbank_tm.to(self._held_tm)])
+        while len(self._held_tm) >= size or (last and len(self._held_tm) > encoder.context):
+            window_tm, self._held_tm = self._held_tm[:size], self._held_tm[encoder.hop :]
+            frames = len(window_tm) - encoder.context
+            window_btm = F.pad(window_tm, (0, 0, 0, size - len(window_tm)))[None]
+            frames_b = torch.tensor([frames], device=window_tm.device)
+            hidden_bsd, self._state = encoder.step(window_btm, frames_b, self._state)
+            yield hidden_bsd[:, : max(0, math.ceil((frames - encoder.lost_frames) / SUBSAMPLING))]
+        self._held_tm = self._held_tm.clone()  # a view would keep the whole chunk alive
+
+
+class SearchStream:
+    """The `TokenStream` of any streaming encoder and any search."""
+
+    def __init__(self, encoder: StreamingEncoder[Any], search: Search) -> None:
+        self._encoder, self._search = EncoderStream(encoder), search
+
+    @torch.inference_mode()
+    def accept(self, frames: Frames, last: bool = False) -> None:
+        for hidden_bsd in self._encoder.accept(torch.from_numpy(frames.astype(np.float32)), last):
+            self._search.advance(hidden_bsd, [hidden_bsd.shape[1]])
+
+    def best(self, has_ended: bool = True) -> tuple[list[Emission], list[Emission]]:
+        final, tentative = self._search.best(0, has_ended)
+        return list(final), tentative
 
 
 class AsrBackend(RecognizerBackend[A]):
@@ -89,13 +188,13 @@ class AsrBackend(RecognizerBackend[A]):
         return {"algorithmic_latency_ms": round(1000 * (waited + overhang), 1)}
 
     def encoder_graph(self, model: Any, finish: Callable[[Tensor], Tensor], is_ctc: bool) -> Graph:
-        if reason := sherpa.obstacle(model.encoder, self.streams, is_ctc):
+        if reason := obstacle(model.encoder, self.streams, is_ctc):
             log.warning(
                 "sherpa-onnx cannot load this export: %s. docs/deploying.md says how to run it "
                 "with ONNX Runtime.",
                 reason,
             )
-        return sherpa.encoder_graph(model.encoder, finish, self.streams, is_ctc)
+        return encoder_graph(model.encoder, finish, self.streams, is_ctc)
 
     def export(self, folder: Path, output: Path) -> list[Path]:
         model = self.load(folder)

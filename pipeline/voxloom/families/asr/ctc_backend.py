@@ -10,12 +10,11 @@ from voxloom.config.base import Settings
 from voxloom.data.batches import Batch
 from voxloom.families.asr.backend import AsrBackend
 from voxloom.families.asr.export import Graph
-from voxloom.families.asr.heads.attention_decoder import AttentionDecoder
-from voxloom.families.asr.heads.ctc import CtcModel
-from voxloom.families.asr.search.ctc import CtcSearch
+from voxloom.families.asr.heads.ctc import AttentionDecoder, CtcModel
+from voxloom.families.asr.search.beam_search import CtcSearch
 from voxloom.families.asr.settings import CtcArch, CtcDecode, EncoderArch, StreamingCtcDecode
 from voxloom.families.asr.task import RecognitionTask
-from voxloom.families.recognition import Emission
+from voxloom.families.recognizer import Emission
 from voxloom.nn.layers import within
 from voxloom.ops.ctc import ctc_loss
 from voxloom.training.task import Term, Watch

@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 from voxloom.config.presets import Budget, Preset
-from voxloom.families.asr import zipformer_settings as zipformer
+from voxloom.families.asr import settings as zipformer
 from voxloom.families.asr.settings import ConformerArch, EmformerArch, EncoderArch, SegmentArch
 
 SUBSAMPLING = 4  # input frames for each output frame, in every encoder

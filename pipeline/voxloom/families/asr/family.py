@@ -8,9 +8,9 @@ from voxloom.config.base import SettingError, Settings, as_choice
 from voxloom.config.presets import Preset
 from voxloom.families.asr import settings
 from voxloom.families.asr.encoder_table import ENCODERS, encoder_frames
-from voxloom.families.asr.zipformer_settings import ZipformerArch
+from voxloom.families.asr.settings import ZipformerArch
 from voxloom.families.base import Family, ctc_frames_needed
-from voxloom.families.decoding import FusedDecode, LanguageModel
+from voxloom.families.decode_settings import FusedDecode, LanguageModel
 from voxloom.util.errors import did_you_mean
 
 DEFAULT_ENCODER = "conformer"
@@ -46,7 +46,7 @@ class AsrFamily(Family):
     head_sizes: ClassVar[dict[str, dict[str, Any]]]  # the `arch` values of some presets
     streaming_decode: ClassVar[type[Settings]]  # replaces `decode` when the model streams
     stands_for: ClassVar[tuple[str, bool] | None] = None  # the encoder and flag that a name fixes
-    importers = {"": "voxloom.families.asr.icefall.importing:import_checkpoint"}
+    importers = {"": "voxloom.families.asr.icefall:import_checkpoint"}
     documented = {
         "`arch` of every recogniser": settings.EncoderArch,
         "`arch.spec_augment`": settings.SpecAugment,

@@ -10,8 +10,7 @@ from voxloom.data.batches import Batch
 from voxloom.families.asr.backend import AsrBackend
 from voxloom.families.asr.export import BATCH, Graph
 from voxloom.families.asr.heads.transducer import NOTHING, TransducerModel
-from voxloom.families.asr.search.beams import Search
-from voxloom.families.asr.search.transducer import TransducerSearch
+from voxloom.families.asr.search.beam_search import Search, TransducerSearch
 from voxloom.families.asr.settings import EncoderArch, TransducerArch, TransducerDecode
 from voxloom.families.asr.task import RecognitionTask
 from voxloom.ops.ctc import ctc_loss

@@ -11,18 +11,35 @@ from voxloom.audio.samples import Samples, whole_frames
 from voxloom.config.data import Waveform
 from voxloom.data.batches import Batch
 from voxloom.data.cuts import Cut
+from voxloom.families.audio_settings import AudioDecode
+from voxloom.families.audio_tokenizer import Coder, CoderBackend, in_pieces
 from voxloom.families.base import CodecShape
-from voxloom.families.codec.coder import RvqCoder
+from voxloom.families.codec.family import CodecArch
 from voxloom.families.codec.model import Codec, Quantizer
-from voxloom.families.codec.settings import CodecArch
-from voxloom.families.coders import CoderBackend, in_pieces
-from voxloom.families.generation import Remade
-from voxloom.families.shared_settings import AudioDecode
 from voxloom.families.spec import ModelSpec
+from voxloom.families.synthesizer import Remade
 from voxloom.families.vocoder.task import WaveTask, spectra_for, vocoder_for
 from voxloom.nn.convolutions import ConvNext
 from voxloom.training.task import STATISTICS, Term, tensor_for
 from voxloom.util import hashing
+
+# Voxloom's own codec, as the audio tokenizer of another model.
+
+
+class RvqCoder(Coder):
+    """Turns audio into codes and back with a trained `codec` model."""
+
+    model: Codec
+
+    def _encode(self, audio_bn: Tensor, mask_bt1: Tensor) -> Tensor:
+        return self.model.encode(audio_bn, mask_bt1)
+
+    def _decode(self, latent_btd: Tensor) -> Tensor:
+        return self.model.decoder(latent_btd)
+
+    def vectors(self) -> Tensor:
+        return self.model.quantizer.codes_qkd
+
 
 ENCODER_KERNEL = 3
 STOI_SECONDS = 0.4  # the least speech that it is defined on

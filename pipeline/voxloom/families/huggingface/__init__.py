@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from voxloom.families.huggingface.files import read_about
+from voxloom.families.huggingface.family import read_about
 
 COPY_CODEC = "voxloom.families.huggingface.codecs:copy_codec"
 LOAD_CODER = "voxloom.families.huggingface.codecs:load_coder"
-_LISTENERS = {"whisper": "voxloom.families.huggingface.whisper.listener:listener"}
+_LISTENERS = {"whisper": "voxloom.families.huggingface.whisper.decoding:listener"}
 
 
 def own_listener(folder: Path) -> str | None:

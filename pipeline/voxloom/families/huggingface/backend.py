@@ -1,4 +1,4 @@
-"""What the backends of published recognisers share: audio of any length, training and export."""
+"""What the backends of published recognisers share: loading, training, long audio and export."""
 
 import itertools
 from abc import abstractmethod
@@ -8,23 +8,56 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+import transformers
 from torch import Tensor, nn
 
 from voxloom.audio.samples import Samples
 from voxloom.config.base import Settings
 from voxloom.config.paths import TRAINED_ON, is_published, published_weights
-from voxloom.data.conditioning import samples_of
+from voxloom.corpus.trained_on import TrainedOn
+from voxloom.data.batches import Batch
 from voxloom.data.cuts import Cut
-from voxloom.data.sampler import micro_batches
-from voxloom.data.trained_on import TrainedOn
-from voxloom.families.exports import TRANSFORMERS_MARK
-from voxloom.families.huggingface.family import HOP, Audio, PublishedArch
-from voxloom.families.huggingface.files import SAMPLE_RATE
-from voxloom.families.huggingface.loading import quieten
-from voxloom.families.pauses import Cutting, Levels
-from voxloom.families.recognition import Emission, Recognition, placed
+from voxloom.data.features import FULL_SCALE
+from voxloom.data.index import Index, Rows
+from voxloom.data.preprocess import samples_of
+from voxloom.data.sampler import longest_first, micro_batches
+from voxloom.families.asr.task import Mask, draw_masks
+from voxloom.families.huggingface.family import HOP, SAMPLE_RATE, Audio, PublishedArch
+from voxloom.families.model_folder import TRANSFORMERS_MARK
+from voxloom.families.recognizer import Cutting, Emission, Levels, Recognition, placed
 from voxloom.ops.attention import without_cudnn_attention
+from voxloom.scoring.error_rates import word_error_rate
+from voxloom.scoring.written_form import Transcripts
+from voxloom.training.task import Task
 from voxloom.util.errors import VoxloomError, first_sentence, some
+
+# Pretrained models from `transformers`, from a folder.
+
+
+def quieten() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+
+def pretrained(kind: str, source: Path, model_type: str | None = None) -> Any:
+    """Load the `transformers` class `kind`. A model needs its `model_type`, and safetensors."""
+    quieten()
+    load = getattr(transformers, kind).from_pretrained
+    try:
+        if not model_type:
+            return load(source)
+        found = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False).model_type
+        if found != model_type:
+            raise VoxloomError(f"{source} is a {found} model, where {model_type} is needed.")
+        model, report = load(source, use_safetensors=True, output_loading_info=True)
+    except (OSError, ValueError) as error:
+        raise VoxloomError(
+            f"{source} cannot be loaded ({first_sentence(error)}). Download its folder again."
+        ) from None
+    if report["missing_keys"]:
+        raise VoxloomError(f"{source} lacks {min(report['missing_keys'])}. Download it again.")
+    return model.eval()
+
 
 P = TypeVar("P", bound=PublishedArch)
 CUTS_SORTED_AT_ONCE = 64
@@ -156,3 +189,53 @@ def load_stock(kind: Any, config: Any, folder: Path, optional: tuple[str, ...] =
     for key in missing:
         nn.init.zeros_(model.get_parameter(key))
     return model
+
+
+# What the training of published recognisers shares: masks, and validation by error rate.
+
+
+UTTERANCES_AT_ONCE = 16
+
+
+class PublishedTask(Task):
+    """The best checkpoint has the lowest WER, as the loss may rise while that still falls."""
+
+    judged_by = "wer"
+    ignores_filler = True
+
+    def __init__(self, backend: PublishedBackend[Any], model: nn.Module, warmup_steps: int) -> None:
+        self.modules, self.backend = {"model": model}, backend
+        self._masks_from = backend.arch.spec_augment.start * warmup_steps
+
+    def samples(self, batch: Batch) -> Tensor:
+        like = next(self.modules["model"].parameters())
+        return self.tensor(batch.features_btm).flatten(1).to(like.dtype) / FULL_SCALE
+
+    def masks(self, batch: Batch, step: int, bins: int) -> tuple[Mask, Mask] | None:
+        if self.modules["model"].training and step > self._masks_from:
+            return draw_masks(batch, self.backend.arch.spec_augment, bins)
+        return None
+
+    def language_of(self, index: Index, row: int) -> str:
+        return ""
+
+    def review(self, index: Index, folder: Path) -> dict[str, float]:
+        rows, pairs = longest_first(index.sample(self.valid_seconds), index.seconds), []
+        for first in range(0, len(rows), UTTERANCES_AT_ONCE):
+            self.alive()
+            pairs += self._said_and_heard(index, rows[first : first + UTTERANCES_AT_ONCE])
+        return {"wer": word_error_rate(pairs)}
+
+    def _said_and_heard(self, index: Index, rows: Rows) -> list[Transcripts]:
+        backend, tokenizer = self.backend, self.backend.spec.tokenizer
+        audio = [(index.features(row).ravel() / FULL_SCALE).astype(np.float32) for row in rows]
+        languages = [self.language_of(index, row) for row in rows]
+        # The default search, so that a change of `decode` changes no training.
+        settings = backend.spec.settings.family.decode()
+        heard = backend.texts(self.modules["model"], audio, languages, settings)
+        said = (tokenizer.decode(index.tokens(row).tolist()) for row in rows)
+        scored = tokenizer.normalizer.scored
+        return [
+            Transcripts(scored(reference, language), scored(hypothesis, language), language)
+            for reference, hypothesis, language in zip(said, heard, languages, strict=True)
+        ]

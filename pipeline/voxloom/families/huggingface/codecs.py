@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from voxloom.families.audio_tokenizer import Coder
 from voxloom.families.base import CodecShape
-from voxloom.families.coders import Coder
-from voxloom.families.huggingface.files import read_about
-from voxloom.families.huggingface.loading import pretrained
+from voxloom.families.huggingface.backend import pretrained
+from voxloom.families.huggingface.family import read_about
 from voxloom.util.errors import VoxloomError
 
 

@@ -15,16 +15,14 @@ from voxloom.audio.samples import Samples
 from voxloom.config.data import Conditioning
 from voxloom.data.batches import padded
 from voxloom.data.cuts import Cut
+from voxloom.families.audio_tokenizer import Coder, load_coder
 from voxloom.families.base import CodecShape
-from voxloom.families.coders import Coder, load_coder
-from voxloom.families.generation import UTTERANCES_AT_ONCE, Request, SynthesizerBackend, is_long
-from voxloom.families.valle.autoregressive import Autoregressive
-from voxloom.families.valle.generation import Sampling, Valle
-from voxloom.families.valle.non_autoregressive import NonAutoregressive
-from voxloom.families.valle.settings import ValleArch, ValleDecode
+from voxloom.families.synthesizer import UTTERANCES_AT_ONCE, Request, SynthesizerBackend, is_long
+from voxloom.families.valle.family import ValleArch, ValleDecode
+from voxloom.families.valle.model import Autoregressive, NonAutoregressive, Sampling, Valle
 from voxloom.families.valle.tasks import ArTask, NarTask
 from voxloom.families.valle.transformer import Shape, Span
-from voxloom.text.reading.words import BREAK
+from voxloom.text.g2p.words import BREAK
 from voxloom.training.job import TrainingJob
 from voxloom.training.task import Task, tensor_for
 

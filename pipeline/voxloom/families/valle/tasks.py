@@ -6,11 +6,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from voxloom.data.batches import Batch, padded
+from voxloom.data.buckets import PaddedBatch
 from voxloom.data.index import Index, Rows
-from voxloom.data.padding import PaddedBatch
-from voxloom.families.valle.autoregressive import Autoregressive, guide_loss
-from voxloom.families.valle.non_autoregressive import NonAutoregressive
-from voxloom.families.valle.settings import ValleArch
+from voxloom.families.valle.family import ValleArch
+from voxloom.families.valle.model import Autoregressive, NonAutoregressive, guide_loss
 from voxloom.families.valle.transformer import Span
 from voxloom.nn.layers import within
 from voxloom.training.task import Task, Term

@@ -1,11 +1,89 @@
-"""The `vits` family and its sizes."""
+"""The `vits` family: its settings and sizes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, Self
 
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from voxloom.config.base import Fraction, Layers
 from voxloom.config.presets import Budget, Preset
-from voxloom.families.vits.settings import ONLY_FOR_TRAINING, VitsArch, VitsDecode
-from voxloom.families.vocoder.settings import GAN_TRAIN, TINY_WAVE, TINY_WAVE_TRAIN, WaveFamily
+from voxloom.families.audio_settings import AudioDecode, Even, Kernel, check_heads
+from voxloom.families.vocoder.settings import (
+    GAN_TRAIN,
+    TINY_WAVE,
+    TINY_WAVE_TRAIN,
+    WaveArch,
+    WaveFamily,
+)
+
+# `arch` and `decode` settings of VITS.
+
+
+# Speaking needs none of these parts, so an ONNX file has none.
+ONLY_FOR_TRAINING = (
+    "posterior.",
+    *("durations.counts.", "durations.posterior.", "durations.flow.couplings.0."),
+)
+
+
+class VitsArch(WaveArch):
+    """The encoders, flow and duration predictor of VITS."""
+
+    latent: Even = 192
+    """Values in a frame's latent vector."""
+    width: PositiveInt = 192
+    """Width of the text encoder, the posterior encoder, the flow and the duration predictor."""
+    layers: Layers = 6
+    """Blocks of the text encoder."""
+    heads: PositiveInt = 2
+    """Attention heads of the text encoder."""
+    feed_forward: PositiveInt = 768
+    """Hidden size of the text encoder's feed-forward layers."""
+    kernel: Kernel = 3
+    """Kernel size of those layers, in tokens."""
+    dropout: Fraction = 0.1
+    """Dropout in the text encoder."""
+    posterior_layers: Layers = 16
+    """WaveNet layers of the posterior encoder."""
+    log_spectra: bool = False
+    """Give the posterior encoder log magnitudes, from which a small one learns sooner."""
+    flows: Layers = 4
+    """Coupling layers of the prior's flow."""
+    flow_layers: Layers = 4
+    """WaveNet layers in each coupling layer."""
+    duration_flows: Layers = 4
+    """Coupling layers of the duration predictor."""
+    duration_dropout: Fraction = 0.5
+    """Dropout in the duration predictor."""
+    speaker_width: PositiveInt = 256
+    """Size of a speaker's embedding."""
+    kl_weight: PositiveFloat = 1.0
+    """Weight of the KL loss."""
+    catch_up_steps: NonNegativeInt = 0
+    """For a voice from an ONNX file: the first steps, which train only the parts that it lacked."""
+
+    @model_validator(mode="after")
+    def _shapes_fit(self) -> Self:
+        check_heads(self.width, self.heads)
+        return self
+
+
+class VitsDecode(AudioDecode):
+    """How VITS samples its speech."""
+
+    speed: Annotated[float, Field(ge=0.1, le=10)] = 1.0
+    """Speaking rate. Above 1 is faster."""
+    noise: Annotated[float, Field(ge=0, le=5)] = 0.667
+    """How much the voice varies."""
+    duration_noise: Annotated[float, Field(ge=0, le=5)] = 0.8
+    """How much the rhythm varies."""
+
 
 NEW_PARTS_RATE = 15  # times the rate of the parts that are trained already
 PRESETS = {
@@ -48,9 +126,9 @@ class Vits(WaveFamily):
 
     backend = "voxloom.families.vits.backend:VitsBackend"
     importers = {
-        "": "voxloom.families.vits.original.importing:import_checkpoint",
+        "": "voxloom.families.vits.original:import_checkpoint",
         r"(?i)\.(onnx|ckpt)$|^[a-z]{2,3}_[a-z]{2}-\w+-\w+$": (
-            "voxloom.families.vits.piper.importing:import_voice"
+            "voxloom.families.vits.piper:import_voice"
         ),
     }
     role = "speaks"

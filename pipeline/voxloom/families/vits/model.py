@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from voxloom.families.vits.durations import DurationPredictor
+from voxloom.families.vits.duration_predictor import DurationPredictor
 from voxloom.families.vits.flows import ShiftFlow, WaveNet
 from voxloom.families.vits.text_encoder import TextEncoder
 from voxloom.families.vocoder.decoders import Vocoder

@@ -12,8 +12,8 @@ from pydantic import (
 
 from voxloom.config.base import Layers, Settings
 from voxloom.config.data import Waveform
+from voxloom.families.audio_settings import AUDIO_SECTIONS, Kernel
 from voxloom.families.base import Family, Phase
-from voxloom.families.shared_settings import AUDIO_SECTIONS, Kernel
 
 TINY_WAVE = {"decoder": "istft", "fft_size": 512, "critic_width": 64, "periods": [2, 3]}
 TINY_WAVE_TRAIN = {"lr": 3e-3, "betas": [0.8, 0.99], "clip": 100, "valid_seconds": 120}

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from voxloom.config.data import Waveform
 from voxloom.data.batches import Batch
-from voxloom.data.extractors import FULL_SCALE
+from voxloom.data.features import FULL_SCALE
 from voxloom.families.vocoder.decoders import HifiGan, SpectralDecoder, Vocoder
 from voxloom.families.vocoder.discriminator import Discriminator
 from voxloom.families.vocoder.settings import WaveArch

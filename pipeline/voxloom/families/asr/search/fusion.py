@@ -12,12 +12,27 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from voxloom.text.ngrams.model import NGRAM, NGrams, next_word
-from voxloom.text.ngrams.trees import FIELDS, Nodes, child, follow, tree_of_texts
-from voxloom.text.ngrams.words import END, START, UNKNOWN, letters_of, words_of
-from voxloom.text.stored import SPECIALS
+from voxloom.text.lm.ngram import (
+    FIELDS,
+    NGRAM,
+    NGrams,
+    Nodes,
+    child,
+    follow,
+    next_word,
+    tree_of_texts,
+)
 from voxloom.text.tags import is_tag
-from voxloom.text.units import LETTERS_IN_A_SYLLABLE, SYLLABLE
+from voxloom.text.tokenizers.files import SPECIALS
+from voxloom.text.words import (
+    END,
+    LETTERS_IN_A_SYLLABLE,
+    START,
+    SYLLABLE,
+    UNKNOWN,
+    letters_of,
+    words_of,
+)
 
 SPACE, NO_WORD = ord(" "), -1
 # Of the boost, for a word's first two letters. Short hotwords cause most of the false alarms.

@@ -2,16 +2,66 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
 from voxloom.families.base import ctc_frames_needed
-from voxloom.families.decoding import FusedDecode
-from voxloom.families.huggingface.family import PublishedArch, PublishedFamily, tuning
-from voxloom.families.huggingface.files import as_text, read_config, read_preprocessor
-from voxloom.families.huggingface.wav2vec2.alphabet import read_alphabet
+from voxloom.families.decode_settings import FusedDecode
+from voxloom.families.huggingface.family import (
+    PublishedArch,
+    PublishedFamily,
+    as_text,
+    read_about,
+    read_config,
+    read_preprocessor,
+    tuning,
+)
+from voxloom.text.tags import is_tag
+from voxloom.text.tokenizers.files import SPACE, SPECIALS
+from voxloom.util.files import Record
 from voxloom.util.plugins import load_object
+
+# A published CTC model's alphabet, as Voxloom's characters.
+
+
+class Alphabet(NamedTuple):
+    """With no letters, the model has no head that Voxloom can use."""
+
+    rows: dict[str, int | None]  # each of our symbols, and its row in the published head
+    capitals: bool = False
+
+
+def read_alphabet(folder: Path) -> Alphabet:
+    config, headless = read_about(folder / "config.json"), Alphabet(dict.fromkeys(SPECIALS))
+    vocabulary = read_about(folder / "vocab.json", is_needed=False)
+    settings = read_about(folder / "tokenizer_config.json", is_needed=False)
+    if isinstance(inner := vocabulary.get(str(settings.get("target_lang") or "eng")), dict):
+        vocabulary = inner  # MMS has one for each language
+    if "ForCTC" not in str(config.get("architectures")):
+        return headless
+    size = config.get("vocab_size") or 0
+    ids = {name: at for name, at in vocabulary.items() if isinstance(at, int) and 0 <= at < size}
+    blank = ids.pop(_token(settings, "pad_token", "<pad>"), config.get("pad_token_id"))
+    unknown = ids.pop(_token(settings, "unk_token", "<unk>"), None)
+    space = ids.pop(_token(settings, "word_delimiter_token", "|"), None)
+    letters = {name: at for name, at in ids.items() if at != blank and not is_tag(name)}
+    if not letters or any(len(name) != 1 for name in letters):  # phonemes, or subwords
+        return headless
+    written = "".join(letters)
+    rows = dict(zip(SPECIALS, (blank, unknown), strict=True))
+    if (space := letters.pop(" ", None) if space is None else space) is not None:
+        rows[SPACE] = space
+    lowered = {name.lower(): at for name, at in letters.items()}
+    is_upper = written.isupper() and len("".join(lowered)) == len(letters)
+    capitals = is_upper and not settings.get("do_lower_case")
+    return Alphabet(rows | (lowered if is_upper else letters), capitals)
+
+
+def _token(settings: Record, key: str, usual: str) -> str:
+    token = settings.get(key) or usual
+    return str(token.get("content") if isinstance(token, dict) else token)
+
 
 _WIDTHS = {"base": 768, "large": 1024, "xlarge": 1280}
 _RATES = {"base": 1e-4, "large": 6e-5, "xlarge": 3e-5}
@@ -69,7 +119,9 @@ class Wav2Vec2(PublishedFamily):
         }
 
     def published_tokenizer(self, folder: Path) -> Any:
-        return load_object("voxloom.text.tokenizer:Tokenizer")(list(read_alphabet(folder).rows))
+        return load_object("voxloom.text.tokenizers.base:Tokenizer")(
+            list(read_alphabet(folder).rows)
+        )
 
     def can_emit(self, frames: int, tokens: Sequence[int]) -> bool:
         return ctc_frames_needed(tokens) <= (frames - 1) // 2

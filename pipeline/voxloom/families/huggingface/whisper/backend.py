@@ -11,22 +11,20 @@ from torch import Tensor
 
 from voxloom.audio.samples import Samples
 from voxloom.data.batches import padded
-from voxloom.families.huggingface.backend import EXPORT_MARK, PublishedBackend, load_stock
-from voxloom.families.huggingface.family import HOP
-from voxloom.families.huggingface.files import SAMPLE_RATE
-from voxloom.families.huggingface.loading import quieten
+from voxloom.families.huggingface.backend import EXPORT_MARK, PublishedBackend, load_stock, quieten
+from voxloom.families.huggingface.family import HOP, SAMPLE_RATE
+from voxloom.families.huggingface.whisper.decoding import search, timed_tokens
 from voxloom.families.huggingface.whisper.family import WhisperArch, WhisperDecode
 from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
-from voxloom.families.huggingface.whisper.search import search, timed_tokens
 from voxloom.families.huggingface.whisper.task import WhisperTask
-from voxloom.families.huggingface.whisper.vocabulary import Steering, whole_generation
+from voxloom.families.huggingface.whisper.tokenizer import Steering, whole_generation
 from voxloom.families.language_id import Probabilities
-from voxloom.families.recognition import Emission
+from voxloom.families.recognizer import Emission
 from voxloom.families.spec import ModelSpec
 from voxloom.ops.attention import without_cudnn_attention
 from voxloom.text.languages import closest_language
-from voxloom.text.stored import SUBWORDS
-from voxloom.text.subwords import SubwordTokenizer
+from voxloom.text.tokenizers.byte_level import SubwordTokenizer
+from voxloom.text.tokenizers.files import SUBWORDS
 from voxloom.training.task import tensor_for
 from voxloom.util.errors import VoxloomError, did_you_mean
 

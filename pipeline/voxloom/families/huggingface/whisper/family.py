@@ -9,8 +9,15 @@ from voxloom.config.base import Settings, Share
 from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
 from voxloom.families.base import Capacity
-from voxloom.families.huggingface.family import Json, PublishedArch, PublishedFamily, tuning
-from voxloom.families.huggingface.files import as_text, read_about, read_config
+from voxloom.families.huggingface.family import (
+    Json,
+    PublishedArch,
+    PublishedFamily,
+    as_text,
+    read_about,
+    read_config,
+    tuning,
+)
 from voxloom.util.plugins import load_object
 
 POSITIONS_PER_SECOND = 50
@@ -68,7 +75,7 @@ class Whisper(PublishedFamily):
         return {"config": as_text(read_config(folder, {})), "generation": as_text(generation)}
 
     def published_tokenizer(self, folder: Path) -> Any:
-        return load_object("voxloom.families.huggingface.whisper.vocabulary:read_tokenizer")(folder)
+        return load_object("voxloom.families.huggingface.whisper.tokenizer:read_tokenizer")(folder)
 
     def check(self, features: Any, arch: PublishedArch) -> None:
         super().check(features, arch)

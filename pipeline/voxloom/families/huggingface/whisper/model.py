@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.audio_utils import mel_filter_bank
 
-from voxloom.families.huggingface.family import HOP
-from voxloom.families.huggingface.files import SAMPLE_RATE
+from voxloom.families.huggingface.family import HOP, SAMPLE_RATE
 from voxloom.ops.devices import at_least_fp32, full_precision
 from voxloom.ops.linear import linear, use_fast_linear
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from voxloom.data.batches import Batch, collate
 from voxloom.data.index import Index, Rows
-from voxloom.families.huggingface.task import PublishedTask
+from voxloom.families.huggingface.backend import PublishedTask
 from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
 from voxloom.families.language_id import CorpusLanguages, Probabilities
 from voxloom.training.task import Term, Watch

@@ -9,23 +9,163 @@ from torch.nn import functional as F
 
 from voxloom.families.asr.encoder_table import SUBSAMPLING
 from voxloom.families.asr.encoders.base import Draws, Encoder, StreamingEncoder
-from voxloom.families.asr.encoders.frontend import Masks
-from voxloom.families.asr.encoders.zipformer import parts
-from voxloom.families.asr.encoders.zipformer.frontend import (
-    REACH,
-    SPAN,
-    ZipformerFrontend,
-    half_frames,
+from voxloom.families.asr.encoders.frontend import Masks, Normalization
+from voxloom.families.asr.encoders.zipformer.layer import (
+    FIRST_SHARE,
+    LEAST_SHARE,
+    MOST_LOG_SCALE,
+    BiasNorm,
+    Bypass,
+    Downsample,
+    LayerState,
+    Layout,
+    ZipformerLayer,
+    distance_codes,
+    quiet_linear,
 )
-from voxloom.families.asr.encoders.zipformer.layer import LayerState
-from voxloom.families.asr.encoders.zipformer.stack import Skips, Span, Stack
-from voxloom.families.asr.zipformer_settings import (
+from voxloom.families.asr.settings import (
     LOOK_AHEAD,
     LOST_FRAMES,
     StreamingZipformerArch,
     ZipformerArch,
 )
+from voxloom.nn.layers import Dropout, within
+from voxloom.ops.devices import uses_cpu_methods
+from voxloom.ops.linear import Linear
 from voxloom.ops.noise import uniform
+from voxloom.ops.swoosh import swoosh_l, swoosh_r
+
+# From filterbanks to 20 ms frames: three convolutions and a ConvNeXt block. m: bins.
+
+
+SPAN = 9  # input frames under one output frame
+REACH = 3  # frames that the ConvNeXt block sees on each side
+# With the usual first weights, the three Swooshes shrink the input a thousandfold, and with no
+# Balancer to undo that, the model may never start to learn.
+GAIN = 2.0
+CPU_VALUES = 1 << 18
+
+
+def half_frames(frames_b: Tensor) -> Tensor:
+    return (frames_b - SPAN) // 2 + 1
+
+
+class ZipformerFrontend(Normalization):
+    """Its maps are channels-last, so that the pointwise layers are matrix products."""
+
+    def __init__(
+        self, mel_bins: int, channels: tuple[int, ...], width: int, dropout: float, center: bool
+    ) -> None:
+        super().__init__(mel_bins, center)
+        first, second, third = channels
+        self.convolutions = nn.Sequential(
+            nn.Conv2d(1, first, 3, padding=(0, 1)),
+            nn.Conv2d(first, second, 3, stride=2),
+            nn.Conv2d(second, third, 3, stride=(1, 2)),
+        )
+        for name, weight in self.convolutions.named_parameters():
+            nn.init.normal_(weight, std=GAIN * weight[0].numel() ** -0.5 * ("weight" in name))
+        self.bins = ((mel_bins - 1) // 2 - 1) // 2
+        self.depthwise = nn.Conv2d(third, third, 2 * REACH + 1, padding=(0, REACH), groups=third)
+        self.widen, self.narrow = Linear(third, 3 * third), quiet_linear(3 * third, third, 0.01)
+        self.output = nn.Sequential(
+            Linear(self.bins * third, width), BiasNorm(width), Dropout(dropout)
+        )
+
+    def forward(
+        self, normal_btm: Tensor, kept_b: Tensor, held_btmc: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """A stream gives the `REACH` frames of maps before these, and gets the next ones back."""
+        maps_bctm = normal_btm[..., None].permute(0, 3, 1, 2)
+        for convolution in self.convolutions:
+            maps_bctm = swoosh_r(convolution(maps_bctm))
+        maps = maps_bctm.permute(0, 2, 3, 1) * within(kept_b, maps_bctm.shape[2])[..., None, None]
+        if held_btmc is None:
+            joined = F.pad(maps, (0, 0, 0, 0, REACH, REACH))
+        else:
+            maps, joined = maps[:, :-REACH], torch.cat([held_btmc, maps], dim=1)
+        mixed = self.depthwise(joined.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        hidden_btmc = maps + self._pointwise(mixed)
+        return self.output(hidden_btmc.flatten(2)), joined[:, -2 * REACH : -REACH]
+
+    def _pointwise(self, maps_btmc: Tensor) -> Tensor:
+        """It is the widest tensor by far, so a CPU takes it in parts that fit its cache."""
+        if not uses_cpu_methods(maps_btmc):
+            return self.narrow(swoosh_l(self.widen(maps_btmc)))
+        parts = maps_btmc.flatten(0, 2).split(CPU_VALUES // maps_btmc.shape[3])
+        return torch.cat([self.narrow(swoosh_l(self.widen(own))) for own in parts]).view(
+            maps_btmc.shape
+        )
+
+
+# A stack of Zipformer layers, which runs at its own frame rate.
+
+
+HIDDEN = -1e4  # finite, so that a frame of padding with no key to see gets no NaN
+
+
+class Span(NamedTuple):
+    """What each frame may see, in 20 ms frames."""
+
+    kept_b: Tensor
+    chunk: int = 0  # 0 for the whole utterance
+    left: int = 0
+    seen_b: Tensor | None = None  # a stream's frames so far
+
+
+class Skips(NamedTuple):
+    """What training hides from each utterance in one stack: 0 where it is hidden."""
+
+    modules_lb6: Tensor
+    channels_b1d: Tensor
+
+
+class Stack(nn.Module):
+    """Downsamples, runs its layers, and mixes the result into its input."""
+
+    def __init__(self, arch: ZipformerArch, at: int) -> None:
+        super().__init__()
+        self.factor, self.width = arch.downsampling[at], arch.of_stacks("width")[at]
+        self.position_width = arch.position_width
+        self.layers = nn.ModuleList(
+            ZipformerLayer(arch, at) for _ in range(arch.of_stacks("layers")[at])
+        )
+        if self.factor > 1:
+            self.downsample, self.bypass = Downsample(self.factor), Bypass(self.width)
+
+    def forward(
+        self, given: Tensor, span: Span, states: list[LayerState] | None, skips: Skips | None
+    ) -> tuple[Tensor, list[LayerState]]:
+        hidden = self.downsample(given, span.kept_b) if self.factor > 1 else given
+        layout, after = self._layout(hidden, span), []
+        hidden = hidden * skips.channels_b1d if skips else hidden
+        for at, layer in enumerate(self.layers):
+            state, keep = states[at] if states else LayerState(), skips and skips.modules_lb6[at]
+            hidden, state = layer(hidden, layout, state, keep)
+            hidden = hidden * skips.channels_b1d if skips else hidden
+            after.append(state)
+        if self.factor > 1:
+            sources_t = torch.arange(given.shape[1], device=given.device) // self.factor
+            hidden = self.bypass(given, hidden.index_select(1, sources_t))
+        return hidden, after
+
+    def _layout(self, hidden_btd: Tensor, span: Span) -> Layout:
+        frames, device = hidden_btd.shape[1], hidden_btd.device
+        chunk, left = span.chunk // self.factor, span.left // self.factor
+        held = 0 if span.seen_b is None else left
+        place_k = torch.arange(-held, frames, device=device)
+        is_real_bk = place_k * self.factor < span.kept_b[:, None]
+        visible = is_real_bk[:, None]
+        if span.seen_b is not None:
+            visible = visible & (place_k * self.factor + span.seen_b[:, None, None] >= 0)
+        elif chunk:
+            first_t1 = (place_k - place_k % chunk)[:, None]
+            visible = visible & (first_t1 - left <= place_k) & (place_k < first_t1 + chunk)
+        distances = torch.arange(1 - held - frames, frames, device=device)
+        codes = distance_codes(distances, self.position_width).to(hidden_btd.dtype)
+        penalty = (~visible[:, None]).to(hidden_btd.dtype) * HIDDEN
+        return Layout(codes, penalty, is_real_bk[:, held:, None], chunk)
+
 
 # How often attention, each convolution and the last two feed-forward modules are skipped: at first,
 # and after `settle_steps`. That falls to 0 after this many times as many.
@@ -57,7 +197,7 @@ class Zipformer(Encoder):
         self.arch, self.stacks = arch, [Stack(arch, at) for at in range(len(widths))]
         # Not a ModuleList, as what is compiled and checkpointed must be the layers.
         self.blocks = nn.Sequential(*self.stacks)
-        self.downsample = parts.Downsample(2)
+        self.downsample = Downsample(2)
         self.register_buffer("age", torch.zeros(()))
         self.register_buffer("_skip_rates", torch.tensor(SKIP_RATES).T, persistent=False)
 
@@ -125,13 +265,13 @@ class Zipformer(Encoder):
         """Put weights back in their ranges, where icefall flips their gradients at random."""
         self.age += 1
         done = (self.age / max(1, BYPASS_SETTLES * self.arch.settle_steps)).clamp(max=1)
-        least = parts.FIRST_SHARE + done * (parts.LEAST_SHARE - parts.FIRST_SHARE)
+        least = FIRST_SHARE + done * (LEAST_SHARE - FIRST_SHARE)
         most = torch.ones_like(least)
         for part in self.modules():
-            if isinstance(part, parts.Bypass) and part.share.requires_grad:
+            if isinstance(part, Bypass) and part.share.requires_grad:
                 part.share.clamp_(least, most)
-            elif isinstance(part, parts.BiasNorm) and part.log_scale.requires_grad:
-                part.log_scale.clamp_(-parts.MOST_LOG_SCALE, parts.MOST_LOG_SCALE)
+            elif isinstance(part, BiasNorm) and part.log_scale.requires_grad:
+                part.log_scale.clamp_(-MOST_LOG_SCALE, MOST_LOG_SCALE)
 
 
 class StreamingZipformer(Zipformer, StreamingEncoder[State]):

@@ -1,0 +1,109 @@
+"""Choose a language model's weights by the WER on valid. The encoder runs only once."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from voxloom.config.text import Text
+from voxloom.data.cuts import Cut
+from voxloom.data.preprocess import samples_of
+from voxloom.data.sampler import micro_batches
+from voxloom.families.backend import backend_for
+from voxloom.families.decode_settings import FusedDecode, LanguageModel
+from voxloom.families.recognizer import DECODE_BATCH_SECONDS, PIECE_SECONDS, Recognition
+from voxloom.families.spec import ModelSpec
+from voxloom.ops.attention import without_cudnn_attention
+from voxloom.scoring.error_rates import word_error_rate
+from voxloom.scoring.written_form import Transcripts
+from voxloom.text.normalize import Normalizer
+from voxloom.util import hashing
+from voxloom.util.errors import VoxloomError
+
+MOST_UTTERANCES, MOST_ROUNDS = 500, 3
+CHOICES = {
+    "weight": (0, 0.15, 0.3, 0.5, 0.75, 1, 1.4, 2, 2.8),
+    "word_bonus": (-2, -1, 0, 1, 2, 3, 4.5, 6),
+    "letter_cost": (0, 0.3, 1, 2, 4, 8),
+}
+Weights = dict[str, float]
+
+
+@torch.inference_mode()
+def tuned(
+    folder: Path,
+    valid: Iterable[Cut],
+    decode: FusedDecode,
+    lm: LanguageModel,
+    text: Text,
+    device: str,
+) -> tuple[Weights, float, float]:
+    """The weights, the WER with no language model, and the WER with those weights."""
+    backend = backend_for(ModelSpec.load(folder).for_decoding(decode))
+    assert isinstance(backend, Recognition)
+    short = (cut for cut in valid if cut.duration <= max(PIECE_SECONDS))
+    if not (cuts := heapq.nsmallest(MOST_UTTERANCES, short, lambda cut: hashing.number(cut.id))):
+        raise VoxloomError(
+            f"Valid has no utterance of at most {max(PIECE_SECONDS):g} s to tune on. Give "
+            "`decode.lm` a `weight`, a `word_bonus` and a `letter_cost`."
+        )
+    with without_cudnn_attention:
+        error_rate = _scorer(backend, backend.load(folder, device), cuts, Normalizer(text))
+
+        @cache
+        def rate(*values: float) -> float:
+            own = lm.model_copy(update=dict(zip(lm.weights, values, strict=True)))
+            return error_rate(decode.model_copy(update={"lm": own}))
+
+        weights = best_weights(lambda own: rate(*own.values()), lm.weights, lm.untuned)
+        return weights, rate(0, 0, 0), rate(*weights.values())
+
+
+def best_weights(rate: Callable[[Weights], float], start: Weights, free: list[str]) -> Weights:
+    """One weight at a time, and then all at once, as they make up for each other.
+
+    No weight at all wins if it does better.
+    """
+    best = start
+    for _ in range(MOST_ROUNDS):
+        for key in free:
+            best = min([best, *(best | {key: float(own)} for own in CHOICES[key])], key=rate)
+    places = (CHOICES[key].index(best[key]) for key in free)
+    near = (CHOICES[key][max(0, at - 1) : at + 2] for key, at in zip(free, places, strict=True))
+    moves = (dict(zip(free, map(float, own), strict=True)) for own in itertools.product(*near))
+    best = min([best, *(best | move for move in moves)], key=rate)
+    return min(best, best | dict.fromkeys(free, 0.0), key=rate)
+
+
+def _scorer(
+    backend: Recognition[Any, Any], model: Any, cuts: list[Cut], normalizer: Normalizer
+) -> Callable[[FusedDecode], float]:
+    batches, seconds = [], np.array([cut.duration for cut in cuts], np.float32)
+    for rows in micro_batches(np.arange(len(cuts)), seconds, DECODE_BATCH_SECONDS):
+        audio = (samples_of(cuts[row], backend.sample_rate, backend.features) for row in rows)
+        heard = [backend.encode(model, samples) for samples in audio]
+        kept_b = torch.tensor(list(map(len, heard)), device=heard[0].device)
+        batches.append(([cuts[row] for row in rows], pad_sequence(heard, True), kept_b))
+
+    def error_rate(settings: FusedDecode) -> float:
+        scored = normalizer.scored
+        pairs = [
+            Transcripts(
+                scored(cut.text, cut.language),
+                scored(backend.text_of(found), cut.language),
+                cut.language or normalizer.settings.language or "",
+            )
+            for own, hidden_bsd, kept_b in batches
+            for cut, found in zip(
+                own, backend.search(model, hidden_bsd, kept_b, settings), strict=True
+            )
+        ]
+        return word_error_rate(pairs)
+
+    return error_rate

@@ -1,0 +1,112 @@
+"""A recogniser as the jobs that cut, audit and judge use it."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from voxloom.audio.samples import Samples
+from voxloom.config.load import validate
+from voxloom.corpus.segmenting.alignment import Posteriors, space_of
+from voxloom.data.cuts import FORMAT, Cut
+from voxloom.families.backend import backend_for
+from voxloom.families.language_id import CorpusLanguages
+from voxloom.families.recognizer import Recognition
+from voxloom.families.spec import ModelSpec
+from voxloom.ops.attention import without_cudnn_attention
+from voxloom.project.project import VERSIONS
+from voxloom.util import hashing
+from voxloom.util.errors import VoxloomError
+from voxloom.util.files import read_records, record_writer
+
+WINDOW_SECONDS = (6.0, 20.0)  # follows the longest utterance that the model was trained on
+CONTEXT_SECONDS = 1.0  # on each side of a window
+
+
+class Hearing:
+    """Its weights are loaded when they are first needed."""
+
+    def __init__(self, folder: Path, device: str = "cpu") -> None:
+        backend = backend_for(ModelSpec.load(folder))
+        if not isinstance(backend, Recognition):
+            raise VoxloomError(
+                f"{folder} holds a {backend.spec.settings.model}, which is no recogniser."
+            )
+        self._backend, self._folder, self._device = backend, folder, device
+        self._settings = validate(backend.spec.settings.family.decode, {}, "Decoding")
+        self.rate, self.tokenizer = backend.sample_rate, backend.spec.tokenizer
+        self.frame_seconds = backend.ctc_seconds  # None if it has no CTC head
+
+    @cached_property
+    def _model(self) -> nn.Module:
+        return self._backend.load(self._folder, self._device)
+
+    def texts(self, audio: Sequence[Samples], languages: Sequence[str]) -> list[str]:
+        return self._backend.texts(self._model, audio, languages, self._settings)
+
+    def with_languages(self, corpus: Iterable[Cut]) -> Callable[[Cut], Cut]:
+        """Decides the language of the cuts that name none. The function fills it in."""
+        return self._backend.with_languages(self._model, corpus, self._settings)
+
+    def language_of(self, audio: Iterable[Samples], named: str) -> str:
+        """Of one recording, from some of its utterances."""
+        if not self._backend.guesses_language(self._model, named, self._settings):
+            return named
+        detect = partial(self._backend.detect_language, self._model)
+        return CorpusLanguages(((samples, "") for samples in audio), detect).of("")
+
+    def posteriors(self, blocks: Iterable[Samples]) -> Posteriors:
+        return Posteriors.of(
+            self.log_probs(blocks), space_of(self.tokenizer), self.frame_seconds or 0
+        )
+
+    def log_probs(self, blocks: Iterable[Samples]) -> Iterator[NDArray[np.float32]]:
+        """Of audio of any length, a window at a time."""
+        assert self.frame_seconds
+        longest = self._backend.spec.longest_seconds or max(WINDOW_SECONDS)
+        size = round(float(np.clip(longest, *WINDOW_SECONDS)) / self.frame_seconds)
+        context, hop = (
+            round(CONTEXT_SECONDS / self.frame_seconds),
+            round(self.frame_seconds * self.rate),
+        )
+        held, before = np.zeros(0, np.float32), 0
+        for block in blocks:
+            held = np.concatenate([held, block])
+            while len(held) >= (needed := (before + size + context) * hop):
+                yield self._of_window(held[:needed])[before : before + size]
+                held, before = held[(before + size - context) * hop :], context
+        if len(held) >= self.rate // 10:
+            yield self._of_window(held)[before:]
+
+    @torch.inference_mode()
+    def _of_window(self, samples: Samples) -> NDArray[np.float32]:
+        with without_cudnn_attention:
+            return self._backend.log_probs(self._model, samples).float().cpu().numpy()
+
+
+# What a recogniser has heard already, kept in parts so that no audio is heard twice.
+
+
+class Heard(dict[str, str]):
+    """Each recording's text, by the caller's key. Another model's parts are removed."""
+
+    def __init__(self, folder: Path, model_digests: Iterable[str | None]) -> None:
+        self._folder, self._model = folder, hashing.key(VERSIONS["decode"], list(model_digests))
+        for part in folder.glob("*-*.jsonl.gz"):
+            if not part.name.startswith(self._model):
+                part.unlink(missing_ok=True)
+                continue
+            with suppress(OSError, EOFError, ValueError, zlib.error):  # it is heard again
+                self.update(next(read_records(part))["texts"])
+
+    def add(self, part: dict[str, str]) -> None:
+        name = f"{self._model}-{hashing.key(list(part))}.jsonl.gz"
+        with record_writer(self._folder / name) as write:
+            write({"format": FORMAT, "texts": part})
+        self.update(part)

@@ -1,0 +1,168 @@
+"""`voxloom transcribe`: which files it reads, and their transcripts as text, JSON or subtitles."""
+
+import html
+import json
+import os
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import regex
+
+from voxloom.api.recognizer import Recognizer, Transcript, Word
+from voxloom.audio.samples import AudioError, stream_audio
+from voxloom.config.corpus import SOUND_SUFFIXES
+from voxloom.text.words import UNSPACED
+from voxloom.util.errors import UNPRINTABLE, VoxloomError, count, escaped, explain_os_error, some
+from voxloom.util.files import fitting_name, write_text
+
+# A transcript as text, JSON or subtitles.
+
+
+LINE_LETTERS, CUE_SECONDS, PAUSE_SECONDS, LEAST_SECONDS = 42, 7.0, 0.6, 1.0
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
+_INSIDE_UNSPACED = regex.compile(f"(?<=[{UNSPACED}，。！？、]) (?=[{UNSPACED}])")
+_SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\p{P}*$")
+
+
+def formatted(path: str, whole: str, said: Sequence[Word], form: str) -> str:
+    if form == "text":
+        return f"{escaped(path)}\t{escaped(whole)}\n"
+    if form == "json":
+        about = {
+            "path": path,
+            "text": whole,
+            "words": list(map(asdict, said)),
+        }
+        # JSON leaves some characters as they are that Python's `splitlines` breaks a line at.
+        line = json.dumps(about, ensure_ascii=False)
+        return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
+    cues, blocks = list(_cues(said)), ["WEBVTT\n\n"] * (form == "vtt")
+    for at, words in enumerate(cues, start=1):
+        start, end = words[0].start, words[-1].end
+        if at < len(cues):  # a short one stays long enough to be read
+            end = max(end, min(start + LEAST_SECONDS, cues[at][0].start))
+        text = textwrap.fill(_joined(words), LINE_LETTERS, break_on_hyphens=False)
+        # SubRip has no way to escape what a player would take for markup.
+        text = html.escape(text, False) if form == "vtt" else text.translate(_AS_TEXT)
+        times = " --> ".join(_clock(own, "." if form == "vtt" else ",") for own in (start, end))
+        blocks.append(f"{at}\n{times}\n{text}\n\n")
+    return "".join(blocks)
+
+
+_AS_TEXT = str.maketrans("<>{}", "‹›()")
+
+
+def _joined(words: Sequence[Word]) -> str:
+    return _INSIDE_UNSPACED.sub("", " ".join(own.word for own in words))
+
+
+def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
+    cue: list[Word] = []
+    for word in words:
+        text = _joined([*cue, word])
+        width = len(text) + len(_UNSPACED.findall(text))  # those are twice as wide
+        if cue and (
+            width > 2 * LINE_LETTERS - 8
+            or word.end - cue[0].start > CUE_SECONDS
+            or word.start - cue[-1].end > PAUSE_SECONDS
+            or _SENTENCE_END.search(cue[-1].word)
+        ):
+            yield cue
+            cue = []
+        cue.append(word)
+    if cue:
+        yield cue
+
+
+def _clock(seconds: float, point: str) -> str:
+    whole, thousandths = divmod(round(seconds * 1000), 1000)
+    return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}{point}{thousandths:03d}"
+
+
+# `voxloom transcribe`: which files, and where their transcripts go.
+
+
+SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
+
+
+def transcribe_all(
+    load: Callable[[], Recognizer], paths: list[str], form: str, output: Path | None, live: bool
+) -> bool:
+    """Returns whether every file was transcribed."""
+    files = dict(_files(paths))
+    if not output and len(files) > 1 and form in ("srt", "vtt"):
+        raise VoxloomError("Several recordings need a subtitle file each. Add `--output FOLDER`.")
+    targets = _targets(files, output, SUFFIXES[form]) if output else {}
+    recognizer, is_whole = load(), True
+    for path in files:
+        try:
+            transcript = _streamed(recognizer, path) if live else recognizer.transcribe(path)
+        except AudioError as error:  # one bad file must not cost the rest
+            print(escaped(str(error)), file=sys.stderr)
+            is_whole = False
+            continue
+        if not output:
+            print(formatted(path, transcript.text, transcript.words, form), end="", flush=True)
+            continue
+        try:
+            _write(targets[path], path, transcript, form)
+        except (VoxloomError, OSError) as error:
+            print(explain_os_error(error) if isinstance(error, OSError) else error, file=sys.stderr)
+            is_whole = False
+        else:
+            print(escaped(str(targets[path])), flush=True)
+    return is_whole
+
+
+def _write(target: Path, path: str, transcript: Transcript, form: str) -> None:
+    _refuse_existing(target)  # a batch takes hours, and the file may have appeared meanwhile
+    text = formatted(path, transcript.text, transcript.words, form)
+    write_text(target, f"{transcript.text}\n" if form == "text" else text)
+
+
+def _refuse_existing(target: Path) -> None:
+    if os.path.lexists(target):
+        raise VoxloomError(f"{target} exists, and is left as it is. Name another `--output`.")
+
+
+def _files(paths: list[str]) -> Iterator[tuple[str, Path]]:
+    """Each recording, and its name under an output folder."""
+    for given in paths:
+        folder = Path(given)
+        if not os.path.isdir(folder):  # noqa: PTH112 (a name that is too long must not raise)
+            yield given, Path(folder.name)
+            continue
+        inside = (own.relative_to(folder) for own in sorted(folder.rglob("*")) if own.is_file())
+        shown = [own for own in inside if not any(part.startswith(".") for part in own.parts)]
+        if not (found := [own for own in shown if own.suffix.lower() in SOUND_SUFFIXES]):
+            raise VoxloomError(f"{folder} holds no audio or video. Check the path.")
+        if others := [str(own) for own in shown if own.suffix.lower() not in SOUND_SUFFIXES]:
+            said = f"{count(len(others), 'file')} that are no recordings: {some(others, 3)}"
+            print(escaped(f"{folder} also has {said}."), file=sys.stderr)
+        yield from ((str(folder / own), own) for own in found)
+
+
+def _targets(files: dict[str, Path], output: Path, suffix: str) -> dict[str, Path]:
+    if os.path.lexists(output) and not output.is_dir():
+        raise VoxloomError(f"{output} is a file, and is left as it is. `--output` takes a folder.")
+    sources: dict[Path, str] = {}
+    for path, name in files.items():
+        target = output / name.parent / fitting_name(name.stem, suffix)
+        _refuse_existing(target)
+        if (other := sources.setdefault(target, path)) != path:
+            raise VoxloomError(f"{other} and {path} would both be written to {target}. Rename one.")
+    return {path: target for target, path in sources.items()}
+
+
+def _streamed(recognizer: Recognizer, path: str) -> Transcript:
+    stream, clear = recognizer.stream(), "\r\033[K"
+    for chunk in stream_audio(Path(path), recognizer.sample_rate, seconds=0.1):
+        partial = stream.accept(chunk)
+        if sys.stderr.isatty():
+            print(clear + escaped(partial[-38:]), end="", file=sys.stderr, flush=True)
+    if sys.stderr.isatty():
+        print(clear, end="", file=sys.stderr, flush=True)
+    return stream.finish()

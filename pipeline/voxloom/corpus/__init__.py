@@ -1,0 +1,1 @@
+"""From users' files to cuts: formats, segmenting, the audit and the splits."""

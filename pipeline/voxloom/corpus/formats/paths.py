@@ -1,0 +1,115 @@
+"""How importers find files on the disk."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+from voxloom.config.corpus import AUDIO_SUFFIXES, SOUND_SUFFIXES
+from voxloom.corpus.formats.import_log import Kind, remark, watch
+from voxloom.corpus.formats.lists import read_lines
+from voxloom.corpus.formats.rows import Rejection
+from voxloom.util.errors import VoxloomError
+
+FOLDERS_ABOVE = 4
+ABOUT_THE_CORPUS = re.compile("readme|licen[cs]e|copying|credits|notes|speakers|metadata")
+
+
+def id_of(written: str, start: float | None = None) -> str:
+    """For a row that has none: the audio's path less its suffix, and where the row starts."""
+    path = PurePosixPath(written.replace("\\", "/"))
+    name = str(path.with_suffix("") if path.suffix.lower() in SOUND_SUFFIXES else path)
+    return f"{name}-{round(start * 1000)}" if start else name
+
+
+def locate(written: str, listing: Path, kind: Kind = "audio") -> Path:
+    """Other toolkits' paths start where they ran: here, beside the list, or in a folder above."""
+    written = written.replace("\\", "/")
+    starts = listing.parent, Path(), *listing.absolute().parents[1 : 1 + FOLDERS_ABOVE]
+    return _first_file((start / written for start in starts), kind) or listing.parent / written
+
+
+def _first_file(places: Iterable[Path], kind: Kind) -> Path | None:
+    return next(filter(os.path.isfile, (as_on_disk(place, kind) for place in places)), None)
+
+
+def as_on_disk(path: Path, kind: Kind = "audio") -> Path:
+    """macOS stores an accent in a file's name apart from its letter, where lists join them."""
+    watch(kind, path)
+    if str(path).isascii() or os.path.exists(path):  # noqa: PTH110 (it never raises)
+        return path
+    found = Path()
+    for part in path.parts:
+        forms = part, *(unicodedata.normalize(form, part) for form in ("NFC", "NFD"))
+        found = next(filter(os.path.exists, (found / own for own in forms)), found / part)
+    watch(kind, found.with_name(unicodedata.normalize("NFD", found.name)))
+    return watch(kind, found)
+
+
+def find_audio(*stems: Path) -> Path:
+    """The first that exists, as it is or with an audio suffix. Else the first, as a WAV."""
+    suffixes = "", *AUDIO_SUFFIXES, *map(str.upper, AUDIO_SUFFIXES)
+    found = _first_file((Path(f"{stem}{end}") for stem in stems for end in suffixes), "audio")
+    has_suffix = stems[0].suffix.lower() in SOUND_SUFFIXES
+    return found or (stems[0] if has_suffix else Path(f"{stems[0]}.wav"))
+
+
+def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder under this one and its visible files, in a fixed order."""
+    if not watch("folders", folder).is_dir():
+        raise VoxloomError(f"{folder} is not a folder. Check the corpus's `format` and its `path`.")
+    seen = set()
+    for inner, folders, files in os.walk(folder, onerror=_remark_unlisted, followlinks=True):
+        is_new = os.path.realpath(inner) not in seen  # links can run in a circle
+        seen.add(os.path.realpath(inner))
+        folders[:] = sorted(n for n in folders if is_new and not n.startswith((".", "__MACOSX")))
+        for name in folders:
+            watch("folders", Path(inner, name))
+        # A link to a folder that is not there counts as a file.
+        for link in (Path(inner, name) for name in files if "." not in name):
+            if not link.exists():
+                remark(
+                    watch("folders", link), "not used, as the link is broken. Mend or remove it."
+                )
+        yield Path(inner), sorted(name for name in files if is_new and not name.startswith("."))
+
+
+def _remark_unlisted(error: OSError) -> None:
+    remark(Path(error.filename), f"not used ({error.strerror}). Make the folder readable.")
+
+
+def audio_among(folder: Path, names: list[str]) -> list[Path]:
+    return [folder / name for name in names if name.lower().endswith(AUDIO_SUFFIXES)]
+
+
+def with_texts_beside(
+    folder: Path, endings: tuple[str, ...], encoding: str
+) -> Iterator[tuple[Path, str, str] | Rejection]:
+    """Each audio file, the file beside it that holds its text, and that text."""
+    for inner, files in walk(folder):
+        texts = {folded(name): name for name in files if name.lower().endswith(endings)}
+        stems = set()
+        for audio in (inner / n for n in files if n.lower().endswith(SOUND_SUFFIXES)):
+            is_plain, stem = audio.suffix.lower() in AUDIO_SUFFIXES, folded(audio.stem)
+            if not is_plain and find_audio(audio.with_suffix("")).exists():
+                continue  # it has been converted
+            stems.add(stem)
+            if name := next(filter(None, (texts.get(stem + ending) for ending in endings)), None):
+                yield audio, str(inner / name), " ".join(read_lines(inner / name, encoding))
+            elif not is_plain:
+                remark(audio, "not used, as no text lies beside it.")
+            else:
+                watch("audio", audio)
+                wanted, *_ = [watch("lists", audio.with_suffix(ending)) for ending in endings]
+                cure = f"put its words in {wanted.name} beside it"
+                yield Rejection(audio.stem, str(audio), "empty text", cure, str(wanted))
+        for key, name in texts.items():
+            is_paired = any(key[: dot.start()] in stems for dot in re.finditer(r"\.", key))
+            if not is_paired and not ABOUT_THE_CORPUS.match(key):
+                cure = "put its audio beside it, or remove it"
+                yield Rejection(name.partition(".")[0], str(inner / name), "missing audio", cure)
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name.lower())

@@ -1,0 +1,68 @@
+"""Estimate a corpus's hours of training audio before it is imported, from a few files' headers."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import soundfile
+
+from voxloom.config.corpus import Corpus
+from voxloom.config.layouts import SOUND_SUFFIXES
+from voxloom.corpus.formats import read_rows
+from voxloom.corpus.formats.rows import Row
+from voxloom.util.errors import VoxloomError
+
+ALL_MEASURED_UP_TO = 16  # after that, each row with a falling chance
+CHARACTERS_A_SECOND, BYTES_A_SECOND = 14, 16_000  # where no header tells
+
+
+def estimated_hours(corpus: Corpus, enough: float) -> float | None:
+    """It stops reading at `enough`. None where the corpus cannot be read yet, or not quickly."""
+    places = corpus.sources.get("train", [])
+    if corpus.format == "recipe" or not all(map(Path.exists, places)):
+        return sum(part.hours for part in corpus.downloads) or None
+    seconds = 0.0
+    try:
+        for length in _lengths(corpus, places):
+            if (seconds := seconds + length) >= 3600 * enough:
+                break
+    except (VoxloomError, OSError):  # the import says what is wrong
+        return None
+    return seconds / 3600
+
+
+def _lengths(corpus: Corpus, places: list[Path]) -> Iterator[float]:
+    """A row that is not measured is taken to be as long as the last few that were."""
+    measured: list[float] = []
+    for number, row in enumerate(_rows(corpus, places)):
+        if row.end is not None and not row.end_is_doubtful:
+            yield row.end - row.start
+        elif not measured or number % (1 + number // ALL_MEASURED_UP_TO) == 0:
+            measured = [*measured[-ALL_MEASURED_UP_TO:], _seconds(row)]
+            yield measured[-1]
+        else:
+            yield sum(measured) / len(measured)
+
+
+def _rows(corpus: Corpus, places: list[Path]) -> Iterator[Row]:
+    if corpus.format != "recordings":
+        return (row for row in read_rows(corpus, "train") if isinstance(row, Row))
+    files = (file for place in places for file in _recordings(place))
+    return (Row("", "", file, "") for file in files)
+
+
+def _recordings(place: Path) -> list[Path]:
+    if not place.is_dir():
+        return [place]
+    return [file for file in sorted(place.rglob("[!.]*")) if file.suffix.lower() in SOUND_SUFFIXES]
+
+
+def _seconds(row: Row) -> float:
+    with suppress(soundfile.LibsndfileError, OSError, VoxloomError, TypeError):
+        if row.packed or isinstance(row.audio, Path):
+            header = soundfile.info(io.BytesIO(row.packed()) if row.packed else row.audio)
+            return max(0.0, min(header.duration, 10**6) - row.start)
+    if not row.text and isinstance(row.audio, Path):
+        return row.audio.stat().st_size / BYTES_A_SECOND
+    return len(row.text.encode()) / CHARACTERS_A_SECOND

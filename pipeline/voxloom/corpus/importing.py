@@ -1,0 +1,285 @@
+"""Check the rows of a corpus against their audio, and turn them into cuts."""
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from voxloom.audio.landmarks import LandmarkFinder, Landmarks
+from voxloom.audio.samples import (
+    AudioError,
+    Command,
+    channel_blocks,
+    mono,
+    open_audio,
+    whole_frames,
+)
+from voxloom.corpus.fingerprints import FingerprintWriter
+from voxloom.corpus.formats.import_log import remark, watch_audio
+from voxloom.corpus.formats.rows import NO_VALUE, Rejection, Row
+from voxloom.data.cuts import Cut, Recording
+from voxloom.text.normalize import words
+from voxloom.util.threads import ordered_map, shared_cache
+
+# Decode a recording once, and find what is wrong with it or with a stretch of it.
+
+
+WINDOW = 256  # samples that share a peak and a count of clipped ones
+SILENT_PEAK = 1e-6
+CLIPPED_PEAK, CLIPPED_SHARE = 0.999, 0.005
+UNKNOWN_SIZE = 0x7F000000  # bytes; programs that write to a pipe claim at least this many
+LARGEST_OGG_PAGE = 65_307
+SHORTFALL_SECONDS = 0.25  # MP3 headers are commonly off by 60 ms
+CHANNEL_NAMES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
+ALL_CHANNELS = ("mono", "stereo", "both", "all", "mix", "average", *NO_VALUE)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What one pass over a recording found, enough to judge any stretch of it."""
+
+    samples: int
+    rate: int
+    channels: int
+    digest: str
+    peaks: NDArray[np.float32]
+    clipped: NDArray[np.int16]
+    doubt: str  # why it may have been cut short
+    channel: int | None  # the one that was read; None is the mean of all
+    landmarks: Landmarks
+
+    def is_silent(self, first: int, last: int) -> bool:
+        return bool(self.peaks[first // WINDOW : -(-last // WINDOW)].max() < SILENT_PEAK)
+
+    def clipped_share(self, first: int, last: int) -> float:
+        return float(self.clipped[first // WINDOW : -(-last // WINDOW)].sum()) / (last - first)
+
+
+def measure(audio: Path | Command, wanted: int | str | None) -> Measured:
+    digest, samples = hashlib.sha256(), 0
+    peaks, clipped = [np.zeros(0, np.float32)], [np.zeros(0, np.int16)]
+    with open_audio(audio) as file:
+        channel = _channel(audio, wanted, file.channels)
+        finder, cancelled = LandmarkFinder(file.samplerate), Counter[int | None]()
+        for channels in channel_blocks(file):
+            block, alone = mono(channels, channel)
+            cancelled[alone] += len(block)
+            finder.accept(block)
+            digest.update(block.tobytes())
+            samples += len(block)
+            levels = np.abs(whole_frames(block, WINDOW))
+            peaks.append(levels.max(axis=1))
+            # Float files may pass full scale unharmed.
+            clipped.append(((levels >= CLIPPED_PEAK) & (levels <= 1)).sum(axis=1, dtype=np.int16))
+        doubt = _doubt(audio, file, samples)
+        found = samples, file.samplerate, file.channels, digest.hexdigest()[:16]
+    # The manifest names the one channel, so that no other program averages them either.
+    if cancelled.total() > 2 * cancelled.pop(None, 0):
+        return measure(audio, cancelled.most_common(1)[0][0])
+    windows = np.concatenate(peaks), np.concatenate(clipped)
+    return Measured(*found, *windows, doubt, channel, finder.finish())
+
+
+def channel_index(name: str) -> int | None:
+    """The index that `1`, `1.0`, `B` or `right` stands for."""
+    number = re.fullmatch(r"(\d{1,4})([.,]0*)?", name)
+    return int(number[1]) if number else CHANNEL_NAMES.get(name.lower())
+
+
+def _channel(audio: Path | Command, wanted: int | str | None, channels: int) -> int | None:
+    if wanted is None:
+        return None
+    # A mono file is often one side of a call that has been split already.
+    if isinstance(wanted, str) and (channels == 1 or wanted.lower() in ALL_CHANNELS):
+        return None
+    index = channel_index(wanted) if isinstance(wanted, str) else wanted
+    if index is None or not 0 <= index < channels:
+        cure = f"its channels are numbered 0 to {channels - 1}, and A and B are the first two"
+        raise AudioError(audio, "bad segment", f"it has no channel {str(wanted)[:40]}; {cure}")
+    return index
+
+
+def _doubt(audio: Path | Command, file: soundfile.SoundFile, samples: int) -> str:
+    """Raises where the header is exact and promises more. libsndfile hides that, but logs it."""
+    promised = file.frames
+    if sizes := re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info):
+        claimed, present = map(int, sizes.groups())
+        promised = samples * claimed // max(1, present) if claimed < UNKNOWN_SIZE else samples
+    elif count := re.search(r"'ds64' chunk of (\d+)", file.extra_info):
+        promised = int(count[1])
+    elif file.format == "NIST" and isinstance(audio, Path):
+        with audio.open("rb") as raw:
+            stated = re.search(rb"sample_count -i (\d{1,18})", raw.read(1024))
+        promised = int(stated[1]) if stated else samples
+    short = f"its header promises {promised / file.samplerate:.2f} s, and it holds "
+    short += f"{samples / file.samplerate:.2f} s"
+    if samples + SHORTFALL_SECONDS * file.samplerate < promised < 2**62:
+        if file.format == "MP3":  # whose length may be an estimate
+            return short
+        raise AudioError(audio, "truncated audio", f"{short}; copy it again")
+    is_ogg_file = file.format == "OGG" and isinstance(audio, Path)
+    return "its last page is missing" if is_ogg_file and not _ogg_ends(Path(str(audio))) else ""
+
+
+def _ogg_ends(path: Path) -> bool:
+    """Whether its last page has the end-of-stream flag (RFC 3533)."""
+    with path.open("rb") as raw:
+        raw.seek(max(0, path.stat().st_size - LARGEST_OGG_PAGE))
+        flags = raw.read().rpartition(b"OggS\0")[2][:1]
+    return bool(flags and flags[0] & 4)
+
+
+OVERHANG = 0.05  # seconds by which a segment may pass the end of its audio, and be trimmed
+ROUNDING = 0.5  # seconds by which a duration may miss the audio's, and mean all of it
+RECORDINGS_HELD = 2000  # each takes 1.4 MB for an hour of 16 kHz
+SHORTEST = 0.025  # one analysis window
+LONGEST = 3600.0  # an utterance is held in memory; a recording may be of any length
+
+
+def to_cuts(
+    rows: Iterable[Row | Rejection],
+    threads: int,
+    warn: Callable[[Rejection], object] = id,
+    prints: FingerprintWriter | None = None,
+) -> Iterator[Cut | Rejection]:
+    """`warn` is told of each row that is kept with a doubt, and `prints` is given each cut."""
+    # The cache keeps a long recording from being decoded once for each of its segments.
+    measured = shared_cache(RECORDINGS_HELD)(measure)
+    sources: dict[str, str] = {}
+
+    def check(
+        row: Row | Rejection,
+    ) -> tuple[str, Cut | Rejection, dict[str, str], Landmarks | None]:
+        if isinstance(row, Rejection):
+            return row.source, row, {}, None
+        if not words(row.text):
+            return (
+                row.source,
+                Rejection(row.id, row.source, "empty text", "it has no words"),
+                {},
+                None,
+            )
+        try:
+            f"{row.id}{row.text}{row.speaker}{row.language}{row.audio}".encode()
+            found = measured(row.audio, row.channel)
+            first, last, doubts = _span(row, found)
+            landmarks = found.landmarks.between(first / found.rate, last / found.rate)
+            return row.source, _cut(row, found, first, last), doubts, landmarks
+        except UnicodeError:
+            detail = "its name or its text is not Unicode; rename it, or type it again"
+            return row.source, Rejection(row.id, row.source, "malformed row", detail), {}, None
+        except AudioError as error:
+            detail = f"{row.audio}: {_cure(row, error)}"
+            return (
+                row.source,
+                Rejection(row.id, row.source, error.kind, detail, str(row.audio)),
+                {},
+                None,
+            )
+
+    for source, cut, doubts, landmarks in ordered_map(check, map(_recorded, rows), threads):
+        if isinstance(cut, Rejection):
+            yield cut
+        elif earlier := sources.get(cut.id):
+            detail = f"{earlier} has it too; remove one, or give each its own id"
+            yield Rejection(cut.id, source, "duplicate id", detail)
+        else:
+            sources[cut.id] = source
+            for kind, detail in doubts.items():
+                warn(Rejection(cut.id, source, kind, detail))
+            if prints:
+                prints.add(cut, landmarks)
+            yield cut
+
+
+def _recorded(row: Row | Rejection) -> Row | Rejection:
+    if isinstance(row, Rejection):
+        return row
+    if isinstance(row.audio, Path):
+        watch_audio(row.audio)
+    name = row.channel
+    if isinstance(name, str) and channel_index(name) is None and name.lower() not in ALL_CHANNELS:
+        listing = Path(row.source.rpartition(", ")[0])
+        remark(listing, "its channel column is not used where it is no number, A or B.")
+    return row
+
+
+def _cure(row: Row, error: AudioError) -> str:
+    is_relative = row.written and not Path(row.written).is_absolute()
+    if error.kind == "missing audio" and is_relative and isinstance(row.audio, Path):
+        parts = Path(row.written).parts
+        folder = row.audio.parents[len(parts) - 1]
+        tails = (Path(*parts[at:]) for at in range(1, len(parts)))
+        found = next((tail for tail in tails if os.path.exists(folder / tail)), None)  # noqa: PTH110
+        advice = f', so write "{found}"' if found else ""
+        return f"there is no such file; paths in a table start from the table's folder{advice}"
+    return error.detail
+
+
+def _span(row: Row, found: Measured) -> tuple[int, int, dict[str, str]]:
+    """Its first and last sample, and what is doubtful about it."""
+    samples, rate = found.samples, found.rate
+    first, wanted = round(row.start * rate), samples if row.end is None else round(row.end * rate)
+    if row.end_is_rough and abs(wanted - samples) <= ROUNDING * rate:
+        wanted = samples
+    # A clip that is as long as its times say, and ends before they do, has its source's times.
+    misfit = abs(wanted - first - samples)
+    if row.may_be_cut_already and misfit <= ROUNDING * rate and misfit < wanted - samples:
+        first, wanted = 0, samples
+    mismatch = ""
+    if row.end_is_doubtful and wanted != samples:
+        used = "all of it" if wanted > samples else "only its start"
+        mismatch = (
+            f"it is {wanted / rate:g} s and its audio {samples / rate:g} s, so {used} is used"
+        )
+        wanted = min(wanted, samples)
+    last = min(wanted, samples)
+    if samples < SHORTEST * rate:
+        raise AudioError(row.audio, "empty audio", f"it holds {samples} samples; copy it again")
+    if wanted > samples + OVERHANG * rate or last - first < SHORTEST * rate:
+        span = f"{row.start:g} s to {wanted / rate:g} s is no part of its {samples / rate:g} s"
+        raise AudioError(row.audio, "bad segment", f"{span}; give start and end in seconds")
+    if last - first > LONGEST * rate:
+        raise AudioError(row.audio, "too long", "it is over an hour; cut it with start and end")
+    if found.is_silent(first, last):
+        raise AudioError(row.audio, "silent audio", "every sample is zero; record it again")
+    clipped = found.clipped_share(first, last)
+    doubts = {
+        "clipping": clipped > CLIPPED_SHARE and f"{clipped:.1%} of its samples are at full scale",
+        "a trimmed end": wanted > last and f"it passed its audio by {(wanted - last) / rate:.3f} s",
+        "a duration unlike its audio's": mismatch,
+        "audio that may be cut short": last == samples and found.doubt,
+    }
+    return first, last, {kind: detail for kind, detail in doubts.items() if detail}
+
+
+def _names_one(row: Row) -> bool:
+    """Whether the row chose its channel. One that was chosen for it leaves its id alone."""
+    return row.channel is not None and str(row.channel).lower() not in ALL_CHANNELS
+
+
+def _cut(row: Row, found: Measured, first: int, last: int) -> Cut:
+    samples, rate, digest = found.samples, found.rate, found.digest
+    source, stem = row.audio, "piped"
+    if isinstance(source, Path):
+        source, stem = source.absolute(), source.stem
+    needs_channel = row.id_needs_channel and found.channel is not None and _names_one(row)
+    cut_id = f"{row.id}-ch{found.channel}" if needs_channel else row.id
+    name = cut_id if last - first == samples else f"{stem}-{digest[:8]}"
+    return Cut(
+        cut_id,
+        (last - first) / rate,
+        *row.labels,
+        audio_digest=f"{digest}:{first}:{last}",
+        start=first / rate,
+        channel=0 if found.channels == 1 else found.channel,
+        recording=Recording(name, source, rate, samples, found.channels),
+        is_model_labelled=row.is_model_labelled,
+    )

@@ -1,0 +1,261 @@
+"""The recordings in a folder: their audio, the text beside each, and their stored segments."""
+
+import heapq
+import re
+import zipfile
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxloom.audio import media
+from voxloom.audio.samples import AudioError, Samples, open_audio, stream_audio
+from voxloom.config.corpus import SOUND_SUFFIXES, Corpus
+from voxloom.corpus.formats.import_log import remark
+from voxloom.corpus.formats.paths import ABOUT_THE_CORPUS, folded, id_of, walk
+from voxloom.corpus.formats.rows import Rejection, Row
+from voxloom.corpus.formats.unused_files import remark_leftovers
+from voxloom.corpus.importing import channel_index, measure
+from voxloom.corpus.segmenting import subtitles
+from voxloom.corpus.segmenting.segments import RATE, Loudness, Piece
+from voxloom.text.languages import language_code
+from voxloom.util import hashing
+from voxloom.util.errors import VoxloomError, check_format, some
+from voxloom.util.files import Record, atomic, read_records
+
+# The recordings in a folder, and the text that lies beside each.
+
+
+# The first is preferred.
+TIMED, SUBSTATION, LOOSE = (".textgrid", ".stm", ".vtt", ".srt"), (".ass", ".ssa"), (".txt", ".lab")
+
+
+class Found(NamedTuple):
+    """One recording."""
+
+    name: str
+    audio: Path
+    speaker: str  # the first folder inside the corpus
+    texts: list[Path]  # more than one if it is not clear which to use
+
+
+def recordings_of(corpus: Corpus, source: str) -> list[Found]:
+    """Sorted by name."""
+    if source == "train":
+        remark_leftovers(corpus)
+    places, found = corpus.sources[source], []
+    for place in places:
+        top = place.parent if place.is_file() else place
+        for folder, names in _beside(place) if place.is_file() else walk(place):
+            for audio, texts in _paired(folder, names, corpus):
+                inner = audio.relative_to(top)
+                name = id_of(str(top.name / inner if len(places) > 1 else inner))
+                found.append(Found(name, audio, inner.parts[0] if inner.parts[1:] else "", texts))
+    return sorted(found)
+
+
+def _beside(audio: Path) -> Iterator[tuple[Path, list[str]]]:
+    folder, names = next(walk(audio.parent))
+    texts = (name for name in names if not name.lower().endswith(SOUND_SUFFIXES))
+    yield (
+        folder,
+        [audio.name, *(n for n in texts if folded(n).startswith(f"{folded(audio.stem)}."))],
+    )
+
+
+def _paired(folder: Path, names: list[str], corpus: Corpus) -> Iterator[tuple[Path, list[Path]]]:
+    files, audio = [folder / name for name in names], dict[str, Path]()
+    sounds = [file for file in files if file.suffix.lower() in SOUND_SUFFIXES]
+    for file in sorted(sounds, key=lambda own: SOUND_SUFFIXES.index(own.suffix.lower())):
+        if audio.setdefault(folded(file.stem), file) != file:
+            remark(file, "not used, as a recording of the same name lies beside it.")
+    beside: dict[str, list[tuple[str, Path]]] = {stem: [] for stem in audio}
+    shared = []  # STM files that may be about several recordings
+    for file in sorted(set(files) - set(sounds)):
+        parts, kind = folded(file.stem).split("."), file.suffix.lower()  # as in talk.en.srt
+        size = next((n for n in range(len(parts), 0, -1) if ".".join(parts[:n]) in audio), 0)
+        shared += [(file, bool(size))] * (kind == ".stm")
+        if size and kind in TIMED + SUBSTATION + LOOSE:
+            beside[".".join(parts[:size])].append((".".join(parts[size:]), file))
+        elif kind != ".stm" and (size or not ABOUT_THE_CORPUS.match(parts[0])):
+            why = "Voxloom reads no such file" if size else "no recording has its name"
+            remark(file, f"not used, as {why}.")
+    texts = {file: _chosen(beside[stem], corpus) for stem, file in audio.items()}
+    _lend_stm_files(shared, texts, corpus.encoding)
+    yield from texts.items()
+
+
+def stm_name(names: Container[str], audio: Path) -> str | None:
+    """Of those in an STM file, the one that stands for this recording."""
+    return next((name for name in (audio.stem, audio.name) if name in names), None)
+
+
+def _lend_stm_files(
+    files: list[tuple[Path, bool]], texts: dict[Path, list[Path]], encoding: str
+) -> None:
+    """An STM file is also the text of each recording that it names and that has no other.
+
+    Each file comes with whether it is named after a recording.
+    """
+    bare = {name: audio for audio in texts if not texts[audio] for name in (audio.stem, audio.name)}
+    owners = {text: audio for audio, chosen in texts.items() for text in chosen}
+    for file, is_paired in files:
+        try:
+            names = set(subtitles.stm(file, encoding))
+        except (VoxloomError, OSError) as error:
+            if not is_paired:  # or else that recording's rejection says why
+                remark(file, f"not used. {error}")
+            continue
+        if is_paired and len(names) < 2:
+            continue
+        for name in names & bare.keys():
+            texts[bare[name]].append(file)
+        unused = names - bare.keys() - {stm_name(names, owners[file]) if file in owners else None}
+        if unused == names:
+            remark(file, "not used, as no recording that lacks a text has its name.")
+        elif unused:
+            why = "as no such recording beside it lacks a text"
+            remark(file, f"its lines about {some(sorted(unused))} are not used, {why}.")
+
+
+def _chosen(texts: list[tuple[str, Path]], corpus: Corpus) -> list[Path]:
+    """Each text comes with what its name adds to the recording's, such as a language."""
+    language = (corpus.segment.language or "").lower()
+    # A transcript needs a model. With one, it is safer than ASS, which is often a translation.
+    kinds = TIMED + (LOOSE + SUBSTATION if corpus.segment.model else SUBSTATION + LOOSE)
+
+    def rank(tag: str, text: Path) -> tuple[bool, int, bool, bool]:
+        is_foreign = bool(language and tag) and language_code(tag) != language_code(language)
+        # Zoom saves talk.cc.vtt beside talk.transcript.vtt, which names the speakers.
+        return is_foreign, kinds.index(text.suffix.lower()), tag != language, tag == "cc"
+
+    best = min((rank(*text) for text in texts), default=None)
+    for tag, text in texts:
+        if rank(tag, text) != best:
+            remark(text, "not used, as its recording has another text.")
+    return [text for tag, text in texts if rank(tag, text) == best]
+
+
+# A recording's sound, and what has been worked out from it before.
+
+
+VERSION = 1  # raise it when what is remembered changes
+DECODER_VERSION = 2  # raise it when some file decodes to other samples
+Arrays = dict[str, NDArray[Any]]
+
+
+class Sound:
+    """One channel of a recording, or their mean."""
+
+    def __init__(self, found: Found, channel: str | None, memory: Path) -> None:
+        self._audio, self._channel = found.audio, channel
+        self._stem = memory / hashing.key(found.name, channel)
+        self.clock = media.Clock()
+        with open_audio(found.audio) as file:  # which names any fault
+            self._digest = hashing.file_digest(found.audio)
+            if file.format == media.FORMAT:
+                with suppress(media.MediaError):  # a user's own file in that format
+                    self.clock = media.clock_of(found.audio)
+        self.loudness = Loudness(self.remembered("levels", DECODER_VERSION, self._levels)["levels"])
+
+    def _levels(self) -> Arrays:
+        found = measure(self._audio, self._channel)  # it tells a file that is cut short
+        if found.samples < found.rate // 10 or found.is_silent(0, found.samples):
+            raise AudioError(self._audio, "silent audio", "it holds no sound; record it again")
+        levels = Loudness.of(self.blocks(RATE)).levels
+        # The same file may decode otherwise after an upgrade. Only then must a model hear it again.
+        stored = _loaded(self._stem.with_suffix(".levels.npz"))
+        if not np.array_equal(stored.get("levels", ()), levels):
+            for what in "heard", "labels":
+                self._stem.with_suffix(f".{what}.npz").unlink(missing_ok=True)
+        return {"levels": levels}
+
+    def blocks(self, rate: int) -> Iterator[Samples]:
+        return stream_audio(self._audio, rate, channel=channel_index(self._channel or ""))
+
+    def remembered(self, what: str, settings: object, make: Callable[[], Arrays]) -> Arrays:
+        path = self._stem.with_suffix(f".{what}.npz")
+        key = hashing.key(VERSION, self._digest, settings)
+        if (stored := _loaded(path)).get("key") == key:
+            return stored
+        made = make()
+        with atomic(path) as partial, partial.open("wb") as file:
+            np.savez(file, key=key, **made)  # type: ignore[arg-type]
+        return made
+
+
+def _loaded(path: Path) -> Arrays:
+    """Nothing, if the file is missing or damaged."""
+    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
+        return dict(stored)
+    return {}
+
+
+# What the jobs that cut recordings store, and the rows that an import makes of it.
+
+
+FORMAT = 1
+# A label that means someone else in each recording.
+_GENERIC = re.compile(r"(?i)((speaker|spk|person|voice|说话人|发言人)[ _-]?)?(\d{1,2}|[a-z])")
+
+
+@dataclass
+class Segmented:
+    """One recording's utterances, and what was left out of it."""
+
+    name: str
+    audio: str
+    text_file: str = ""  # with none, a model wrote its labels
+    speaker: str = ""
+    seconds: float = 0.0
+    channels: list[tuple[str | None, list[Piece]]] = field(default_factory=list)
+    fault: tuple[str, str] | None = None  # the kind and the detail of its rejection
+
+    def to_record(self) -> Record:
+        return {"format": FORMAT, **asdict(self)}
+
+    def rows(self, language: str) -> Iterator[Row | Rejection]:
+        source = self.text_file or self.audio
+        if self.fault:
+            yield Rejection(self.name, source, *self.fault)
+        for channel, pieces in self.channels:
+            for own in (piece for piece in pieces if not piece.left_out):
+                is_generic = _GENERIC.fullmatch(own.speaker)
+                yield Row(
+                    f"{self.name}-{round(own.start * 1000):08d}{channel or ''}",
+                    f"{source}, at {own.start:.2f} s",
+                    Path(self.audio),
+                    own.text,
+                    f"{self.name}/{own.speaker}" if is_generic else own.speaker or self.speaker,
+                    language,
+                    own.start,
+                    own.end,
+                    channel=channel,
+                    is_model_labelled=not self.text_file,
+                )
+
+
+def segmented_rows(shards: list[Path], corpus: Corpus) -> Iterator[Row | Rejection]:
+    for recording in read_segmented(shards):
+        yield from recording.rows(corpus.segment.language or "")
+
+
+def read_segmented(shards: list[Path]) -> Iterator[Segmented]:
+    """By name, so that the number of shards changes nothing."""
+    return heapq.merge(*map(_of_shard, shards), key=lambda own: own.name)
+
+
+def _of_shard(path: Path) -> Iterator[Segmented]:
+    for record in read_records(path):
+        check_format(record.pop("format"), FORMAT, path)
+        for text, places in record.get("remarks", {}).items():
+            for place in places:
+                remark(Path(place), text)
+        if "name" in record:
+            sides = record.pop("channels")
+            channels = [(own, [Piece(*piece) for piece in pieces]) for own, pieces in sides]
+            yield Segmented(**record, channels=channels)

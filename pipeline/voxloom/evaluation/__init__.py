@@ -1,0 +1,1 @@
+"""Reading results: `voxloom compare`, `voxloom errors` and the report."""

@@ -1,0 +1,177 @@
+"""One self-contained page, from whatever results there are so far."""
+
+import heapq
+import importlib.metadata
+import math
+import platform
+from array import array
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import yaml
+
+from voxloom.data.cuts import read_cuts
+from voxloom.evaluation.errors import Analyst
+from voxloom.evaluation.report import charts, utterances
+from voxloom.evaluation.report.summary import attention, contests
+from voxloom.planning.status import training
+from voxloom.project import sweeps
+from voxloom.project.project import Project
+from voxloom.scoring.summary import caveats, figures_in_words, literal_in_words
+from voxloom.text.normalize import characters
+from voxloom.training.metrics import read_metrics
+from voxloom.util.files import Record, read_json, write_text
+from voxloom.workflow.graph import job_id
+from voxloom.workflow.schedule import Schedule
+
+PACKAGES = ("voxloom", "torch", "snakemake", "numpy", "soundfile")
+RECORDINGS_SHOWN = 200
+
+
+def write(project: Project, config_name: str) -> None:
+    """Each config keeps its own page, beside the latest of all."""
+    page = render(project)
+    write_text(project.paths.report_of(config_name), page)
+    write_text(project.paths.report, page)
+
+
+def render(project: Project) -> str:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("voxloom.evaluation.report", "."), autoescape=True
+    )
+    pages.filters |= {"percent": "{:.2%}".format, "figures": _beside}
+    pages.filters["number"] = "{:,}".format
+    versions = {name: importlib.metadata.version(name) for name in PACKAGES}
+    filled_in = {"experiments": {"__all__": {"preset", "swept", "is_unsized"}}}
+    config = project.config.model_dump(mode="json", exclude_defaults=True, exclude=filled_in)
+    schedule, analyst = Schedule(project), Analyst(project)
+    corpora = {corpus: _corpus(schedule, corpus) for corpus in project.config.corpora}
+    experiments = {name: _experiment(schedule, analyst, name) for name in project.experiments}
+    return pages.get_template("page.html").render(
+        contests=contests(schedule, experiments),
+        attention=attention(corpora, experiments),
+        sweeps=[sweeps.format_leaderboard(*own) for own in schedule.standings().items()],
+        together=_together(project, experiments),
+        corpora=corpora,
+        experiments=experiments,
+        unread=analyst.unread,
+        versions=versions | {"Python": platform.python_version()},
+        config=yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=None),
+    )
+
+
+def _beside(scores: Record) -> list[str]:
+    return literal_in_words(scores) + figures_in_words(scores) + caveats(scores)
+
+
+def _read(path: Path) -> Any:
+    return read_json(path) if path.exists() else {}
+
+
+def _corpus(schedule: Schedule, corpus: str) -> Record:
+    project, due = (
+        schedule.project,
+        schedule.due(schedule.graph.jobs[job_id("check_corpus", corpus)]),
+    )
+    paths, settings = project.paths, project.config.corpora[corpus]
+    seconds, rates, speakers = array("f"), array("f"), Counter[str]()
+    for cut in read_cuts(*filter(Path.exists, [paths.manifest(corpus, "train")])):
+        seconds.append(cut.duration)
+        rates.append(len(characters(cut.text)) / cut.duration)
+        speakers[cut.speaker] += 1
+    spreads: dict[str, Any] = {"seconds an utterance": seconds, "characters a second": rates}
+    spreads["utterances a speaker"] = list(speakers.values())
+    return {
+        "splits": {
+            s: own for s in settings.all_splits if (own := _read(paths.split_summary(corpus, s)))
+        },
+        "out_of_date": due.cause if due and due.is_change else None,
+        "checked": _read(paths.checked(corpus)),
+        "minutes": _minutes(_read(paths.minutes(corpus)))
+        if settings.format == "recordings"
+        else {},
+        "audit": utterances.suspects(project, corpus) if settings.audit else {},
+        "charts": {name: charts.histogram(name, own) for name, own in spreads.items() if own},
+    }
+
+
+def _minutes(summary: Record) -> Record:
+    """A page has room only for the recordings that lost the most."""
+
+    def kept(recording: Record) -> float:
+        seconds = recording["seconds"]
+        return sum(seconds[own] for own in seconds if "utterances" in own) / (
+            sum(seconds.values()) or 1
+        )
+
+    every = summary.get("recordings", [])
+    shown = sorted(heapq.nsmallest(RECORDINGS_SHOWN, every, kept), key=lambda own: own["name"])
+    return summary and summary | {"shown": shown}
+
+
+def _together(project: Project, experiments: dict[str, Record]) -> list[Record]:
+    """Runs whose losses mean the same share a chart. It has room for the best few on valid."""
+
+    def rank(name: str) -> float:
+        scores = experiments[name]["scores"].get("valid", {})
+        figure = sweeps.deciding_figure([scores])
+        return scores[figure] if figure else math.inf
+
+    alike: dict[str, dict[str, Path]] = {}
+    for name in sorted(project.trained, key=rank):
+        own = project.experiments[name]
+        for stage in () if experiments[name]["twin"] else own.trainings:
+            title = " ".join(filter(None, [own.family.label, stage, "on", ", ".join(own.corpus)]))
+            if (metrics := project.paths.run(name, stage).metrics).exists():
+                alike.setdefault(title, {})[name] = metrics
+    found = []
+    for title, files in alike.items():
+        colours = dict(zip(files, charts.COLOURS, strict=False))
+        runs = {name: read_metrics(files[name]) for name in colours}
+        if len(runs) > 1 and (pictures := charts.together(runs)):
+            found.append({"title": title, "colours": colours, "charts": pictures, "of": len(files)})
+    return found
+
+
+def _experiment(schedule: Schedule, analyst: Analyst, name: str) -> Record:
+    project = schedule.project
+    paths, experiment = project.paths, project.experiments[name]
+    first = project.twins(name)[0]
+    twin = first if first != name and paths.run(first).metrics.exists() else None
+    trainings = {}
+    for stage in experiment.trainings:
+        run = paths.run(name, stage)
+        rows = read_metrics(run.metrics)
+        trainings[stage] = training(run, rows) | {"charts": {} if twin else charts.curves(rows)}
+    heard = {s: own for s in project.scored_splits(name) if (own := analyst.utterances(name, s))}
+    shown = "test" if "test" in heard else next(iter(heard), "")
+
+    def clips(split: str) -> Callable[[str], str]:
+        return lambda utterance: utterances.start_of(analyst.cut(name, split, utterance))
+
+    # The audio that a model made was not all kept.
+    played = clips(shown) if experiment.family.role == "recognizes" else None
+    return {
+        "model": f"{experiment.family.label}, {experiment.size}"
+        + (f", from {experiment.pretrained}" if experiment.pretrained else ""),
+        "corpora": project.corpora_with(name, "train"),
+        "scores": {
+            s: own for s in project.scored_splits(name) if (own := _read(paths.scores(name, s)))
+        },
+        "out_of_date": {
+            s: why for s in project.scored_splits(name) if (why := schedule.out_of_date(name, s))
+        },
+        "funnel": experiment.is_trained
+        and _read(paths.index(project.index_name(name)) / "funnel.json").get("train"),
+        "copies": 1 + len(experiment.augment),
+        "trainings": trainings,
+        "twin": twin,
+        "utterances": {split: utterances.packed(own) for split, own in heard.items()},
+        "mistakes": shown and analyst.summary(name, heard[shown]) | {"split": shown},
+        "worst": utterances.worst(heard.get(shown, []), played),
+        "samples": utterances.samples(project, name, clips("test")),
+        "alignments": utterances.alignments(project, name),
+    }

@@ -1,0 +1,114 @@
+"""What the report opens with: which model is best, and what needs attention."""
+
+import statistics
+from collections.abc import Iterator
+from contextlib import suppress
+
+from voxloom.evaluation.compare import LEVEL, compare
+from voxloom.project.sweeps import deciding_figure, is_tie, over_seeds, seed_groups
+from voxloom.scoring.summary import caveats
+from voxloom.util.errors import VoxloomError, count, some
+from voxloom.util.files import Record
+from voxloom.workflow.schedule import Schedule
+
+HOPELESS_WER, NOTABLE_SHARE = 0.9, 0.05
+
+
+def contests(schedule: Schedule, experiments: dict[str, Record]) -> list[Record]:
+    """Models that do one job on the same valid data are ranked there. Test plays no part."""
+    project = schedule.project
+    entries: dict[tuple[str, ...], list[tuple[list[float], str]]] = {}
+    groups = seed_groups(project)
+    for name, members in groups.items():
+        shown = [experiments[member] for member in members]
+        scores = [own["scores"].get("valid", {}) for own in shown]
+        figure = deciding_figure(scores)
+        if figure and not any("valid" in own["out_of_date"] for own in shown):
+            first = project.experiments[members[0]]
+            corpora = ", ".join(sorted(project.corpora_with(members[0], "valid")))
+            alike = first.family.role, str(first.recognizer), str(first.text)
+            ranked = entries.setdefault((corpora, figure, *alike), [])
+            ranked.append(([own[figure] for own in scores], name))
+    found = []
+    for (corpora, figure, *_), ranked in entries.items():
+        (lowest, best), *others = sorted(ranked, key=lambda own: statistics.fmean(own[0]))
+        every = [experiments[member]["scores"] for member in groups[best]]
+        results = {
+            split: over_seeds(figure, [own[split][figure] for own in every])
+            for split in every[0]
+            if all(figure in own.get(split, ()) for own in every)
+        }
+        own = {"corpora": corpora, "best": best, "members": groups[best], "results": results}
+        tied = [name for scores, name in others if is_tie(scores, lowest)]
+        is_ahead = others and not tied and figure == "wer"
+        verdict = _verdict(schedule, best, others[0][1]) if is_ahead else ""
+        notes = [
+            f"On {s}, {text}" for s in results if s != "valid" for text in caveats(every[0][s])
+        ]
+        found.append(
+            own | {"rivals": len(others), "tied": tied, "verdict": verdict, "caveats": notes}
+        )
+    return found
+
+
+def _verdict(schedule: Schedule, best: str, second: str) -> str:
+    """On test if there is one, because the winner's lead on valid is partly luck."""
+    with suppress(VoxloomError):  # their references may differ
+        splits = compare(schedule.project, second, best, schedule)
+        split = "test" if "test" in splits and not splits["test"]["out_of_date"] else "valid"
+        if not (own := splits.get(split)):  # its table of hypotheses was deleted
+            return ""
+        points = 100 * own["difference"]
+        gap = f"{abs(points):.2f} points {'ahead of' if points < 0 else 'behind'}"
+        meaning = "The difference is real" if own["p_value"] < LEVEL else "That may be chance"
+        return (
+            f"On {split} it is {gap if points else 'level with'} the runner-up, {second}. "
+            f"{meaning} (p = {own['p_value']:.2g}, over {count(own['pairs'], own['paired_by'])})."
+        )
+    return ""
+
+
+def attention(corpora: dict[str, Record], experiments: dict[str, Record]) -> list[Record]:
+    """Each trouble once, with a link to the first place that has it."""
+    places: dict[tuple[str, str], list[str]] = {}
+    for kind, troubles, every in (
+        ("corpus", _of_corpus, corpora),
+        ("experiment", _of_experiment, experiments),
+    ):
+        for name, own in every.items():
+            for text in dict.fromkeys(troubles(own)):
+                places.setdefault((kind, text), []).append(name)
+    return [
+        {"anchor": f"{kind}-{names[0]}", "names": some(names, 3), "text": text}
+        for (kind, text), names in places.items()
+    ]
+
+
+def _of_corpus(own: Record) -> Iterator[str]:
+    if own["out_of_date"]:
+        yield f"Its figures are out of date: {own['out_of_date']}."
+    if rejected := sum(split["rejected"] for split in own["splits"].values()):
+        yield f"The import rejected {count(rejected, 'row')}. rejected.tsv says why."
+    if suspects := sum(own["audit"].get("kinds", {}).values()):
+        yield f"The audit doubts {count(suspects, 'transcript')}. suspects.tsv lists them."
+
+
+def _of_experiment(own: Record) -> Iterator[str]:
+    for why in own["out_of_date"].values():
+        yield f"Its scores are out of date: {why}."
+    for run in own["trainings"].values():
+        if run["state"] in ("failed", "stopped"):
+            yield f"Its training {run['state']} at step {run['step']:,}."
+        if not run.get("is_learning", True):
+            yield run["watchdog"]
+    if own["funnel"]:
+        hours = sum(part["hours"] for part in own["funnel"].values())
+        if (lost := 1 - own["funnel"]["kept"]["hours"] / hours) > NOTABLE_SHARE:
+            yield f"The filters removed {lost:.0%} of the training audio."
+    for split, scores in own["scores"].items():
+        if not scores["utterances"]:
+            yield f"On {split} it has {caveats(scores)[0]}."
+        if scores.get("wer", 0) >= HOPELESS_WER:
+            yield f"Its WER is {HOPELESS_WER:.0%} or more, so it has learned next to nothing."
+        if scores.get("unspeakable", 0) > NOTABLE_SHARE:
+            yield f"It cannot speak {scores['unspeakable']:.0%} of the texts of {split}."

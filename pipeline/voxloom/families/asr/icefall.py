@@ -1,0 +1,253 @@
+"""Importing a Zipformer that icefall trained."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import torch
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+from torch import nn
+from torch.nn import functional as F
+
+from voxloom.config.load import validate
+from voxloom.config.text import Text
+from voxloom.families.asr.encoders.zipformer.layer import POSITION_QUERY
+from voxloom.families.backend import backend_for
+from voxloom.families.importing import (
+    Rules,
+    Weights,
+    read_weights,
+    refuse_used_folder,
+    renamed,
+    write_model,
+)
+from voxloom.families.settings import ModelSettings
+from voxloom.families.spec import ModelSpec
+from voxloom.text.normalize import Normalizer
+from voxloom.text.tokenizers.base import UNKNOWN, Tokenizer
+from voxloom.text.tokenizers.files import SPACE, SPECIALS, read_symbols
+from voxloom.util.errors import VoxloomError, count, some
+
+# icefall's tokens as ours, which have the unknown token at id 1.
+
+
+TOKENS_CURE = "Give `--tokens` its bpe.model or, for a model of characters, its tokens.txt."
+
+
+def find_tokens(checkpoint: Path) -> Path:
+    """Beside it, or where icefall's published models have them."""
+    for name in "bpe.model", "tokens.txt":
+        for pattern in name, f"../data/lang_*/{name}":
+            if len(found := list(checkpoint.parent.glob(pattern))) == 1:
+                return found[0]
+    raise VoxloomError(f"{checkpoint} has no tokens beside it. {TOKENS_CURE}")
+
+
+def read_tokens(path: Path, size: int) -> tuple[Tokenizer, list[int]]:
+    """The tokenizer, and their id for each of ours."""
+    if path.suffix.lower() == ".txt" and (path.parent / "bpe.model").is_file():
+        path = path.parent / "bpe.model"
+    model = None if path.suffix.lower() == ".txt" else _sentencepiece(path)
+    listed = [own.piece for own in model.pieces] if model else read_symbols(path)
+    symbols = [own for own in listed if not (own[:1] == "#" and own[1:].isdecimal())]
+    if len(symbols) != size or symbols[0] != SPECIALS[0] or SPECIALS[UNKNOWN] not in symbols:
+        raise VoxloomError(
+            f"{path} has {len(symbols):,} tokens. The model needs {size:,}, with <blk> first and "
+            "<unk> among them. Give those that it was trained with."
+        )
+    plain = [own for own in symbols if not (own.startswith("<") and own.endswith(">"))]
+    if not model and any(len(own) > 1 for own in plain):
+        raise VoxloomError(
+            f"{path} holds subwords, and does not say how to spell in them. {TOKENS_CURE}"
+        )
+    order, unknown = list(range(size)), symbols.index(SPECIALS[UNKNOWN])
+    order[UNKNOWN], order[unknown] = unknown, UNKNOWN
+    letters = "".join(plain).replace(SPACE, "")
+    if letters.isupper() and len({own.lower() for own in symbols}) == size:
+        symbols, letters = [own.lower() for own in symbols], letters.lower()
+    normalizer = Normalizer(Text(case="lower" if letters == letters.lower() else "keep"))
+    if model:
+        theirs = [(own.score, own.type) for own in model.pieces]
+        for piece, at in zip(model.pieces, order, strict=True):
+            piece.piece, (piece.score, piece.type) = symbols[at], theirs[at]
+        model.pieces[0].type, model.trainer_spec.unk_id = ModelProto.SentencePiece.CONTROL, UNKNOWN
+    pieces = model.SerializeToString() if model else None
+    return Tokenizer([symbols[at] for at in order], pieces, normalizer), order
+
+
+def _sentencepiece(path: Path) -> ModelProto:
+    try:
+        model = ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise VoxloomError(f"{path} is no sentencepiece model. {TOKENS_CURE}") from None
+    if any(own.type == ModelProto.SentencePiece.BYTE for own in model.pieces):
+        raise VoxloomError(f"{path} spells in bytes, which Voxloom's recognisers do not read.")
+    return model
+
+
+# From icefall's weights to a Zipformer's settings, and to our names and layouts.
+
+
+SETTLED = 1e6  # the age of a model that is trained already
+_FRONT = r"^encoder\.frontend\."
+# From our names to theirs, rule after rule.
+_RULES: Rules = [
+    (_FRONT + r"convolutions\.(\d)", lambda m: f"encoder_embed.conv.{(0, 4, 7)[int(m[1])]}"),
+    (_FRONT + "depthwise", "encoder_embed.convnext.depthwise_conv"),
+    (_FRONT + "widen", "encoder_embed.convnext.pointwise_conv1"),
+    (_FRONT + "narrow", "encoder_embed.convnext.pointwise_conv2"),
+    (_FRONT + r"output\.0", "encoder_embed.out"),
+    (_FRONT + r"output\.1", "encoder_embed.out_norm"),
+    (r"^encoder\.downsample", "encoder.downsample_output"),
+    (r"^encoder\.blocks", "encoder.encoders"),
+    (r"^joiner\.from_audio", "joiner.encoder_proj"),
+    (r"^joiner\.from_text", "joiner.decoder_proj"),
+    (r"^joiner\.output", "joiner.output_linear"),
+    (r"^predictor", "decoder"),
+    (r"^simple_audio", "simple_am_proj"),
+    (r"^simple_text", "simple_lm_proj"),
+    (r"^ctc", "ctc_output.1"),
+    (r"\.logits$", ".bias"),
+    (r"\.(share|spare)$", ".bypass_scale"),
+    (r"\.bypass\.", ".out_combiner."),
+    (r"\.middle\.", ".bypass_mid."),
+    (r"\.end\.", ".bypass."),
+    (r"\.weights\.", ".self_attn_weights."),
+    (r"\.nonlinear\.", ".nonlin_attention."),
+    (r"\.attention\.(\d)", lambda m: f".self_attn{int(m[1]) + 1}"),
+    (r"\.convolution\.(\d)", lambda m: f".conv_module{int(m[1]) + 1}"),
+    (r"\.feed_forward\.(\d)", lambda m: f".feed_forward{int(m[1]) + 1}"),
+    (r"\.project\.", ".in_proj."),
+    (r"\.output\.", ".out_proj."),
+    (r"\.distance\.", ".linear_pos."),
+    (r"\.centred\.", ".depthwise_conv."),
+    (r"\.causal\.", ".depthwise_conv.causal_conv."),
+    (r"\.edges$", ".depthwise_conv.chunkwise_conv_scale"),
+]
+# Their names depend on a stack's downsampling and on streaming, and ours do not.
+_PLAINER: Rules = [(r"\.encoder\.layers\.", ".layers."), (r"\.chunkwise_conv\.", ".")]
+
+
+def plain_names(theirs: Weights) -> Weights:
+    return {renamed(key, _PLAINER): values.float() for key, values in theirs.items()}
+
+
+def described(theirs: Weights) -> dict[str, Any]:
+    """The model's settings, from the shapes of its weights."""
+    stacks = [f"encoder.encoders.{at}" for at in range(_count(theirs, "encoder.encoders"))]
+
+    def sizes(weight: str, axis: int = 0) -> list[int]:
+        return [theirs[f"{stack}.layers.0.{weight}.weight"].shape[axis] for stack in stacks]
+
+    heads = [size // POSITION_QUERY for size in sizes("self_attn_weights.linear_pos")]
+    channels = [len(theirs[f"encoder_embed.conv.{at}.bias"]) for at in (0, 4, 7)]
+    widths = sizes("feed_forward2.out_proj")
+    arch: dict[str, Any] = {
+        "downsampling": [len(theirs.get(f"{own}.downsample.bias", [0])) for own in stacks],
+        "layers": [_count(theirs, f"{own}.layers") for own in stacks],
+        "width": widths,
+        "unmasked_width": [min(own, max(192, 32 * (own // 64))) for own in widths],
+        "feed_forward": sizes("feed_forward2.in_proj"),
+        "heads": heads,
+        "kernel": sizes("conv_module1.depthwise_conv", 2),
+        "query_width": (sizes("self_attn_weights.in_proj")[0] // heads[0] - POSITION_QUERY) // 2,
+        "value_width": sizes("self_attn1.in_proj")[0] // heads[0],
+        "position_width": sizes("self_attn_weights.linear_pos", 1)[0],
+        "channels": channels,
+    }
+    if is_transducer := "joiner.output_linear.weight" in theirs:
+        keys = "joiner.output_linear.weight", "decoder.embedding.weight"
+        arch["joiner_width"] = max(theirs[key].shape[1] for key in keys)
+        mix = theirs.get("decoder.conv.weight")
+        arch["context"] = 1 if mix is None else mix.shape[2]
+        arch["ctc_weight"] = 0.2 if "ctc_output.1.weight" in theirs else 0
+    else:
+        arch["decoder_layers"] = 0
+    bins = theirs["encoder_embed.out.weight"].shape[1] // channels[2]
+    return {
+        "model": "transducer" if is_transducer else "ctc",
+        "encoder": "zipformer",
+        "streaming": any("causal_conv" in key for key in theirs),
+        "features": {"mel_bins": 4 * bins + 4},
+        "arch": arch,
+    }
+
+
+def _count(theirs: Weights, prefix: str) -> int:
+    missing = (n for n in itertools.count() if not any(f"{prefix}.{n}." in key for key in theirs))
+    return next(missing)
+
+
+def converted(model: nn.Module, theirs: Weights, source: Path) -> Weights:
+    """Every weight of `model`. Its input normalisation stays neutral, as icefall has none."""
+    ours = model.state_dict() | {"encoder.age": torch.tensor(SETTLED)}
+    unused = _with_dense_predictor(theirs) if "decoder.embedding.weight" in theirs else dict(theirs)
+    channels = len(ours["encoder.frontend.depthwise.bias"])
+    for key, fresh in model.named_parameters():
+        if (values := unused.pop(name := renamed(key, _RULES), None)) is None:
+            raise VoxloomError(f"{source} lacks {name}, so it is no whole Zipformer.")
+        if not values.isfinite().all():
+            raise VoxloomError(f"{source}: {name} is not finite. Use an earlier checkpoint.")
+        if name == "encoder_embed.out.weight":
+            values = values.unflatten(1, (channels, -1)).mT.flatten(1)
+        elif key.endswith("edges"):
+            values = values.mT
+        elif not key.startswith("encoder."):  # their joiner and prediction network have two widths
+            spare = [own - found for own, found in zip(fresh.shape, values.shape, strict=True)]
+            values = F.pad(values, [side for own in reversed(spare) for side in (0, max(0, own))])
+        if values.squeeze().shape != fresh.squeeze().shape:
+            raise VoxloomError(
+                f"{source}: {name} has shape {tuple(values.shape)}, which does not fit the other "
+                "weights. Only the layers of icefall's `zipformer` recipe can be imported."
+            )
+        ours[key] = values.reshape(fresh.shape).contiguous()
+    if unused:
+        raise VoxloomError(f"{source} also holds {some(unused, 3)}, which a Zipformer has not.")
+    return ours
+
+
+def _with_dense_predictor(theirs: Weights) -> Weights:
+    """Their grouped convolution over the context, as the linear layer that does the same."""
+    found, embedding = dict(theirs), theirs["decoder.embedding.weight"]
+    own, width = embedding.shape[1], theirs["joiner.output_linear.weight"].shape[1]
+    if (grouped := found.pop("decoder.conv.weight", None)) is not None:
+        blocks = (torch.block_diag(*tap.split(grouped.shape[1])) for tap in grouped.unbind(2))
+        weight = torch.cat([F.pad(block, (0, max(0, width - own))) for block in blocks], dim=1)
+        bias = torch.zeros(own)
+    else:  # they have no ReLU then, so ours gets a bias that keeps it open
+        weight, bias = torch.eye(own), embedding.abs().amax(0)
+        for layer in "joiner.decoder_proj", "simple_lm_proj":
+            found[f"{layer}.bias"] = found[f"{layer}.bias"] - found[f"{layer}.weight"] @ bias
+    return found | {"decoder.mix.0.weight": weight, "decoder.mix.0.bias": bias}
+
+
+# From an icefall checkpoint and its tokens to a saved model.
+
+
+LONGEST_SECONDS = 20.0  # icefall's recipes train on nothing longer
+CURE = "Give icefall's pretrained.pt or epoch-N.pt; for a VITS, add `--config`."
+
+
+def import_checkpoint(checkpoint: Path, output: Path, tokens: Path | None = None) -> str:
+    """Write the saved model to `output`, and return a sentence that describes it."""
+    refuse_used_folder(output)
+    every = plain_names(read_weights(checkpoint, CURE))
+    theirs = {key: own for key, own in every.items() if not key.startswith("attention_decoder.")}
+    try:
+        about = described(theirs)
+        size = len(
+            theirs["ctc_output.1.bias" if about["model"] == "ctc" else "simple_am_proj.bias"]
+        )
+    except (LookupError, ZeroDivisionError):
+        raise VoxloomError(
+            f"{checkpoint} is not from icefall's `zipformer` recipe. {CURE}"
+        ) from None
+    settings = validate(ModelSettings, about, str(checkpoint))
+    tokenizer, order = read_tokens(tokens or find_tokens(checkpoint), size)
+    backend = backend_for(ModelSpec(settings, tokenizer, LONGEST_SECONDS))
+    weights = converted(backend.build(), theirs, checkpoint)
+    weights |= {key: weights[key][order] for key in backend.tables()}
+    write_model(backend.spec, {"model": weights}, output)
+    said = f"Made {output}, a {settings.family.label} with {count(size, 'token')}."
+    return said + " Its attention decoder is left out." * (len(theirs) < len(every))

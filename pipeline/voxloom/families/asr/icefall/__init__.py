@@ -1,1 +1,0 @@
-"""Importing a Zipformer that icefall trained."""

@@ -1,0 +1,128 @@
+"""A batch of beam searches that take their frames as they come. Chunking changes no result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxloom.families.asr.heads.transducer import TransducerModel
+from voxloom.families.asr.search import kernel
+from voxloom.families.asr.search.fusion import Fusion, at_the_end
+from voxloom.families.recognizer import Emission
+
+# Hypotheses that differ from the best further back than this many tokens are dropped, which bounds
+# the state of an endless stream.
+MAX_TENTATIVE = 32
+FUSED_TOKENS = 16  # that a frame offers at least, as a language model may prefer an unlikely one
+
+
+class Plan(NamedTuple):
+    """How to search. A beam of 1 with no fusion is greedy search."""
+
+    beam: int = 1
+    fusion: Fusion | None = None
+
+
+class Search(ABC):
+    """Keeps each utterance's hypotheses. A subclass offers them each frame's likeliest tokens."""
+
+    is_ctc: bool
+
+    def __init__(self, size: int, plan: Plan, tentative: int = MAX_TENTATIVE) -> None:
+        self._fusion, self._frames = plan.fusion or Fusion.of([], None, []), 0
+        self._beams_bh = beams = np.zeros((size, plan.beam), kernel.HYPOTHESIS)
+        beams["after_blank"], beams["key"], beams["surety"] = 1, kernel.HASH_FACTOR, 1
+        beams["ngram"], beams["place"], beams["hot"] = self._fusion.start
+        beams["context"][..., :-1] = -1
+        self._counts_b = np.ones(size, np.int64)
+        self._written_bhu = np.zeros((size, plan.beam, tentative + 1), kernel.WRITTEN)
+        self._final: list[list[Emission]] = [[] for _ in range(size)]
+        self._offered = max(plan.beam, FUSED_TOKENS if plan.fusion else 1)
+
+    @abstractmethod
+    def advance(self, hidden_bsd: Tensor, kept_b: list[int]) -> None:
+        """Take the encoder's next frames, of which the first `kept_b` are real."""
+
+    def best(self, at: int, has_ended: bool = True) -> tuple[list[Emission], list[Emission]]:
+        """One utterance's tokens: those that are final, and those that may yet change."""
+        return self._final[at], self._tentative(at, int(has_ended and self._scores(at).argmax()))
+
+    def texts(self, at: int) -> list[tuple[list[Emission], float]]:
+        """Each hypothesis of an utterance that has ended, with its score less a constant."""
+        scores = enumerate(self._scores(at).tolist())
+        return [(self._final[at] + self._tentative(at, own), score) for own, score in scores]
+
+    def _scores(self, at: int) -> kernel.Array:
+        beam = self._beams_bh[at, : self._counts_b[at]]
+        states = beam[["ngram", "place", "hot"]].tolist() if self._fusion.is_on else []
+        endings = [at_the_end(self._fusion, state) for state in states]
+        return np.log(beam["after_blank"] + beam["after_token"]) + (endings or 0)
+
+    def _tentative(self, at: int, hypothesis: int) -> list[Emission]:
+        own = self._written_bhu[at, hypothesis, : self._beams_bh["size"][at, hypothesis]]
+        return [Emission(*written) for written in own.tolist()]
+
+    def _take(self, tokens_bshk: Tensor, chances_bshk: Tensor, kept_b: list[int]) -> None:
+        tokens, chances = (own.cpu().contiguous() for own in (tokens_bshk, chances_bshk.float()))
+        final_bn, finals_b = kernel.take_frames(
+            *(self._beams_bh, self._counts_b, self._written_bhu, tokens.numpy(), chances.numpy()),
+            *(np.array(kept_b, np.int64), self._frames, self.is_ctc, self._fusion),
+        )
+        self._frames += tokens_bshk.shape[1]
+        for at in finals_b.nonzero()[0].tolist():
+            self._final[at] += [Emission(*own) for own in final_bn[at, : finals_b[at]].tolist()]
+
+
+# The search over CTC log-probabilities. Token 0 is the blank.
+
+
+# A token this much less likely than a frame's best starts no new text.
+PRUNE_BELOW, PRUNE_BELOW_IF_FUSED = 1e-4, 1e-7
+
+
+class CtcSearch(Search):
+    """The device picks each frame's likeliest tokens, and compiled code does the rest."""
+
+    is_ctc = True
+
+    def __init__(
+        self,
+        size: int,
+        plan: Plan,
+        log_probs: Callable[[Tensor], Tensor] = lambda given: given,
+        tentative: int = MAX_TENTATIVE,
+    ) -> None:
+        super().__init__(size, plan, tentative)
+        self._log_probs, self._offered = log_probs, self._offered + (plan.beam > 1)
+        self.prune_below = PRUNE_BELOW_IF_FUSED if plan.fusion else PRUNE_BELOW
+
+    def advance(self, hidden_bsd: Tensor, kept_b: list[int]) -> None:
+        log_probs_bsv = self._log_probs(hidden_bsd).detach()
+        best = log_probs_bsv[:, :, None].topk(min(self._offered, log_probs_bsv.shape[2]))
+        chances = best.values.exp()
+        self._take(best.indices, chances * (chances >= self.prune_below * chances[..., :1]), kept_b)
+
+
+# The search of a transducer, which emits at most one token a frame.
+
+
+class TransducerSearch(Search):
+    """Each frame is one call of the joiner, for all hypotheses of all utterances."""
+
+    is_ctc = False
+
+    def __init__(self, size: int, plan: Plan, model: TransducerModel) -> None:
+        super().__init__(size, plan)
+        self._model = model
+
+    def advance(self, hidden_bsd: Tensor, kept_b: list[int]) -> None:
+        model, context = self._model, len(self._model.predictor.start)
+        for frame, audio_bj in enumerate(model.joiner.from_audio(hidden_bsd).unbind(1)):
+            contexts_bhc = torch.from_numpy(self._beams_bh["context"][..., -context:].copy())
+            text_bhj = model.predict(contexts_bhc.to(audio_bj.device))
+            chances_bhv = model.joiner(audio_bj[:, None], text_bhj).softmax(-1)
+            best = chances_bhv[:, None].topk(min(self._offered, chances_bhv.shape[2]))
+            self._take(best.indices, best.values, [int(frame < kept) for kept in kept_b])

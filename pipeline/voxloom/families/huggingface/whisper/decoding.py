@@ -1,0 +1,166 @@
+"""Whisper's search: transformers' own, with loops cut off, and the time of each token."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, GenerationMixin, StoppingCriteria, StoppingCriteriaList
+from transformers.modeling_outputs import BaseModelOutput
+
+from voxloom.audio.samples import Samples, resample
+from voxloom.data.cuts import Cut
+from voxloom.families.huggingface.backend import pretrained
+from voxloom.families.huggingface.whisper.model import WhisperModel
+from voxloom.families.recognizer import Emission
+from voxloom.ops.alignment import monotonic_alignment
+from voxloom.ops.attention import without_cudnn_attention
+from voxloom.ops.linear import use_fast_linear
+from voxloom.text.languages import closest_language
+from voxloom.util.files import Record
+
+# A phrase loops once it has come this often in a row, and has filled this many tokens.
+LOOP_REPEATS, LOOP_TOKENS, LONGEST_PHRASE = 4, 32, 50
+
+
+def without_loop(tokens: Sequence[int]) -> list[int]:
+    """If the tokens end in a loop, only its first turn is kept."""
+    for period in range(1, min(LONGEST_PHRASE, len(tokens) // LOOP_REPEATS) + 1):
+        start = len(tokens) - period
+        while start and tokens[start - 1] == tokens[start - 1 + period]:
+            start -= 1
+        if len(tokens) - start >= max(LOOP_TOKENS, LOOP_REPEATS * period):
+            return list(tokens[: start + period])
+    return list(tokens)
+
+
+class _Loops(StoppingCriteria):
+    def __call__(self, input_ids: Any, scores: Any, **others: Any) -> Any:
+        found = [len(without_loop(row)) < len(row) for row in input_ids.tolist()]
+        return torch.tensor(found, device=input_ids.device)
+
+
+AT_LOOPS = StoppingCriteriaList([_Loops()])
+
+
+def search(
+    model: WhisperModel, heard_bsd: Tensor, prompts: list[list[int]], generation: Record, beam: int
+) -> list[list[int]]:
+    """The tokens after each prompt, up to the end of the text."""
+    end = generation["pad_token_id"]
+    keys = "suppress_tokens", "begin_suppress_tokens", "eos_token_id", "decoder_start_token_id"
+    settings = GenerationConfig(
+        **{key: generation[key] for key in keys},
+        **{"pad_token_id": end, "num_beams": beam, "do_sample": False},
+        max_length=model.stock.config.max_target_positions,
+    )
+    # Whisper's own `generate` would run the encoder a second time, to detect the language.
+    written = GenerationMixin.generate(
+        model.stock,
+        encoder_outputs=BaseModelOutput(heard_bsd),
+        decoder_input_ids=torch.tensor(prompts, device=heard_bsd.device),
+        generation_config=settings,
+        stopping_criteria=AT_LOOPS,
+    )
+    rows = written[:, len(prompts[0]) :].tolist()
+    return [without_loop(row[: [*row, end].index(end)]) for row in rows]
+
+
+def timed_tokens(
+    model: WhisperModel,
+    heard_sd: Tensor,
+    prompt: list[int],
+    tokens: list[int],
+    kept: int,
+    generation: Record,
+) -> list[Emission]:
+    """Each token with its chance, and its time by the heads that follow the audio."""
+    layers, config = model.decoder.layers, model.stock.config
+    heads = generation.get("alignment_heads") or [
+        (layer, head)
+        for layer in range(len(layers) // 2, len(layers))
+        for head in range(config.decoder_attention_heads)
+    ]
+    queries: dict[Any, Tensor] = {}
+    hooks = [
+        layer.encoder_attn.q_proj.register_forward_hook(
+            lambda own, _, out: queries.update({own: out})
+        )
+        for layer in layers
+    ]
+    try:
+        given_u = torch.tensor(prompt + tokens, device=heard_sd.device)
+        hidden_ud = model.decode(given_u[None], heard_sd[None], None)[0]
+    finally:
+        for hook in hooks:
+            hook.remove()
+    log_probs_uv = model.log_probs(hidden_ud[len(prompt) - 1 : -1])
+    chances = log_probs_uv.gather(1, given_u[len(prompt) :, None]).exp().flatten().tolist()
+    if len(tokens) >= kept - 1:
+        evenly = (2 * at * kept // len(tokens) for at in range(len(tokens)))
+        return list(map(Emission, tokens, evenly, chances))
+    scores_us = heard_sd.new_zeros(len(tokens) + 2, kept)  # a row at each end takes the silence
+    for layer, head in heads:
+        attention = layers[layer % len(layers)].encoder_attn
+        own = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
+        query_ud = queries[attention.q_proj][0, len(prompt) - 2 :, own] * attention.scaling
+        weights_us = (query_ud @ attention.k_proj(heard_sd[:kept])[:, own].T).softmax(1)
+        scores_us += (weights_us - weights_us.mean(0)) / weights_us.std(0).clamp(1e-9)
+    sizes = torch.tensor([kept]), torch.tensor([len(scores_us)])
+    owners_s = monotonic_alignment(scores_us.T[None].float().cpu(), *sizes)[0].long()
+    frames_u = 2 * torch.searchsorted(owners_s, 1 + torch.arange(len(tokens)))
+    return list(map(Emission, tokens, frames_u.tolist(), chances))
+
+
+# Transcribe generated audio with Whisper, to score its intelligibility.
+
+
+WINDOWS_AT_ONCE = 16
+# With only the digits forbidden, Whisper writes "$$$…" for a sum of money.
+NUMERAL = re.compile(r"[0-9$£€¥%]")
+
+
+def listener(
+    source: Path, device: str
+) -> Callable[[Sequence[Samples], int, Sequence[Cut]], list[str]]:
+    model = pretrained("WhisperForConditionalGeneration", source, "whisper").to(device)
+    use_fast_linear(model)
+    processor = pretrained("WhisperProcessor", source)
+    extractor, defaults = processor.feature_extractor, model.generation_config
+    codes = [token.strip("<|>") for token in getattr(defaults, "lang_to_id", ())]
+    pieces = ((processor.tokenizer.decode(at), at) for at in range(len(processor.tokenizer)))
+    numerals = sorted(at for piece, at in pieces if NUMERAL.search(piece) and "<|" not in piece)
+
+    @torch.no_grad()
+    def written(windows: list[Samples], code: str, has_digits: bool) -> list[str]:
+        options: Record = {"language": code} if code else {}
+        if not has_digits:  # or "one five" is heard right, and written 15
+            options["suppress_tokens"] = [*(defaults.suppress_tokens or ()), *numerals]
+        heard = extractor(windows, sampling_rate=extractor.sampling_rate, return_tensors="pt")
+        with without_cudnn_attention:
+            # Given the audio, `generate` would encode it a second time to detect the language.
+            encoded = model.get_encoder()(heard.input_features.to(device, model.dtype))
+            tokens = model.generate(encoder_outputs=encoded, stopping_criteria=AT_LOOPS, **options)
+        return processor.batch_decode(tokens, skip_special_tokens=True)
+
+    def listen(audio: Sequence[Samples], rate: int, cuts: Sequence[Cut]) -> list[str]:
+        alike: dict[tuple[str, bool], list[tuple[int, Samples]]] = {}
+        for at, (samples, cut) in enumerate(zip(audio, cuts, strict=True)):
+            samples, size = resample(samples, rate, extractor.sampling_rate), extractor.n_samples
+            options = (
+                closest_language(cut.language, codes) or "",
+                bool(re.search(r"\d", cut.text) or NUMERAL.search(cut.text)),
+            )
+            for first in range(0, len(samples), size):  # its input is 30 s
+                alike.setdefault(options, []).append((at, samples[first : first + size]))
+        texts: list[list[str]] = [[] for _ in cuts]
+        for options, windows in alike.items():
+            for first in range(0, len(windows), WINDOWS_AT_ONCE):
+                owners, batch = zip(*windows[first : first + WINDOWS_AT_ONCE], strict=True)
+                for at, text in zip(owners, written(list(batch), *options), strict=True):
+                    texts[at].append(text)
+        return list(map(" ".join, texts))
+
+    return listen

@@ -1,0 +1,84 @@
+"""Whisper's tokens: reading them from a published folder, and those that steer the model."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from voxloom.config.text import Text
+from voxloom.families.huggingface.backend import quieten
+from voxloom.families.huggingface.family import read_about
+from voxloom.text.normalize import Normalizer
+from voxloom.text.tokenizers.byte_level import SubwordTokenizer
+from voxloom.text.tokenizers.files import BYTE_SPACE, END_OF_TEXT
+from voxloom.util.errors import VoxloomError, first_sentence
+from voxloom.util.files import Record
+
+START, NO_TIMESTAMPS = "<|startoftranscript|>", "<|notimestamps|>"
+TRANSCRIBE, TRANSLATE = "<|transcribe|>", "<|translate|>"
+ENGLISH_ONLY_SIZE = 51864
+TIMESTAMP_SECONDS = 0.02
+
+
+def read_tokenizer(folder: Path) -> SubwordTokenizer:
+    from transformers import WhisperTokenizer
+
+    quieten()
+    cure = "Copy tokenizer.json from the Whisper that it was made from."
+    try:
+        stock = WhisperTokenizer.from_pretrained(folder, local_files_only=True)
+    except Exception as error:  # the tokenizers library raises no narrower class
+        said = first_sentence(error)
+        raise VoxloomError(f"The tokenizer in {folder} cannot be read ({said}). {cure}") from None
+    ids = stock.get_vocab()
+    if not ids.keys() >= {BYTE_SPACE, END_OF_TEXT, START, TRANSCRIBE, TRANSLATE, NO_TIMESTAMPS}:
+        raise VoxloomError(f"{folder} has no whole tokenizer. {cure}")
+    names, first = {at: name for name, at in ids.items()}, ids[NO_TIMESTAMPS] + 1
+    symbols = [  # older files leave the timestamps out
+        names.get(at, f"<|{(at - first) * TIMESTAMP_SECONDS:.2f}|>")
+        for at in range(read_about(folder / "config.json")["vocab_size"])
+    ]
+    text = Text(case="keep", punctuation="keep")
+    return SubwordTokenizer(symbols, stock.backend_tokenizer.to_str(), Normalizer(text))
+
+
+@dataclass(frozen=True)
+class Steering:
+    """The ids of the tokens that tell the model what to do."""
+
+    end: int
+    start: int
+    transcribe: int
+    no_timestamps: int  # the timestamps follow it
+    languages: range  # empty if the model knows only English
+
+    @classmethod
+    def of(cls, tokenizer: SubwordTokenizer, generation: Record) -> "Steering":
+        start, transcribe, translate, plain = map(
+            tokenizer.id_of, (START, TRANSCRIBE, TRANSLATE, NO_TIMESTAMPS)
+        )
+        is_multilingual = generation.get("is_multilingual", len(tokenizer) != ENGLISH_ONLY_SIZE)
+        languages = range(start + 1, min(translate, transcribe) if is_multilingual else 0)
+        return cls(tokenizer.end, start, transcribe, plain, languages)
+
+    def prompt(self, language: int) -> list[int]:
+        """Up to the choice of timestamps."""
+        return [self.start, language, self.transcribe] if self.languages else [self.start]
+
+
+def whole_generation(config: Record, generation: str, tokenizer: SubwordTokenizer) -> Record:
+    """generation_config.json, with what older models lack of it filled in."""
+    own = json.loads(generation or "{}")
+    steering = Steering.of(tokenizer, own)
+    usual = {key: config.get(key) for key in ("suppress_tokens", "begin_suppress_tokens")}
+    usual |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), steering.end)
+    usual |= {
+        "decoder_start_token_id": steering.start,
+        "no_timestamps_token_id": steering.no_timestamps,
+        "is_multilingual": bool(steering.languages),
+        "max_length": config["max_target_positions"],
+    }
+    if steering.languages:
+        usual["lang_to_id"] = {tokenizer.symbols[at]: at for at in steering.languages}
+        tasks = {"transcribe": steering.transcribe, "translate": tokenizer.id_of(TRANSLATE)}
+        usual["task_to_id"] = tasks
+    return usual | {key: value for key, value in own.items() if value is not None}

@@ -1,0 +1,188 @@
+"""What Voxloom keeps in a saved model's folder, beside the user's own files. Imports no torch."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from voxloom.config.base import Settings, as_choice
+from voxloom.config.load import validate
+from voxloom.config.paths import MODEL_FILES, TRAINED_ON, SearchPaths, is_published
+from voxloom.families.base import CodecShape, Family
+from voxloom.text.tokenizers.files import MODEL_CHECKSUMS, recognised_files
+from voxloom.util import hashing
+from voxloom.util.errors import VoxloomError, check_format
+from voxloom.util.files import Record, read_json
+from voxloom.util.ownership import SET_ASIDE, Checksums
+
+# Which files in a saved model's folder are the model. Users keep their own files beside them.
+
+
+WEIGHTS, DESCRIPTION, CRITIC = "model.safetensors", "model.yaml", "critic.safetensors"
+SAME_JOB_SECONDS = 2  # file systems round times, and a copy of a project spreads them a little
+
+
+def model_checksums(folder: Path) -> Checksums:
+    return Checksums(folder, MODEL_CHECKSUMS)
+
+
+def own_files(folder: Path) -> list[str]:
+    """Their paths from the folder. Where no checksums list them, their content tells."""
+    checksums = model_checksums(folder)
+    names = set(checksums.files)
+    # `cp other/* model/` leaves the hidden list of the model before.
+    if not checksums.is_unedited(DESCRIPTION):
+        names.update(_recognised(folder))
+    return sorted(name for name in names if (folder / name).is_file())
+
+
+def _recognised(folder: Path) -> list[str]:
+    if is_published(folder):  # a codec, as transformers saves it
+        return ["config.json", WEIGHTS, "codec.json"]
+    names = [*MODEL_FILES, *recognised_files(folder)]
+    with suppress(OSError, ValueError, TypeError):
+        if set(read_json(folder / "speakers.json")) == {"format", "names"}:
+            names.append("speakers.json")
+    with suppress(OSError), (folder / CRITIC).open("rb") as file:
+        names += [CRITIC] * (b'"voxloom"' in file.read(100))
+    with suppress(VoxloomError, OSError):
+        CodecShape.load(folder)
+        names += ["codec.json", *(f"codec/{name}" for name in _recognised(folder / "codec"))]
+    return names
+
+
+def adopt_model(folder: Path) -> None:
+    """Give checksums to a model that an earlier release saved. A file that is newer than the
+    weights may have been edited, and gets none."""
+    checksums = model_checksums(folder)
+    if not checksums.files and all((folder / name).is_file() for name in MODEL_FILES):
+        checksums.adopt(own_files(folder), (folder / WEIGHTS).stat().st_mtime + SAME_JOB_SECONDS)
+
+
+# The `search` folder of a saved recogniser: its `decode` settings, language model and hotwords.
+
+
+FORMAT = 1
+SETTINGS = SearchPaths(Path()).settings.as_posix()
+
+
+def search_checksums(model: Path) -> Checksums:
+    return Checksums(model, "search")
+
+
+def read_search(model: Path) -> Record:
+    """The `decode` keys that a model was saved with, with the paths of its own files."""
+    paths = SearchPaths(model)
+    if not paths.folder.is_dir():
+        return {}
+    is_saved = paths.settings.exists() or paths.ngrams.exists() or search_checksums(model).files
+    if not is_saved:  # the folder is the user's
+        return {}
+    try:
+        about = read_json(paths.settings)
+        check_format(about["format"], FORMAT, paths.settings)
+        decode = dict(about["decode"])
+        if decode.get("lm"):
+            decode["lm"] = decode["lm"] | {"arpa": paths.ngrams}
+        return decode | ({"hotwords": paths.hotwords} if _has_hotwords(about, paths) else {})
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        raise VoxloomError(
+            f"{paths.settings} is missing or damaged. Run `snakemake`, or copy the folder again."
+        ) from None
+
+
+def _has_hotwords(about: Record, paths: SearchPaths) -> bool:
+    if not paths.hotwords.exists():
+        return False
+    if "has_hotwords" in about:
+        return bool(about["has_hotwords"])
+    # Earlier releases did not say, but their digest is of the files that they wrote.
+    ngrams = [paths.ngrams] if about["decode"].get("lm") else []
+    return about.get("digest") != hashing.file_digest(*ngrams)
+
+
+def saved_files(model: Path) -> list[Path]:
+    """The language model and the hotwords that the search has, and none of the user's files."""
+    paths, saved, listed = SearchPaths(model), read_search(model), search_checksums(model).files
+    is_estimated = not listed or paths.arpa.relative_to(model).as_posix() in listed
+    files = (
+        [paths.ngrams, paths.trained_on, *[paths.arpa] * is_estimated] if saved.get("lm") else []
+    )
+    return list(filter(Path.is_file, [*files, *[paths.hotwords] * ("hotwords" in saved)]))
+
+
+def adopt_search(model: Path) -> None:
+    """Give checksums to a search that an earlier release saved."""
+    checksums, settings = search_checksums(model), SearchPaths(model).settings
+    if not checksums.files and settings.is_file():
+        with suppress(VoxloomError):  # it is not one
+            names = [path.relative_to(model).as_posix() for path in saved_files(model)]
+            checksums.adopt([*names, SETTINGS], settings.stat().st_mtime + SAME_JOB_SECONDS)
+
+
+def search_settings(model: Path, family: Family, given: dict[str, Any]) -> Settings:
+    """The saved ones, under those that are given and not None."""
+    saved, given = read_search(model), {k: v for k, v in given.items() if v is not None}
+    if as_choice(given.get("method"), ["greedy"]) == "greedy":
+        saved = {key: value for key, value in saved.items() if key not in ("lm", "hotwords")}
+    elif saved.get("method") == "greedy" and (given.get("lm") or given.get("hotwords")):
+        del saved["method"]
+    if given.get("lm") is True and saved.get("lm"):
+        del given["lm"]
+    elif isinstance(given.get("lm"), dict) and saved.get("lm") and "arpa" not in given["lm"]:
+        given["lm"] = saved["lm"] | given["lm"]
+    return validate(family.decode, saved | given, "Decoding")
+
+
+# Which files in a folder are an export of Voxloom's. Nothing here imports torch.
+
+
+ONNX_MARK = "voxloom_format"  # in a graph's metadata, which comes at the end of its file
+TRANSFORMERS_MARK = "exported_by_voxloom"  # in config.json
+METADATA_BYTES = 1 << 16
+# All that transformers would load with an export, whether or not its present release writes them.
+TRANSFORMERS_FILES = (
+    *("config.json", "model.safetensors", "pytorch_model.bin", "generation_config.json"),
+    *("model.safetensors.index.json", "preprocessor_config.json", "processor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "normalizer.json"),
+    *("added_tokens.json", "special_tokens_map.json", TRAINED_ON),
+)
+
+
+def export_checksums(folder: Path) -> Checksums:
+    return Checksums(folder, "export")
+
+
+def unlisted_export(folder: Path) -> set[str]:
+    """The files of an export that has no checksums, as earlier releases wrote it. Its marks tell
+    where it came from, but not whether it has been edited since."""
+    listed, names = export_checksums(folder).files.keys(), set[str]()
+    for graph in folder.glob("*.onnx"):
+        if graph.name not in listed and _has_onnx_mark(graph):
+            names.add(graph.name)
+            if graph.name.replace(".int8.", ".") not in listed:
+                is_voice = (folder / f"{graph.name}.json").exists()
+                names.update(["tokens.txt", *[f"{graph.name}.json", "lexicon.txt"] * is_voice])
+    with suppress(OSError, ValueError, AttributeError):
+        if "config.json" not in listed and read_json(folder / "config.json").get(TRANSFORMERS_MARK):
+            names.update(TRANSFORMERS_FILES)
+    return {name for name in names - listed if (folder / name).is_file()}
+
+
+def _has_onnx_mark(graph: Path) -> bool:
+    if not graph.is_file():
+        return False
+    with graph.open("rb") as file:
+        file.seek(max(0, graph.stat().st_size - METADATA_BYTES))
+        return ONNX_MARK.encode() in file.read()
+
+
+def exports_under(root: Path) -> list[Path]:
+    """The files of every export in this folder or below it."""
+    found: list[Path] = []
+    for name, inner, _ in os.walk(root):
+        inner[:] = [each for each in inner if each != SET_ASIDE and each[0] != "."]
+        checksums = export_checksums(folder := Path(name))
+        names = sorted({*checksums.files, *unlisted_export(folder), checksums.path.name})
+        found += filter(Path.is_file, (folder / name for name in names))
+    return found

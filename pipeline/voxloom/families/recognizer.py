@@ -1,0 +1,352 @@
+"""What every speech recogniser offers: decoding stored cuts, audio of any length, and streams."""
+
+import heapq
+import itertools
+import logging
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from voxloom.audio.fbank import FRAME_SECONDS, Fbank, FbankStream
+from voxloom.audio.samples import Samples
+from voxloom.config.base import Settings
+from voxloom.config.data import Features
+from voxloom.data.batches import padded
+from voxloom.data.cuts import Cut
+from voxloom.data.index import read_features
+from voxloom.data.preprocess import samples_of
+from voxloom.data.sampler import micro_batches
+from voxloom.families.backend import A, Backend, F
+from voxloom.families.language_id import LOOKED_AT, CorpusLanguages, Probabilities
+from voxloom.ops.attention import without_cudnn_attention
+from voxloom.text.tokenizers.base import tidy
+from voxloom.text.tokenizers.files import SPACE
+from voxloom.text.words import split_words
+from voxloom.training.task import tensor_for
+
+# Cutting long audio at its pauses, so that a recogniser hears pieces like those it trained on.
+
+
+Rows = NDArray[Any]  # samples, or filterbank frames
+Levels = NDArray[np.floating]  # of each 10 ms, in dB above digital silence
+Span = tuple[int, int]
+# In 10 ms frames.
+SMOOTHED, PAUSE, MARGIN, QUIETEST, WINDOW = 5, 40, 25, 30, 6000
+# A pause is near the noise floor, and that is well below the speech. Nothing louder is left out.
+NEAR_FLOOR_DB, CONTRAST_DB, SILENT_DB = 8, 15, 3
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """How one model's audio is cut. Lengths are in frames."""
+
+    levels_of: Callable[[Rows], Levels]
+    usual: int  # longer audio is cut at every pause
+    most: int  # a longer stretch with no pause is cut at its quietest moment
+    hop: int = 1  # rows in a frame
+    packs: bool = False  # join neighbours again, up to `most`, for a model with a fixed window
+
+    def pieces(self, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
+        """Each piece and its first frame. About a minute is held, whatever the size of a block."""
+        held, first, hop, window = None, 0, self.hop, max(WINDOW, 2 * self.most)
+        for block in blocks:
+            held = block if held is None else np.concatenate([held, block])
+            while len(held) > window * hop:
+                spans = self._spans(held[: window * hop])
+                is_open = bool(spans) and spans[-1][0] >= window - self.most
+                rest = spans.pop()[0] if is_open else window
+                yield from ((first + low, held[low * hop : high * hop]) for low, high in spans)
+                first, held = first + rest, held[rest * hop :]
+        if held is None or not len(held):
+            return
+        frames = len(held) // hop
+        is_long = len(held) > self.usual * hop or (first and frames > PAUSE)
+        for low, high in self._spans(held[: frames * hop]) if is_long else [(0, frames)]:
+            yield first + low, held[low * hop : high * hop if high < frames else None]
+
+    def _spans(self, rows: Rows) -> list[Span]:
+        levels, found = self.levels_of(rows), list[Span]()
+        for low, high in self._split(levels, 0, len(levels)):
+            if self.packs and found and high - found[-1][0] <= self.most:
+                low = found.pop()[0]
+            found.append((low, high))
+        return found
+
+    def _split(self, levels: Levels, low: int, high: int) -> Iterator[Span]:
+        spans = [(low + first, low + last) for first, last in _between_pauses(levels[low:high])]
+        if spans == [(low, high)]:
+            if high - low <= self.most:
+                yield low, high
+                return
+            start, size = low + self.most // 3, min(QUIETEST, self.most // 2)
+            sums = np.convolve(levels[start : low + self.most], np.ones(size), "valid")
+            cut = start + int(sums.argmin()) + size // 2
+            spans = [(low, cut), (cut, high)]
+        for first, last in spans:  # each may have a noise floor of its own
+            is_long = last - first > self.usual
+            yield from self._split(levels, first, last) if is_long else [(first, last)]
+
+
+def _between_pauses(levels: Levels) -> Iterator[Span]:
+    """Each with a margin of its pauses, unless that is digital silence."""
+    smooth = np.convolve(np.pad(levels, SMOOTHED // 2, "edge"), [1 / SMOOTHED] * SMOOTHED, "valid")
+    floor, loud = np.percentile(smooth, [2, 95])
+    limit = floor + NEAR_FLOOR_DB if loud - floor >= CONTRAST_DB else SILENT_DB
+    edges = np.flatnonzero(np.diff((smooth < limit) | (levels < SILENT_DB), prepend=0, append=0))
+    start = 0
+    for first, last in edges.reshape(-1, 2).tolist():
+        if last - first < PAUSE:
+            continue
+        margin = min(MARGIN, (last - first) // 2)
+        before, after = (
+            int(np.cumprod(side[:margin] >= SILENT_DB).sum())
+            for side in (levels[first:last], levels[first:last][::-1])
+        )
+        if first:
+            yield start, first + before
+        start = last - after if last < len(levels) else last
+    if start < len(levels):
+        yield start, len(levels)
+
+
+log = logging.getLogger(__name__)
+Frames = NDArray[Any]
+DECODE_BATCH_SECONDS = 200.0
+CUTS_SORTED_AT_ONCE = 500
+PIECE_SECONDS = (8.0, 40.0)
+PIECES_AT_ONCE, TIMED_STREAM_SECONDS = 16, 20
+LONGER_THAN_TRAINED = 1.25
+SILENT_POWER = 1.1920929e-07  # the floor of each mel bin
+
+
+class Emission(NamedTuple):
+    """A token, and when the model wrote it."""
+
+    token: int
+    frame: int  # after subsampling
+    confidence: float | None = None  # the chance that it is right, as the model sees it
+    until: int | None = None  # Voxloom sets it: the frame at which its piece of audio ends
+
+
+def placed(found: Iterable[Emission], subsampling: int, first: int, size: int) -> list[Emission]:
+    """A piece's tokens, in 10 ms frames of the whole audio."""
+    last = max(0, size - 1)
+    return [
+        own._replace(frame=first + min(own.frame * subsampling, last), until=first + size)
+        for own in found
+    ]
+
+
+class TokenStream(Protocol):
+    """One stream of a streaming recogniser, from filterbanks to tokens."""
+
+    def accept(self, frames: Frames, last: bool = False) -> None: ...
+
+    def best(self, has_ended: bool = True) -> tuple[list[Emission], list[Emission]]:
+        """The tokens that are final, and those after them that the search may still revise."""
+
+
+class Recognition(Backend[A, F]):
+    """The backend of any model that turns speech into tokens."""
+
+    subsampling = 1  # 10 ms frames in each frame of an `Emission`
+    streams = False  # whether it has `open_stream`
+    ctc_seconds: float | None = None  # of a frame of `log_probs`, if it has that
+
+    @property
+    @abstractmethod
+    def sample_rate(self) -> int: ...
+
+    @abstractmethod
+    def decode(
+        self, model: nn.Module, cuts: Iterable[Cut], settings: Settings
+    ) -> Iterator[tuple[Cut, str]]:
+        """Each cut with the text that the model writes for it."""
+
+    @abstractmethod
+    def listen(self, model: Any, blocks: Iterable[Samples], settings: Any) -> list[Emission]:
+        """The tokens of audio of any length, in frames of 10 ms."""
+
+    def texts(
+        self,
+        model: nn.Module,
+        audio: Sequence[Samples],
+        languages: Sequence[str],
+        settings: Settings,
+    ) -> list[str]:
+        """Of whole utterances."""
+        return [self.text_of(self.listen(model, [own], settings)) for own in audio]
+
+    def guesses_language(self, model: Any, language: str, settings: Any) -> bool:
+        """Whether the model would have to guess, for an utterance that names this language."""
+        return False
+
+    def detect_language(self, model: Any, audio: Sequence[Samples]) -> list[Probabilities]:
+        """For each utterance. A model that `guesses_language` needs this."""
+        raise NotImplementedError
+
+    def with_languages(
+        self, model: Any, corpus: Iterable[Cut], settings: Any
+    ) -> Callable[[Cut], Cut]:
+        """Decides the language of the cuts that name none. The function fills it in."""
+
+        def is_unnamed(cut: Cut) -> bool:
+            return self.guesses_language(model, cut.language, settings)
+
+        def detect(cuts: list[Cut]) -> list[Probabilities]:
+            audio = [samples_of(cut, self.sample_rate, Settings()) for cut in cuts]
+            return self.detect_language(model, audio)
+
+        if not self.guesses_language(model, "", settings):
+            return lambda cut: cut
+        unnamed = filter(is_unnamed, corpus)
+        sample = heapq.nsmallest(LOOKED_AT, unnamed, key=lambda cut: cut.audio_digest)
+        languages = CorpusLanguages(((cut, cut.text) for cut in sample), detect)
+        if languages.codes:
+            log.info(
+                "The corpus names no language that the model knows. It hears %s in a sample, and "
+                "keeps to that. To choose, name the language in the config or in a column.",
+                " and ".join(f"`{code}`" for code in languages.codes),
+            )
+        return lambda cut: cut._replace(language=languages.of(cut.text)) if is_unnamed(cut) else cut
+
+    def log_probs(self, model: Any, samples: Samples) -> Tensor:
+        """(frames, tokens), from a CTC head whose blank is token 0."""
+        raise NotImplementedError
+
+    def encode(self, model: Any, samples: Samples) -> Tensor:
+        """(frames, width) of one utterance, for `search`. A `FusedDecode` needs both."""
+        raise NotImplementedError
+
+    def search(
+        self, model: Any, hidden_bsd: Tensor, kept_b: Tensor, settings: Any
+    ) -> list[list[Emission]]:
+        """Each whole utterance's tokens, from a padded batch of what `encode` gives."""
+        raise NotImplementedError
+
+    def prepare(self, settings: Any) -> None:
+        """Load the files that these `decode` settings name."""
+
+    def spell(self, tokens: Iterable[int]) -> str:
+        return self.spec.tokenizer.spell(tokens)
+
+    def text_of(self, emissions: Iterable[Emission]) -> str:
+        return tidy(self.spell(emission.token for emission in emissions))
+
+    def joined(self, before: list[Emission], after: list[Emission]) -> list[Emission]:
+        """Adds the next piece's tokens to `before`. The pause between them ends a word."""
+        if before and after and SPACE in (symbols := self.spec.tokenizer.symbols):
+            ends = self.spell([before[-1].token])[-1:] + self.spell([after[0].token])[:1]
+            if " " not in ends and len(split_words(ends)) == 1:
+                before.append(after[0]._replace(token=symbols.index(SPACE), confidence=1.0))
+        before += after
+        return before
+
+
+class RecognizerBackend(Recognition[A, Features]):
+    """The backend of a model that turns filterbanks into tokens."""
+
+    @property
+    def sample_rate(self) -> int:
+        return self.features.sample_rate
+
+    @abstractmethod
+    def transcribe(
+        self, model: Any, fbank_btm: Tensor, frames_b: Tensor, settings: Any
+    ) -> list[list[Emission]]:
+        """The tokens of each utterance in a padded batch. `settings` are the family's `decode`."""
+
+    def open_stream(self, model: Any, settings: Any) -> TokenStream:
+        raise NotImplementedError
+
+    def stream_factor(self, model: Any, cuts: Iterable[Cut], settings: Any) -> float:
+        """A single stream's real-time factor on the first stored cuts. Splits decode in batches."""
+        began, frames = time.perf_counter(), 0
+        for fbank_tm in map(_stored, cuts):
+            self.open_stream(model, settings).accept(fbank_tm, last=True)
+            if (frames := frames + len(fbank_tm)) * FRAME_SECONDS > TIMED_STREAM_SECONDS:
+                break
+        return (time.perf_counter() - began) / (frames * FRAME_SECONDS)
+
+    def decode(
+        self, model: nn.Module, cuts: Iterable[Cut], settings: Settings
+    ) -> Iterator[tuple[Cut, str]]:
+        """Each stored cut with the text that the model writes for it."""
+        remaining = iter(cuts)
+        while group := list(itertools.islice(remaining, CUTS_SORTED_AT_ONCE)):
+            yield from zip(
+                group, self._texts(model, list(map(_stored, group)), settings), strict=True
+            )
+
+    def texts(
+        self,
+        model: nn.Module,
+        audio: Sequence[Samples],
+        languages: Sequence[str],
+        settings: Settings,
+    ) -> list[str]:
+        fbank = Fbank(self.sample_rate, self.features.mel_bins)
+        return self._texts(model, list(map(fbank, audio)), settings)
+
+    def _texts(self, model: nn.Module, fbanks: list[Frames], settings: Settings) -> list[str]:
+        pieces = [(at, piece) for at, own in enumerate(fbanks) for piece in self.pieces([own])]
+        found: list[list[Emission]] = [[] for _ in fbanks]
+        written = self.recognize(model, [piece for _, piece in pieces], settings)
+        for (at, _), own in zip(pieces, written, strict=True):
+            self.joined(found[at], own)
+        return list(map(self.text_of, found))
+
+    def listen(self, model: Any, blocks: Iterable[Samples], settings: Any) -> list[Emission]:
+        stream = FbankStream(Fbank(self.sample_rate, self.features.mel_bins))
+
+        def frames() -> Iterator[Frames]:
+            yield from map(stream.accept, blocks)
+            yield stream.finish()
+
+        found, pieces = list[Emission](), self.pieces(frames())
+        while group := list(itertools.islice(pieces, PIECES_AT_ONCE)):
+            for own in self.recognize(model, group, settings):
+                self.joined(found, own)
+        return found
+
+    @torch.inference_mode()
+    def recognize(
+        self, model: nn.Module, pieces: list[tuple[int, Frames]], settings: Settings
+    ) -> list[list[Emission]]:
+        """Decodes pieces in batches of like length. The tokens are `placed` in the audio."""
+        frames = np.array([len(piece) for _, piece in pieces])
+        seconds = (frames * FRAME_SECONDS).astype(np.float32)
+        found: list[list[Emission]] = [[] for _ in pieces]
+        batches = pieces and micro_batches(np.arange(len(pieces)), seconds, DECODE_BATCH_SECONDS)
+        for rows in batches or ():
+            fbank_btm = tensor_for(model, padded([pieces[row][1] for row in rows], np.float32))
+            frames_b = tensor_for(model, frames[rows])
+            with without_cudnn_attention:
+                written = self.transcribe(model, fbank_btm, frames_b, settings)
+            for row, own in zip(rows, written, strict=True):
+                found[row] = placed(own, self.subsampling, pieces[row][0], int(frames[row]))
+        return found
+
+    def pieces(self, blocks: Iterable[Frames]) -> Iterator[tuple[int, Frames]]:
+        """Each piece and its first frame. A model does badly on audio that is longer than any it
+        has heard, and attention grows with the square."""
+        usual = LONGER_THAN_TRAINED * self.spec.longest_seconds / FRAME_SECONDS
+        most = round(np.clip(usual * FRAME_SECONDS, *PIECE_SECONDS) / FRAME_SECONDS)
+        return Cutting(_levels, min(most, round(usual)), most).pieces(blocks)
+
+
+def _levels(fbank_tm: Frames) -> Levels:
+    return 10 * np.log10(np.exp(fbank_tm, dtype=np.float64).mean(axis=1) / SILENT_POWER)
+
+
+def _stored(cut: Cut) -> Frames:
+    own = cut.stored
+    return read_features(Path(own.archive), own.offset, own.frames, own.width, Features.dtype)

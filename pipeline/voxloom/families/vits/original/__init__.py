@@ -1,1 +1,0 @@
-"""Importing checkpoints of the original VITS code."""

@@ -1,1 +1,0 @@
-"""Importing Piper's voices."""

@@ -1,0 +1,1 @@
+"""All that reads what an earlier release stored in another form."""

@@ -1,0 +1,191 @@
+"""An experiment's prepared data in small: the survey's lengths and texts, over random features."""
+
+import copy
+import math
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.config.data import Codes, Filter
+from voxloom.config.presets import Preset
+from voxloom.data.cuts import Cut, StoredFeatures
+from voxloom.data.filters import KEPT, for_validation, judge
+from voxloom.data.index import Index, IndexWriter
+from voxloom.families.base import CodecShape
+from voxloom.families.settings import ModelSettings
+from voxloom.families.spec import ModelSpec, tokenizer_of
+from voxloom.planning.corpus_stats import Survey, Utterance
+from voxloom.project.inputs import training_job
+from voxloom.project.project import Project
+from voxloom.project.tokenizers import adapted
+from voxloom.text.tokenizers.base import Tokenizer, train_tokenizer
+from voxloom.text.tokenizers.phonemes import UnspeakableError, train_phoneme_tokenizer
+from voxloom.training.job import TrainingJob
+from voxloom.util.files import write_json
+
+BYTES_PER_CUT = 520  # of HDF5's own records, and a line of the manifest
+
+
+class Mockup:
+    """A stand-in for an experiment's prepared data, on which its steps can be timed."""
+
+    def __init__(self, real: Project, name: str, survey: Survey, folder: Path) -> None:
+        self.name, self.survey, self.experiment = name, survey, real.experiments[name]
+        self.tokenizer, preset = self._tokenizer(real)
+        is_by_corpus = any(own.corpus for own in survey["train"])  # not from a number of hours
+        # It starts from random weights, which cost the same and need no other model.
+        fresh = {"init_from": None, "on_new_data": "restart"}
+        alone = self.experiment.model_copy(
+            update={
+                "pretrained": None,
+                "augment_on_the_fly": False,  # its cost is timed apart
+                "preset": preset,
+                "shares": self.experiment.shares if is_by_corpus else {},
+                "train": self.experiment.train.model_copy(update=fresh),
+                "stages": {
+                    s: own.model_copy(update=fresh) for s, own in self.experiment.stages.items()
+                },
+            }
+        )
+        changed = {"output": folder, "cluster": None, "experiments": {name: alone}}
+        self.project = Project(real.config.model_copy(update=changed))
+        self.codec = _codec_of(real, name)
+        self.frame_rate, self.width = self._frames()
+        self.speeds = [1.0, *(own.speed for own in self.experiment.augment)]
+        self.utterances: dict[str, float] = {}  # that the filters keep of the whole corpus
+        self._of_corpus: dict[str, float] = defaultdict(float)  # the same, of train
+        self._write()
+
+    def _tokenizer(self, real: Project) -> tuple[Tokenizer, Preset]:
+        """And the preset, as a new head trains for longer."""
+        train, own = self.survey["train"], self.experiment
+        texts = [(each.text, each.language) for each in train]
+        if own.tokens.are_sounds:
+            return train_phoneme_tokenizer(texts, own.tokens, None, own.text), own.preset
+        if own.family.published_types:
+            start = tokenizer_of(_first_model(real, self.name), own.family)
+            tokenizer = adapted(start, own, lambda: texts)
+            return tokenizer, own.preset.for_tokens(tokenizer.symbols, start.symbols)
+        if own.tokens.size == "auto":  # which follows the amount of text
+            texts *= min(20, round(train[0].stands_for))
+        return train_tokenizer(lambda: texts, own.tokens, at_most=True, text=own.text), own.preset
+
+    def _frames(self) -> tuple[float, int]:
+        stored = self.project.stores_of(self.name, "train")[0].features
+        if self.codec and isinstance(stored, Codes):
+            return self.codec.sample_rate / self.codec.hop, stored.codebooks
+        return stored.shape
+
+    def _write(self) -> None:
+        paths, name = self.project.paths, self.name
+        folder = paths.index(self.project.index_name(name))
+        folder.mkdir(parents=True)
+        self.tokenizer.save(paths.tokenizer(self.project.tokens_name(name)))
+        if self.codec:
+            self.codec.save(paths.codec(self.project.codec_name(name)))
+        for marker in self.project.markers(name, "train"):
+            write_json(marker, {})
+        limits = self.experiment.filter
+        train = self._indexed("train", self.speeds, limits)
+        valid = self._indexed("valid", [1], for_validation(limits))
+        for split, writer in ("train", train), ("valid", valid):
+            writer.save(folder, split, paths.output, train.speakers)
+        longest = max(own.seconds for split in self.survey.values() for own in split)
+        seconds = min(for_validation(limits).max_duration, longest / min(self.speeds))
+        draws = np.random.default_rng(0).random((2 + int(seconds * self.frame_rate), self.width))
+        if self.experiment.features.dtype != "float16":
+            draws *= self.codec.codebook_size if self.codec else 1000
+        for corpus in {own.corpus for split in self.survey.values() for own in split}:
+            self._archive(corpus).parent.mkdir(exist_ok=True)
+            draws.astype(self.experiment.features.dtype).tofile(self._archive(corpus))
+
+    def _archive(self, corpus: str) -> Path:
+        return self.project.paths.prepared(corpus or "+hours", "random")
+
+    def _indexed(self, split: str, speeds: list[float], limits: Filter) -> IndexWriter:
+        family = self.experiment.family
+        capacity = family.capacity(self.experiment.arch)
+        writer, self.utterances[split] = IndexWriter(self.experiment.features.dtype), 0
+        for at, own in enumerate(self.survey.get(split, [])):
+            archive = self._archive(own.corpus)
+            try:
+                tokens = self.tokenizer.encode(own.text, own.language)
+            except UnspeakableError:
+                continue
+            for turn, speed in enumerate(speeds):
+                shape = self.frames_of(own, speed), self.width
+                stored = StoredFeatures("random", *shape, archive=str(archive), copy=str(turn))
+                cut = Cut(
+                    f"{at}~{turn}", own.seconds / speed, own.text, own.speaker, features=stored
+                )
+                if judge(cut, tokens, limits, family.can_emit, capacity) == KEPT:
+                    writer.add(cut, tokens)
+                    self.utterances[split] += own.stands_for
+                    self._of_corpus[own.corpus] += own.stands_for * (split == "train")
+        return writer
+
+    def frames_of(self, utterance: Utterance, speed: float) -> int:
+        return math.ceil(utterance.seconds / speed * self.frame_rate)
+
+    def stored_bytes(self, split: str, speed: float, width: int = 0) -> float:
+        """`width` is that of a frame of something other than the model's features."""
+        return sum(
+            own.stands_for
+            * (2 * (width or self.width) * self.frames_of(own, speed) + BYTES_PER_CUT)
+            for own in self.survey.get(split, [])
+        )
+
+    def job(self, stage: str) -> TrainingJob:
+        return training_job(self.project, self.name, stage)
+
+    def full_job(self, stage: str) -> TrainingJob:
+        """With the whole corpus's durations, which is all that steps and batches follow from."""
+        job = self.job(stage)
+
+        def enlarged(index: Index, split: str) -> Index:
+            whole = copy.copy(index)
+            whole.seconds = np.resize(index.seconds, round(self.utterances[split]))
+            if split == "train" and job.shares:
+                parts = {
+                    corpus: np.resize(index.seconds[rows], round(self._of_corpus[corpus]))
+                    for corpus, rows in index.corpora.items()
+                }
+                whole.seconds = np.concatenate(list(parts.values()))
+                ends = np.cumsum([len(own) for own in parts.values()])
+                rows = np.split(np.arange(ends[-1]), ends[:-1])
+                whole.corpora = dict(zip(parts, rows, strict=True))
+            return whole
+
+        return replace(job, train=enlarged(job.train, "train"), valid=enlarged(job.valid, "valid"))
+
+    def spec(self) -> ModelSpec:
+        speakers = tuple(sorted({own.speaker for own in self.survey["train"]}))
+        return ModelSpec(self.experiment, self.tokenizer, 0, speakers, self.codec)
+
+
+def _first_model(project: Project, name: str) -> Path:
+    """The description of the model that a chain of fine-tunings starts from."""
+    reference = project.experiments[name].start_of("") or ""
+    if other := project.references.experiment(reference):
+        return _first_model(project, other)
+    return project.references.description(reference)
+
+
+def _codec_of(project: Project, name: str) -> CodecShape | None:
+    """A codec that is neither Voxloom's nor gathered yet is taken for the family's default."""
+    family = project.experiments[name].family
+    if not family.needs_codec:
+        return None
+    gathered, source = project.paths.codec(project.codec_name(name)), project.codec_of(name)
+    folder, other = project.references.folder(source), project.references.experiment(source)
+    settings: ModelSettings
+    if other:
+        settings = project.experiments[other]
+    elif (folder / "model.yaml").exists():
+        settings = ModelSpec.load(folder).settings
+    else:
+        return CodecShape.load(gathered) if gathered.exists() else family.default_codec_shape
+    shape = settings.family.codec_shape(settings.features, settings.arch)
+    return shape or family.default_codec_shape

@@ -1,0 +1,113 @@
+"""Reading a language model in the ARPA format."""
+
+import math
+import re
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from voxloom.text.lm.ngram import NGRAM, NGrams, tree
+from voxloom.text.words import END, START, UNKNOWN
+from voxloom.util.errors import VoxloomError
+
+MOST_NGRAMS, MOST_ORDER = 300_000_000, 10
+LEAST_LOG10 = -99.0  # how the format writes a probability of 0
+_COUNT = re.compile(r"ngram\s+(\d{1,2})\s*=\s*(\d{1,15})", re.I)
+_SECTION = re.compile(r"\\(\d{1,2})-grams:", re.I)
+_GAP = re.compile(r"[ \t]+")  # a word may hold any other space
+
+
+@dataclass
+class _Order:
+    announced: int
+    words: "array[int]" = field(default_factory=lambda: array("i"))
+    numbers: "array[float]" = field(default_factory=lambda: array("f"))  # probability, back-off
+
+
+def read_arpa(lines: Iterable[tuple[str, str]], path: Path) -> NGrams:
+    """`lines` are those that hold something, each after its file and number."""
+    orders: list[_Order] = []
+    ids: dict[str, int] = {}
+    order = -1  # of the section, which is 0 in the header
+    for source, line in lines:
+        if order > 0 and line[0] != "\\":
+            _add(orders[order - 1], order, ids, line, source)
+        elif order < 0:
+            order = 0 if line.lower() == "\\data\\" else order
+        elif line.lower() == "\\end\\":
+            return _model(orders, ids, path)
+        elif (found := _SECTION.fullmatch(line)) and order < int(found[1]) <= len(orders):
+            order = int(found[1])
+        elif not order and (found := _COUNT.fullmatch(line)) and int(found[1]) == len(orders) + 1:
+            orders.append(_Order(int(found[2])))
+            if len(orders) > MOST_ORDER or sum(own.announced for own in orders) > MOST_NGRAMS:
+                raise VoxloomError(
+                    f"{source}: a model may have {MOST_NGRAMS:,} n-grams of up to {MOST_ORDER} "
+                    "words. Prune it."
+                )
+        else:
+            raise VoxloomError(f'{source}: "{line[:40]}" does not belong here in an ARPA file.')
+    if order < 0:
+        raise VoxloomError(
+            f"{path} has no \\data\\ line, so it is no ARPA file. Plain text goes in `lm.text`."
+        )
+    raise VoxloomError(f"{path} has no \\end\\ line, so it is cut short. Copy it again.")
+
+
+def _add(own: _Order, order: int, ids: dict[str, int], line: str, source: str) -> None:
+    first, *rest = line.split() if line.isascii() else _GAP.split(line)
+    try:
+        numbers = float(first), float(rest.pop()) if len(rest) == order + 1 else 0.0
+        if len(rest) != order or not numbers[0] + numbers[1] < math.inf:
+            raise ValueError
+        if order == 1:
+            if rest[0] in ids:
+                raise VoxloomError(f'{source}: "{rest[0]}" is listed twice. Remove one.')
+            ids[rest[0]] = len(ids)
+        own.words.extend([ids[word] for word in rest])
+    except ValueError:
+        raise VoxloomError(
+            f"{source} is not a log-probability, a {order}-gram and perhaps a back-off weight. "
+            "Write the file again."
+        ) from None
+    except KeyError as error:
+        raise VoxloomError(f"{source}: {error} is no 1-gram. Write the file again.") from None
+    own.numbers.extend(numbers)
+
+
+def _model(orders: list[_Order], ids: dict[str, int], path: Path) -> NGrams:
+    for order, own in enumerate(orders, start=1):
+        if (found := len(own.numbers) // 2) != own.announced:
+            raise VoxloomError(
+                f"{path} announces {own.announced:,} {order}-grams, and has {found:,}. "
+                "Copy it again."
+            )
+    words = [word.lower() if word.lower() in (START, END, UNKNOWN) else word for word in ids]
+    if not {START, END} <= set(words):
+        raise VoxloomError(f"{path} lacks {START} or {END}. Estimate it with sentence marks.")
+    if UNKNOWN not in words:  # it gets the rarest word's probability
+        rarest = min((own for own in orders[0].numbers[::2] if own > LEAST_LOG10), default=0)
+        orders[0].words.append(len(words))
+        orders[0].numbers.extend((rarest, 0))
+        words.append(UNKNOWN)
+    # An n-gram's key is its context's node and its last word. Sorted keys are in the tree's order.
+    size, keys, numbers = len(words), np.zeros(0, np.int64), []
+    for order, own in enumerate(orders, start=1):
+        grams = np.frombuffer(own.words, np.int32).reshape(-1, order)
+        wanted = grams[:, 0].astype(np.int64)
+        for column in grams.T[1:]:
+            places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+            if (missing := keys[places] != wanted).any():
+                gram = " ".join(words[at] for at in grams[missing.argmax()])
+                raise VoxloomError(f'{path} has "{gram}" and lacks its start. Prune it less.')
+            wanted = (1 + places) * size + column
+        rows = wanted.argsort()
+        keys = np.concatenate([keys, wanted[rows]])
+        numbers.append(np.frombuffer(own.numbers, np.float32).reshape(-1, 2)[rows])
+    nodes = tree((keys // size).astype(np.int32), keys % size, NGRAM)
+    logs = np.concatenate(numbers).clip(min=LEAST_LOG10) * math.log(10)
+    nodes["log_prob"][1:-1], nodes["backoff"][1:-1] = logs.T
+    return NGrams(words, nodes)

@@ -1,0 +1,144 @@
+"""Interpolated modified Kneser-Ney smoothing (Chen and Goodman 1998), written as an ARPA file.
+
+SQLite counts and sorts on disk, so memory holds only the vocabulary. Table `countN` has each
+N-gram's `seen` and the `weight` that smoothing uses; `contextN` has what they leave to the order
+below; and `chanceN` has their probabilities.
+"""
+
+import math
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from voxloom.text.lm.arpa import LEAST_LOG10
+from voxloom.text.words import END, START, UNKNOWN
+from voxloom.util.errors import VoxloomError
+from voxloom.util.files import atomic, partial_path, remove
+
+COUNTED_AT_ONCE, CACHE_MB = 300_000, 64
+USUAL_DISCOUNTS = (0.5, 1.0, 1.5)  # where a text is too small or too regular to estimate them
+
+
+def estimate(sentences: Iterable[list[str]], order: int, prune: int, arpa: Path) -> list[int]:
+    """Returns how many n-grams of each order it has. Those of two words or more that are seen at
+    most `prune` times are left out."""
+    scratch = partial_path(arpa.with_suffix(".counts"))
+    scratch.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(scratch, isolation_level=None)) as tables:
+            for pragma in "journal_mode=off", "synchronous=off", f"cache_size=-{CACHE_MB * 1000}":
+                tables.execute(f"pragma {pragma}")
+            tables.execute("begin")
+            words = _count(tables, sentences, order)
+            for size in range(1, order + 1):
+                _smooth(tables, size, prune if size > 1 else 0, len(words) - 1)
+            sizes = [_one(tables, f"count(*) from chance{n}") for n in range(1, order + 1)]
+            with atomic(arpa) as partial, partial.open("w", encoding="utf-8") as file:
+                file.writelines(_lines(tables, words, sizes))
+            return sizes
+    except sqlite3.OperationalError as error:
+        raise VoxloomError(
+            f"Counting n-grams failed ({error}). "
+            f"It needs free space in {arpa.parent} and in TMPDIR."
+        ) from None
+    finally:
+        remove(scratch)
+
+
+def _columns(first: int, last: int, table: str = "") -> str:
+    """With a comma after each, so that there may be none."""
+    return "".join(f"{table}w{at}, " for at in range(first, last + 1))
+
+
+def _matching(table: str, size: int, shift: int = 0) -> str:
+    return " and ".join(["1", *(f"{table}.w{at} = own.w{at + shift}" for at in range(1, size + 1))])
+
+
+def _one(tables: sqlite3.Connection, what: str) -> int:
+    return tables.execute(f"select {what}").fetchone()[0]
+
+
+def _create(tables: sqlite3.Connection, name: str, size: int, values: str, rows: str) -> None:
+    keys = _columns(1, size)
+    key = f", primary key ({keys[:-2]})) without rowid" if size else ")"
+    tables.execute(f"create table {name} ({keys}{values}{key}")
+    tables.execute(f"insert into {name} select {rows}")
+
+
+def _count(tables: sqlite3.Connection, sentences: Iterable[list[str]], order: int) -> list[str]:
+    """Sentences start with as many START, which is word 0, as fill an n-gram."""
+    ids, counts = {START: 0, END: 1, UNKNOWN: 2}, Counter[tuple[int, ...]]()
+    tables.execute(f"create table parts ({_columns(1, order)}seen)")
+
+    def flush() -> None:
+        rows = ((*gram, seen) for gram, seen in counts.items())
+        tables.executemany(f"insert into parts values ({'?, ' * order}?)", rows)
+        counts.clear()
+
+    for sentence in filter(None, sentences):
+        own = [*[0] * (order - 1), *(ids.setdefault(word, len(ids)) for word in sentence), 1]
+        counts.update(zip(*(own[at:] for at in range(order)), strict=False))
+        if len(counts) > COUNTED_AT_ONCE:
+            flush()
+    flush()
+    if len(ids) == 3:
+        raise VoxloomError("The language model's text has no words. Check `decode.lm.text`.")
+    for size in range(order, 0, -1):
+        # A shorter n-gram counts the words that it follows, unless it opens a sentence.
+        is_top = size == order
+        keys, source = _columns(2 - is_top, size + 1 - is_top), f"count{size + 1}"
+        weight = "sum(seen)" if is_top else "iif(w2 = 0, sum(seen), count(*))"
+        rows = (
+            f"{keys}sum(seen), {weight} from {'parts' if is_top else source} group by {keys[:-2]}"
+        )
+        _create(tables, f"count{size}", size, "seen, weight", rows)
+        tables.execute("drop table parts" if is_top else f"delete from {source} where w2 = 0")
+    return list(ids)
+
+
+def _discounts(tables: sqlite3.Connection, size: int) -> tuple[float, ...]:
+    """For weights of 1, 2 and more."""
+    query = f"select weight, count(*) from count{size} where weight <= 4 group by weight"
+    if len(times := dict(tables.execute(query).fetchall())) < 4:
+        return USUAL_DISCOUNTS
+    ratio = times[1] / (times[1] + 2 * times[2])
+    found = tuple(n - (n + 1) * ratio * times[n + 1] / times[n] for n in (1, 2, 3))
+    return found if min(found) > 0 else USUAL_DISCOUNTS
+
+
+def _smooth(tables: sqlite3.Connection, size: int, prune: int, vocabulary: int) -> None:
+    once, twice, more = _discounts(tables, size)
+    discount = f"case weight when 1 then {once} when 2 then {twice} else {more} end"
+    keys, context = _columns(1, size - 1), f"context{size}"
+    spare = f"total(iif(seen > {prune}, {discount}, weight)) / sum(weight)"
+    groups = f"group by {keys[:-2]}" if keys else ""
+    rows = f"{keys}sum(weight), {spare} from count{size} {groups}"
+    _create(tables, context, size - 1, "weights, spare", rows)
+    joins = f"count{size} own cross join {context} on {_matching(context, size - 1)}"
+    if size > 1:
+        joins += f" cross join chance{size - 1} below on {_matching('below', size - 1, 1)}"
+    below = "below.chance" if size > 1 else 1 / vocabulary
+    chance = f"(weight - {discount}) / weights + spare * {below}"
+    rows = f"{_columns(1, size, 'own.')}{chance} from {joins} where seen > {prune}"
+    _create(tables, f"chance{size}", size, "chance", rows)
+    if size == 1:
+        tables.execute(f"insert into chance1 select 2, spare * {below} from {context}")
+        tables.execute("insert into chance1 values (0, 0)")
+
+
+def _lines(tables: sqlite3.Connection, words: list[str], sizes: list[int]) -> Iterator[str]:
+    yield "\\data\\\n"
+    yield from (f"ngram {order}={size}\n" for order, size in enumerate(sizes, start=1))
+    for order in range(1, len(sizes) + 1):
+        yield f"\n\\{order}-grams:\n"
+        query = f"select {_columns(1, order, 'own.')}chance, null from chance{order} own"
+        if order < len(sizes):
+            above = f" left join context{order + 1} above on {_matching('above', order)}"
+            query = query.replace("null", "spare") + above
+        for *gram, chance, spare in tables.execute(query):
+            own = f"{math.log10(chance) if chance else LEAST_LOG10:.7f}"
+            backoff = f"\t{math.log10(spare):.7f}" if spare else ""
+            yield f"{own}\t{' '.join([words[at] for at in gram])}{backoff}\n"
+    yield "\n\\end\\\n"

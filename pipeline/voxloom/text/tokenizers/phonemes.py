@@ -1,0 +1,280 @@
+"""The tokenizer for speech synthesis: a text front end, and a table of its phonemes."""
+
+import itertools
+import logging
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import regex
+
+from voxloom.config.text import Text, Tokens
+from voxloom.text import tags
+from voxloom.text.g2p import frontend_v1, ipa
+from voxloom.text.g2p.frontend import Reader
+from voxloom.text.g2p.lexicon import ReadingError
+from voxloom.text.g2p.words import BREAK, ENDS, Spoken, Word, units_of
+from voxloom.text.normalize import Normalizer
+from voxloom.text.tokenizers.base import Tokenizer
+from voxloom.text.tokenizers.byte_level import SubwordTokenizer
+from voxloom.text.tokenizers.files import SPECIALS, TokenizerFiles
+from voxloom.util.errors import VoxloomError, some
+
+log = logging.getLogger(__name__)
+PAUSES = set(",;:—…")
+OPTIONAL = ENDS | PAUSES | set('ˈˌ"«»“”¡¿ ') | {BREAK}  # skipped if the model lacks them
+LONGEST_SENTENCE = 250  # units; a longer one is cut at a pause
+START, END = "^", "$"
+Units = list[tuple[str, int | None]]  # each with the place of its word
+_RAW_TEXT = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Cyrillic}\p{Arabic}]")
+
+
+class Sentence(NamedTuple):
+    """What a model speaks in one piece. With no tokens, it is only a pause."""
+
+    tokens: list[int]
+    words: list[tuple[str, int, int]]  # each one's text, first token, and the token after its last
+    pause: float | None = None  # the seconds before it, where the text gives them
+
+
+class UnspeakableError(VoxloomError):
+    """A text has characters with no reading, or phonemes that the model was not trained on."""
+
+    def __init__(self, symbols: Iterable[str], why: str) -> None:
+        self.symbols = list(dict.fromkeys(symbols))
+        super().__init__(f"{some(f'{s!r}' for s in self.symbols)} cannot be spoken: {why}")
+
+
+class PhonemeTokenizer(Tokenizer):
+    """Turns text into phoneme ids. Its normaliser is for scores, and says what becomes of tags."""
+
+    def __init__(
+        self,
+        symbols: Sequence[str],
+        settings: Tokens,
+        normalizer: Normalizer | None = None,
+        lexicon: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(symbols, normalizer=normalizer)
+        self.settings, self.lexicon = settings, dict(lexicon or {})
+        rules = self.normalizer.settings
+        reads_tags = rules.rules == 1 or rules.tags == "words"
+        self._reader = Reader(settings.type == "espeak", lexicon, "words" if reads_tags else "drop")
+        self._substitutes: dict[str, list[str] | None] = {}
+        self._told: set[str] = set()
+
+    @property
+    def type(self) -> str:
+        return self.settings.type
+
+    def with_lexicon(self, more: Mapping[str, str]) -> "PhonemeTokenizer":
+        if more and self.type == "symbols":
+            raise VoxloomError("This model reads phonemised text, so it takes no lexicon.")
+        lexicon = {**self.lexicon, **more}
+        return PhonemeTokenizer(self.symbols, self.settings, self.normalizer, lexicon)
+
+    def read(self, text: str, language: str = "") -> list[Word]:
+        if self.type == "symbols":
+            return [Word(own, own, "ipa") for own in text.split()]
+        words = self._reader.read(text, language or self.settings.language or "")
+        _refuse([word.text for word in words if word.kind == "unspeakable"])
+        return words
+
+    def spoken(self, text: str, language: str) -> Spoken:
+        """What training makes of a transcript."""
+        language = language or self.settings.language or ""
+        if self.type == "symbols":  # phonemised already, so a bracket may be a symbol
+            return Spoken(list(" ".join(text.split())), [])
+        if self.settings.reading > 1:
+            words = self._reader.read(text, language)
+            unspeakable = [word.text for word in words if word.kind == "unspeakable"]
+            return Spoken([unit for unit, _ in self._units(words)], unspeakable)
+        if (rules := self.normalizer.settings).rules > 1:
+            text = tags.spoken_part(frontend_v1.clean(text), rules.tags == "words")
+        read = frontend_v1.phonemize if self.type == "phoneme" else frontend_v1.as_ipa
+        return read(text, language)
+
+    def encode(self, text: str, language: str = "") -> list[int]:
+        """For training, where no sound may stand for another."""
+        units, unspeakable = self.spoken(text, language)
+        _refuse(unspeakable)
+        _refuse_unheard([unit for unit in units if unit not in self._ids and unit not in OPTIONAL])
+        _require_words(units, text)
+        return self._numbered([(unit, None) for unit in units], []).tokens
+
+    def whole(self, text: str, language: str = "") -> list[int]:
+        """For speaking a text in one piece."""
+        units = self._heard(self._units(self.read(text, language)))
+        _require_words([unit for unit, _ in units], text)
+        return self._numbered(units, []).tokens
+
+    def sentences(self, text: str, language: str, is_phonemes: bool) -> list[list[int]]:
+        return [own.tokens for own in self.script(text, language, is_phonemes) if own.tokens]
+
+    def script(self, text: str, language: str = "", is_phonemes: bool = False) -> list[Sentence]:
+        if is_phonemes:
+            given = text.split() if self.type == "phoneme" else list(text.strip())
+            found = list(self._sentences([(unit, None) for unit in given], []))
+        else:
+            found, pause = [], None
+            runs = itertools.groupby(self.read(text, language), lambda word: word.kind == "pause")
+            for is_pause, run in runs:
+                words = list(run)
+                if is_pause:
+                    pause = sum((float(word.reading) for word in words), pause or 0)
+                    continue
+                for sentence in self._sentences(self._units(words), words):
+                    found.append(sentence._replace(pause=pause))
+                    pause = None
+            found += [Sentence([], [], pause)] if found and pause else []
+        if not found:
+            raise UnspeakableError([text], "it has no words.")
+        return found
+
+    def _units(self, words: Sequence[Word]) -> Units:
+        units = units_of(words, as_ipa=self.type != "phoneme")
+        if self.settings.bounds:  # Piper writes a letter and its accent as two
+            units = [(c, at) for unit, at in units for c in unicodedata.normalize("NFD", unit)]
+        return units
+
+    def substitute(self, unit: str) -> list[str] | None:
+        """The unit itself if the model has it, or else the nearest sounds. None for no sound."""
+        if unit in self._ids:
+            return [unit]
+        if unit not in self._substitutes:
+            self._substitutes[unit] = ipa.nearest(unit, self._ids, self.type == "phoneme")
+        return self._substitutes[unit]
+
+    def _heard(self, units: Units) -> Units:
+        """With the nearest sounds in place of those that the model lacks."""
+        lacking = (unit for unit, _ in units if unit not in self._ids and unit not in OPTIONAL)
+        found = {unit: self.substitute(unit) for unit in lacking}
+        _refuse_unheard([unit for unit, own in found.items() if own is None])
+        if new := [unit for unit in found if unit not in self._told]:
+            self._told.update(new)
+            pairs = (f"{' '.join(found[unit] or ['nothing'])} for {unit}" for unit in new)
+            log.warning("The model never heard some of these sounds. It says %s.", some(pairs, 20))
+        return [(own, at) for unit, at in units for own in found.get(unit, [unit]) or ()]
+
+    def _sentences(self, units: Units, words: Sequence[Word]) -> Iterator[Sentence]:
+        units = self._heard(units)
+        for span in _spans([unit for unit, _ in units]):
+            yield self._numbered(units[span], words)
+
+    def _numbered(self, units: Units, words: Sequence[Word]) -> Sentence:
+        tokens = [self._ids[START]] if self.settings.bounds else []
+        spans: dict[int, tuple[int, int]] = {}
+        tokens += (blank := [0] * self.settings.blanks)
+        for place, (unit, at) in enumerate(units, start=1):
+            if unit in (" ", BREAK) and place > 1:  # a model goes on with the word's last sound
+                at = units[place - 2][1]
+            if unit not in self._ids and unit in PAUSES | ENDS and place < len(units):
+                unit = BREAK  # for a pause that the model lacks
+            if unit in self._ids:
+                first = len(tokens)
+                tokens += [self._ids[unit], *blank]
+                if words and at is not None:
+                    spans[at] = spans.get(at, (first,))[0], len(tokens)
+        tokens += [self._ids[END]] if self.settings.bounds else []
+        return Sentence(tokens, [(words[at].text, *span) for at, span in spans.items()])
+
+    def save(self, folder: Path) -> None:
+        text = self.normalizer.settings
+        TokenizerFiles(self.symbols, text, front_end=self.settings, lexicon=self.lexicon).write(
+            folder
+        )
+
+
+def _refuse(unspeakable: Sequence[str]) -> None:
+    if unspeakable:
+        cure = "write them as words, or name their language, as in [RU]…[RU]."
+        raise UnspeakableError(unspeakable, cure)
+
+
+def _refuse_unheard(units: Sequence[str]) -> None:
+    if units:
+        why = "this model never heard these sounds in training. Use other words."
+        raise UnspeakableError(units, why)
+
+
+def _require_words(units: Sequence[str], text: str) -> None:
+    if not set(units) - OPTIONAL:
+        raise UnspeakableError([text], "it has no words.")
+
+
+def load_tokenizer(folder: Path, needs_front_end: bool = False) -> Tokenizer:
+    """A saved tokenizer of any type. Set `needs_front_end` for a model that reads phonemes."""
+    files = TokenizerFiles.read(folder, needs_front_end)
+    if files.front_end:
+        return PhonemeTokenizer(
+            files.symbols, files.front_end, Normalizer(files.text), files.lexicon
+        )
+    if files.subwords:
+        return SubwordTokenizer.from_files(files, folder)
+    return Tokenizer.from_files(files, folder)
+
+
+def train_phoneme_tokenizer(
+    texts: Iterable[tuple[str, str]],
+    settings: Tokens,
+    inherited: Tokenizer | None,
+    text: Text | None = None,
+    lexicon: Mapping[str, str] | None = None,
+) -> PhonemeTokenizer:
+    """`texts` are (text, language) pairs. `inherited` is the tokenizer of a model to fine-tune.
+
+    Its front end and lexicon are kept, its phonemes too unless `settings.retrain` is set, and its
+    normaliser unless `text` is given.
+    """
+    symbols: Sequence[str] = SPECIALS
+    normalizer = Normalizer(text or (inherited.normalizer.settings if inherited else Text()))
+    if isinstance(inherited, PhonemeTokenizer):
+        symbols, own = SPECIALS if settings.retrain else inherited.symbols, inherited.settings
+        lexicon = {**inherited.lexicon, **(lexicon or {})}
+        kept = {"blanks": own.blanks, "bounds": own.bounds}
+        kept |= {"language": settings.language or own.language}  # type: ignore[dict-item]
+        settings = settings.model_copy(
+            update=kept | ({"type": own.type} if settings.type == "phoneme" else {})
+        )
+    front_end = PhonemeTokenizer(symbols, settings, normalizer).with_lexicon(lexicon or {})
+    heard = {START, END} if settings.bounds else set()
+    is_phonemised = settings.type == "symbols" and len(symbols) > len(SPECIALS)
+    for transcript, language in texts:
+        if is_phonemised:
+            _require_phonemes(transcript, symbols)
+        try:
+            heard.update(front_end.spoken(transcript, language).units)
+        except ReadingError as error:
+            raise VoxloomError(f'In the transcript "{transcript}", {error}') from None
+    symbols = [*symbols, *sorted(heard - set(symbols))]
+    return PhonemeTokenizer(symbols, settings, normalizer, lexicon)
+
+
+def _require_phonemes(text: str, symbols: Sequence[str]) -> None:
+    has_marks = len(list(tags.by_language(text, ""))) > 1 and "[" not in symbols
+    if has_marks or any(char not in symbols for char in _RAW_TEXT.findall(text)):
+        raise VoxloomError(
+            f'The model that it starts from reads phonemised text, and "{text[:60]}" is not '
+            "phonemised, so it would learn symbols that mean nothing. Train on the lists that the "
+            "model's own cleaner makes (*.cleaned), or set `tokens.retrain: true` to learn anew."
+        )
+
+
+def _spans(units: list[str]) -> Iterator[slice]:
+    """Of each sentence."""
+    first = 0
+    while first < len(units):
+        window = units[first : first + LONGEST_SENTENCE]
+        words_from = next((at for at, unit in enumerate(window) if unit not in OPTIONAL), None)
+        if words_from is None:
+            first += len(window)
+            continue
+        places = range(words_from, len(window))
+        last = next((at for at in places if window[at] in ENDS), None)
+        if last is None and first + len(window) < len(units):
+            pauses = [at for at in places if window[at] in PAUSES]
+            last = max(pauses or [at for at in places if window[at] in (" ", BREAK)], default=None)
+        size = len(window) if last is None else last + 1
+        yield slice(first + (window[0] in (" ", BREAK)), first + size)
+        first += size

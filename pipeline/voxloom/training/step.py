@@ -1,0 +1,275 @@
+"""One optimiser step, and one validation, of the global batch on all ranks."""
+
+import logging
+import math
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from voxloom.data.batches import Batch, ReadAhead, collate
+from voxloom.data.buckets import Shapes, pad
+from voxloom.data.index import Index, Rows
+from voxloom.data.sampler import deal, micro_batches
+from voxloom.training import memory, memory_saving, param_groups
+from voxloom.training.compile import Compiler
+from voxloom.training.distributed import Gradients, Ranks
+from voxloom.training.job import TrainingJob
+from voxloom.training.optimizers import TrainState
+from voxloom.training.precision import Precision
+from voxloom.training.task import EVAL_STEP, Task, tensor_for
+from voxloom.util import hashing
+
+log = logging.getLogger(__name__)
+FIGURES = ("frames", "padded_frames", "waited", "stop", "save")  # summed with the gradients
+
+
+@dataclass
+class Stepped:
+    """The result of one training step. It is the same on every rank."""
+
+    losses: dict[str, float]  # each term's mean, and `loss`
+    figures: dict[str, float]
+    gradient_norm: float
+    audio_seconds: float
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.gradient_norm + sum(self.losses.values()))
+
+
+class Stepper:
+    """Runs training steps and evaluations on this rank's share of each global batch."""
+
+    def __init__(
+        self, job: TrainingJob, task: Task, ranks: Ranks, savings: list[str] | None = None
+    ) -> None:
+        """`savings` are those of the run that is resumed: see `small_cards.save_memory`."""
+        self.job, self.task, self.ranks = job, task, ranks
+        # For any family, compiled or not: cuDNN's attention builds a plan for each new shape.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        self.precision = Precision(job.settings.precision, ranks.device)
+        for module in task.modules.values():
+            module.to(ranks.device, self.precision.weights).train()
+            ranks.copy_from_leader(module)
+        self._frozen_buffers = param_groups.freeze(task.modules, job.settings)
+        self.savings = memory_saving.save_memory(job, task, ranks, self.precision, savings)
+        task.valid_seconds = job.settings.valid_seconds
+        task.alive = lambda: ranks.reporter.enter("validating")
+        self.gradients = Gradients(task, self.precision, len(FIGURES))
+        self.state = TrainState(task.modules, job.settings, job.is_fine_tuned)
+        self.micro_seconds = math.inf
+        self.current_batch: Batch | None = None  # what to save if this rank fails
+        self.compiler: Compiler | None = None
+        self._shapes: Shapes | None = None
+        self._reader = ReadAhead(self._load)
+
+    def fit_micro_batch(self) -> None:
+        """Before the first step: find the largest micro-batch that fits, and set up compiling."""
+        job, index, device = self.job, self.job.train, self.ranks.device
+        # A rank's share can exceed the mean by one utterance, and padding adds to it.
+        most = 1.1 * job.batch_seconds / self.ranks.size + float(index.seconds.max())
+        if job.settings.micro_batch_seconds != "auto":
+            most = min(most, job.settings.micro_batch_seconds)
+        if device.type == "cuda" and self.ranks.size > 1:
+            self.ranks.sum(self.gradients.buffer)  # NCCL takes most of its memory at first use
+            memory.leave_room_for_nccl(device)
+        self._limit_micro_batch(memory.find_micro_batch(index, most, self._fits))
+        if job.settings.compile:
+            self._start_compiler()
+
+    def _limit_micro_batch(self, seconds: float) -> None:
+        job, self.micro_seconds = self.job, seconds
+        if self.task.ignores_filler and (job.settings.compile or self.ranks.device.type == "cuda"):
+            self._shapes = Shapes(job.train, job.sampler, self.ranks.size, seconds)
+
+    def _start_compiler(self) -> None:
+        if not (blocks := self.task.blocks()):
+            log.warning("`train.compile` does nothing here: the model has no repeated blocks.")
+            return
+        graphs = bool(self._shapes) and memory.has_room_for_graphs(self.ranks.device)
+        self.compiler = Compiler(blocks, graphs, lambda: self.ranks.reporter.enter("computing"))
+        if self.ranks.leads:
+            log.info(
+                "The first steps are slow: they compile %d blocks, %s CUDA graphs.",
+                *(len(blocks), "and record" if graphs else "with no"),
+            )
+
+    def _fits(self, rows: Rows) -> bool:
+        self.ranks.reporter.enter("starting")
+        batch = collate(self.job.train, rows, self.job.seed, 0)
+        counts = self.task.counts(self.job.train, rows, EVAL_STEP)
+        reserve = 3 * self.gradients.buffer.nbytes  # Adam's two moments, plus a temporary buffer
+        try:
+            with memory.trial_conditions(self.ranks.device, reserve, self.ranks.on_this_node):
+                return self._add([batch], counts, EVAL_STEP)
+        except RuntimeError as error:  # the reserve itself did not fit
+            if not memory.is_out_of_memory(error):
+                raise
+            return False
+
+    def _load(self, step: int) -> tuple[Rows, Rows, list[Batch]]:
+        share = self.job.share(step, self.ranks.rank, self.ranks.size)
+        return self.job.sampler.rows(step), share, self._collate(share, step)
+
+    def _collate(self, share: Rows, step: int) -> list[Batch]:
+        index, seed = self.job.train, self.job.seed
+        if self._shapes:
+            shaped = self._shapes.cut(share)
+            return [pad(collate(index, rows, seed, step), shape) for rows, shape in shaped]
+        pieces = micro_batches(share, index.seconds, self.micro_seconds)
+        return [collate(index, rows, seed, step) for rows in pieces]
+
+    def step(self, step: int, stop: bool, save: bool) -> Stepped:
+        """Take one step. The result says whether any rank asked to `stop` or to `save`."""
+        self.ranks.reporter.enter("loading", step)
+        began = time.perf_counter()
+        rows, share, batches = self._reader.take(step)
+        waited = time.perf_counter() - began
+        counts = self.task.counts(self.job.train, rows, step)
+        first_scale = self.precision.scale
+        while True:
+            batches = self._accumulate(share, batches, counts, step)
+            frames = sum(int(batch.frames_b[: len(batch.names)].sum()) for batch in batches)
+            padded = sum(math.prod(batch.features_btm.shape[:2]) for batch in batches)
+            totals, figures, norms = self._reduce([frames, padded, waited, stop, save])
+            # An fp16 overflow is redone at a lower scale, so that no batch is skipped.
+            overflowed = math.isfinite(sum(totals)) and not math.isfinite(sum(norms.values()))
+            if not (overflowed and self.precision.shrink()):
+                break
+        self.ranks.reporter.enter("computing")
+        stepped = Stepped(
+            self._means(totals, counts, step),
+            figures,
+            math.hypot(*norms.values()),
+            float(self.job.train.seconds[rows].sum()),
+        )
+        if stepped.finite:
+            self._update(norms, step)
+        else:
+            self.precision.scale = first_scale
+        return stepped
+
+    def _accumulate(
+        self, share: Rows, batches: list[Batch], counts: dict[str, int], step: int
+    ) -> list[Batch]:
+        """Accumulate this rank's gradients, and start over if compiling or memory fails."""
+        while True:
+            self.ranks.reporter.enter("computing")
+            self.seed_dropout(step)
+            try:
+                if self._add(batches, counts, step):
+                    return batches
+                cause = "out of memory" if self.compiler and self.compiler.graphs else None
+            except Exception as error:  # if compiling is not its cause, the next try raises it
+                if not self.compiler:
+                    raise
+                cause = f"{type(error).__name__}: {error}"
+            if self.compiler and cause:
+                self.compiler = self.compiler if self.compiler.fall_back(cause) else None
+            else:
+                self._halve_micro_batch(share, step)
+                batches = self._collate(share, step)
+
+    def _halve_micro_batch(self, share: Rows, step: int) -> None:
+        index, batch = self.job.train, self.current_batch
+        assert batch is not None
+        rows = np.array([row for row in share if index.name(row) in batch.names])
+        if (size := len(batch.frames_b)) == 1:
+            raise memory.too_big(index, int(rows[0]))
+        self._limit_micro_batch(size * float(index.seconds[rows].max()) / 2)
+        log.warning(
+            "Rank %d ran out of memory at step %d. It redoes the step, and goes on, "
+            "in micro-batches of at most %.1f s.",
+            *(self.ranks.rank, step, self.micro_seconds),
+        )
+
+    def seed_dropout(self, step: int) -> None:
+        seed = hashing.number(self.job.seed, step, self.ranks.rank)
+        torch.default_generator.manual_seed(seed)
+        if self.ranks.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _add(self, batches: list[Batch], counts: dict[str, int], step: int) -> bool:
+        """Compute the gradients of these micro-batches. Returns False if memory ran out."""
+        self.gradients.buffer.zero_()
+        try:
+            for self.current_batch in batches:
+                with self.compiler.active() if self.compiler else nullcontext():
+                    self.gradients.add(self.current_batch, counts, step)
+        except (RuntimeError, MemoryError) as error:
+            if not memory.is_out_of_memory(error):
+                raise
+        else:
+            self.current_batch = None
+            return True
+        torch.cuda.empty_cache()  # only now is the traceback gone, and its tensors with it
+        return False
+
+    def _reduce(self, own: list[float]) -> tuple[list[float], dict[str, float], dict[str, float]]:
+        gradients = self.gradients
+        gradients.figures.copy_(tensor_for(self.task.modules["model"], np.array(own, np.float32)))
+        self.ranks.sum(gradients.buffer)
+        norms = torch.stack([part.norm() for part in gradients.of.values()]) / self.precision.scale
+        # The only host-device synchronisation in a step.
+        values = iter(torch.cat([gradients.totals, gradients.figures, norms]).tolist())
+        return (
+            [next(values) for _ in gradients.term_names],
+            {name: next(values) for name in FIGURES},
+            {name: next(values) for name in gradients.of},
+        )
+
+    def _update(self, norms: dict[str, float], step: int) -> None:
+        clip = self.job.settings.clip
+        for name, norm in norms.items():
+            factor = (clip / norm if 0 < clip < norm else 1) / self.precision.scale
+            if factor != 1:
+                self.gradients.of[name].mul_(factor)
+        self.state.update(self.gradients.trained_at(step), self.job.learning_rate(step), step)
+        frozen = [(buffer, buffer.clone()) for buffer in self._frozen_buffers]
+        self.task.update_buffers(self.gradients.statistics, step)
+        for buffer, before in frozen:
+            buffer.copy_(before)
+        self.precision.count_good_step()
+
+    def _means(self, totals: list[float], counts: dict[str, int], step: int) -> dict[str, float]:
+        terms = self.task.terms(step)
+        means = {
+            n: total / max(1, counts[terms[n].per]) for n, total in zip(terms, totals, strict=True)
+        }
+        kept = (term.weight * means[n] for n, term in terms.items() if term.trains == "model")
+        return {"loss": sum(kept), **means}
+
+    @torch.no_grad()
+    def review(self, index: Index, step: int) -> dict[str, float]:
+        """The task's extra validation metrics, computed on rank 0 and shared with all ranks."""
+        figures = {}
+        if self.ranks.leads:
+            self.ranks.reporter.enter("validating")
+            self.task.modules["model"].eval()
+            figures = self.task.review(index, self.job.paths.samples / f"step-{step:08d}")
+            self.task.modules["model"].train()
+        return self.ranks.gather(figures)[0]
+
+    @torch.no_grad()
+    def evaluate(self, index: Index, rows: Rows, text_rows: Rows | None = None) -> dict[str, float]:
+        """Mean losses over `rows`. With `text_rows`, the transcripts are taken from those rows."""
+        text_of = dict(zip(rows, rows if text_rows is None else text_rows, strict=True))
+        totals = torch.zeros_like(self.gradients.totals)
+        share = deal(rows, index.seconds, self.ranks.size)[self.ranks.rank]
+        for module in self.task.modules.values():
+            module.eval()
+        for piece in micro_batches(share, index.seconds, self.micro_seconds):
+            self.ranks.reporter.enter("validating")
+            texts = np.array([text_of[row] for row in piece])
+            self.current_batch = collate(index, piece, self.job.seed, 0, texts)
+            with self.precision.autocast():
+                sums = self.task.losses(self.current_batch, EVAL_STEP)
+            totals += torch.stack([sums[name].to(totals) for name in self.gradients.term_names])
+        self.current_batch = None
+        for module in self.task.modules.values():
+            module.train()
+        self.ranks.sum(totals)
+        return self._means(totals.tolist(), self.task.counts(index, rows, EVAL_STEP), EVAL_STEP)
