@@ -16,10 +16,10 @@ import yaml
 
 from corpora import DATA
 from voxloom.audio.samples import read_audio
-from voxloom.cli.init import make_project
+from voxloom.cli.projects import make_project
 from voxloom.config.corpus import Corpus
-from voxloom.data.conditioning import trimmed
-from voxloom.data.formats import read_rows
+from voxloom.corpus.formats import read_rows
+from voxloom.data.preprocess import trimmed
 
 MODEL = "facebook/wav2vec2-base-960h"
 KINDS = ("swapped", "shifted", "text cut off", "audio cut off", "duplicate")  # 1% of rows each

@@ -7,7 +7,7 @@ from pathlib import Path
 import soundfile
 
 from voxloom.audio.samples import read_audio, resample
-from voxloom.config.stores import audio_files
+from voxloom.config.feature_stores import audio_files
 from voxloom.jobs.runner import run_job
 from voxloom.project.loading import frozen, project_of
 from voxloom.project.project import Project

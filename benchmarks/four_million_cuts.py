@@ -17,7 +17,7 @@ from voxloom.data.shards import stored_cut
 from voxloom.project.inputs import training_job
 from voxloom.project.loading import frozen, project_of
 from voxloom.project.project import Project
-from voxloom.text.tokenizer import train_tokenizer
+from voxloom.text.tokenizers.base import train_tokenizer
 from voxloom.training import checkpoints
 from voxloom.util.files import record_writer, write_json
 

@@ -18,15 +18,15 @@ import torch
 from corpora import DATA
 from harness import PEERS_PYTHON, machine
 from posteriors import Heard, heard, rows_of, searched, wer
-from voxloom.api.tuning import best_weights
-from voxloom.families.asr.search.beams import Plan
+from voxloom.api.lm_weights import best_weights
+from voxloom.families.asr.search.beam_search import Plan
 from voxloom.families.asr.search.fusion import Fusion, known_words
-from voxloom.families.decoding import UNTUNED, FusedDecode
-from voxloom.families.search_files import read_ngrams
-from voxloom.text.ngrams.estimating import estimate
-from voxloom.text.ngrams.words import words_of
+from voxloom.families.decode_settings import UNTUNED, FusedDecode
+from voxloom.families.lm_files import read_ngrams
+from voxloom.text.lm.kneser_ney import estimate
 from voxloom.text.normalize import normalize
-from voxloom.text.stored import SPACE
+from voxloom.text.tokenizers.files import SPACE
+from voxloom.text.words import words_of
 
 BEAM = FusedDecode.fused_beam
 Decoder = Callable[[Heard, dict[str, float]], list[str]]

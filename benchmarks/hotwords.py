@@ -15,12 +15,12 @@ from scipy.stats import mannwhitneyu
 
 from corpora import DATA
 from posteriors import Heard, emissions, heard, searched
-from voxloom.api.words import Word, words_of
-from voxloom.families.asr.search.beams import Plan
+from voxloom.api.recognizer import Word, words_of
+from voxloom.families.asr.search.beam_search import Plan
 from voxloom.families.asr.search.fusion import Fusion
-from voxloom.families.decoding import FusedDecode
+from voxloom.families.decode_settings import FusedDecode
 from voxloom.text.normalize import words
-from voxloom.text.tokenizer import Tokenizer
+from voxloom.text.tokenizers.base import Tokenizer
 
 HOTWORDS, COMMON_WORDS = 100, 1000
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from corpora import DATA
 from voxloom.audio.samples import read_audio, resample
-from voxloom.cli.init import make_project
+from voxloom.cli.projects import make_project
 from voxloom.config.corpus import Corpus
-from voxloom.data.formats import read_rows
+from voxloom.corpus.formats import read_rows
 from voxloom.inference import Recognizer
 from voxloom.scoring.error_rates import error_rates
 from voxloom.text.normalize import normalize, words

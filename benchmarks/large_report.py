@@ -15,10 +15,10 @@ from playwright.sync_api import sync_playwright
 
 from harness import machine, median_seconds, seconds_of
 from voxloom.data.cuts import read_cuts
-from voxloom.report.page import write
+from voxloom.evaluation.report.page import write
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from made_up_results import random_project
+from support.synthetic_results import random_project
 
 EXPERIMENTS, UTTERANCES = 50, 1000  # in each of valid and test
 

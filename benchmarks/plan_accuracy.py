@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from voxloom.cli.init import make_project
+from voxloom.cli.projects import make_project
 
 
 def job_seconds(folder: Path) -> dict[str, float]:

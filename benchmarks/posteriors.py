@@ -12,14 +12,13 @@ from safetensors.numpy import load_file, save_file
 from corpora import DATA
 from voxloom.audio.samples import read_audio
 from voxloom.config.corpus import Corpus
-from voxloom.data.formats import read_rows
-from voxloom.data.formats.rows import Row
-from voxloom.families.asr.search.beams import Plan
-from voxloom.families.asr.search.ctc import CtcSearch
-from voxloom.families.recognition import Emission
+from voxloom.corpus.formats import read_rows
+from voxloom.corpus.formats.rows import Row
+from voxloom.families.asr.search.beam_search import CtcSearch, Plan
+from voxloom.families.recognizer import Emission
 from voxloom.scoring.error_rates import error_rates
 from voxloom.text.normalize import normalize
-from voxloom.text.tokenizer import Tokenizer
+from voxloom.text.tokenizers.base import Tokenizer
 
 MODEL = "facebook/wav2vec2-base-960h"
 
@@ -38,8 +37,8 @@ def rows_of(split: str) -> list[Row]:
 def heard(folder: Path, split: str) -> Heard:
     rows, path, symbols = rows_of(split), folder / f"{split}.safetensors", folder / "symbols.json"
     if not path.exists():
-        from voxloom.api.hearing import Hearing
-        from voxloom.project.references import find_model
+        from voxloom.api.offline_recognizer import Hearing
+        from voxloom.project.loading import find_model
 
         hearing, audio = Hearing(find_model(MODEL)), (read_audio(row.audio)[0] for row in rows)
         found = (np.concatenate(list(hearing.log_probs([own]))) for own in audio)

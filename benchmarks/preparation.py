@@ -20,13 +20,13 @@ from corpora import make_project
 from harness import take_turns
 from voxloom.audio.fbank import Fbank
 from voxloom.audio.samples import read_audio
-from voxloom.config.stores import Store
+from voxloom.config.feature_stores import Store
 from voxloom.data.cuts import Cut, read_cuts
-from voxloom.data.extractors import extractor_for
+from voxloom.data.features import extractor_for
 from voxloom.data.shards import store_shard
 from voxloom.jobs.runner import run_job
 from voxloom.util.files import remove
-from voxloom.util.parallel import ordered_map
+from voxloom.util.threads import ordered_map
 
 REPEATS, CORES = 2, os.cpu_count() or 1
 STORED = {"storage_type": lhotse.NumpyHdf5Writer}  # its quickest archive, with no compression

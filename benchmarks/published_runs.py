@@ -4,11 +4,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from voxloom.config.cards import CARDS
+from voxloom.config.gpu_specs import CARDS
 from voxloom.families.backend import backend_for
-from voxloom.planning import projection, survey
-from voxloom.planning.mockup import Mockup
-from voxloom.planning.work import count_work
+from voxloom.planning import corpus_stats, roofline
+from voxloom.planning.roofline import count_work
+from voxloom.planning.synthetic_data import Mockup
 from voxloom.project.loading import project_of
 from voxloom.training.task import EVAL_STEP
 
@@ -95,12 +95,12 @@ def projected_speed(run: Run) -> float:
     config = {"corpora": {"c": {"format": "table", "path": "none"}}, "experiments": experiments}
     project = project_of(config)
     with TemporaryDirectory() as folder:
-        mockup = Mockup(project, "e", survey.of_hours(100, run.mean_seconds), Path(folder))
+        mockup = Mockup(project, "e", corpus_stats.of_hours(100, run.mean_seconds), Path(folder))
         work = count_work(backend_for(mockup.spec()).task("", 0), mockup.job(""), EVAL_STEP)
     batch = run.gpus * run.share_seconds
     return (
         run.share_seconds
-        / projection.project_step(work, CARDS[run.card], run.gpus, batch, True).seconds
+        / roofline.project_step(work, CARDS[run.card], run.gpus, batch, True).seconds
     )
 
 
@@ -112,6 +112,6 @@ if __name__ == "__main__":
         speed = projected_speed(run)
         print(
             f"| [{run.name}](https://github.com/{run.link}) | {run.gpus} × {run.card} | "
-            f"{run.speed:,.0f} | {speed:,.0f} | {speed / projection.HIGH:,.0f} to "
-            f"{speed / projection.LOW:,.0f} | {speed / run.speed - 1:+.0%} |"
+            f"{run.speed:,.0f} | {speed:,.0f} | {speed / roofline.HIGH:,.0f} to "
+            f"{speed / roofline.LOW:,.0f} | {speed / run.speed - 1:+.0%} |"
         )

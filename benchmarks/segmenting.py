@@ -17,11 +17,11 @@ import soundfile
 from joined_hour import RATE, Sentence, joined, wrong_cuts
 from voxloom.audio.samples import Samples
 from voxloom.config.text import Text
-from voxloom.data.segmenting import aligning, joining, passages, script
-from voxloom.data.segmenting.posteriors import Posteriors
+from voxloom.corpus.segmenting import alignment, segments, transcripts
+from voxloom.corpus.segmenting.alignment import Posteriors
 from voxloom.text.normalize import Normalizer
-from voxloom.text.stored import SPACE
-from voxloom.text.tokenizer import Tokenizer
+from voxloom.text.tokenizers.base import Tokenizer
+from voxloom.text.tokenizers.files import SPACE
 
 MODEL, FRAME_SECONDS, LENGTHS = "facebook/wav2vec2-base-960h", 0.02, (1, 15)
 PEER_LEAST_SCORES = (-2.0, -1.0)
@@ -35,9 +35,11 @@ def tokenizer_in(folder: Path) -> Tokenizer:
 
 def ours(log_probs: np.ndarray, lines: list[str], tokenizer: Tokenizer, sound: Samples) -> Cuts:
     heard = Posteriors.of([log_probs], tokenizer.symbols.index(SPACE), FRAME_SECONDS)
-    timed = aligning.aligned(script.words_of(passages.of_transcript(lines)), heard, tokenizer)
-    loudness = joining.Loudness.of(np.array_split(sound, 360))
-    pieces = joining.joined(timed, loudness, LENGTHS, joining.ALIGNED)
+    timed = alignment.aligned(
+        alignment.words_of(transcripts.of_transcript(lines)), heard, tokenizer
+    )
+    loudness = segments.Loudness.of(np.array_split(sound, 360))
+    pieces = segments.joined(timed, loudness, LENGTHS, segments.ALIGNED)
     return [(own.start, own.end, own.text, 0) for own in pieces if not own.left_out]
 
 
@@ -89,9 +91,9 @@ class Replay:
 
 def growth(folder: Path, hours: str) -> list[float]:
     """What a job does with one file, from decoding it to its utterances."""
-    from voxloom.api.cutter import Cutter, Model
+    from voxloom.api.segmenter import Cutter, Model
     from voxloom.config.corpus import Corpus
-    from voxloom.data.segmenting.finding import recordings_of
+    from voxloom.corpus.segmenting.recordings import recordings_of
 
     corpus = Corpus(format="recordings", path=folder / hours)
     with TemporaryDirectory() as memory:
@@ -102,8 +104,8 @@ def growth(folder: Path, hours: str) -> list[float]:
 
 
 def prepare(folder: Path, sound: Samples, sentences: list[Sentence]) -> None:
-    from voxloom.api.hearing import Hearing
-    from voxloom.project.references import find_model
+    from voxloom.api.offline_recognizer import Hearing
+    from voxloom.project.loading import find_model
 
     hearing = Hearing(find_model(MODEL))
     log_probs = np.concatenate(list(hearing.log_probs(np.array_split(sound, 360))))

@@ -9,8 +9,8 @@ import torch
 from ours import base_recipe
 from voxloom.data.batches import Batch
 from voxloom.ops.devices import as_on_gpu
-from voxloom.planning.work import _Counter
-from voxloom.training.gradients import Gradients
+from voxloom.planning.roofline import _Counter
+from voxloom.training.distributed import Gradients
 from voxloom.training.precision import Precision
 from voxloom.training.task import EVAL_STEP
 

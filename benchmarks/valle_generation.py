@@ -4,7 +4,7 @@ import torch
 
 from harness import DEVICE, compare, seconds_of
 from ours import base_recipe
-from voxloom.families.valle.autoregressive import Continuation
+from voxloom.families.valle.model import Continuation
 from voxloom.families.valle.transformer import Span
 
 TOKENS, PROMPT, FRAMES = 110, 3 * 75, 5 * 75

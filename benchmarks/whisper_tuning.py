@@ -14,9 +14,9 @@ import yaml
 from corpora import DATA
 from harness import PEERS_PYTHON, machine, seconds_of
 from voxloom.audio.samples import read_audio
-from voxloom.cli.init import make_project
+from voxloom.cli.projects import make_project
 from voxloom.launch.processes import ALLOCATOR
-from voxloom.project.references import find_model
+from voxloom.project.loading import find_model
 from voxloom.util.files import read_json
 
 MODEL, CORPUS = "openai/whisper-tiny", (DATA / "speechocean762").absolute()

@@ -4,7 +4,7 @@ import json
 import typing
 from collections.abc import Iterator
 
-from voxloom.config import cards, cleaning, cluster, corpus, data, text
+from voxloom.config import cluster, corpus, data, gpu_specs, text
 from voxloom.config.base import Settings
 from voxloom.config.train import FREE_TO_CHANGE, Lora, Train
 from voxloom.families.registry import BUILT_IN, family_class
@@ -21,8 +21,8 @@ SECTIONS: dict[str, type[Settings]] = {
     "Top level": Config,
     "`corpora.NAME`": corpus.Corpus,
     "`holdout`": corpus.HeldOut,
-    "`segment`": cleaning.Segment,
-    "`audit`": cleaning.Audit,
+    "`segment`": corpus.Segment,
+    "`audit`": corpus.Audit,
     "`experiments.NAME`": Experiment,
     "An `augment` entry": data.Copy,
     "`noise`": data.Noise,
@@ -37,7 +37,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "`cluster`": cluster.Cluster,
     "`cluster.nodes.NAME`": cluster.NodeType,
     "`cluster.rules`": cluster.Placement,
-    "`cards.NAME`": cards.Card,
+    "`cards.NAME`": gpu_specs.Card,
 }
 
 

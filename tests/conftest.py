@@ -5,9 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
-from forking import ForkingWorkspace
-from untrained import saved
-from workspace import EVERY_TRAINING, Workspace, experiment
+from support.forking import ForkingWorkspace
+from support.untrained import saved
+from support.workspace import EVERY_TRAINING, Workspace, experiment
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -58,7 +58,9 @@ def _prepared(tmp_path_factory, worker_id):
         if not folder.exists():
             made = (Workspace if torch.cuda.is_available() else ForkingWorkspace).create(folder)
             saved("codec", folder / "saved" / "codec")
-            import published  # it loads transformers, which most test processes never need
+            from support import (
+                published,  # it loads transformers, which most test processes never need
+            )
 
             published.whisper(folder / "saved" / "whisper")
             published.ctc_model(folder / "saved" / "wav2vec2")

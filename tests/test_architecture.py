@@ -3,8 +3,8 @@
 import ast
 import re
 
+from support.workspace import ROOT
 from voxloom.families.registry import BUILT_IN
-from workspace import ROOT
 
 PACKAGE = ROOT / "pipeline" / "voxloom"
 FAMILY_NAMES = re.compile(r"conformer|emformer|transducer|vits|vall-?e\b|whisper|encodec", re.I)

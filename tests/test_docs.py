@@ -2,7 +2,7 @@ import re
 import subprocess
 import sys
 
-from workspace import ROOT, SAMPLE
+from support.workspace import ROOT, SAMPLE
 
 
 def test_the_config_reference_is_current():

@@ -6,18 +6,17 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from test_any_hardware import PLAIN, first_gradient
-from test_compile import FAMILIES, SHAPES, compiled_sum
-from test_padding import batch_for, gradients_of, summed, task_of
-from voxloom.data.padding import pad
+from support.batches import FAMILIES, SHAPES, batch_for, compiled_sum, gradients_of, summed, task_of
+from support.training import PLAIN, first_gradient
+from support.workspace import EVERY_TRAINING, RECOGNIZERS, SAMPLE, TRAININGS
+from voxloom.data.buckets import pad
 from voxloom.families.backend import backend_for
 from voxloom.inference import Recognizer
 from voxloom.project.inputs import spec_of, training_job
-from voxloom.training.compiling import Compiler
-from voxloom.training.ranks import Ranks
-from voxloom.training.status import Reporter
-from voxloom.training.stepper import Stepper
-from workspace import EVERY_TRAINING, RECOGNIZERS, SAMPLE, TRAININGS
+from voxloom.training.compile import Compiler
+from voxloom.training.distributed import Ranks
+from voxloom.training.rank_status import Reporter
+from voxloom.training.step import Stepper
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 

@@ -11,7 +11,7 @@ from scripts.gpu_check import checks, report, schedule
 from scripts.gpu_check.running import CheckError, OutOfTimeError, Runner
 from scripts.gpu_check.timed import TIMED
 from scripts.gpu_check.timing import Timing
-from workspace import FAMILIES, ROOT, TRAININGS, wait_until
+from support.workspace import FAMILIES, ROOT, TRAININGS, wait_until
 
 H100 = report.Device("cuda", "NVIDIA H100 80GB HBM3", 85)
 WORK = {"parameters": 1, "kernels": 2000, "flops": 9.89e9}
@@ -29,7 +29,7 @@ def test_every_family_is_run_and_timed():
 
 
 def test_the_tests_are_collected_without_the_oracles_that_a_gpu_host_lacks():
-    for file in (ROOT / "tests").glob("*.py"):
+    for file in [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("tests/support/*.py")]:
         for node in ast.parse(file.read_bytes()).body:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for name in getattr(node, "module", ""), *(own.name for own in node.names):

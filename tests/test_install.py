@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from workspace import ROOT
+from support.workspace import ROOT
 
 pytestmark = pytest.mark.slow
 

@@ -11,10 +11,10 @@ import pytest
 import soundfile
 import yaml
 
+from support.workspace import ROOT
 from voxloom.audio.samples import read_audio
-from voxloom.cli.init import make_project
+from voxloom.cli.projects import make_project
 from voxloom.util.files import write_tsv
-from workspace import ROOT
 
 pytestmark = pytest.mark.slow
 # What a page leaves to the reader's own machine, and what a test does in its place.

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from scripts.gpu_check.running import ROOT, CheckError, OutOfTimeError, Runner, SkippedError
-from voxloom.cli.init import make_project
+from voxloom.cli.projects import make_project
 from voxloom.util.errors import count, some
 from voxloom.util.files import read_json, write_text
 
@@ -39,7 +39,7 @@ def gpu_tests(runner: Runner, on_gpu: bool) -> str:
     if not all(map(find_spec, ("pytest", "xdist", "hypothesis"))):
         raise CheckError("They need pytest and its plugins: pip install --editable '.[dev]'")
     # Collecting the other files would cost each worker many seconds of imports.
-    files = [f for f in sorted(ROOT.glob("tests/test_*.py")) if b"mark.gpu" in f.read_bytes()]
+    files = [f for f in sorted(ROOT.glob("tests/**/test_*.py")) if b"mark.gpu" in f.read_bytes()]
     workers = min(MOST_TEST_WORKERS, len(os.sched_getaffinity(0)) // 2) if on_gpu else 0
     options = "-m", "gpu", "-v", "--tb=short", "-rfE", "--color=no", "-p", "no:cacheprovider"
     # A training waits for the card's lock, so the workers mostly overlap their CPU references.

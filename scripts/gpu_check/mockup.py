@@ -9,9 +9,9 @@ from pathlib import Path
 
 from scripts.gpu_check.timed import TIMED, Timed
 from voxloom.families.backend import backend_for
-from voxloom.planning import survey
-from voxloom.planning.mockup import Mockup
-from voxloom.planning.work import count_work
+from voxloom.planning import corpus_stats
+from voxloom.planning.roofline import count_work
+from voxloom.planning.synthetic_data import Mockup
 from voxloom.project.loading import frozen, project_of
 from voxloom.training.task import EVAL_STEP
 from voxloom.util.files import write_json
@@ -20,9 +20,9 @@ STEPS_IN_A_ROW = {"cuda": 4, "cpu": 1}  # of metrics.jsonl
 NEVER = 10**6  # the check ends a training when it has seen enough steps
 
 
-def one_batch(timed: Timed) -> survey.Survey:
+def one_batch(timed: Timed) -> corpus_stats.Survey:
     """Every step gets the same utterances, all of one length, so one shape is met and compiled."""
-    usual = survey.of_hours(100, timed.seconds)["train"]
+    usual = corpus_stats.of_hours(100, timed.seconds)["train"]
     usual.sort(key=lambda own: abs(own.seconds - timed.seconds))
     batch = [own._replace(seconds=timed.seconds) for own in usual[: timed.utterances]]
     # The filters drop these, so they only give the tokenizer its text.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from scripts.gpu_check.running import Outcome
 from scripts.gpu_check.timing import Timing
-from voxloom.config.cards import CARDS, Card, card_named
-from voxloom.planning import projection
-from voxloom.planning.work import Work
+from voxloom.config.gpu_specs import CARDS, Card, card_named
+from voxloom.planning import roofline
+from voxloom.planning.roofline import Work
 
 NONE = "–"
 
@@ -90,8 +90,8 @@ def _speed_row(timing: Timing, card: Card | None) -> str:
     projected = NONE
     if card:
         batch = timed.utterances * timed.seconds
-        speed = batch / projection.project_step(work, card, 1, batch, is_half).seconds
-        projected = f"{speed / projection.HIGH:,.0f} to {speed / projection.LOW:,.0f}"
+        speed = batch / roofline.project_step(work, card, 1, batch, is_half).seconds
+        projected = f"{speed / roofline.HIGH:,.0f} to {speed / roofline.LOW:,.0f}"
     size = f"{timed.utterances} × {timed.seconds:g} s"
     return _row(f"`{timed.name}`", size, timing.precision or NONE, *cells, projected)
 

@@ -11,7 +11,7 @@ from voxloom.config.paths import Paths, RunPaths
 from voxloom.config.train import CPUS_PER_DEVICE
 from voxloom.launch import processes
 from voxloom.training.metrics import read_metrics
-from voxloom.training.status import read_statuses
+from voxloom.training.rank_status import read_statuses
 from voxloom.util.files import Record, read_json, remove
 
 # The first row of metrics holds the steps that compile, tune and record graphs.

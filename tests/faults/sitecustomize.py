@@ -12,7 +12,7 @@ def inject(kind, at):
     import torch
 
     from voxloom.training import checkpoints
-    from voxloom.training.gradients import Gradients
+    from voxloom.training.distributed import Gradients
 
     add, save_file, calls = Gradients.add, checkpoints.save_file, []
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 if "rank" in sys.orig_argv and "asr" in sys.orig_argv:
-    from voxloom.training.stepper import Stepper
+    from voxloom.training.step import Stepper
 
     step = Stepper.step
 

@@ -20,12 +20,12 @@ from pathlib import Path
 import numpy as np
 import snakemake.cli
 
+from support.workspace import Workspace, environment
 from voxloom import jobs
 from voxloom.audio.fbank import Fbank
 from voxloom.cli import app
-from voxloom.config.stores import audio_files
+from voxloom.config.feature_stores import audio_files
 from voxloom.project import project
-from workspace import Workspace, environment
 
 MAINS = {"voxloom": app.main, "snakemake": snakemake.cli.main}
 

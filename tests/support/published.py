@@ -2,9 +2,16 @@
 
 import json
 
+import numpy as np
 import torch
 import transformers
 from tokenizers.pre_tokenizers import ByteLevel
+
+from support.workspace import SAMPLE
+from voxloom.audio.samples import read_audio, resample, whole_frames
+from voxloom.data.batches import Batch, padded
+from voxloom.families.backend import backend_for
+from voxloom.families.spec import ModelSpec
 
 LANGUAGES = ["en", "zh", "de"]
 WINDOW_SECONDS = 10
@@ -113,3 +120,30 @@ def stock_texts(folder, audio, **options):
                 tokens = model(heard.input_values).logits[0].argmax(-1)
         texts.append(" ".join(processor.decode(tokens, skip_special_tokens=is_whisper).split()))
     return texts
+
+
+AUDIO = [resample(*read_audio(SAMPLE / f"audio/train-00{at}.opus"), 16000) for at in range(3)]
+TEXTS = ["One, two.", "three", "Four five six!"]
+
+
+def task_of(folder, **arch):
+    spec = ModelSpec.load(folder)
+    settings = spec.settings.model_copy(update={"arch": spec.settings.arch.model_copy(update=arch)})
+    backend = backend_for(ModelSpec(settings, spec.tokenizer, 30))
+    task = backend.task("", 0)
+    backend.start_from(folder, task.modules, "")
+    return task, spec.tokenizer
+
+
+def batch_of(tokenizer, audio=AUDIO, language="de"):
+    frames = [np.rint(whole_frames(own, 160) * 32767).astype(np.int16) for own in audio]
+    tokens = [np.array(tokenizer.encode(text, language)) for text in TEXTS[: len(audio)]]
+    sizes, lengths, rows = (
+        *(np.array(list(map(len, own))) for own in (frames, tokens)),
+        np.arange(len(audio)),
+    )
+    features = padded(frames, np.int16)
+    text = padded(tokens, np.int64), lengths
+    return Batch(
+        list(map(str, rows)), features, sizes, *text, rows, rows, features[:, :0], 0 * rows
+    )

@@ -4,15 +4,19 @@ import functools
 import itertools
 import string
 
-from untrained import randomized
+import numpy as np
+import pytest
+
+from support.untrained import randomized
+from support.workspace import SMALL_ZIPFORMER
+from voxloom.audio.samples import read_audio
 from voxloom.families.asr.encoder_table import ENCODERS
 from voxloom.families.backend import backend_for
 from voxloom.families.registry import family_named
 from voxloom.families.spec import ModelSpec
 from voxloom.project.schema import Experiment
-from voxloom.text.tokenizer import Tokenizer
+from voxloom.text.tokenizers.base import Tokenizer
 from voxloom.training.checkpoints import save_tensors
-from workspace import SMALL_ZIPFORMER
 
 CHOICES = {
     family_named(model, encoder, streaming).label: {
@@ -49,3 +53,26 @@ def save_small(label, folder):
     small_backend(label).spec.save(folder)
     save_tensors(folder / "model.safetensors", small_model(label).state_dict(), {})
     return folder
+
+
+TAIL_SECONDS = 0.6
+
+
+def sherpa_transcripts(folder, files, streams=False, kind=".onnx"):
+    sherpa_onnx = pytest.importorskip("sherpa_onnx")
+    loader = sherpa_onnx.OnlineRecognizer if streams else sherpa_onnx.OfflineRecognizer
+    parts = {path.name.removesuffix(kind): str(path) for path in folder.glob(f"*{kind}")}
+    parts = {name: own for name, own in parts.items() if "." not in name}
+    ctc = "from_zipformer2_ctc" if streams else "from_zipformer_ctc"
+    load = getattr(loader, ctc if "model" in parts else "from_transducer")
+    recognizer = load(tokens=str(folder / "tokens.txt"), **parts)
+    every = [recognizer.create_stream() for _ in files]
+    for stream, file in zip(every, files, strict=True):
+        samples, rate = read_audio(file)
+        stream.accept_waveform(rate, np.pad(samples, (0, streams * round(TAIL_SECONDS * rate))))
+    if not streams:
+        recognizer.decode_streams(every)
+        return [stream.result for stream in every]
+    while ready := list(filter(recognizer.is_ready, every)):
+        recognizer.decode_streams(ready)
+    return list(map(recognizer.get_result_all, every))

@@ -10,10 +10,10 @@ import shutil
 import numpy as np
 import soundfile
 
-from forking import ForkingWorkspace
+from support.forking import ForkingWorkspace
+from support.workspace import ROOT, SAMPLE
 from voxloom.audio.samples import read_audio, resample
 from voxloom.config.base import merged
-from workspace import ROOT, SAMPLE
 
 SIZES = {"train": 8, "valid": 2, "test": 2}
 RATE = 8000

@@ -5,16 +5,16 @@ import string
 
 import torch
 
+from support.workspace import SAMPLE, experiment
 from voxloom.audio.samples import read_audio, resample
+from voxloom.families.audio_tokenizer import gather_codec
 from voxloom.families.backend import backend_for
 from voxloom.families.base import CodecShape
-from voxloom.families.coders import gather_codec
 from voxloom.families.spec import ModelSpec
 from voxloom.project.schema import Experiment
-from voxloom.text.phoneme_tokenizer import train_phoneme_tokenizer
-from voxloom.text.tokenizer import Tokenizer
+from voxloom.text.tokenizers.base import Tokenizer
+from voxloom.text.tokenizers.phonemes import train_phoneme_tokenizer
 from voxloom.training.checkpoints import save_tensors
-from workspace import SAMPLE, experiment
 
 KNOWN_TEXT = "One, two. 你好 three!"
 

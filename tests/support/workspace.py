@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -12,14 +13,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from voxloom.cli.init import make_project
+from voxloom.cli.projects import make_project
 from voxloom.config.base import merged
 from voxloom.families.registry import family_named
 from voxloom.project.loading import frozen, project_of
 from voxloom.training.checkpoints import load_tensors
 from voxloom.training.metrics import read_metrics
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 SAMPLE = ROOT / "sample"
 SHARED = ROOT.parent / "shared" / "data"
 FAMILIES = ["conformer_ctc", "transducer", "streaming_transducer", "vits", "codec", "valle"]
@@ -214,3 +215,13 @@ def jobs(output):
     """The rules that a Snakemake run executed, or would, and how often."""
     table = output.partition("Job stats:")[2].partition("total")[0]
     return {rule: int(n) for rule, n in re.findall(r"^(\S+) +(\d+)$", table, re.M) if rule != "all"}
+
+
+needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
+
+
+def load_example(workspace, example, corpus="an4"):
+    (workspace.folder / "data").mkdir()
+    (workspace.folder / "data" / corpus).symlink_to(SHARED / corpus)
+    workspace.config = yaml.safe_load((ROOT / "examples" / f"{example}.yaml").read_text())
+    return next(iter(workspace.config["experiments"]))

@@ -1,0 +1,227 @@
+"""`voxloom plan` and `voxloom status`."""
+
+import json
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+
+from support.workspace import FAMILIES, experiment, wait_until
+from voxloom.config.gpu_specs import CARDS, card_named
+from voxloom.config.load import validate
+from voxloom.config.paths import RunPaths
+from voxloom.families.backend import backend_for
+from voxloom.nn.convolutions import Conv
+from voxloom.planning import corpus_stats, plan, roofline, status, timing_run
+from voxloom.planning.roofline import count_work
+from voxloom.planning.synthetic_data import Mockup
+from voxloom.project.inputs import training_job
+from voxloom.project.project import Project
+from voxloom.project.schema import Config
+from voxloom.training.task import Term
+from voxloom.util.files import write_json
+
+
+@pytest.fixture(scope="module")
+def conformer(tmp_path_factory):
+    """The run of k2-fsa/icefall#342: 765 hours in eight copies, and 35 s on each of two cards."""
+    own = {"model": "conformer_ctc", "size": "base", "corpus": "c", "train": {"batch_seconds": 70}}
+    config = {"corpora": {"c": {"format": "table", "path": "t"}}, "experiments": {"e": own}}
+    project = Project(validate(Config, config, "test"))
+    mockup = Mockup(project, "e", corpus_stats.of_hours(6120), tmp_path_factory.mktemp("mockup"))
+    task = backend_for(mockup.spec()).task("", 0)
+    return count_work(task, mockup.job(""), 1), mockup.full_job("")
+
+
+def projected(conformer, gpus, card, pace=None, **question):
+    candidate = plan.Candidate(gpus, card, CARDS[card], 2.0)
+    return plan._on(candidate, *conformer, pace, plan.Question(**question))
+
+
+def test_counted_work_is_near_the_rule_of_thumb(conformer):
+    work, job = conformer
+    assert job.total_seconds / 3600 == pytest.approx(6120, rel=0.01)
+    # Six operations for each weight and frame; the decoder sees fewer, and the subsampler more.
+    assert work.flops == pytest.approx(6 * work.parameters * 25, rel=0.25)
+
+
+def test_the_34_hour_epoch_is_called_far_too_slow_and_why(conformer):
+    slow = " ".join(projected(conformer, 2, "3090", epoch_hours=34)["notes"])
+    assert "34.0 h is far slower than this hardware allows" in slow
+    assert "only 35 s of audio a step" in slow
+    assert "More GPUs do not help" in projected(conformer, 8, "3090")["notes"][0]
+    assert "about what" in projected(conformer, 2, "3090", epoch_hours=2)["notes"][-1]
+
+
+def test_projections_follow_the_hardware(conformer):
+    work, card = conformer[0], CARDS["v100"]
+
+    def step(gpus=1, batch=4000, **changes):
+        return roofline.project_step(work, card.model_copy(update=changes), gpus, batch, True)
+
+    assert 6 < step().seconds / step(gpus=8).seconds < 8
+    assert roofline.useful_gpus(work, card, 8, 4000, True) >= 6
+    assert step(memory_gb=11).micro_batch_seconds < step().micro_batch_seconds / 3
+    assert step(memory_gb=11).memory_gb < 11
+    heavy = roofline.project_step(replace(work, parameters=10**9), card, 16, 4000, True)
+    assert heavy.all_reduce_seconds == pytest.approx(2 * 15 / 16 * 4 / 10)
+
+
+def test_a_measured_run_replaces_its_projection(conformer):
+    pace = {"device": "NVIDIA GeForce RTX 3090", "devices": 2, "step_seconds": 0.5}
+    measured, other = (projected(conformer, gpus, "3090", pace) for gpus in (2, 4))
+    assert (measured["kind"], other["kind"]) == ("measured", "projected")
+    assert measured["train_seconds"] == [0.5 * conformer[1].steps] * 2
+    assert measured["cost"][0] == pytest.approx(measured["train_seconds"][0] / 3600 * 4)
+    assert other["train_seconds"][0] < other["train_seconds"][1]
+
+
+@pytest.mark.parametrize(("guess", "sized_by"), [(0.012, [0.012]), (0.5, [0.5, 0.01])])
+def test_a_trial_that_a_bad_guess_cut_short_is_run_again(conformer, monkeypatch, guess, sized_by):
+    work, job, costs = *conformer, []
+
+    def at_a_hundredth(mockup, stage, full, arch, cost):
+        costs.append(cost)
+        pace = {"audio_seconds": timing_run.TIMED_SECONDS / cost}
+        return timing_run.Trial(pace, 0.01 * full.mean_batch_seconds, 0, 0, 0)
+
+    monkeypatch.setattr(timing_run, "_timed", at_a_hundredth)
+    monkeypatch.setattr(timing_run.gpus, "visible", list)
+    timing_run.run_trial(None, "", job, replace(work, cpu_seconds=guess), {})
+    assert costs == pytest.approx(sized_by)
+
+
+def test_convolutions_are_counted_as_a_gpu_runs_them(conformer):
+    """A CPU's methods take half the multiplications, and many more kernels."""
+    job, conv = conformer[1], Conv(64, 64, 5)
+
+    class OneLayer:
+        modules, statistics = {"model": conv}, 0
+
+        def terms(self, step):
+            return {"loss": Term("utterances", 1)}
+
+        def counts(self, index, rows, step):
+            return {"utterances": len(rows)}
+
+        def losses(self, batch, step):
+            return {"loss": conv(torch.ones(len(batch.names), 100, 64)).sum()}
+
+    work = count_work(OneLayer(), job, 1)
+    seconds = job.train.seconds
+    forward_and_weights = 2 * (2 * 100 * conv.weight.numel())
+    typical = (seconds**2).sum() / seconds.sum()
+    assert work.flops * typical == pytest.approx(forward_and_weights, rel=0.01)
+
+
+def test_cold_steps_and_validation_are_left_out_of_a_trials_pace():
+    def cost(*speeds):
+        rows = [
+            {"step": 5 * at, "split": "train", "audio_seconds_per_second": speed}
+            for at, speed in enumerate(speeds, start=1)
+        ]
+        return timing_run.warm_cost([*rows, {"step": 20, "split": "valid"}], 5)
+
+    assert cost(1, 100, 7, 125) == pytest.approx(0.009)
+    assert cost(1, 2, 7, 125) == pytest.approx(0.008), "the second quarter was still compiling"
+    assert cost() is None
+
+
+@pytest.mark.parametrize(
+    ("key", "names"),
+    [
+        ("2080ti", ["2080Ti", "NVIDIA GeForce RTX 2080 Ti", "rtx_2080_ti"]),
+        ("4090", ["rtx_4090", "RTX4090"]),
+        ("v100", ["Tesla V100-SXM2-32GB", "v100-32"]),
+        ("v100-16gb", ["Tesla V100-SXM2-16GB", "v100-16"]),
+        ("a100", ["NVIDIA A100-SXM4-40GB", "a100"]),
+        ("a100-80gb", ["NVIDIA A100-SXM4-80GB", "a100_80g", "a100-80"]),
+        ("a100-pcie", ["NVIDIA A100-PCIE-40GB"]),
+        ("a100-pcie-80gb", ["NVIDIA A100 80GB PCIe"]),
+        ("h100", ["NVIDIA H100 80GB HBM3", "nvidia_h100_80gb_hbm3"]),
+        ("h100-pcie", ["NVIDIA H100 PCIe"]),
+        ("h100-nvl", ["NVIDIA H100 NVL"]),
+        (None, ["NVIDIA L40", "RTX 3090 Ti", "a100_1g.10gb", "GeForce RTX 4090 Laptop GPU", ""]),
+    ],
+)
+def test_cards_by_their_usual_names(key, names):
+    assert {card_named(name, CARDS) for name in names} == {key}
+
+
+def test_a_cards_forms_have_their_own_figures(conformer):
+    assert (CARDS["a100-80gb"].memory_gb, CARDS["h100-pcie"].half_tflops) == (80, 756)
+    pace = {"device": "NVIDIA H100 PCIe", "devices": 1, "step_seconds": 0.5}
+    kinds = [projected(conformer, 1, card, pace)["kind"] for card in ("h100", "h100-pcie")]
+    assert kinds == ["projected", "measured"]
+
+
+def test_other_hardware_is_projected_for_every_family_with_no_trial(prepared, monkeypatch):
+    monkeypatch.setattr(plan, "run_trial", None)
+    prepared.config["experiments"] = {family: experiment(family) for family in FAMILIES}
+    monkeypatch.chdir(prepared.folder)
+    result = plan.plan(prepared.project, plan.Question(on=["4x3090"]))
+    for own in result["experiments"].values():
+        for training in own["trainings"].values():
+            (row,) = training["candidates"]
+            assert row["train_seconds"][0] < training["train_seconds"] < row["train_seconds"][1]
+    text = [part for part in plan.format_plan(result) if isinstance(part, str)]
+    assert sum(", size tiny: " in line for line in text) == len(FAMILIES)
+    assert set(status.status(prepared.project)["experiments"]) == set(FAMILIES)
+
+
+@pytest.mark.forks
+def test_the_plan_counts_what_preparation_makes(prepared):
+    prepared.config["experiments"]["asr"]["train"] |= {"steps": None, "epochs": 3}
+    prepared.config["cards"] = {"mine": CARDS["t4"].model_dump() | {"price_per_hour": 1}}
+    prepared.snakemake_command()
+    found = json.loads(prepared.voxloom("plan", "--json", "--on=2xmine,here,big"))["experiments"][
+        "asr"
+    ]
+    job, own = training_job(prepared.project, "asr", ""), found["trainings"]["train"]
+    assert (found["utterances"], own["steps"]) == (len(job.train), job.steps)
+    assert found["hours"] == pytest.approx(job.total_seconds / 3600, rel=1e-3)
+    assert [each["on"] for each in own["candidates"]] == ["2xmine", "1xa100"]
+    assert found["train_seconds"] > 0 and own["candidates"][0]["cost"]
+    assert own["kind"] == "timed"
+    assert 'Did you mean "3090"' in prepared.voxloom("plan", "--on=2x3900", ok=False)
+
+
+def test_status_follows_a_run(prepared):
+    def told():
+        return status.status(prepared.project)["experiments"]["asr"]
+
+    command = prepared.train_command("asr", steps=1000, watchdog_step=3)
+    assert told()["trainings"]["train"] == {"state": "not started", "step": 0}
+    trainer = prepared.start(command, fault="slow:0:200")
+    try:
+        wait_until(lambda: prepared.step_reached("asr") >= 6)
+        running = told()["trainings"]["train"]
+    finally:
+        os.kill(trainer.pid, signal.SIGTERM)
+        trainer.communicate()
+    assert (running["state"], running["last_step"], running["valid"]["step"]) == (
+        "running",
+        1000,
+        4,
+    )
+    assert running["seconds_left"] > 0.2 * 990 and running["finish_time"]
+    assert running["time"]["compute"] > 0 and sum(running["time"].values()) == pytest.approx(1)
+    assert running["time"]["compute"] * running["seconds_left"] > 0.2 * 990, "the delay is compute"
+    assert "Watchdog" in running["watchdog"]
+    prepared.snakemake_command()
+    assert "asr: at train\n  train: stopped, step " in prepared.voxloom("status")
+
+
+@pytest.mark.parametrize(
+    ("part", "said"),
+    [("data wait", "faster disk"), ("communication", "fewer `devices`"), ("compute", "precision")],
+)
+def test_the_advice_names_the_largest_loss(tmp_path, part, said):
+    run = RunPaths(tmp_path)
+    pace = {"device": "NVIDIA A100", "devices": 8, "precision": "fp32", "share_warning": None}
+    pace |= {"step": 5, "last_step": 15, "steps_timed": 5, "written": 0}
+    seconds = dict.fromkeys(status.ADVICE, 1) | {"compute": 50}
+    write_json(run.pace, pace | {"seconds": seconds | {part: 40}})
+    assert said in status.training(run, [])["advice"]

@@ -1,0 +1,51 @@
+"""Long recordings, their text, and the segments that are cut from them."""
+
+import numpy as np
+
+from support.corpora import lay_out
+from voxloom.api.segmenter import Cutter
+from voxloom.config.corpus import Corpus
+from voxloom.corpus.segmenting.recordings import recordings_of
+
+
+def sentences(number, seed):
+    draw = np.random.default_rng(seed)
+    words = ["".join(draw.choice([*"etaoinshrdlucm"], draw.integers(2, 8))) for _ in range(300)]
+    return [
+        " ".join(draw.choice(words, draw.integers(5, 12))).capitalize() + "." for _ in range(number)
+    ]
+
+
+NOISE = np.random.default_rng(0).normal(0, 0.1, 30 * 16000)
+
+
+def grid(**tiers):
+    lines = [
+        'File type = "ooTextFile"',
+        'Object class = "TextGrid"',
+        "",
+        0,
+        30,
+        "<exists>",
+        len(tiers),
+    ]
+    for name, spans in tiers.items():
+        lines += ['"IntervalTier"', f'"{name}"', 0, 30, len(spans) + 1]
+        for start, end, text in [*spans, (spans[-1][1], 30, "")]:
+            lines += [start, end, f'"{text}"']
+    return "\n".join(map(str, lines)) + "\n"
+
+
+def cut_all(folder, files, model=None, is_scored=False, **settings):
+    corpus = Corpus(format="recordings", path=lay_out(folder / "talks", files), **settings)
+    cutter = Cutter(corpus, folder / "memory", model, model)
+    return [cutter.cut(own, is_scored) for own in recordings_of(corpus, "train")]
+
+
+def told(found):
+    assert not found.fault
+    pieces = (own for _, pieces in found.channels for own in pieces)
+    return [
+        (own.text.strip(), own.left_out or own.speaker, round(own.start, 2), round(own.end, 2))
+        for own in pieces
+    ]
