@@ -1,8 +1,10 @@
 """Each of the doctor's findings, from recorded facts where it needs hardware."""
 
 import json
+import multiprocessing
 import os
 import sysconfig
+import time
 import uuid
 from dataclasses import replace
 
@@ -15,7 +17,7 @@ from voxloom.config.cluster import Cluster
 from voxloom.config.load import load
 from voxloom.config.train import Train
 from voxloom.jobs import runner
-from voxloom.launch import checks, devices, gpus, machine
+from voxloom.launch import checks, devices, gpus, machine, probes
 from voxloom.launch.machine import Gpu, Machine
 from voxloom.util.files import read_json
 from voxloom.workflow.retries import unfit_note
@@ -74,11 +76,21 @@ def test_each_fault_has_its_cure(facts, check, level, said):
 def test_devices_torchaudio_and_the_all_reduce():
     assert [checks.devices(CUDA_13, wanted).level for wanted in (1, 8)] == ["ok", "warning"]
     broken = checks.torchaudio("torchaudio 2.11 fails to import (undefined symbol)")
-    assert [checks.torchaudio(None).level, checks.torchaudio("").level] == ["ok", "ok"]
+    assert [checks.torchaudio(None).level, checks.torchaudio("").level] == ["warning", "ok"]
     assert broken.level == "warning" and "undefined symbol" in broken.found
     levels = [checks.all_reduce(result, 2, True).level for result in (40.0, 0.4, "it hung")]
     assert levels == ["ok", "warning", "error"]
-    assert machine.all_reduce(2, timeout=0.2) == "it did not end within 0.2 s"
+    assert probes.all_reduce(2, timeout=0.001) == "it did not end within 0.001 s"
+
+
+def test_a_probe_that_fails_or_crashes_is_reported_and_ends_the_others():
+    def hang():
+        time.sleep(3600)
+
+    assert probes._in_forks([lambda: 2.0, lambda: 1.0], 60) == 1.0
+    assert probes._in_forks([hang, lambda: 1 / 0], 60) == "ZeroDivisionError: division by zero"
+    assert probes._in_forks([hang, lambda: os._exit(1)], 60) == "it crashed"
+    assert not multiprocessing.active_children()
 
 
 def test_the_slurm_profile_against_sinfo():

@@ -9,14 +9,14 @@ import pytest
 import torch
 
 from support.workspace import FAMILIES, experiment, wait_until
-from voxloom.config.gpu_specs import CARDS, card_named
+from voxloom.config.gpu_specs import GPU_SPECS, find_gpu_spec
 from voxloom.config.load import validate
 from voxloom.config.paths import RunPaths
 from voxloom.families.backend import backend_for
 from voxloom.nn.convolutions import Conv
 from voxloom.planning import corpus_stats, plan, roofline, status, timing_run
-from voxloom.planning.roofline import count_work
-from voxloom.planning.synthetic_data import Mockup
+from voxloom.planning.flops import count_step_cost
+from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.project.inputs import training_job
 from voxloom.project.project import Project
 from voxloom.project.schema import Config
@@ -30,13 +30,15 @@ def conformer(tmp_path_factory):
     own = {"model": "conformer_ctc", "size": "base", "corpus": "c", "train": {"batch_seconds": 70}}
     config = {"corpora": {"c": {"format": "table", "path": "t"}}, "experiments": {"e": own}}
     project = Project(validate(Config, config, "test"))
-    mockup = Mockup(project, "e", corpus_stats.of_hours(6120), tmp_path_factory.mktemp("mockup"))
+    mockup = SyntheticData(
+        project, "e", corpus_stats.of_hours(6120), tmp_path_factory.mktemp("mockup")
+    )
     task = backend_for(mockup.spec()).task("", 0)
-    return count_work(task, mockup.job(""), 1), mockup.full_job("")
+    return count_step_cost(task, mockup.job(""), 1), mockup.full_job("")
 
 
 def projected(conformer, gpus, card, pace=None, **question):
-    candidate = plan.Candidate(gpus, card, CARDS[card], 2.0)
+    candidate = plan.Candidate(gpus, card, GPU_SPECS[card], 2.0)
     return plan._on(candidate, *conformer, pace, plan.Question(**question))
 
 
@@ -56,16 +58,16 @@ def test_the_34_hour_epoch_is_called_far_too_slow_and_why(conformer):
 
 
 def test_projections_follow_the_hardware(conformer):
-    work, card = conformer[0], CARDS["v100"]
+    work, card = conformer[0], GPU_SPECS["v100"]
 
     def step(gpus=1, batch=4000, **changes):
-        return roofline.project_step(work, card.model_copy(update=changes), gpus, batch, True)
+        return roofline.estimate_step(work, card.model_copy(update=changes), gpus, batch, True)
 
     assert 6 < step().seconds / step(gpus=8).seconds < 8
     assert roofline.useful_gpus(work, card, 8, 4000, True) >= 6
     assert step(memory_gb=11).micro_batch_seconds < step().micro_batch_seconds / 3
     assert step(memory_gb=11).memory_gb < 11
-    heavy = roofline.project_step(replace(work, parameters=10**9), card, 16, 4000, True)
+    heavy = roofline.estimate_step(replace(work, parameters=10**9), card, 16, 4000, True)
     assert heavy.all_reduce_seconds == pytest.approx(2 * 15 / 16 * 4 / 10)
 
 
@@ -109,7 +111,7 @@ def test_convolutions_are_counted_as_a_gpu_runs_them(conformer):
         def losses(self, batch, step):
             return {"loss": conv(torch.ones(len(batch.names), 100, 64)).sum()}
 
-    work = count_work(OneLayer(), job, 1)
+    work = count_step_cost(OneLayer(), job, 1)
     seconds = job.train.seconds
     forward_and_weights = 2 * (2 * 100 * conv.weight.numel())
     typical = (seconds**2).sum() / seconds.sum()
@@ -147,11 +149,11 @@ def test_cold_steps_and_validation_are_left_out_of_a_trials_pace():
     ],
 )
 def test_cards_by_their_usual_names(key, names):
-    assert {card_named(name, CARDS) for name in names} == {key}
+    assert {find_gpu_spec(name, GPU_SPECS) for name in names} == {key}
 
 
 def test_a_cards_forms_have_their_own_figures(conformer):
-    assert (CARDS["a100-80gb"].memory_gb, CARDS["h100-pcie"].half_tflops) == (80, 756)
+    assert (GPU_SPECS["a100-80gb"].memory_gb, GPU_SPECS["h100-pcie"].half_tflops) == (80, 756)
     pace = {"device": "NVIDIA H100 PCIe", "devices": 1, "step_seconds": 0.5}
     kinds = [projected(conformer, 1, card, pace)["kind"] for card in ("h100", "h100-pcie")]
     assert kinds == ["projected", "measured"]
@@ -174,7 +176,7 @@ def test_other_hardware_is_projected_for_every_family_with_no_trial(prepared, mo
 @pytest.mark.forks
 def test_the_plan_counts_what_preparation_makes(prepared):
     prepared.config["experiments"]["asr"]["train"] |= {"steps": None, "epochs": 3}
-    prepared.config["cards"] = {"mine": CARDS["t4"].model_dump() | {"price_per_hour": 1}}
+    prepared.config["cards"] = {"mine": GPU_SPECS["t4"].model_dump() | {"price_per_hour": 1}}
     prepared.snakemake_command()
     found = json.loads(prepared.voxloom("plan", "--json", "--on=2xmine,here,big"))["experiments"][
         "asr"

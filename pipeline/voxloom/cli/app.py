@@ -259,7 +259,6 @@ def replay(
     print(replay(folder))
 
 
-@app.command("stage", hidden=True)  # its released name, which copied rules and pasted commands use
 @app.command()
 def job(
     name: str,
@@ -275,9 +274,6 @@ def job(
 
 
 def main() -> None:
-    # Before torch loads: its idle threads would spin so long that a busy machine all but stopped.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    gc.set_threshold(200_000)  # or importing torch sets off hundreds of fruitless collections
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
     logger = logging.getLogger("voxloom")
@@ -292,4 +288,4 @@ def main() -> None:
     except OSError as error:
         sys.exit(explain_os_error(error))
     finally:
-        gc.freeze()  # and so would the exit
+        gc.freeze()  # or the exit would search all of torch's objects for garbage

@@ -75,7 +75,7 @@ def clean(projects: Sequence[Project], delete: bool) -> Iterator[str]:
 def unused(projects: Sequence[Project]) -> tuple[dict[Path, list[Path]], list[Path]]:
     """Voxloom's own files in each topmost unused folder, and the folders that hold others too."""
     outputs = {project.paths.output.resolve(): project.paths for project in projects}
-    every = [*projects, *(own for paths in outputs.values() for own in _running(paths))]
+    every = [*projects, *(running for paths in outputs.values() for running in _running(paths))]
     used = {path.resolve() for project in every for path in _in_use(project)}
     above = {folder for path in used for folder in path.parents}
 
@@ -90,9 +90,9 @@ def unused(projects: Sequence[Project]) -> tuple[dict[Path, list[Path]], list[Pa
     for root in (paths.prepared() for paths in outputs.values()):
         for top in within(root):
             files = [file for file in (top, *top.rglob("*")) if not file.is_dir()]
-            if own := [f for f in files if _is_ours(f, root)]:
-                ours[top] = own
-            if len(own) < len(files):
+            if written := [f for f in files if _is_ours(f, root)]:
+                ours[top] = written
+            if len(written) < len(files):
                 others.append(top)
     return ours, others
 
@@ -126,7 +126,7 @@ def _running(paths: Paths) -> Iterator[Project]:
 
 def _in_use(project: Project) -> Iterator[Path]:
     for job in targets.jobs_up_to(Graph(project), "prepare"):
-        yield from (*job.outputs, *job.undeclared, *(own.path for own in job.inputs))
+        yield from (*job.outputs, *job.undeclared, *(source.path for source in job.inputs))
     for name, corpus in project.config.corpora.items():
         yield from map(project.references.folder, corpus.models.values())
         for source in corpus.sources:
@@ -135,8 +135,12 @@ def _in_use(project: Project) -> Iterator[Path]:
             for shard in corpus.shards_of(source) if corpus.audit else ():
                 yield project.paths.heard_so_far(name, source, shard)
         yield from (path for lists in corpus.sources.values() for path in lists)
-    for own in project.experiments.values():
-        named = own.pretrained, own.recognizer, *map(own.start_of, own.trainings)
+    for experiment in project.experiments.values():
+        named = (
+            experiment.pretrained,
+            experiment.recognizer,
+            *map(experiment.start_of, experiment.trainings),
+        )
         yield from map(project.references.folder, filter(None, named))
-        if own.recognizer:
-            yield project.paths.heard_by(folder_name(own.recognizer))
+        if experiment.recognizer:
+            yield project.paths.heard_by(folder_name(experiment.recognizer))

@@ -25,11 +25,13 @@ def show_readings(
         except VoxloomError as error:
             print(f"Line {number}: " * (text is None) + str(error), file=sys.stderr)
             sentences, is_whole = [], False
-        pairs = [[(word.text, word.reading) for word in own] for own in sentences]
+        pairs = [[(word.text, word.reading) for word in sentence] for sentence in sentences]
         if as_json:
             print(json.dumps(pairs, ensure_ascii=False), flush=True)
         else:
-            shown = (" ".join(f"[{word}]({reading})" for word, reading in own) for own in pairs)
+            shown = (
+                " ".join(f"[{word}]({reading})" for word, reading in sentence) for sentence in pairs
+            )
             print("\n".join(map(escaped, shown)), flush=True)
     return is_whole
 

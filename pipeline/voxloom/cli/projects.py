@@ -4,25 +4,36 @@ import json
 import os
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from voxloom.config.cluster import PROFILE, Cluster
-from voxloom.config.load import load
-from voxloom.project.loading import config_name, load_project
 from voxloom.project.references import CONFIG
-from voxloom.project.schema import Config
 from voxloom.util.errors import DamagedFileError, VoxloomError, printable, some
 
+if TYPE_CHECKING:
+    from voxloom.config.cluster import Cluster
+    from voxloom.project.project import Project
+
+TEMPLATE = ("Snakefile", "config.yaml", "profiles", "sample", "examples")
 ConfigFile = Annotated[Path, Option(help="The config to use in place of config.yaml.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 app = typer.Typer()
 
 
-def _cluster(config: Config | None) -> Cluster | None:
-    return (config and config.cluster) or (load(Cluster, [PROFILE]) if PROFILE.exists() else None)
+def _load(configfile: Path, hours: float | None = None) -> "Project":
+    from voxloom.project.loading import load_project
+
+    return load_project([configfile], hours=hours)
+
+
+def _cluster(project: "Project | None") -> "Cluster | None":
+    from voxloom.config.cluster import PROFILE, Cluster
+    from voxloom.config.load import load
+
+    named = project.config.cluster if project else None
+    return named or (load(Cluster, [PROFILE]) if PROFILE.exists() else None)
 
 
 def _show(text: str) -> None:
@@ -33,11 +44,11 @@ def _show(text: str) -> None:
 @app.command()
 def doctor(configfile: ConfigFile = CONFIG, as_json: AsJson = False) -> None:
     """Check that this machine is fit to train. Paste the output into a bug report."""
-    from voxloom.planning.doctor import examine, in_words
+    from voxloom.planning.doctor import examine, format_findings
 
-    config = load_project([configfile]).config if configfile != CONFIG or CONFIG.exists() else None
-    result = examine(config, _cluster(config))
-    print(json.dumps(result, indent=1) if as_json else in_words(result))
+    project = _load(configfile) if configfile != CONFIG or CONFIG.exists() else None
+    result = examine(project.config if project else None, _cluster(project))
+    print(json.dumps(result, indent=1) if as_json else format_findings(result))
     raise typer.Exit(int(not result["ok"]))
 
 
@@ -66,9 +77,9 @@ def plan(
 
     if any(given is not None and not 0.01 <= given <= 200_000 for given in (hours, epoch_hours)):
         raise VoxloomError("Give hours between 0.01 and 200,000.")
-    project = load_project([configfile], hours=hours)
+    project = _load(configfile, hours)
     asked = [part for each in on or () for part in each.split(",")]
-    cluster = _cluster(project.config)
+    cluster = _cluster(project)
     result = plan.plan(project, plan.Question(hours, asked, epoch_hours, cluster))
     if as_json:
         print(json.dumps(result, indent=1))
@@ -83,7 +94,7 @@ def status(configfile: ConfigFile = CONFIG, as_json: AsJson = False) -> None:
     """Show what the next run will do, each training's progress and speed, and the scores."""
     from voxloom.planning.status import in_words, status
 
-    result = status(load_project([configfile]))
+    result = status(_load(configfile))
     if as_json:
         print(json.dumps(result, indent=1))
     else:
@@ -100,7 +111,7 @@ def compare(
     """Say whether two experiments' WERs really differ, and which utterances changed most."""
     from voxloom.evaluation.compare import compare, format_comparison
 
-    result = compare(load_project([configfile]), first, second)
+    result = compare(_load(configfile), first, second)
     if as_json:
         print(json.dumps(result, indent=1))
     else:
@@ -125,7 +136,7 @@ def errors(
     """Show where an experiment goes wrong: for whom, on which words, and in which utterances."""
     from voxloom.evaluation.errors import analyse, format_errors
 
-    result = analyse(load_project([configfile]), experiment, split, by or (), find, worst)
+    result = analyse(_load(configfile), experiment, split, by or (), find, worst)
     if as_json:
         print(json.dumps(result, indent=1))
     else:
@@ -136,11 +147,12 @@ def errors(
 def report(configfile: ConfigFile = CONFIG) -> None:
     """Write the report from the results so far, and print its path."""
     from voxloom.evaluation.report.page import write
+    from voxloom.project.loading import config_name
     from voxloom.workflow.integrity import RUN_AGAIN
     from voxloom.workflow.protection import protect_reports
     from voxloom.workflow.schedule import Schedule
 
-    project, name = load_project([configfile]), config_name([configfile])
+    project, name = _load(configfile), config_name([configfile])
     schedule = Schedule(project)
     for job in schedule.graph.jobs.values():
         if job.kind in ("check_corpus", "manifest", "audit", "decode", "score"):  # it reads these
@@ -161,17 +173,12 @@ def clean(
     """List prepared data that the config no longer uses. Experiments are never touched."""
     from voxloom.cli.clean import clean
 
-    for line in clean([load_project([file]) for file in configfile or [CONFIG]], delete):
+    for line in clean([_load(file) for file in configfile or [CONFIG]], delete):
         _show(line)
 
 
-# Copy the project template that the wheel carries.
-
-
-TEMPLATE = ("Snakefile", "config.yaml", "profiles", "sample", "examples")
-
-
 def make_project(folder: Path) -> None:
+    """Copy the project template that the wheel carries."""
     package = Path(__file__).parent.parent
     # An editable install has no copy in the package; there the checkout is the template.
     source = package / "template" if (package / "template").is_dir() else package.parent.parent

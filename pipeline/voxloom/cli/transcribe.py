@@ -18,37 +18,37 @@ from voxloom.text.words import UNSPACED
 from voxloom.util.errors import UNPRINTABLE, VoxloomError, count, escaped, explain_os_error, some
 from voxloom.util.files import fitting_name, write_text
 
-# A transcript as text, JSON or subtitles.
-
-
+SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 LINE_LETTERS, CUE_SECONDS, PAUSE_SECONDS, LEAST_SECONDS = 42, 7.0, 0.6, 1.0
 _UNSPACED = regex.compile(f"[{UNSPACED}]")
 _INSIDE_UNSPACED = regex.compile(f"(?<=[{UNSPACED}，。！？、]) (?=[{UNSPACED}])")
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\p{P}*$")
 
 
-def formatted(path: str, whole: str, said: Sequence[Word], form: str) -> str:
+def formatted(path: str, whole: str, all_words: Sequence[Word], form: str) -> str:
     if form == "text":
         return f"{escaped(path)}\t{escaped(whole)}\n"
     if form == "json":
         about = {
             "path": path,
             "text": whole,
-            "words": list(map(asdict, said)),
+            "words": list(map(asdict, all_words)),
         }
         # JSON leaves some characters as they are that Python's `splitlines` breaks a line at.
         line = json.dumps(about, ensure_ascii=False)
         return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
-    cues, blocks = list(_cues(said)), ["WEBVTT\n\n"] * (form == "vtt")
-    for at, words in enumerate(cues, start=1):
+    cues, blocks = list(_cues(all_words)), ["WEBVTT\n\n"] * (form == "vtt")
+    for number, words in enumerate(cues, start=1):
         start, end = words[0].start, words[-1].end
-        if at < len(cues):  # a short one stays long enough to be read
-            end = max(end, min(start + LEAST_SECONDS, cues[at][0].start))
+        if number < len(cues):  # a short one stays long enough to be read
+            end = max(end, min(start + LEAST_SECONDS, cues[number][0].start))
         text = textwrap.fill(_joined(words), LINE_LETTERS, break_on_hyphens=False)
         # SubRip has no way to escape what a player would take for markup.
         text = html.escape(text, False) if form == "vtt" else text.translate(_AS_TEXT)
-        times = " --> ".join(_clock(own, "." if form == "vtt" else ",") for own in (start, end))
-        blocks.append(f"{at}\n{times}\n{text}\n\n")
+        times = " --> ".join(
+            _clock(seconds, "." if form == "vtt" else ",") for seconds in (start, end)
+        )
+        blocks.append(f"{number}\n{times}\n{text}\n\n")
     return "".join(blocks)
 
 
@@ -56,7 +56,7 @@ _AS_TEXT = str.maketrans("<>{}", "‹›()")
 
 
 def _joined(words: Sequence[Word]) -> str:
-    return _INSIDE_UNSPACED.sub("", " ".join(own.word for own in words))
+    return _INSIDE_UNSPACED.sub("", " ".join(word.word for word in words))
 
 
 def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
@@ -83,9 +83,6 @@ def _clock(seconds: float, point: str) -> str:
 
 
 # `voxloom transcribe`: which files, and where their transcripts go.
-
-
-SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 
 
 def transcribe_all(
@@ -135,14 +132,14 @@ def _files(paths: list[str]) -> Iterator[tuple[str, Path]]:
         if not os.path.isdir(folder):  # noqa: PTH112 (a name that is too long must not raise)
             yield given, Path(folder.name)
             continue
-        inside = (own.relative_to(folder) for own in sorted(folder.rglob("*")) if own.is_file())
-        shown = [own for own in inside if not any(part.startswith(".") for part in own.parts)]
-        if not (found := [own for own in shown if own.suffix.lower() in SOUND_SUFFIXES]):
+        inside = (file.relative_to(folder) for file in sorted(folder.rglob("*")) if file.is_file())
+        shown = [file for file in inside if not any(part.startswith(".") for part in file.parts)]
+        if not (found := [file for file in shown if file.suffix.lower() in SOUND_SUFFIXES]):
             raise VoxloomError(f"{folder} holds no audio or video. Check the path.")
-        if others := [str(own) for own in shown if own.suffix.lower() not in SOUND_SUFFIXES]:
-            said = f"{count(len(others), 'file')} that are no recordings: {some(others, 3)}"
-            print(escaped(f"{folder} also has {said}."), file=sys.stderr)
-        yield from ((str(folder / own), own) for own in found)
+        if others := [str(file) for file in shown if file.suffix.lower() not in SOUND_SUFFIXES]:
+            note = f"{count(len(others), 'file')} that are no recordings: {some(others, 3)}"
+            print(escaped(f"{folder} also has {note}."), file=sys.stderr)
+        yield from ((str(folder / file), file) for file in found)
 
 
 def _targets(files: dict[str, Path], output: Path, suffix: str) -> dict[str, Path]:

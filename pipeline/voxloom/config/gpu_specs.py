@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from voxloom.config.base import Settings
 
 
-class Card(Settings):
+class GpuSpec(Settings):
     """A GPU model's specifications, from which `voxloom plan` estimates time and cost."""
 
     memory_gb: PositiveFloat
@@ -48,12 +48,13 @@ _TABLE = {
     "h200": (141, 495, 989, 4800, 350),
     "h200-nvl": (141, 418, 835, 4800, 8),
 }
-CARDS = {
-    name: Card(**dict(zip(Card.model_fields, row, strict=False))) for name, row in _TABLE.items()
+GPU_SPECS = {
+    name: GpuSpec(**dict(zip(GpuSpec.model_fields, row, strict=False)))
+    for name, row in _TABLE.items()
 }
 
 
-def card_named(name: str, cards: dict[str, Card]) -> str | None:
+def find_gpu_spec(name: str, specs: dict[str, GpuSpec]) -> str | None:
     """The key for a name such as `2080Ti`, `v100-32` or `NVIDIA A100-SXM4-80GB`.
 
     It is the key that has the most words, all of them in the name; of two such, the later.
@@ -61,7 +62,7 @@ def card_named(name: str, cards: dict[str, Card]) -> str | None:
     words = _words(name)
     # A MIG slice or a laptop's chip is far slower than the card that it is named after.
     is_less = re.search(r"\dg\.\d+gb|laptop", name.lower())
-    fitting = (key for key in reversed(cards) if _words(key) <= words)
+    fitting = (key for key in reversed(specs) if _words(key) <= words)
     return max(
         (key for key in fitting if not is_less or _words(key) == words),
         key=lambda key: len(_words(key)),

@@ -7,7 +7,6 @@ from typing import Any
 
 import kaldialign
 import numpy as np
-from scipy import stats
 
 from voxloom.config.base import dotted
 from voxloom.project.project import Project
@@ -18,27 +17,31 @@ from voxloom.util.files import Record
 from voxloom.workflow.integrity import read_hypotheses
 from voxloom.workflow.schedule import Schedule
 
-# Whether two systems differ: a matched-pairs test (Gillick and Cox, 1989) over speakers.
-
-
 FEWEST_SPEAKERS = 5  # with fewer, no difference could be shown
+CHANGED_SHOWN, LEVEL = 5, 0.05
+TEXT_SHOWN = 200  # characters
+Rows = dict[str, dict[str, str]]  # of a split's table, by id
 
 
 def paired_test(changes: Sequence[float], words: int, speakers: Sequence[str]) -> Record:
-    """`changes` are each utterance's errors in the second system less those in the first.
+    """A matched-pairs test (Gillick and Cox, 1989) of whether two systems differ.
 
+    `changes` are each utterance's errors in the second system less those in the first.
     A speaker's utterances are not independent, so their changes are summed before the t-test.
     """
+    from scipy.special import stdtr, stdtrit  # not scipy.stats, which takes a second to import
+
     # An utterance with no speaker stands alone.
-    names = [f"+{name}" if name else str(at) for at, name in enumerate(speakers)]
+    names = [f"+{name}" if name else str(row) for row, name in enumerate(speakers)]
     by_speaker = any(speakers) and len(set(names)) >= FEWEST_SPEAKERS
     sums = np.array(changes, float)
     if by_speaker:
         sums = np.bincount(np.unique(names, return_inverse=True)[1], sums)
     scale = len(sums) / max(1, words)
     if np.ptp(sums):
-        test = stats.ttest_1samp(sums, 0)
-        p_value, interval = test.pvalue, [scale * float(end) for end in test.confidence_interval()]
+        mean, error, freedom = sums.mean(), sums.std(ddof=1) / len(sums) ** 0.5, len(sums) - 1
+        p_value = 2 * stdtr(freedom, -abs(mean) / error)
+        interval = [scale * (mean + error * stdtrit(freedom, tail)) for tail in (0.025, 0.975)]
     else:  # with no spread, only the signs can be tested
         p_value, interval = 2.0 ** (1 - len(sums)) if sums[0] else 1, [scale * sums[0]] * 2
     return {
@@ -48,11 +51,6 @@ def paired_test(changes: Sequence[float], words: int, speakers: Sequence[str]) -
         "paired_by": "speaker" if by_speaker else "utterance",
         "pairs": len(sums),
     }
-
-
-CHANGED_SHOWN, LEVEL = 5, 0.05
-TEXT_SHOWN = 200  # characters
-Rows = dict[str, dict[str, str]]  # of a split's table, by id
 
 
 def compare(project: Project, first: str, second: str, schedule: Schedule | None = None) -> Record:
@@ -87,8 +85,8 @@ def _experiments(project: Project, name: str) -> list[str]:
 
 
 def require_wer(project: Project, name: str) -> None:
-    own = project.experiments[name]
-    if own.family.role != "recognizes" and not own.recognizer:
+    experiment = project.experiments[name]
+    if experiment.family.role != "recognizes" and not experiment.recognizer:
         raise VoxloomError(f'Experiment "{name}" has no WER. Give it a `decode.recognizer`.')
 
 
@@ -104,29 +102,30 @@ def _of_split(first: list[Rows], second: list[Rows]) -> Record:
     ids = [
         key
         for key, row in every[0].items()
-        if all(key in own and own[key]["reference"] == row["reference"] for own in every)
+        if all(key in rows and rows[key]["reference"] == row["reference"] for rows in every)
     ]
     if not ids:
         raise VoxloomError(
             "The two were scored on no utterance with the same reference. Score them on one "
             "corpus, with the same `text` settings."
         )
-    wanted = [split_words(every[0][key]["reference"]) for key in ids]
-    words = sum(map(len, wanted))
+    references = [split_words(every[0][key]["reference"]) for key in ids]
+    words = sum(map(len, references))
 
     def errors(rows: Rows) -> list[int]:
-        heard = (split_words(rows[key]["hypothesis"]) for key in ids)
+        hypotheses = (split_words(rows[key]["hypothesis"]) for key in ids)
         return [
-            kaldialign.edit_distance(*pair)["total"] for pair in zip(wanted, heard, strict=True)
+            kaldialign.edit_distance(*pair)["total"]
+            for pair in zip(references, hypotheses, strict=True)
         ]
 
     counts = [list(map(errors, side)) for side in (first, second)]
     before, after = (list(map(statistics.fmean, zip(*side, strict=True))) for side in counts)
     changes = [new - old for old, new in zip(before, after, strict=True)]
     speakers = [every[0][key].get("speaker", "") for key in ids]
-    most = heapq.nlargest(CHANGED_SHOWN, zip(changes, ids, strict=True), lambda own: abs(own[0]))
+    most = heapq.nlargest(CHANGED_SHOWN, zip(changes, ids, strict=True), lambda pair: abs(pair[0]))
     return paired_test(changes, words, speakers) | {
-        "wers": [[sum(own) / max(1, words) for own in side] for side in counts],
+        "wers": [[sum(of_seed) / max(1, words) for of_seed in side] for side in counts],
         "utterances": len(ids),
         "left_out": len(set().union(*every)) - len(ids),
         "changed_most": [
@@ -140,10 +139,10 @@ def _of_split(first: list[Rows], second: list[Rows]) -> Record:
 
 def _differences(project: Project, *names: str) -> dict[str, list[Any]]:
     def settings(name: str) -> Record:
-        own = project.experiments[name].model_dump(
+        dumped = project.experiments[name].model_dump(
             mode="json", exclude={"preset", "swept", "is_unsized"}
         )
-        return dict(dotted(own | {"seed": project.seed_of(name)}))
+        return dict(dotted(dumped | {"seed": project.seed_of(name)}))
 
     first, second = map(settings, names)
     pairs = {key: [first.get(key), second.get(key)] for key in first | second}
@@ -159,23 +158,23 @@ def format_comparison(result: Record, first: str, second: str) -> str:
     lines = [f"A is {first}, and B is {second}."]
     settings = next(iter(result.values()))["settings"]
     lines += [f"  {key}: {a} in A, {b} in B" for key, (a, b) in settings.items()]
-    for split, own in result.items():
-        a, b = (over_seeds("wer", scores) for scores in own["wers"])
-        low, high = (100 * end for end in own["interval_95"])
-        better = "B" if own["difference"] < 0 else "A"
-        verdict = f"{better} is better" if own["p_value"] < LEVEL else "This may be chance"
+    for split, test in result.items():
+        a, b = (over_seeds("wer", scores) for scores in test["wers"])
+        low, high = (100 * end for end in test["interval_95"])
+        better = "B" if test["difference"] < 0 else "A"
+        verdict = f"{better} is better" if test["p_value"] < LEVEL else "This may be chance"
         lines += [
             f"\n{split}: A has {a}, and B has {b}.",
-            f"  B less A is {100 * own['difference']:+.2f} points (95% interval {low:+.2f} to "
-            f"{high:+.2f}). {verdict}: p = {own['p_value']:.2g}, over "
-            f"{count(own['pairs'], own['paired_by'])}.",
+            f"  B less A is {100 * test['difference']:+.2f} points (95% interval {low:+.2f} to "
+            f"{high:+.2f}). {verdict}: p = {test['p_value']:.2g}, over "
+            f"{count(test['pairs'], test['paired_by'])}.",
         ]
-        lines += [f"  {name} is out of date: {why}" for name, why in own["out_of_date"].items()]
-        if own["left_out"]:
+        lines += [f"  {name} is out of date: {why}" for name, why in test["out_of_date"].items()]
+        if test["left_out"]:
             lines.append(
-                f"  Left out, as only one scored them so: {count(own['left_out'], 'reference')}."
+                f"  Left out, as only one scored them so: {count(test['left_out'], 'reference')}."
             )
-        for row in own["changed_most"]:
+        for row in test["changed_most"]:
             texts = row["id"], row["reference"], *row["hypotheses"]
             utterance, reference, in_a, in_b = (shortened(text, TEXT_SHOWN) for text in texts)
             lines.append(f"  {utterance} ({row['errors']:+.3g} errors): {reference}")

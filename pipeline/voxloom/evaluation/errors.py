@@ -25,10 +25,12 @@ from voxloom.workflow.graph import job_id
 from voxloom.workflow.integrity import RUN_AGAIN, read_scores
 from voxloom.workflow.schedule import Schedule
 
-# What a recogniser got wrong: word by word, and summed over utterances.
-
-
 COMMONEST = 20
+DURATIONS = (2, 5, 10, 20)
+DURATION_NAMES = ("under 2 s", "2 to 5 s", "5 to 10 s", "10 to 20 s", "20 s or more")
+MOST_VALUES = 30  # a column with more is shown only when asked for
+GROUPS_SHOWN, MISTAKES_SHOWN = 10, 8
+LONGEST_WORD, LONGEST_LABEL, LONGEST_DIFF = 40, 120, 700  # in characters, as they are shown
 
 
 @dataclass
@@ -63,7 +65,10 @@ class Utterance:
 
 
 def totals(utterances: Sequence[Utterance]) -> Record:
-    words, errors = sum(own.words for own in utterances), sum(own.errors for own in utterances)
+    words, errors = (
+        sum(utterance.words for utterance in utterances),
+        sum(utterance.errors for utterance in utterances),
+    )
     counts = {"utterances": len(utterances), "words": words, "errors": errors}
     return counts | {"wer": errors / max(1, words)}
 
@@ -71,14 +76,16 @@ def totals(utterances: Sequence[Utterance]) -> Record:
 def by_label(utterances: Iterable[Utterance], label: str) -> dict[str, Record]:
     """The totals for each value of the label, worst first."""
     groups = defaultdict(list)
-    for own in utterances:
-        groups[own.labels.get(label, "")].append(own)
-    rows = ((value, totals(own)) for value, own in groups.items())
+    for utterance in utterances:
+        groups[utterance.labels.get(label, "")].append(utterance)
+    rows = ((value, totals(group)) for value, group in groups.items())
     return dict(sorted(rows, key=lambda row: (-row[1]["wer"], row[0])))
 
 
 def commonest(utterances: Iterable[Utterance]) -> dict[str, list[Record]]:
-    wrong = Counter(pair for own in utterances for pair in own.pairs if pair[0] != pair[1])
+    wrong = Counter(
+        pair for utterance in utterances for pair in utterance.pairs if pair[0] != pair[1]
+    )
     found: dict[str, list[Record]] = {"substitutions": [], "deletions": [], "insertions": []}
     for (said, heard), times in wrong.most_common():
         kind = "substitutions" if said and heard else "deletions" if said else "insertions"
@@ -90,8 +97,8 @@ def commonest(utterances: Iterable[Utterance]) -> dict[str, list[Record]]:
 def unseen_words(utterances: Iterable[Utterance], known: Container[str]) -> Record:
     """How many words of the references are not `known`, and how many of those were missed."""
     times, missed = Counter[str](), Counter[str]()
-    for own in utterances:
-        for said, heard in own.pairs:
+    for utterance in utterances:
+        for said, heard in utterance.pairs:
             if said and said not in known:
                 times[said] += 1
                 missed[said] += said != heard
@@ -99,14 +106,7 @@ def unseen_words(utterances: Iterable[Utterance], known: Container[str]) -> Reco
     return {"times": times.total(), "missed": missed.total(), "commonest": rows}
 
 
-DURATIONS = (2, 5, 10, 20)
-DURATION_NAMES = ("under 2 s", "2 to 5 s", "5 to 10 s", "10 to 20 s", "20 s or more")
-MOST_VALUES = 30  # a column with more is shown only when asked for
-GROUPS_SHOWN, MISTAKES_SHOWN = 10, 8
-LONGEST_WORD, LONGEST_LABEL, LONGEST_DIFF = 40, 120, 700  # in characters, as they are shown
-
-
-class Analyst:
+class ErrorAnalyzer:
     """Reads each corpus once, however many experiments share it."""
 
     def __init__(self, project: Project) -> None:
@@ -117,8 +117,8 @@ class Analyst:
         self.unread: dict[str, str] = {}  # why a corpus's own columns are missing
 
     def cut(self, name: str, split: str, utterance: str) -> Cut | None:
-        corpus, own = self._project.origin_of(name, split, utterance)
-        return self._cuts_of(corpus, split).get(own)
+        corpus, cut_id = self._project.origin_of(name, split, utterance)
+        return self._cuts_of(corpus, split).get(cut_id)
 
     def utterances(self, name: str, split: str) -> list[Utterance]:
         """Empty if the split is not decoded, or nothing listened to a voice."""
@@ -126,12 +126,12 @@ class Analyst:
         decoded = filter(Path.exists, [self._project.paths.decoded(name, split)])
         records = [record for record in read_records(*decoded) if "hypothesis" in record]
         for record in records:
-            corpus, own = self._project.origin_of(name, split, record["id"])
+            corpus, cut_id = self._project.origin_of(name, split, record["id"])
             labels = {"speaker": record.get("speaker", ""), "corpus": corpus}
-            if cut := self._cuts_of(corpus, split).get(own):
+            if cut := self._cuts_of(corpus, split).get(cut_id):
                 labels["language"] = cut.language
                 labels["duration"] = DURATION_NAMES[bisect.bisect(DURATIONS, cut.duration)]
-            for column, value in self._columns_of(corpus, split).get(own, {}).items():
+            for column, value in self._columns_of(corpus, split).get(cut_id, {}).items():
                 labels.setdefault(column, value)
             texts = record["id"], record["reference"], record["hypothesis"]
             found.append(Utterance(*texts, cut.duration if cut else None, labels))
@@ -139,7 +139,7 @@ class Analyst:
 
     def summary(self, name: str, utterances: list[Utterance], by: Sequence[str] = ()) -> Record:
         """With no `by`, it groups by each label that has a few values, and by speaker."""
-        labels = dict.fromkeys(label for own in utterances for label in own.labels)
+        labels = dict.fromkeys(label for utterance in utterances for label in utterance.labels)
         for label in by:
             if label not in labels:
                 hint = " ".join([did_you_mean(label, labels), *self.unread.values()])
@@ -147,9 +147,9 @@ class Analyst:
         groups = {label: by_label(utterances, label) for label in by or labels}
         found = totals(utterances) | commonest(utterances)
         found["by"] = {
-            label: own
-            for label, own in groups.items()
-            if by or (len(own) > 1 and (len(own) <= MOST_VALUES or label == "speaker"))
+            label: values
+            for label, values in groups.items()
+            if by or (len(values) > 1 and (len(values) <= MOST_VALUES or label == "speaker"))
         }
         if known := self._vocabulary(name):
             found["unseen_words"] = unseen_words(utterances, known)
@@ -174,12 +174,12 @@ class Analyst:
 
     def _vocabulary(self, name: str) -> set[str]:
         """The words of its train split. A model that is only scored has none that we know of."""
-        own = self._project.experiments[name]
+        experiment = self._project.experiments[name]
         manifests = list(filter(Path.exists, self._project.manifests(name, "train")))
-        if not own.is_trained:
+        if not experiment.is_trained:
             return set()
-        if (key := f"{manifests} {own.text}") not in self._vocabularies:
-            scored = Normalizer(own.text).scored
+        if (key := f"{manifests} {experiment.text}") not in self._vocabularies:
+            scored = Normalizer(experiment.text).scored
             texts = (scored(as_written(cut.text), cut.language) for cut in read_cuts(*manifests))
             self._vocabularies[key] = {word for text in texts for word in split_words(text)}
         return self._vocabularies[key]
@@ -190,31 +190,41 @@ def analyse(
 ) -> Record:
     """With `find`, of only the utterances whose id, labels or words hold that text."""
     _check(project, name, split)
-    analyst, schedule = Analyst(project), Schedule(project)
+    analyzer, schedule = ErrorAnalyzer(project), Schedule(project)
     for path in schedule.damaged(schedule.graph.jobs[job_id("decode", name, split)]):
         if path == project.paths.decoded(name, split):
             raise DamagedFileError(path, RUN_AGAIN)
-    if not (utterances := analyst.utterances(name, split)):
+    if not (utterances := analyzer.utterances(name, split)):
         if (scores := project.paths.scores(name, split)).exists():
             raise VoxloomError(f"{score_line(name, split, read_scores(scores))}.")
         raise VoxloomError(f"{name} has no transcripts of {split} yet. Run: snakemake")
     utterances = [
-        own
-        for own in utterances
+        utterance
+        for utterance in utterances
         if any(
             find.casefold() in text.casefold()
-            for text in (own.id, own.reference, own.hypothesis, *own.labels.values())
+            for text in (
+                utterance.id,
+                utterance.reference,
+                utterance.hypothesis,
+                *utterance.labels.values(),
+            )
         )
     ]
     if not utterances:
         raise VoxloomError(f'No utterance of {split} has "{find}" in its id, columns or words.')
-    found = analyst.summary(name, utterances, list(map(column_name, by)))
+    found = analyzer.summary(name, utterances, list(map(column_name, by)))
     found["worst"] = [
-        {"id": own.id, "errors": own.errors, "words": own.words, "diff": own.diff()}
-        for own in heapq.nlargest(worst, utterances, key=lambda own: own.errors)
+        {
+            "id": utterance.id,
+            "errors": utterance.errors,
+            "words": utterance.words,
+            "diff": utterance.diff(),
+        }
+        for utterance in heapq.nlargest(worst, utterances, key=lambda utterance: utterance.errors)
     ]
     stale = schedule.out_of_date(name, split)
-    return found | {"out_of_date": stale, "notes": list(analyst.unread.values())}
+    return found | {"out_of_date": stale, "notes": list(analyzer.unread.values())}
 
 
 def _check(project: Project, name: str, split: str) -> None:
@@ -259,6 +269,6 @@ def _word(word: str) -> str:
     return shortened(word, LONGEST_WORD)
 
 
-def _totals(own: Record) -> str:
-    counts = f"{count(own['errors'], 'error')} in {count(own['words'], 'word')}"
-    return f"WER {own['wer']:.2%} ({counts}, {count(own['utterances'], 'utterance')})"
+def _totals(group: Record) -> str:
+    counts = f"{count(group['errors'], 'error')} in {count(group['words'], 'word')}"
+    return f"WER {group['wer']:.2%} ({counts}, {count(group['utterances'], 'utterance')})"

@@ -56,7 +56,7 @@ def run(context: Context, name: str, stage: str = "") -> None:
     margin, prune = job.settings.drop_margin, None
     if margin is not None:
         prune = partial(why_pruned, context.project, name, stage, job.steps, margin)
-    worker.work(job, make_task, reporter, prune)
+    worker.train_rank(job, make_task, reporter, prune)
 
 
 def first_task(project: Project, name: str, backend: Backend[Any, Any], job: TrainingJob) -> Task:

@@ -4,24 +4,31 @@ import importlib
 import logging
 import os
 import pkgutil
+import sys
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from voxloom import jobs
+from voxloom.families.registry import BUILT_IN, family_class
 from voxloom.project.loading import read_frozen
 from voxloom.project.project import Project
 from voxloom.util import hashing
 from voxloom.util.errors import UnfitMachineError, VoxloomError, did_you_mean, explain_os_error
-from voxloom.util.files import remove, write_text
+from voxloom.util.files import read_json, remove, write_text
+from voxloom.util.plugins import load_object
 from voxloom.workflow.fingerprints import Fingerprint
 from voxloom.workflow.forcing import Forced
 from voxloom.workflow.graph import Graph, job_id
 from voxloom.workflow.records import Records
 from voxloom.workflow.retries import unfit_note
 
-HELPERS = {"runner", "model_folder", "first_task", "heard"}  # modules that are no job
+KINDS = {module.name for module in pkgutil.iter_modules(jobs.__path__)} - {"runner"}
+# Not TMPDIR, which many sites point at shared scratch.
+LOCAL_DISKS = (Path("/tmp"), Path("/var/tmp"))
+KERNEL_CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
 
 
 @dataclass(frozen=True)
@@ -45,9 +52,8 @@ def add_log_file(path: Path) -> None:
 
 
 def run_job(kind: str, settings: Path, names: list[str], threads: int, log: Path | None) -> None:
-    known = {module.name for module in pkgutil.iter_modules(jobs.__path__)} - HELPERS
-    if kind not in known:
-        raise VoxloomError(f'There is no job "{kind}". {did_you_mean(kind, known)}')
+    if kind not in KINDS:
+        raise VoxloomError(f'There is no job "{kind}". {did_you_mean(kind, KINDS)}')
     project, reused = read_frozen(settings)
     note = project.paths.failures / f"{kind}-{hashing.key(names)}.txt"
     try:
@@ -96,16 +102,33 @@ def _message(error: Exception, kind: str, names: list[str], log: Path | None) ->
     )
 
 
-# Where compiled kernels are cached. In a shared home, ranks that compile at once break it.
+def preload(arguments: list[str]) -> None:
+    """For the fork server: import what `voxloom job KIND SETTINGS NAME ...` would."""
+    if len(arguments) < 3 or arguments[1] not in KINDS:
+        return
+    keep_on_this_node()
+    job = importlib.import_module(f"voxloom.jobs.{arguments[1]}")
+    with suppress(
+        OSError, ValueError, LookupError
+    ):  # it has no experiment, or will say what is wrong
+        model = read_json(Path(arguments[2]))["config"]["experiments"][arguments[3]]["model"]
+        if hasattr(job, "backend_for") and model in BUILT_IN:  # a user's code is run by jobs only
+            load_object(family_class(model).backend)
+    if "numba" in sys.modules:
+        _start_numba()
 
 
-# Not TMPDIR, which many sites point at shared scratch.
-LOCAL_DISKS = (Path("/tmp"), Path("/var/tmp"))
-FOLDERS = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
+@cache
+def _start_numba() -> None:
+    """It imports most of itself at the first call of a kernel, even of one that is cached."""
+    sys.modules["numba"].njit(lambda: None)()
 
 
 def keep_on_this_node() -> None:
-    """Point Triton's and Inductor's caches at a local disk, unless the user has placed them."""
+    """Point Triton's and Inductor's caches at a local disk, unless the user has placed them.
+
+    In a shared home, ranks that compile at once would break them.
+    """
     for disk in LOCAL_DISKS:
         with suppress(OSError):
             folder = disk / f"voxloom-kernels-{os.getuid()}"
@@ -113,6 +136,6 @@ def keep_on_this_node() -> None:
             # Code is loaded from there, so it must be ours, on a mount that lets code run.
             forbids_code = os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0)
             if folder.lstat().st_uid == os.getuid() and not forbids_code:
-                for variable, name in FOLDERS.items():
+                for variable, name in KERNEL_CACHES.items():
                     os.environ.setdefault(variable, str(folder / name))
                 return

@@ -104,58 +104,67 @@ def _kept_end(job: TrainingJob, name: str) -> Record | None:
 def _make_room(context: Context, name: str, stage: str) -> RunRecord:
     """Leave only checkpoints that can be resumed in the training's folder. Returns their record."""
     project, paths = context.project, context.project.paths.run(name, stage)
-    now, own = runs.wanted_record(project, name, stage), runs.own_run(project, name, stage)
+    wanted, existing = runs.wanted_record(project, name, stage), runs.own_run(project, name, stage)
     twin, token = context.twin, context.forced
     if twin:
         chosen = runs.own_run(project, twin, stage)
-        is_usable = own and own.is_usable(project.experiments[name].train_of(stage))
-        is_same = own and chosen and own.record.end == chosen.record.end and own.record.matches(now)
+        is_usable = existing and existing.is_usable(project.experiments[name].train_of(stage))
+        is_same = (
+            existing
+            and chosen
+            and existing.record.end == chosen.record.end
+            and existing.record.matches(wanted)
+        )
         if is_usable and is_same:
-            chosen = own
+            chosen = existing
     elif token and twin is None:
-        now.restart = token
-        chosen = own if own and own.record.restart == token else None
+        wanted.restart = token
+        chosen = existing if existing and existing.record.restart == token else None
     else:
         spare = runs.spare_runs(project, name, stage, list(runs.all_runs(project)))
-        chosen = runs.choose(project, name, stage, now, own, spare)
+        chosen = runs.choose(project, name, stage, wanted, existing, spare)
 
-    if not own or chosen != own:
+    if not existing or chosen != existing:
         place = run_folder.set_aside(paths)
         if chosen:
             run_folder.take_over(chosen.paths, paths)
             if chosen.saved:
                 run_folder.keep_averaged(chosen.saved, paths)
         if place:
-            why = "; ".join(_causes(context, name, stage, own, now)[:5])
+            why = "; ".join(_causes(context, name, stage, existing, wanted)[:5])
             log.warning("The run in %s is set aside in %s, because %s.", paths.folder, place, why)
         if chosen:
             log.info(
                 "The run in %s has the same settings and data, and is taken over.",
                 chosen.paths.folder,
             )
-    elif own.record.changed_inputs(now.inputs):
-        log.warning("The data has changed, and the run goes on from step %d.", own.step)
-        return replace(now, auto=own.record.auto, end=own.record.end)
+    elif existing.record.changed_inputs(wanted.inputs):
+        log.warning("The data has changed, and the run goes on from step %d.", existing.step)
+        return replace(wanted, auto=existing.record.auto, end=existing.record.end)
     if not chosen:
-        now.write(paths)  # before `auto` is worked out, so that no earlier run's values are used
-        return now
+        wanted.write(paths)  # before `auto` is worked out, so that no earlier run's values are used
+        return wanted
     kept = chosen.record
-    return replace(now, auto=kept.auto, end=kept.end, restart=kept.restart)
+    return replace(wanted, auto=kept.auto, end=kept.end, restart=kept.restart)
 
 
 def _causes(
-    context: Context, name: str, stage: str, own: runs.Run | None, now: RunRecord
+    context: Context, name: str, stage: str, existing: runs.Run | None, wanted: RunRecord
 ) -> list[str]:
-    if not own:
+    if not existing:
         return ["it cannot be resumed"]
-    found = runs.changed_settings(context.project, name, stage, own.record)
-    found = found or runs.changed_inputs(context.project, name, own.record, now)
-    if found and "hours" not in own.record.auto and own.record.changed_inputs(now.inputs):
+    found = runs.changed_settings(context.project, name, stage, existing.record)
+    found = found or runs.changed_inputs(context.project, name, existing.record, wanted)
+    if (
+        found
+        and "hours" not in existing.record.auto
+        and existing.record.changed_inputs(wanted.inputs)
+    ):
         found = [
             *found,
             "if you changed nothing, this release reads the data differently (see CHANGELOG.md)",
         ]
-    if not found and not own.step and not context.forced:
+    if not found and not existing.step and not context.forced:
         return [runs.NO_CHECKPOINTS]
     return found or ["a new one is forced" if context.forced else "its twin has trained on"]
 

@@ -16,7 +16,7 @@ FIRST_CUDA |= {(9, 0): (11, 8), (10, 0): (12, 8), (12, 0): (12, 8)}
 FIRST_DRIVER = {11: 450, 12: 525, 13: 580}
 MIN_CORES_PER_GPU, MIN_SHARED_GB, MIN_FILES, MIN_DISK_GB, MIN_LINK = 4, 1, 1024, 2, 2
 UPGRADE_TORCH = "Install a current torch: pip install --upgrade torch"
-FOR_OLD_CARDS = "Install torch's CUDA 12.6 build, from pytorch.org/get-started/locally."
+FOR_OLD_GPUS = "Install torch's CUDA 12.6 build, from pytorch.org/get-started/locally."
 FOR_OLD_DRIVERS = (
     "With an older one, install torch's CUDA 12.6 build, from pytorch.org/get-started/locally."
 )
@@ -37,10 +37,10 @@ def _ok_or_warning(is_fine: bool, check: str, found: str, cure: str) -> Finding:
 
 def quick_findings(machine: Machine, trainings: Sequence[Train]) -> Iterator[Finding]:
     """The checks that are fast enough to run at the start of every training too."""
-    of_cards = list(_of_cards(machine, trainings))
-    yield from of_cards
+    of_gpus = list(_of_gpus(machine, trainings))
+    yield from of_gpus
     # Whatever else keeps torch from the GPU, such as a container that was started without it.
-    if machine.cuda_fault and all(finding.level != "error" for finding in of_cards):
+    if machine.cuda_fault and all(finding.level != "error" for finding in of_gpus):
         yield _unusable(machine)
     if machine.gpus:
         yield compiler(machine)
@@ -71,7 +71,7 @@ def quick_findings(machine: Machine, trainings: Sequence[Train]) -> Iterator[Fin
     )
 
 
-def _of_cards(machine: Machine, trainings: Sequence[Train]) -> Iterator[Finding]:
+def _of_gpus(machine: Machine, trainings: Sequence[Train]) -> Iterator[Finding]:
     for gpu in dict.fromkeys(machine.gpus):
         yield _build(machine, gpu)
         if machine.cuda:
@@ -105,27 +105,25 @@ def compiler(machine: Machine) -> Finding:
 
 def _build(machine: Machine, gpu: Gpu) -> Finding:
     build, (major, minor) = f"torch {machine.torch}", gpu.capability
-    card = f"the {gpu.name} (sm_{major}{minor})"
+    named = f"the {gpu.name} (sm_{major}{minor})"
     if not machine.cuda:
         return Finding(
-            "torch build", "error", f"{build} has no CUDA, so {card} is idle", UPGRADE_TORCH
+            "torch build", "error", f"{build} has no CUDA, so {named} is idle", UPGRADE_TORCH
         )
     kernels: dict[str, list[tuple[int, int]]] = {"sm": [], "compute": []}
     for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(machine.architectures)):
         kernels[kind].append(divmod(int(number), 10))
     # Binary kernels run on later cards of their major version; PTX is compiled for any later one.
-    has_binary = any(own[0] == major and own <= gpu.capability for own in kernels["sm"])
-    if not has_binary and not any(own <= gpu.capability for own in kernels["compute"]):
-        is_dropped = all(own > gpu.capability for own in kernels["sm"])
-        found = f"{build} has no kernels for {card}"
-        return Finding(
-            "torch build", "error", found, FOR_OLD_CARDS if is_dropped else UPGRADE_TORCH
-        )
+    has_binary = any(built[0] == major and built <= gpu.capability for built in kernels["sm"])
+    if not has_binary and not any(built <= gpu.capability for built in kernels["compute"]):
+        is_dropped = all(built > gpu.capability for built in kernels["sm"])
+        found = f"{build} has no kernels for {named}"
+        return Finding("torch build", "error", found, FOR_OLD_GPUS if is_dropped else UPGRADE_TORCH)
     cuda = tuple(map(int, machine.cuda.split(".")[:2]))
     if not has_binary or cuda < FIRST_CUDA.get(gpu.capability, cuda):
-        found = f"{build} (CUDA {machine.cuda}) is older than {card}: it runs, but may be slow"
+        found = f"{build} (CUDA {machine.cuda}) is older than {named}: it runs, but may be slow"
         return Finding("torch build", "warning", found, UPGRADE_TORCH)
-    return Finding("torch build", "ok", f"{build} has kernels for {card}")
+    return Finding("torch build", "ok", f"{build} has kernels for {named}")
 
 
 def _least_driver(cuda: str) -> int:
@@ -161,11 +159,9 @@ def devices(machine: Machine, wanted: int) -> Finding:
 
 
 def torchaudio(fault: str | None) -> Finding:
-    found = {None: "not installed, and not needed", "": "it imports with this torch"}.get(
-        fault, fault
-    )
-    cure = "Voxloom does not need it, but Lhotse does. Install both from the same index."
-    return _ok_or_warning(not fault, "torchaudio", str(found), cure)
+    found = "it is not installed" if fault is None else fault or "it imports with this torch"
+    cure = "Features on a GPU need it, and so does Lhotse. Install it from the same index as torch."
+    return _ok_or_warning(fault == "", "torchaudio", found, cure)
 
 
 def all_reduce(result: float | str, processes: int, on_gpus: bool) -> Finding:

@@ -22,10 +22,10 @@ IGNORE_ERRORS = "VOXLOOM_IGNORE_DOCTOR"
 def one_device(output: Path) -> Iterator[str]:
     """For jobs other than training. Where there are GPUs it waits for one, as a CPU takes hours."""
     with ExitStack() as held:
-        if cards := gpus.visible():
+        if uuids := gpus.visible():
             # Before CUDA starts, which reads this only once.
-            (os.environ["CUDA_VISIBLE_DEVICES"],) = held.enter_context(gpus.wait_for(cards, 1))
-        if cards or gpus.given_by_slurm():
+            (os.environ["CUDA_VISIBLE_DEVICES"],) = held.enter_context(gpus.wait_for(uuids, 1))
+        if uuids or gpus.given_by_slurm():
             require_fit(output)
         yield "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -34,11 +34,11 @@ def require_fit(output: Path, trainings: Sequence[Train] = ()) -> None:
     """Raise the errors of `voxloom doctor`'s quick checks. A training logs their warnings too."""
     errors = []
     for finding in quick_findings(machine.look(output), trainings):
-        said = f"On {socket.gethostname()}, {finding.check}: {finding.found}. {finding.cure}"
+        message = f"On {socket.gethostname()}, {finding.check}: {finding.found}. {finding.cure}"
         if finding.level == "error" and os.environ.get(IGNORE_ERRORS) != "1":
-            errors.append(said)
+            errors.append(message)
         elif finding.level == "error" or (finding.level == "warning" and trainings):
-            log.warning(said)
+            log.warning(message)
     if errors:
         advice = f"To go on regardless, on the CPU if need be, set {IGNORE_ERRORS}=1."
         raise UnfitMachineError("\n".join([*errors, advice]))

@@ -24,11 +24,11 @@ def visible() -> list[str]:
     query = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
     lines = answer.stdout.splitlines() if answer.returncode == 0 else []
-    cards = {number: uuid for number, _, uuid in (line.partition(", ") for line in lines) if uuid}
+    uuids = {number: uuid for number, _, uuid in (line.partition(", ") for line in lines) if uuid}
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if allowed is None:
-        return list(cards.values())
-    names = [cards.get(name.strip(), name.strip()) for name in allowed.split(",")]
+        return list(uuids.values())
+    names = [uuids.get(name.strip(), name.strip()) for name in allowed.split(",")]
     return [name for name in names if name.startswith(("GPU-", "MIG-"))]
 
 
@@ -38,10 +38,10 @@ def given_by_slurm() -> bool:
 
 
 @contextmanager
-def wait_for(cards: list[str], wanted: int) -> Iterator[list[str]]:
+def wait_for(uuids: list[str], wanted: int) -> Iterator[list[str]]:
     """Lock `wanted` GPUs as soon as no other job holds them."""
     for turn in itertools.count():
-        with claim(cards, wanted) as taken:
+        with claim(uuids, wanted) as taken:
             if taken:
                 yield taken
                 return
@@ -51,17 +51,17 @@ def wait_for(cards: list[str], wanted: int) -> Iterator[list[str]]:
 
 
 @contextmanager
-def claim(cards: list[str], wanted: int) -> Iterator[list[str]]:
+def claim(uuids: list[str], wanted: int) -> Iterator[list[str]]:
     """Lock `wanted` free GPUs, or none: holding some while waiting for more could deadlock."""
     # Not TMPDIR, which may differ between the jobs of one machine.
     folder = Path("/tmp") / f"voxloom-gpus-{os.getuid()}"
     with ExitStack() as locks:
         taken: list[str] = []
-        for card in cards:
+        for uuid in uuids:
             with suppress(BusyError):
                 if len(taken) < wanted:
-                    locks.enter_context(locked(folder / card.replace("/", "_"), 0))
-                    taken.append(card)
+                    locks.enter_context(locked(folder / uuid.replace("/", "_"), 0))
+                    taken.append(uuid)
         if len(taken) < wanted:
             locks.close()
             taken = []

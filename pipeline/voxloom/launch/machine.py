@@ -6,17 +6,13 @@ import platform
 import resource
 import shutil
 import subprocess
-import sys
 import sysconfig
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from voxloom.launch import gpus, processes
-from voxloom.launch.supervisor import kill_process_tree
+from voxloom.launch import gpus
 from voxloom.util.files import free_bytes
-
-ALL_REDUCE_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -56,12 +52,12 @@ def look(output: Path) -> Machine:
     flags = getattr(torch._C, "_cuda_getArchFlags", lambda: "")() or ""
     versions = {"python": platform.python_version(), "system": platform.platform()}
     versions |= {name: importlib.metadata.version(name) for name in ("voxloom", "snakemake")}
-    cards, from_slurm = _gpus(), gpus.given_by_slurm()
+    listed, from_slurm = list_gpus(), gpus.given_by_slurm()
     return Machine(
         torch=str(torch.__version__),
         cuda=torch.version.cuda,
         architectures=flags.split(),
-        gpus=cards,
+        gpus=listed,
         cores=len(os.sched_getaffinity(0)),
         shared_memory_gb=shutil.disk_usage(shared).total / 1e9 if shared.is_dir() else 0,
         open_files=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
@@ -95,7 +91,7 @@ def compiler_fault() -> str:
     return "" if header.is_file() else f"there is no {header}"
 
 
-def _gpus() -> list[Gpu]:
+def list_gpus() -> list[Gpu]:
     if not (visible := gpus.visible()):
         return []
     query = "--query-gpu=uuid,name,compute_cap,memory.total,driver_version"
@@ -120,38 +116,3 @@ def _output_of(*command: str) -> str | None:
 
 def sinfo() -> str | None:
     return _output_of("sinfo", "--noheader", "--exact", "--format=%R|%G|%c|%m|%l")
-
-
-def torchaudio_fault() -> str | None:
-    """Why torchaudio does not import; empty if it does, and None if it is not installed."""
-    try:
-        version = importlib.metadata.version("torchaudio")
-    except importlib.metadata.PackageNotFoundError:
-        return None
-    done = subprocess.run(
-        [sys.executable, "-c", "import torchaudio"], capture_output=True, text=True
-    )
-    last = done.stderr.strip().rpartition("\n")[2]
-    return (
-        f"torchaudio {version} fails to import ({last or 'it crashed'})" if done.returncode else ""
-    )
-
-
-def all_reduce(count: int, timeout: float = ALL_REDUCE_SECONDS) -> float | str:
-    """Run an all-reduce among `count` processes. Returns its GB/s, or what went wrong."""
-    layout = processes.Layout(1, count, count)
-    command = processes.command(layout, [], "voxloom.launch.all_reduce")
-    environment = processes.environment(layout, [])
-    with subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as ranks:
-        try:
-            printed, errors = ranks.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired:
-            kill_process_tree(ranks)
-            return f"it did not end within {timeout:g} s"
-    if ranks.returncode:
-        return next(
-            (line.strip() for line in errors.splitlines() if "Error:" in line), "it crashed"
-        )
-    return float(printed.split()[-1])

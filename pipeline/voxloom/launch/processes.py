@@ -4,6 +4,9 @@ import os
 import socket
 import sys
 from dataclasses import dataclass
+from pathlib import Path
+
+from voxloom.launch import fork_client
 
 SUPERVISOR = "VOXLOOM_SUPERVISOR"
 # glibc would hand each large tensor back to the kernel, and fault it in again next step.
@@ -23,9 +26,9 @@ class Layout:
         return self.nodes * self.per_node
 
 
-def command(layout: Layout, arguments: list[str], module: str = "voxloom") -> list[str]:
-    """`arguments` are those of `module` that run one rank."""
-    rank = ["-m", module, *arguments]
+def command(layout: Layout, arguments: list[str]) -> list[str]:
+    """`arguments` are those of `voxloom` that run one rank."""
+    rank = ["-m", "voxloom", *arguments]
     if layout.ranks == 1:
         return [sys.executable, *rank]
     torchrun = [
@@ -47,16 +50,19 @@ def command(layout: Layout, arguments: list[str], module: str = "voxloom") -> li
     ]
 
 
-def environment(layout: Layout, cards: list[str]) -> dict[str, str]:
-    preferred = ALLOCATOR | {
-        "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # batch shapes vary
-    }
+def environment(layout: Layout, gpu_ids: list[str]) -> dict[str, str]:
+    preferred = dict(ALLOCATOR)
+    if gpu_ids or layout.nodes > 1 or Path("/dev/nvidiactl").exists():
+        # Batch shapes vary. Torch reads this as it loads, so the fork server declines such a rank.
+        preferred["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
     threads = str(max(1, layout.threads // layout.per_node))
     required = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
     if layout.nodes == 1:
         required[SUPERVISOR] = str(os.getpid())
         preferred["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    if cards:
-        required["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
+    if layout.ranks > 1:  # the post-mortem knows a rank by the pid that torchrun gave it
+        required[fork_client.ADDRESS] = ""
+    if gpu_ids:
+        required["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_ids)
     outer_job = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
     return preferred | {k: v for k, v in os.environ.items() if k not in outer_job} | required

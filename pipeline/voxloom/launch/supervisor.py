@@ -1,6 +1,6 @@
 """Starts the ranks, stops them in time, and finds the first cause when they fail.
 
-It is a process of its own, with no torch in it, so it outlives a rank that crashes or hangs.
+It is a process of its own, which runs no model, so it outlives a rank that crashes or hangs.
 """
 
 import logging
@@ -25,11 +25,11 @@ from voxloom.training.job import TrainingJob
 from voxloom.training.rank_status import Status, read_statuses
 from voxloom.util.errors import count
 
-# The Slurm job's time limit. Snakemake passes on no warning signal, so we ask squeue.
-
-
 log = logging.getLogger(__name__)
 MARGIN_SHARE, MARGIN_SECONDS = 0.05, (20.0, 600.0)  # for one more step and a save
+POLL_SECONDS = 0.2
+START_SECONDS = 300  # imports from a cold network disk, and compilation
+TORCHRUN_GRACE_SECONDS = 45  # it gives the other ranks 30 s, then says which one died
 
 
 def parse_time_left(text: str) -> float | None:
@@ -42,7 +42,10 @@ def parse_time_left(text: str) -> float | None:
 
 
 def time_to_stop() -> float:
-    """The `time.monotonic` time at which to save and stop, shortly before the limit."""
+    """The `time.monotonic` time at which to save and stop, shortly before Slurm's limit.
+
+    Snakemake passes on no warning signal, so this asks squeue.
+    """
     if not (job := os.environ.get("SLURM_JOB_ID")):
         return float("inf")
     try:
@@ -59,20 +62,15 @@ def time_to_stop() -> float:
     return time.monotonic() + left - margin
 
 
-POLL_SECONDS = 0.2
-START_SECONDS = 300  # imports from a cold network disk, and compilation
-TORCHRUN_GRACE_SECONDS = 45  # it gives the other ranks 30 s, then says which one died
-
-
 def supervise(job: TrainingJob, layout: Layout, arguments: list[str]) -> Ending:
     """Run a job's ranks until they end, and return how they did."""
-    with _devices(layout) as (layout, cards), job.paths.stderr.open("wb") as stderr:
+    with _devices(layout) as (layout, uuids), job.paths.stderr.open("wb") as stderr:
         for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, lambda *_: job.paths.stop.touch())
         # In a session of their own, so that Ctrl-C reaches them only as a request to save.
         ranks = subprocess.Popen(
             processes.command(layout, arguments),
-            env=processes.environment(layout, cards),
+            env=processes.environment(layout, uuids),
             stdin=subprocess.DEVNULL,
             stdout=sys.stderr,
             stderr=stderr,
@@ -90,17 +88,17 @@ def supervise(job: TrainingJob, layout: Layout, arguments: list[str]) -> Ending:
 
 @contextmanager
 def _devices(layout: Layout) -> Iterator[tuple[Layout, list[str]]]:
-    cards = gpus.visible() if layout.nodes == 1 else []
-    if not cards:
+    uuids = gpus.visible() if layout.nodes == 1 else []
+    if not uuids:
         yield layout, []
         return
-    if len(cards) < layout.per_node:
+    if len(uuids) < layout.per_node:
         log.warning(
             "`devices` is %d, but this machine has %s. That changes only the time.",
-            *(layout.per_node, count(len(cards), "GPU")),
+            *(layout.per_node, count(len(uuids), "GPU")),
         )
-        layout = replace(layout, per_node=len(cards))
-    with gpus.wait_for(cards, layout.per_node) as taken:
+        layout = replace(layout, per_node=len(uuids))
+    with gpus.wait_for(uuids, layout.per_node) as taken:
         yield layout, taken
 
 
@@ -134,7 +132,10 @@ def _watch(job: TrainingJob, ranks: subprocess.Popen[bytes]) -> dict[int, Status
 
 def _dump_stacks(ranks: subprocess.Popen[bytes], statuses: dict[int, Status]) -> None:
     pids = {status.pid for status in statuses.values() if status.host == socket.gethostname()}
-    for process in _process_tree(ranks):
+    tree = _process_tree(ranks)
+    if pids and len(tree) == 1:  # perhaps a client of the fork server, which passes the signal on
+        pids.add(ranks.pid)
+    for process in tree:
         if process.pid in pids:
             with suppress(psutil.Error):
                 process.send_signal(signal.SIGUSR1)

@@ -10,16 +10,21 @@ from voxloom.util.files import Record
 
 
 def examine(config: Config | None, cluster: Cluster | None) -> Record:
+    from voxloom.launch import probes  # with torch, which a faulty config need not wait for
+
+    processes = max(2, len(machine.list_gpus()))
+    torchaudio_fault, bandwidth = probes.torchaudio_fault(), probes.all_reduce(processes)
     facts = machine.look(config.output if config else Path())
     experiments = config.experiments.values() if config else ()
-    trainings = [own.train_of(stage) for own in experiments for stage in own.trainings]
-    processes = max(2, len(facts.gpus))
+    trainings = [
+        experiment.train_of(stage) for experiment in experiments for stage in experiment.trainings
+    ]
     findings = [
         *checks.quick_findings(facts, trainings),
         *([] if facts.gpus else [checks.compiler(facts)]),  # a login node, perhaps
         checks.devices(facts, max((train.devices for train in trainings), default=1)),
-        checks.torchaudio(machine.torchaudio_fault()),
-        checks.all_reduce(machine.all_reduce(processes), processes, len(facts.gpus) > 1),
+        checks.torchaudio(torchaudio_fault),
+        checks.all_reduce(bandwidth, processes, len(facts.gpus) > 1),
     ]
     if cluster and (listing := machine.sinfo()):
         findings += checks.slurm(cluster, listing)
@@ -33,7 +38,7 @@ def examine(config: Config | None, cluster: Cluster | None) -> Record:
     }
 
 
-def in_words(result: Record) -> str:
+def format_findings(result: Record) -> str:
     facts = result["machine"]
     lines = [", ".join(f"{name} {version}" for name, version in facts["versions"].items())]
     lines.append(

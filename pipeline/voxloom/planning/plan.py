@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -16,22 +17,25 @@ from rich.table import Table
 from voxloom.config.cluster import Cluster
 from voxloom.config.data import Copy, Reverb
 from voxloom.config.feature_stores import audio_files
-from voxloom.config.gpu_specs import CARDS, Card, card_named
-from voxloom.data.online_augment import Drawing
-from voxloom.families.backend import backend_for
+from voxloom.config.gpu_specs import GPU_SPECS, GpuSpec, find_gpu_spec
 from voxloom.families.base import Phase
-from voxloom.planning import corpus_stats, roofline
-from voxloom.planning.roofline import Work, count_work
-from voxloom.planning.synthetic_data import Mockup
-from voxloom.planning.timing_run import run_trial
+from voxloom.planning import roofline
+from voxloom.planning.corpus_stats import CorpusSampler, of_hours
+from voxloom.planning.roofline import StepCost
+from voxloom.planning.synthetic_data import SyntheticData
+from voxloom.planning.timing_run import time_training
 from voxloom.project.project import Project
 from voxloom.project.runs import own_pace
 from voxloom.training.job import TrainingJob
 from voxloom.util.errors import VoxloomError, did_you_mean, duration
-from voxloom.util.files import Record, free_bytes
+from voxloom.util.files import Record, free_bytes, remove
 
 INDEX_BYTES, MANIFEST_BYTES, METRICS_ROW_BYTES, PLOT_BYTES = 130, 250, 800, 20_000
 HERE = "here"  # in `--on`, this machine
+TIMED_SECONDS, REPEATS = 6.0, 4  # of audio, for each copy
+# Cores that augmenting may take for each device. On a CPU it takes them from the training itself.
+SPARE_CORES = {"cpu": 0.1, "gpu": 2.0}
+MOST_OF_THE_DISK = 0.5  # of what is free, that stored copies should take
 
 
 class Candidate(NamedTuple):
@@ -39,7 +43,7 @@ class Candidate(NamedTuple):
 
     gpus: int
     name: str
-    card: Card
+    spec: GpuSpec
     price_per_gpu_hour: float
 
 
@@ -52,55 +56,59 @@ class Question:
     epoch_hours: float | None = None  # what a real epoch took there
     cluster: Cluster | None = None
 
+    @property
+    def times_this_machine(self) -> bool:
+        return not self.on or HERE in self.on
+
 
 def plan(project: Project, question: Question) -> Record:
+    # First, so that a name that is no GPU's is refused at once.
+    candidates = {name: list(_candidates(project, name, question)) for name in project.trained}
     shared: dict[object, float] = {}  # bytes of what experiments may share
     experiments: dict[str, Record] = {}
-    for name in project.trained:
-        if (twin := project.twins(name)[0]) != name:
-            experiments[name] = experiments[twin] | {"shares_training_with": twin}
-            continue
-        candidates = list(_candidates(project, name, question))
-        found = (
-            corpus_stats.of_hours(question.hours)
-            if question.hours
-            else corpus_stats.of_corpora(project, name)
-        )
-        with TemporaryDirectory() as folder:
-            mockup = Mockup(project, name, found, Path(folder))
-            if not mockup.utterances["train"]:
+    with TemporaryDirectory() as scratch:
+        sampler = CorpusSampler(project, Path(scratch, "+audio"), not question.times_this_machine)
+        for name in project.trained:
+            if (twin := project.twins(name)[0]) != name:
+                experiments[name] = experiments[twin] | {"shares_training_with": twin}
+                continue
+            stats = of_hours(question.hours) if question.hours else sampler.stats_of(name)
+            data = SyntheticData(project, name, stats, Path(scratch, name))
+            if not data.utterances["train"]:
                 raise VoxloomError(f'Experiment "{name}": the filters leave nothing to train on.')
-            stages = mockup.experiment.family.stages
+            stages = data.experiment.family.stages
             trainings = {
-                s or "train": _training(project, mockup, s, candidates, question) for s in stages
+                stage or "train": _training(project, data, stage, candidates[name], question)
+                for stage in stages
             }
-            prepared = dict(_prepared_bytes(project, mockup))
-            own = sum(training["disk_bytes"] for training in trainings.values())
-            shared |= prepared | {name: own}
-            hours = mockup.full_job(stages[0]).total_seconds / 3600
+            prepared = dict(_prepared_bytes(project, data))
+            run_bytes = sum(training["disk_bytes"] for training in trainings.values())
+            shared |= prepared | {name: run_bytes}
             experiments[name] = {
-                "hours": hours,
+                "hours": data.full_job(stages[0]).total_seconds / 3600,
                 "size": project.experiments[name].size,
-                "utterances": round(mockup.utterances["train"]),
-                "disk_bytes": round(own + sum(prepared.values())),
+                "utterances": round(data.utterances["train"]),
+                "disk_bytes": round(run_bytes + sum(prepared.values())),
                 "train_seconds": sum(training["train_seconds"] for training in trainings.values()),
                 "trainings": trainings,
-                "augmentation": advice(mockup, [*trainings.values()], project.paths.output),
+                "augmentation": _augmentation_advice(
+                    data, [*trainings.values()], project.paths.output
+                ),
             }
-    scored = [name for name in project.experiments if name not in project.trained]
+            remove(Path(scratch, name))
     return {
         "experiments": experiments,
-        "only_scored": scored,
-        "in_all": _in_all(
-            [own for own in experiments.values() if "shares_training_with" not in own]
-        ),
+        "only_scored": [name for name in project.experiments if name not in project.trained],
+        "in_all": _in_all([e for e in experiments.values() if "shares_training_with" not in e]),
         "disk_bytes": round(sum(shared.values())),
     }
 
 
 def _in_all(experiments: list[Record]) -> Record:
     """The time and cost of all trainings, one after another, on each kind of hardware."""
-    trainings = [training for own in experiments for training in own["trainings"].values()]
+    trainings = [
+        training for experiment in experiments for training in experiment["trainings"].values()
+    ]
     totals = []
     for rows in zip(*(training["candidates"] for training in trainings), strict=True):
         total: Record = {"on": " and ".join(dict.fromkeys(row["on"] for row in rows))}
@@ -115,97 +123,116 @@ def _in_all(experiments: list[Record]) -> Record:
 
 def _candidates(project: Project, name: str, question: Question) -> Iterator[Candidate]:
     """Those asked for, or else the cluster's GPU node types."""
-    cards, nodes = CARDS | project.config.cards, question.cluster.nodes if question.cluster else {}
-    known = [key for key, node in nodes.items() if card_named(node.gpu_model or "", cards)]
+    specs, nodes = (
+        GPU_SPECS | project.config.cards,
+        question.cluster.nodes if question.cluster else {},
+    )
+    known = [key for key, node in nodes.items() if find_gpu_spec(node.gpu_model or "", specs)]
     experiment = project.experiments[name]
     for asked in question.on or known:
         if asked == HERE:
             continue
-        found = re.fullmatch(r"(?:([1-9]\d{0,3}) ?[xX×] ?)?(.+)", asked.strip() or " ")
-        assert found
-        node = nodes.get(found[2])
-        if not (key := card_named(node.gpu_model or "" if node else found[2], cards)):
-            hint = did_you_mean(found[2], [*cards, *known, HERE])
+        match = re.fullmatch(r"(?:([1-9]\d{0,3}) ?[xX×] ?)?(.+)", asked.strip() or " ")
+        assert match
+        node = nodes.get(match[2])
+        if not (key := find_gpu_spec(node.gpu_model or "" if node else match[2], specs)):
+            hint = did_you_mean(match[2], [*specs, *known, HERE])
             raise VoxloomError(f'"{asked}" names no card. {hint} Add others under `cards:`.')
-        price = node.price_per_hour / node.gpus if node and node.gpus else cards[key].price_per_hour
-        gpus = int(found[1] or experiment.train_of(experiment.family.stages[0]).devices)
-        yield Candidate(gpus, key, cards[key], price)
+        price = node.price_per_hour / node.gpus if node and node.gpus else specs[key].price_per_hour
+        gpus = int(match[1] or experiment.train_of(experiment.family.stages[0]).devices)
+        yield Candidate(gpus, key, specs[key], price)
 
 
-def _prepared_bytes(project: Project, mockup: Mockup) -> Iterator[tuple[object, float]]:
-    name = mockup.name
+def _prepared_bytes(project: Project, data: SyntheticData) -> Iterator[tuple[object, float]]:
+    name = data.name
     for split in project.stored_splits(name):
         stores = project.stores_of(name, split)
-        is_drawn = split == "train" and mockup.experiment.augment_on_the_fly
-        width = stores[0].features.shape[1] if is_drawn else 0
-        for copy, own in stores[0].copies.items():
+        is_online = split == "train" and data.experiment.augment_on_the_fly
+        width = stores[0].features.shape[1] if is_online else 0
+        for copy, variant in stores[0].copies.items():
             yield (
                 (*(store.name[:3] for store in stores), copy),
-                mockup.stored_bytes(split, own.speed, width),
+                data.stored_bytes(split, variant.speed, width),
             )
-    rows = sum(own.stands_for for split in mockup.survey.values() for own in split)
-    yield mockup.experiment.corpus, MANIFEST_BYTES * rows
-    tokens = 4 * float(mockup.job("").train.token_counts.mean()) / len(mockup.speeds)
+    rows = sum(utterance.stands_for for split in data.stats.values() for utterance in split)
+    yield data.experiment.corpus, MANIFEST_BYTES * rows
+    tokens = 4 * float(data.job("").train.token_counts.mean()) / len(data.speeds)
     yield (
         ("index", project.index_name(name)),
-        (INDEX_BYTES + tokens) * sum(mockup.utterances.values()),
+        (INDEX_BYTES + tokens) * sum(data.utterances.values()),
     )
 
 
 def _training(
-    project: Project, mockup: Mockup, stage: str, candidates: list[Candidate], question: Question
+    project: Project,
+    data: SyntheticData,
+    stage: str,
+    candidates: list[Candidate],
+    question: Question,
 ) -> Record:
     """Its own figures are for this machine or, with `--on`, for the first hardware asked for."""
-    full, backend = mockup.full_job(stage), backend_for(mockup.spec())
+    # These load torch, which a refusal need not wait for.
+    from voxloom.families.backend import backend_for
+    from voxloom.planning.flops import count_from_shapes, count_step_cost
+
+    full, backend = data.full_job(stage), backend_for(data.spec())
     per_epoch, steps = full.sampler.steps_per_epoch, full.steps
     saves = math.ceil(steps / int(full.settings.save_every))
     phases = [
-        p for p in mockup.experiment.family.phases(mockup.experiment.arch) if p.first_step <= steps
+        p for p in data.experiment.family.phases(data.experiment.arch) if p.first_step <= steps
     ]
-    is_timed = not question.on or HERE in question.on
-    works = [
-        count_work(backend.task(stage, 0), mockup.job(stage), phase.first_step)
-        for phase in (phases if is_timed else phases[-1:])
-    ]
-    work, measured = works[-1], None if question.hours else own_pace(project, mockup.name, stage)
-    rows = [_on(own, work, full, measured, question) for own in candidates]
+    is_timed = question.times_this_machine
+    make_task, job = partial(backend.task, stage, 0), data.job(stage)
     if is_timed:
-        own, checkpoint_bytes = _timed_here(mockup, full, phases, works, saves)
+        step_costs = [count_step_cost(make_task(), job, phase.first_step) for phase in phases]
     else:
-        own = _not_timed(candidates[0], rows[0], full)
+        step_costs = [count_from_shapes(make_task, job, phases[-1].first_step)]
+    step_cost, measured = (
+        step_costs[-1],
+        None if question.hours else own_pace(project, data.name, stage),
+    )
+    rows = [_on(candidate, step_cost, full, measured, question) for candidate in candidates]
+    if is_timed:
+        figures, checkpoint_bytes = _timed_here(data, full, phases, step_costs, saves)
+    else:
+        figures = _not_timed(candidates[0], rows[0], full)
         # Weights, two moments and perhaps the average, in fp32.
-        checkpoint_bytes = 4 * (3 + bool(full.settings.ema_age)) * work.parameters
+        checkpoint_bytes = 4 * (3 + bool(full.settings.ema_age)) * step_cost.parameters
     return {
         "steps": steps,
         "steps_per_epoch": per_epoch,
         "batch_seconds": full.mean_batch_seconds,
-        "parameters": work.parameters,
-        **own,
-        "epoch_seconds": own["train_seconds"] / steps * per_epoch,
-        "disk_bytes": _disk_bytes(mockup, full, saves, checkpoint_bytes, work),
+        "parameters": step_cost.parameters,
+        **figures,
+        "epoch_seconds": figures["train_seconds"] / steps * per_epoch,
+        "disk_bytes": _disk_bytes(data, full, saves, checkpoint_bytes, step_cost),
         "candidates": rows,
     }
 
 
 def _timed_here(
-    mockup: Mockup, full: TrainingJob, phases: list[Phase], works: list[Work], saves: int
+    data: SyntheticData,
+    full: TrainingJob,
+    phases: list[Phase],
+    step_costs: list[StepCost],
+    saves: int,
 ) -> tuple[Record, int]:
-    """The figures from a trial of each phase, and the bytes of a checkpoint."""
+    """The figures from a timing run of each phase, and the bytes of a checkpoint."""
     ends, seconds = [*(phase.first_step for phase in phases[1:]), full.steps + 1], 0.0
-    for phase, end, work in zip(phases, ends, works, strict=True):
+    for phase, end, step_cost in zip(phases, ends, step_costs, strict=True):
         if end > phase.first_step:
-            trial = run_trial(mockup, full.stage, full, work, phase.arch)
-            seconds += (end - phase.first_step) * trial.step_seconds
-    micro = trial.pace["micro_batch_seconds"]
-    activations = roofline.BACKWARD_ROOM * micro * work.held_bytes
+            timing = time_training(data, full.stage, full, step_cost, phase.arch)
+            seconds += (end - phase.first_step) * timing.step_seconds
+    micro = timing.pace["micro_batch_seconds"]
+    activations = roofline.BACKWARD_ROOM * micro * step_cost.held_bytes
     figures = {
         "kind": "timed",
-        **{key: trial.pace[key] for key in ("device", "devices", "precision")},
+        **{key: timing.pace[key] for key in ("device", "devices", "precision")},
         "micro_batch_seconds": micro,
-        "memory_gb": (roofline.STATE_BYTES * work.parameters + activations) / 1e9,
-        "train_seconds": seconds + trial.start_seconds + saves * trial.checkpoint_seconds,
+        "memory_gb": (roofline.STATE_BYTES * step_cost.parameters + activations) / 1e9,
+        "train_seconds": seconds + timing.start_seconds + saves * timing.checkpoint_seconds,
     }
-    return figures, trial.checkpoint_bytes
+    return figures, timing.checkpoint_bytes
 
 
 def _not_timed(first: Candidate, row: Record, full: TrainingJob) -> Record:
@@ -219,18 +246,18 @@ def _not_timed(first: Candidate, row: Record, full: TrainingJob) -> Record:
 
 
 def _disk_bytes(
-    mockup: Mockup, job: TrainingJob, saves: int, checkpoint_bytes: int, work: Work
+    data: SyntheticData, job: TrainingJob, saves: int, checkpoint_bytes: int, step_cost: StepCost
 ) -> float:
-    experiment = mockup.experiment
-    total = min(saves, job.settings.keep) * checkpoint_bytes + 4 * work.parameters
+    experiment = data.experiment
+    total = min(saves, job.settings.keep) * checkpoint_bytes + 4 * step_cost.parameters
     total += METRICS_ROW_BYTES * job.steps // job.settings.log_every
     if experiment.family.role == "recognizes":
         return total
-    rate = mockup.codec.sample_rate if mockup.codec else mockup.frame_rate * mockup.width
+    rate = data.codec.sample_rate if data.codec else data.frame_rate * data.width
     sample = 2 * rate * job.total_seconds / len(job.train)
     kept = sum(
-        min(getattr(experiment.decode, "samples", 0), len(own))
-        for split, own in mockup.survey.items()
+        min(getattr(experiment.decode, "samples", 0), len(utterances))
+        for split, utterances in data.stats.items()
         if split != "train"
     )
     written = experiment.family.validation_samples
@@ -239,52 +266,59 @@ def _disk_bytes(
 
 
 def _on(
-    own: Candidate, work: Work, job: TrainingJob, pace: Record | None, question: Question
+    candidate: Candidate,
+    step_cost: StepCost,
+    job: TrainingJob,
+    pace: Record | None,
+    question: Question,
 ) -> Record:
     per_epoch = job.sampler.steps_per_epoch
     batch, is_half = job.mean_batch_seconds, job.settings.precision not in ("fp32", "fp64")
-    step = roofline.project_step(work, own.card, own.gpus, batch, is_half)
+    step = roofline.estimate_step(step_cost, candidate.spec, candidate.gpus, batch, is_half)
     seconds = [roofline.LOW * step.seconds, roofline.HIGH * step.seconds]
     real_epoch, notes = question.epoch_hours and 3600 * question.epoch_hours, []
-    is_measured, cards = False, CARDS | {own.name: own.card}
-    if pace and pace["devices"] == own.gpus and card_named(pace["device"], cards) == own.name:
+    is_measured, specs = False, GPU_SPECS | {candidate.name: candidate.spec}
+    if (
+        pace
+        and pace["devices"] == candidate.gpus
+        and find_gpu_spec(pace["device"], specs) == candidate.name
+    ):
         seconds, is_measured = [pace["step_seconds"]] * 2, True
         real_epoch = real_epoch or seconds[0] * per_epoch
-    if step.micro_batch_seconds < min(batch / own.gpus, float(job.train.seconds.max())):
+    if step.micro_batch_seconds < min(batch / candidate.gpus, float(job.train.seconds.max())):
         notes.append("Its memory may not hold the longest utterance.")
-    if (useful := roofline.useful_gpus(work, own.card, own.gpus, batch, is_half)) < own.gpus:
+    if (
+        useful := roofline.useful_gpus(step_cost, candidate.spec, candidate.gpus, batch, is_half)
+    ) < candidate.gpus:
         notes.append(
-            f"More GPUs do not help: each gets only {batch / own.gpus:,.0f} s of the batch, and "
-            f"{useful} would be about as fast."
+            f"More GPUs do not help: each gets only {batch / candidate.gpus:,.0f} s of the batch, "
+            f"and {useful} would be about as fast."
         )
     if real_epoch:
-        notes.append(roofline.judge_pace(step, per_epoch, batch / own.gpus, real_epoch))
-    price = own.gpus * own.price_per_gpu_hour / 3600
+        notes.append(roofline.judge_pace(step, per_epoch, batch / candidate.gpus, real_epoch))
+    price = candidate.gpus * candidate.price_per_gpu_hour / 3600
     return {
-        "on": f"{own.gpus}x{own.name}",
+        "on": f"{candidate.gpus}x{candidate.name}",
         "kind": "measured" if is_measured else "projected",
         "micro_batch_seconds": step.micro_batch_seconds,
         "memory_gb": step.memory_gb,
-        "epoch_seconds": [each * per_epoch for each in seconds],
-        "train_seconds": [each * job.steps for each in seconds],
-        "cost": [each * job.steps * price for each in seconds] if price else None,
+        "epoch_seconds": [bound * per_epoch for bound in seconds],
+        "train_seconds": [bound * job.steps for bound in seconds],
+        "cost": [bound * job.steps * price for bound in seconds] if price else None,
         "notes": notes,
     }
 
 
-# Should an experiment's augmented copies be stored, or drawn as it trains?
-
-
-TIMED_SECONDS, REPEATS = 6.0, 4  # of audio, for each copy
-# Cores that drawing may take for each device. On a CPU it takes them from the training itself.
-SPARE_CORES = {"cpu": 0.1, "gpu": 2.0}
-MOST_OF_THE_DISK = 0.5  # of what is free, that stored copies should take
-
-
-def advice(mockup: Mockup, trainings: list[Record], output: Path) -> Record | None:
-    """`trainings` are the plan's. The fastest hardware in them needs the most audio."""
-    own = mockup.experiment
-    if not own.augment or own.family.needs_codec or not (samples := own.features.as_samples):
+def _augmentation_advice(
+    data: SyntheticData, trainings: list[Record], output: Path
+) -> Record | None:
+    """Whether augmented copies should be stored, or made on the fly for the fastest hardware."""
+    experiment = data.experiment
+    if (
+        not experiment.augment
+        or experiment.family.needs_codec
+        or not (samples := experiment.features.as_samples)
+    ):
         return None
     paces = []
     for training in trainings:
@@ -295,56 +329,60 @@ def advice(mockup: Mockup, trainings: list[Record], output: Path) -> Record | No
             paces.append(
                 (audio / row["train_seconds"][0] / int(row["on"].partition("x")[0]), "gpu")
             )
-    pace, kind = max(paces, key=lambda each: each[0] / SPARE_CORES[each[1]])
-    cores = pace / _drawing_speed(mockup)
-    stored = sum(mockup.stored_bytes("train", speed) for speed in mockup.speeds)
+    pace, kind = max(paces, key=lambda pair: pair[0] / SPARE_CORES[pair[1]])
+    cores = pace / _augmentation_speed(data)
+    stored = sum(data.stored_bytes("train", speed) for speed in data.speeds)
     free = free_bytes(output)
-    is_random = any(copy.is_random for copy in own.augment)
-    is_drawn_better = (is_random and cores <= SPARE_CORES[kind]) or stored > MOST_OF_THE_DISK * free
+    is_random = any(copy.is_random for copy in experiment.augment)
+    is_online_better = (
+        is_random and cores <= SPARE_CORES[kind]
+    ) or stored > MOST_OF_THE_DISK * free
     return {
         "stored_bytes": round(stored),
-        "on_the_fly_bytes": round(mockup.stored_bytes("train", 1, samples.shape[1])),
+        "on_the_fly_bytes": round(data.stored_bytes("train", 1, samples.shape[1])),
         "free_bytes": free,
         "cores_for_each_device": cores,
-        "suits": "on the fly" if is_drawn_better else "stored",
-        "chosen": "on the fly" if own.augment_on_the_fly else "stored",
+        "suits": "on the fly" if is_online_better else "stored",
+        "chosen": "on the fly" if experiment.augment_on_the_fly else "stored",
     }
 
 
-def _drawing_speed(mockup: Mockup) -> float:
+def _augmentation_speed(data: SyntheticData) -> float:
     """Seconds of audio that one core here makes in a second."""
-    own = mockup.experiment
+    from voxloom.data.online_augment import Drawing  # with scipy, it is slow to import
+
+    experiment = data.experiment
     # A folder of recordings may not have arrived yet.
-    here = [
+    copies = [
         copy if all(map(audio_files, copy.folders)) else Copy(speed=copy.speed, reverb=Reverb())
-        for copy in (Copy(), *own.augment)
+        for copy in (Copy(), *experiment.augment)
     ]
-    drawing = Drawing(own.features, {str(at): copy for at, copy in enumerate(here)})
-    frames = round(TIMED_SECONDS * own.features.shape[0])
-    audio = np.random.default_rng(0).integers(-3000, 3000, frames * drawing.hop, np.int16)
+    augmenter = Drawing(
+        experiment.features, {str(number): copy for number, copy in enumerate(copies)}
+    )
+    frames = round(TIMED_SECONDS * experiment.features.shape[0])
+    audio = np.random.default_rng(0).integers(-3000, 3000, frames * augmenter.hop, np.int16)
     times = []
     for key in range(REPEATS):  # the first compiles, and reads the noise
         began = time.thread_time()
-        for at, copy in enumerate(here):
-            drawing.make(audio, at, round(frames / copy.speed), key)
+        for number, copy in enumerate(copies):
+            augmenter.make(audio, number, round(frames / copy.speed), key)
         times.append(time.thread_time() - began)
-    return sum(TIMED_SECONDS / copy.speed for copy in here) / max(1e-6, float(np.median(times)))
-
-
-# A plan as tables for the terminal.
+    return sum(TIMED_SECONDS / copy.speed for copy in copies) / max(1e-6, float(np.median(times)))
 
 
 def format_plan(plan: Record) -> Iterator[Any]:
-    for name, own in plan["experiments"].items():
-        if twin := own.get("shares_training_with"):
+    """Lines and tables for the terminal."""
+    for name, experiment in plan["experiments"].items():
+        if twin := experiment.get("shares_training_with"):
             yield f"\n[bold]{name}[/]: shares the training of {twin}"
             continue
         yield (
-            f"\n[bold]{name}[/], size {own['size']}: {own['hours']:,.2f} h in "
-            f"{own['utterances']:,} utterances after copies and filters; "
-            f"{_size(own['disk_bytes'])} of disk"
+            f"\n[bold]{name}[/], size {experiment['size']}: {experiment['hours']:,.2f} h in "
+            f"{experiment['utterances']:,} utterances after copies and filters; "
+            f"{_size(experiment['disk_bytes'])} of disk"
         )
-        for stage, training in own["trainings"].items():
+        for stage, training in experiment["trainings"].items():
             yield (
                 f"{stage}: {training['parameters']:,} parameters, {training['steps']:,} steps of "
                 f"{training['batch_seconds']:,.0f} s, {training['steps_per_epoch']:,} in an epoch"
@@ -352,8 +390,8 @@ def format_plan(plan: Record) -> Iterator[Any]:
             yield _table(training)
             for candidate in training["candidates"]:
                 yield from (escape(f"  {candidate['on']}: {note}") for note in candidate["notes"])
-        if own["augmentation"]:
-            yield _augmentation(own["augmentation"])
+        if experiment["augmentation"]:
+            yield _augmentation(experiment["augmentation"])
     for name in plan["only_scored"]:
         yield f"\n[bold]{name}[/]: is only scored"
     if (every := plan["in_all"])["trainings"] > 1:

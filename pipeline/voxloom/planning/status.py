@@ -37,10 +37,14 @@ def status(project: Project) -> Record:
 
 def _experiment(schedule: Schedule, name: str) -> Record:
     project = schedule.project
-    paths, splits, own = project.paths, project.scored_splits(name), project.experiments[name]
-    folders = {stage or "train": paths.run(name, stage) for stage in own.trainings}
+    paths, splits, experiment = (
+        project.paths,
+        project.scored_splits(name),
+        project.experiments[name],
+    )
+    folders = {stage or "train": paths.run(name, stage) for stage in experiment.trainings}
     runs = {stage: _training_so_far(run) for stage, run in folders.items()}
-    states = {own["state"] for own in runs.values()}
+    states = {run["state"] for run in runs.values()}
     scores, damaged = {}, [note for run in runs.values() for note in run.pop("damaged")]
     for split in splits:
         try:
@@ -50,7 +54,7 @@ def _experiment(schedule: Schedule, name: str) -> Record:
             damaged.append(str(error))
     stale = {split: why for split in splits if (why := schedule.out_of_date(name, split))}
     if states <= {"finished"} and not any(
-        schedule.due(schedule.training(name, s)) for s in own.trainings
+        schedule.due(schedule.training(name, s)) for s in experiment.trainings
     ):
         stage = "done" if len(scores) == len(splits) and not stale else "evaluate"
     else:

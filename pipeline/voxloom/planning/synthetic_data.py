@@ -1,4 +1,4 @@
-"""An experiment's prepared data in small: the survey's lengths and texts, over random features."""
+"""An experiment's prepared data in small: the sample's lengths and texts, over random features."""
 
 import copy
 import math
@@ -16,11 +16,11 @@ from voxloom.data.index import Index, IndexWriter
 from voxloom.families.base import CodecShape
 from voxloom.families.settings import ModelSettings
 from voxloom.families.spec import ModelSpec, tokenizer_of
-from voxloom.planning.corpus_stats import Survey, Utterance
+from voxloom.planning.corpus_stats import CorpusStats, Utterance
 from voxloom.project.inputs import training_job
 from voxloom.project.project import Project
 from voxloom.project.tokenizers import adapted
-from voxloom.text.tokenizers.base import Tokenizer, train_tokenizer
+from voxloom.text.tokenizers.base import AUTO_MOST, WORDS_PER_PIECE, Tokenizer, train_tokenizer
 from voxloom.text.tokenizers.phonemes import UnspeakableError, train_phoneme_tokenizer
 from voxloom.training.job import TrainingJob
 from voxloom.util.files import write_json
@@ -28,13 +28,15 @@ from voxloom.util.files import write_json
 BYTES_PER_CUT = 520  # of HDF5's own records, and a line of the manifest
 
 
-class Mockup:
+class SyntheticData:
     """A stand-in for an experiment's prepared data, on which its steps can be timed."""
 
-    def __init__(self, real: Project, name: str, survey: Survey, folder: Path) -> None:
-        self.name, self.survey, self.experiment = name, survey, real.experiments[name]
+    def __init__(self, real: Project, name: str, stats: CorpusStats, folder: Path) -> None:
+        self.name, self.stats, self.experiment = name, stats, real.experiments[name]
         self.tokenizer, preset = self._tokenizer(real)
-        is_by_corpus = any(own.corpus for own in survey["train"])  # not from a number of hours
+        is_by_corpus = any(
+            utterance.corpus for utterance in stats["train"]
+        )  # not from a number of hours
         # It starts from random weights, which cost the same and need no other model.
         fresh = {"init_from": None, "on_new_data": "restart"}
         alone = self.experiment.model_copy(
@@ -45,7 +47,8 @@ class Mockup:
                 "shares": self.experiment.shares if is_by_corpus else {},
                 "train": self.experiment.train.model_copy(update=fresh),
                 "stages": {
-                    s: own.model_copy(update=fresh) for s, own in self.experiment.stages.items()
+                    stage: train.model_copy(update=fresh)
+                    for stage, train in self.experiment.stages.items()
                 },
             }
         )
@@ -53,24 +56,33 @@ class Mockup:
         self.project = Project(real.config.model_copy(update=changed))
         self.codec = _codec_of(real, name)
         self.frame_rate, self.width = self._frames()
-        self.speeds = [1.0, *(own.speed for own in self.experiment.augment)]
+        self.speeds = [1.0, *(variant.speed for variant in self.experiment.augment)]
         self.utterances: dict[str, float] = {}  # that the filters keep of the whole corpus
         self._of_corpus: dict[str, float] = defaultdict(float)  # the same, of train
         self._write()
 
     def _tokenizer(self, real: Project) -> tuple[Tokenizer, Preset]:
         """And the preset, as a new head trains for longer."""
-        train, own = self.survey["train"], self.experiment
-        texts = [(each.text, each.language) for each in train]
-        if own.tokens.are_sounds:
-            return train_phoneme_tokenizer(texts, own.tokens, None, own.text), own.preset
-        if own.family.published_types:
-            start = tokenizer_of(_first_model(real, self.name), own.family)
-            tokenizer = adapted(start, own, lambda: texts)
-            return tokenizer, own.preset.for_tokens(tokenizer.symbols, start.symbols)
-        if own.tokens.size == "auto":  # which follows the amount of text
-            texts *= min(20, round(train[0].stands_for))
-        return train_tokenizer(lambda: texts, own.tokens, at_most=True, text=own.text), own.preset
+        train, experiment = self.stats["train"], self.experiment
+        texts = [(utterance.text, utterance.language) for utterance in train]
+        if experiment.tokens.are_sounds:
+            return train_phoneme_tokenizer(
+                texts, experiment.tokens, None, experiment.text
+            ), experiment.preset
+        if experiment.family.published_types:
+            start = tokenizer_of(_first_model(real, self.name), experiment.family)
+            tokenizer = adapted(start, experiment, lambda: texts)
+            return tokenizer, experiment.preset.for_tokens(tokenizer.symbols, start.symbols)
+        tokens, words = experiment.tokens, sum(text.count(" ") + 1 for text, _ in texts)
+        repeats = min(20, round(train[0].stands_for))
+        if tokens.size == "auto" and repeats > 1:  # that size follows the amount of text
+            if repeats * words >= AUTO_MOST * WORDS_PER_PIECE:
+                tokens = tokens.model_copy(update={"size": AUTO_MOST})
+            else:
+                texts *= repeats
+        return train_tokenizer(
+            lambda: texts, tokens, at_most=True, text=experiment.text
+        ), experiment.preset
 
     def _frames(self) -> tuple[float, int]:
         stored = self.project.stores_of(self.name, "train")[0].features
@@ -92,12 +104,12 @@ class Mockup:
         valid = self._indexed("valid", [1], for_validation(limits))
         for split, writer in ("train", train), ("valid", valid):
             writer.save(folder, split, paths.output, train.speakers)
-        longest = max(own.seconds for split in self.survey.values() for own in split)
+        longest = max(utterance.seconds for split in self.stats.values() for utterance in split)
         seconds = min(for_validation(limits).max_duration, longest / min(self.speeds))
         draws = np.random.default_rng(0).random((2 + int(seconds * self.frame_rate), self.width))
         if self.experiment.features.dtype != "float16":
             draws *= self.codec.codebook_size if self.codec else 1000
-        for corpus in {own.corpus for split in self.survey.values() for own in split}:
+        for corpus in {utterance.corpus for split in self.stats.values() for utterance in split}:
             self._archive(corpus).parent.mkdir(exist_ok=True)
             draws.astype(self.experiment.features.dtype).tofile(self._archive(corpus))
 
@@ -108,22 +120,26 @@ class Mockup:
         family = self.experiment.family
         capacity = family.capacity(self.experiment.arch)
         writer, self.utterances[split] = IndexWriter(self.experiment.features.dtype), 0
-        for at, own in enumerate(self.survey.get(split, [])):
-            archive = self._archive(own.corpus)
+        for number, utterance in enumerate(self.stats.get(split, [])):
+            archive = self._archive(utterance.corpus)
             try:
-                tokens = self.tokenizer.encode(own.text, own.language)
+                tokens = self.tokenizer.encode(utterance.text, utterance.language)
             except UnspeakableError:
                 continue
-            for turn, speed in enumerate(speeds):
-                shape = self.frames_of(own, speed), self.width
-                stored = StoredFeatures("random", *shape, archive=str(archive), copy=str(turn))
+            for variant, speed in enumerate(speeds):
+                shape = self.frames_of(utterance, speed), self.width
+                stored = StoredFeatures("random", *shape, archive=str(archive), copy=str(variant))
                 cut = Cut(
-                    f"{at}~{turn}", own.seconds / speed, own.text, own.speaker, features=stored
+                    f"{number}~{variant}",
+                    utterance.seconds / speed,
+                    utterance.text,
+                    utterance.speaker,
+                    features=stored,
                 )
                 if judge(cut, tokens, limits, family.can_emit, capacity) == KEPT:
                     writer.add(cut, tokens)
-                    self.utterances[split] += own.stands_for
-                    self._of_corpus[own.corpus] += own.stands_for * (split == "train")
+                    self.utterances[split] += utterance.stands_for
+                    self._of_corpus[utterance.corpus] += utterance.stands_for * (split == "train")
         return writer
 
     def frames_of(self, utterance: Utterance, speed: float) -> int:
@@ -132,9 +148,9 @@ class Mockup:
     def stored_bytes(self, split: str, speed: float, width: int = 0) -> float:
         """`width` is that of a frame of something other than the model's features."""
         return sum(
-            own.stands_for
-            * (2 * (width or self.width) * self.frames_of(own, speed) + BYTES_PER_CUT)
-            for own in self.survey.get(split, [])
+            utterance.stands_for
+            * (2 * (width or self.width) * self.frames_of(utterance, speed) + BYTES_PER_CUT)
+            for utterance in self.stats.get(split, [])
         )
 
     def job(self, stage: str) -> TrainingJob:
@@ -153,7 +169,7 @@ class Mockup:
                     for corpus, rows in index.corpora.items()
                 }
                 whole.seconds = np.concatenate(list(parts.values()))
-                ends = np.cumsum([len(own) for own in parts.values()])
+                ends = np.cumsum([len(part) for part in parts.values()])
                 rows = np.split(np.arange(ends[-1]), ends[:-1])
                 whole.corpora = dict(zip(parts, rows, strict=True))
             return whole
@@ -161,7 +177,7 @@ class Mockup:
         return replace(job, train=enlarged(job.train, "train"), valid=enlarged(job.valid, "valid"))
 
     def spec(self) -> ModelSpec:
-        speakers = tuple(sorted({own.speaker for own in self.survey["train"]}))
+        speakers = tuple(sorted({utterance.speaker for utterance in self.stats["train"]}))
         return ModelSpec(self.experiment, self.tokenizer, 0, speakers, self.codec)
 
 

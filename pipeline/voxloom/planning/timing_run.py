@@ -12,8 +12,8 @@ import numpy as np
 from voxloom.config.base import merged
 from voxloom.config.train import CPUS_PER_DEVICE
 from voxloom.launch import gpus
-from voxloom.planning.roofline import Work
-from voxloom.planning.synthetic_data import Mockup
+from voxloom.planning.roofline import StepCost
+from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.project.loading import FORMAT
 from voxloom.training.job import TrainingJob
 from voxloom.training.metrics import read_metrics
@@ -26,7 +26,7 @@ STILL_COLD = 1.5  # times the cost of the last steps
 
 
 @dataclass(frozen=True)
-class Trial:
+class Timing:
     """What a short real run measured."""
 
     pace: Record
@@ -36,21 +36,23 @@ class Trial:
     checkpoint_bytes: int
 
 
-def run_trial(mockup: Mockup, stage: str, full: TrainingJob, work: Work, arch: Record) -> Trial:
-    """The guess that sizes a trial can be far off, so one that ends too soon sizes a second."""
+def time_training(
+    data: SyntheticData, stage: str, full: TrainingJob, step_cost: StepCost, arch: Record
+) -> Timing:
+    """The guess that sizes a run can be far off, so one that ends too soon sizes a second."""
     _require_free_gpus(full.settings.devices)
-    trial = _timed(mockup, stage, full, arch, None if gpus.visible() else work.cpu_seconds)
-    cost = trial.step_seconds / full.mean_batch_seconds
-    if cost * trial.pace["audio_seconds"] < TIMED_SECONDS / 2:
-        return _timed(mockup, stage, full, arch, cost)
-    return trial
+    timing = _timed(data, stage, full, arch, None if gpus.visible() else step_cost.cpu_seconds)
+    cost = timing.step_seconds / full.mean_batch_seconds
+    if cost * timing.pace["audio_seconds"] < TIMED_SECONDS / 2:
+        return _timed(data, stage, full, arch, cost)
+    return timing
 
 
 def _require_free_gpus(devices: int) -> None:
-    """The trial would wait in silence, perhaps for a training of days."""
-    cards = gpus.visible()
-    with gpus.claim(cards, min(devices, len(cards))) as taken:
-        if cards and not taken:
+    """The run would wait in silence, perhaps for a training of days."""
+    visible = gpus.visible()
+    with gpus.claim(visible, min(devices, len(visible))) as taken:
+        if visible and not taken:
             raise VoxloomError(
                 "Another job holds this machine's GPUs, so nothing can be timed here. `voxloom "
                 "status` has that job's pace, and `voxloom plan --on 1xCARD` needs no GPU."
@@ -58,7 +60,7 @@ def _require_free_gpus(devices: int) -> None:
 
 
 def warm_cost(rows: list[Record], quarter: int) -> float | None:
-    """Seconds for a second of audio, from a trial's metrics, which have a row for each quarter.
+    """Seconds for a second of audio, from the run's metrics, which have a row for each quarter.
 
     The first quarter chooses and compiles kernels, and the third includes a validation. The second
     counts unless it is still cold.
@@ -70,10 +72,10 @@ def warm_cost(rows: list[Record], quarter: int) -> float | None:
 
 
 def _timed(
-    mockup: Mockup, stage: str, full: TrainingJob, arch: Record, cost: float | None
-) -> Trial:
+    data: SyntheticData, stage: str, full: TrainingJob, arch: Record, cost: float | None
+) -> Timing:
     """`cost` is the time for a second of audio. A CPU's long step is timed on part of its batch."""
-    small, cores = mockup.job(stage), len(os.sched_getaffinity(0))
+    small, cores = data.job(stage), len(os.sched_getaffinity(0))
     wanted = full.mean_batch_seconds
     batch, steps, devices = min(wanted, small.total_seconds), GPU_STEPS, full.settings.devices
     if cost and not gpus.visible():
@@ -87,19 +89,19 @@ def _timed(
         **{"init_from": None, "watchdog": "off", "early_stop": False, "drop_margin": None},
         "log_every": steps // 4,
     }
-    config = mockup.project.config.model_dump(mode="json")
-    own = merged(config["experiments"][mockup.name], {"arch": arch})
-    config["experiments"][mockup.name] = own | {"train": train, "stages": {}}
-    settings = mockup.project.paths.settings("trial")
+    config = data.project.config.model_dump(mode="json")
+    experiment = merged(config["experiments"][data.name], {"arch": arch})
+    config["experiments"][data.name] = experiment | {"train": train, "stages": {}}
+    settings = data.project.paths.settings("timing")
     write_json(settings, {"format": FORMAT, "config": config})
-    remove(mockup.project.paths.experiment(mockup.name))
+    remove(data.project.paths.experiment(data.name))
 
-    command = [sys.executable, "-m", "voxloom", "job", "train", str(settings), mockup.name, stage]
+    command = [sys.executable, "-m", "voxloom", "job", "train", str(settings), data.name, stage]
     threads = f"--threads={min(cores, CPUS_PER_DEVICE * devices)}"
     began = time.perf_counter()
     done = subprocess.run([*filter(None, command), threads], capture_output=True, text=True)
     if done.returncode:
-        raise VoxloomError(f"The trial failed. {done.stderr.strip().rpartition(chr(10))[2]}")
+        raise VoxloomError(f"The timing run failed. {done.stderr.strip().rpartition(chr(10))[2]}")
     pace = read_json(small.paths.pace)
     validated = [
         float(job.valid.seconds[job.valid.sample(seconds)].sum())
@@ -109,7 +111,7 @@ def _timed(
     cost = warm_cost(read_metrics(small.paths.metrics), steps // 4)
     cost = cost or stepping / pace["audio_seconds"]
     warming = max(0, stepping - cost * pace["audio_seconds"])  # a run pays for that only once
-    return Trial(
+    return Timing(
         pace,
         cost * wanted,
         pace["seconds"]["checkpoints"] / 2

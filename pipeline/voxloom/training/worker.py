@@ -24,7 +24,7 @@ from voxloom.training.task import Task
 from voxloom.util.errors import VoxloomError, explain_os_error, some
 
 
-def work(
+def train_rank(
     job: TrainingJob, make_task: Callable[[], Task], reporter: Reporter, prune: Pruner | None
 ) -> NoReturn:
     stop = threading.Event()

@@ -62,8 +62,8 @@ def curves(rows: list[Record]) -> dict[str, str]:
     pictures: dict[str, str] = {}
     for name in (n for n in every if n not in NOT_CURVES and (n in used or n not in trained)):
         axes = _axes(2.6, 2.0)
-        for (split, own), style in zip(splits.items(), ("C0-", "C1.-"), strict=True):
-            _plot(axes, own, name, style, split)
+        for (split, split_rows), style in zip(splits.items(), ("C0-", "C1.-"), strict=True):
+            _plot(axes, split_rows, name, style, split)
         if not pictures:
             axes.legend(frameon=False)
         pictures[name] = _picture(axes)
@@ -78,8 +78,8 @@ def together(runs: dict[str, list[Record]]) -> dict[str, str]:
     for name in COMPARED:
         if any(row.get(name) is not None for rows in valid for row in rows):
             axes = _axes(3.5, 2.6)
-            for at, rows in enumerate(valid):
-                _plot(axes, rows, name, f"C{at}.-", "")
+            for colour, rows in enumerate(valid):
+                _plot(axes, rows, name, f"C{colour}.-", "")
             pictures[name] = _picture(axes)
     return pictures
 

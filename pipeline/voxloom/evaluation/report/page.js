@@ -29,7 +29,7 @@ async function load() {
   const loaded = await new Response(unpacked).json();
   if (chosen !== split.value) return;
   for (const row of loaded) {
-    const side = (at) => row.pairs.map((pair) => (Array.isArray(pair) ? pair[at] : pair)).filter(Boolean).join(" ");
+    const side = (index) => row.pairs.map((pair) => (Array.isArray(pair) ? pair[index] : pair)).filter(Boolean).join(" ");
     row.text = squeezed([row.id, row.labels, side(0), side(1)].join("\n"));
   }
   rows = loaded;
@@ -38,7 +38,7 @@ async function load() {
 
 function diff(pair) {
   if (!Array.isArray(pair)) return [pair, " "];
-  return [...["del", "ins"].flatMap((tag, at) => (pair[at] ? [element(tag, pair[at])] : [])), " "];
+  return [...["del", "ins"].flatMap((tag, index) => (pair[index] ? [element(tag, pair[index])] : [])), " "];
 }
 
 function draw(count) {

@@ -14,7 +14,7 @@ import jinja2
 import yaml
 
 from voxloom.data.cuts import read_cuts
-from voxloom.evaluation.errors import Analyst
+from voxloom.evaluation.errors import ErrorAnalyzer
 from voxloom.evaluation.report import charts, utterances
 from voxloom.evaluation.report.summary import attention, contests
 from voxloom.planning.status import training
@@ -47,17 +47,17 @@ def render(project: Project) -> str:
     versions = {name: importlib.metadata.version(name) for name in PACKAGES}
     filled_in = {"experiments": {"__all__": {"preset", "swept", "is_unsized"}}}
     config = project.config.model_dump(mode="json", exclude_defaults=True, exclude=filled_in)
-    schedule, analyst = Schedule(project), Analyst(project)
+    schedule, analyzer = Schedule(project), ErrorAnalyzer(project)
     corpora = {corpus: _corpus(schedule, corpus) for corpus in project.config.corpora}
-    experiments = {name: _experiment(schedule, analyst, name) for name in project.experiments}
+    experiments = {name: _experiment(schedule, analyzer, name) for name in project.experiments}
     return pages.get_template("page.html").render(
         contests=contests(schedule, experiments),
         attention=attention(corpora, experiments),
-        sweeps=[sweeps.format_leaderboard(*own) for own in schedule.standings().items()],
+        sweeps=[sweeps.format_leaderboard(*sweep) for sweep in schedule.standings().items()],
         together=_together(project, experiments),
         corpora=corpora,
         experiments=experiments,
-        unread=analyst.unread,
+        unread=analyzer.unread,
         versions=versions | {"Python": platform.python_version()},
         config=yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=None),
     )
@@ -86,7 +86,9 @@ def _corpus(schedule: Schedule, corpus: str) -> Record:
     spreads["utterances a speaker"] = list(speakers.values())
     return {
         "splits": {
-            s: own for s in settings.all_splits if (own := _read(paths.split_summary(corpus, s)))
+            split: summary
+            for split in settings.all_splits
+            if (summary := _read(paths.split_summary(corpus, split)))
         },
         "out_of_date": due.cause if due and due.is_change else None,
         "checked": _read(paths.checked(corpus)),
@@ -94,7 +96,9 @@ def _corpus(schedule: Schedule, corpus: str) -> Record:
         if settings.format == "recordings"
         else {},
         "audit": utterances.suspects(project, corpus) if settings.audit else {},
-        "charts": {name: charts.histogram(name, own) for name, own in spreads.items() if own},
+        "charts": {
+            name: charts.histogram(name, values) for name, values in spreads.items() if values
+        },
     }
 
 
@@ -103,12 +107,14 @@ def _minutes(summary: Record) -> Record:
 
     def kept(recording: Record) -> float:
         seconds = recording["seconds"]
-        return sum(seconds[own] for own in seconds if "utterances" in own) / (
+        return sum(seconds[outcome] for outcome in seconds if "utterances" in outcome) / (
             sum(seconds.values()) or 1
         )
 
     every = summary.get("recordings", [])
-    shown = sorted(heapq.nsmallest(RECORDINGS_SHOWN, every, kept), key=lambda own: own["name"])
+    shown = sorted(
+        heapq.nsmallest(RECORDINGS_SHOWN, every, kept), key=lambda recording: recording["name"]
+    )
     return summary and summary | {"shown": shown}
 
 
@@ -122,9 +128,11 @@ def _together(project: Project, experiments: dict[str, Record]) -> list[Record]:
 
     alike: dict[str, dict[str, Path]] = {}
     for name in sorted(project.trained, key=rank):
-        own = project.experiments[name]
-        for stage in () if experiments[name]["twin"] else own.trainings:
-            title = " ".join(filter(None, [own.family.label, stage, "on", ", ".join(own.corpus)]))
+        experiment = project.experiments[name]
+        for stage in () if experiments[name]["twin"] else experiment.trainings:
+            title = " ".join(
+                filter(None, [experiment.family.label, stage, "on", ", ".join(experiment.corpus)])
+            )
             if (metrics := project.paths.run(name, stage).metrics).exists():
                 alike.setdefault(title, {})[name] = metrics
     found = []
@@ -136,7 +144,7 @@ def _together(project: Project, experiments: dict[str, Record]) -> list[Record]:
     return found
 
 
-def _experiment(schedule: Schedule, analyst: Analyst, name: str) -> Record:
+def _experiment(schedule: Schedule, analyzer: ErrorAnalyzer, name: str) -> Record:
     project = schedule.project
     paths, experiment = project.paths, project.experiments[name]
     first = project.twins(name)[0]
@@ -146,11 +154,13 @@ def _experiment(schedule: Schedule, analyst: Analyst, name: str) -> Record:
         run = paths.run(name, stage)
         rows = read_metrics(run.metrics)
         trainings[stage] = training(run, rows) | {"charts": {} if twin else charts.curves(rows)}
-    heard = {s: own for s in project.scored_splits(name) if (own := analyst.utterances(name, s))}
-    shown = "test" if "test" in heard else next(iter(heard), "")
+    decoded = {
+        s: scored for s in project.scored_splits(name) if (scored := analyzer.utterances(name, s))
+    }
+    shown = "test" if "test" in decoded else next(iter(decoded), "")
 
     def clips(split: str) -> Callable[[str], str]:
-        return lambda utterance: utterances.start_of(analyst.cut(name, split, utterance))
+        return lambda utterance: utterances.start_of(analyzer.cut(name, split, utterance))
 
     # The audio that a model made was not all kept.
     played = clips(shown) if experiment.family.role == "recognizes" else None
@@ -159,7 +169,9 @@ def _experiment(schedule: Schedule, analyst: Analyst, name: str) -> Record:
         + (f", from {experiment.pretrained}" if experiment.pretrained else ""),
         "corpora": project.corpora_with(name, "train"),
         "scores": {
-            s: own for s in project.scored_splits(name) if (own := _read(paths.scores(name, s)))
+            s: scores
+            for s in project.scored_splits(name)
+            if (scores := _read(paths.scores(name, s)))
         },
         "out_of_date": {
             s: why for s in project.scored_splits(name) if (why := schedule.out_of_date(name, s))
@@ -169,9 +181,9 @@ def _experiment(schedule: Schedule, analyst: Analyst, name: str) -> Record:
         "copies": 1 + len(experiment.augment),
         "trainings": trainings,
         "twin": twin,
-        "utterances": {split: utterances.packed(own) for split, own in heard.items()},
-        "mistakes": shown and analyst.summary(name, heard[shown]) | {"split": shown},
-        "worst": utterances.worst(heard.get(shown, []), played),
+        "utterances": {split: utterances.packed(scored) for split, scored in decoded.items()},
+        "mistakes": shown and analyzer.summary(name, decoded[shown]) | {"split": shown},
+        "worst": utterances.worst(decoded.get(shown, []), played),
         "samples": utterances.samples(project, name, clips("test")),
         "alignments": utterances.alignments(project, name),
     }

@@ -11,7 +11,7 @@ from voxloom.util.errors import VoxloomError, count, some
 from voxloom.util.files import Record
 from voxloom.workflow.schedule import Schedule
 
-HOPELESS_WER, NOTABLE_SHARE = 0.9, 0.05
+UNLEARNED_WER, NOTABLE_SHARE = 0.9, 0.05
 
 
 def contests(schedule: Schedule, experiments: dict[str, Record]) -> list[Record]:
@@ -21,24 +21,24 @@ def contests(schedule: Schedule, experiments: dict[str, Record]) -> list[Record]
     groups = seed_groups(project)
     for name, members in groups.items():
         shown = [experiments[member] for member in members]
-        scores = [own["scores"].get("valid", {}) for own in shown]
+        scores = [member["scores"].get("valid", {}) for member in shown]
         figure = deciding_figure(scores)
-        if figure and not any("valid" in own["out_of_date"] for own in shown):
+        if figure and not any("valid" in member["out_of_date"] for member in shown):
             first = project.experiments[members[0]]
             corpora = ", ".join(sorted(project.corpora_with(members[0], "valid")))
             alike = first.family.role, str(first.recognizer), str(first.text)
             ranked = entries.setdefault((corpora, figure, *alike), [])
-            ranked.append(([own[figure] for own in scores], name))
+            ranked.append(([of_seed[figure] for of_seed in scores], name))
     found = []
     for (corpora, figure, *_), ranked in entries.items():
-        (lowest, best), *others = sorted(ranked, key=lambda own: statistics.fmean(own[0]))
+        (lowest, best), *others = sorted(ranked, key=lambda entry: statistics.fmean(entry[0]))
         every = [experiments[member]["scores"] for member in groups[best]]
         results = {
-            split: over_seeds(figure, [own[split][figure] for own in every])
+            split: over_seeds(figure, [of_seed[split][figure] for of_seed in every])
             for split in every[0]
-            if all(figure in own.get(split, ()) for own in every)
+            if all(figure in of_seed.get(split, ()) for of_seed in every)
         }
-        own = {"corpora": corpora, "best": best, "members": groups[best], "results": results}
+        contest = {"corpora": corpora, "best": best, "members": groups[best], "results": results}
         tied = [name for scores, name in others if is_tie(scores, lowest)]
         is_ahead = others and not tied and figure == "wer"
         verdict = _verdict(schedule, best, others[0][1]) if is_ahead else ""
@@ -46,7 +46,7 @@ def contests(schedule: Schedule, experiments: dict[str, Record]) -> list[Record]
             f"On {s}, {text}" for s in results if s != "valid" for text in caveats(every[0][s])
         ]
         found.append(
-            own | {"rivals": len(others), "tied": tied, "verdict": verdict, "caveats": notes}
+            contest | {"others": len(others), "tied": tied, "verdict": verdict, "caveats": notes}
         )
     return found
 
@@ -56,14 +56,14 @@ def _verdict(schedule: Schedule, best: str, second: str) -> str:
     with suppress(VoxloomError):  # their references may differ
         splits = compare(schedule.project, second, best, schedule)
         split = "test" if "test" in splits and not splits["test"]["out_of_date"] else "valid"
-        if not (own := splits.get(split)):  # its table of hypotheses was deleted
+        if not (test := splits.get(split)):  # its table of hypotheses was deleted
             return ""
-        points = 100 * own["difference"]
+        points = 100 * test["difference"]
         gap = f"{abs(points):.2f} points {'ahead of' if points < 0 else 'behind'}"
-        meaning = "The difference is real" if own["p_value"] < LEVEL else "That may be chance"
+        meaning = "The difference is real" if test["p_value"] < LEVEL else "That may be chance"
         return (
             f"On {split} it is {gap if points else 'level with'} the runner-up, {second}. "
-            f"{meaning} (p = {own['p_value']:.2g}, over {count(own['pairs'], own['paired_by'])})."
+            f"{meaning} (p = {test['p_value']:.2g}, over {count(test['pairs'], test['paired_by'])})."
         )
     return ""
 
@@ -75,8 +75,8 @@ def attention(corpora: dict[str, Record], experiments: dict[str, Record]) -> lis
         ("corpus", _of_corpus, corpora),
         ("experiment", _of_experiment, experiments),
     ):
-        for name, own in every.items():
-            for text in dict.fromkeys(troubles(own)):
+        for name, summary in every.items():
+            for text in dict.fromkeys(troubles(summary)):
                 places.setdefault((kind, text), []).append(name)
     return [
         {"anchor": f"{kind}-{names[0]}", "names": some(names, 3), "text": text}
@@ -84,31 +84,31 @@ def attention(corpora: dict[str, Record], experiments: dict[str, Record]) -> lis
     ]
 
 
-def _of_corpus(own: Record) -> Iterator[str]:
-    if own["out_of_date"]:
-        yield f"Its figures are out of date: {own['out_of_date']}."
-    if rejected := sum(split["rejected"] for split in own["splits"].values()):
+def _of_corpus(corpus: Record) -> Iterator[str]:
+    if corpus["out_of_date"]:
+        yield f"Its figures are out of date: {corpus['out_of_date']}."
+    if rejected := sum(split["rejected"] for split in corpus["splits"].values()):
         yield f"The import rejected {count(rejected, 'row')}. rejected.tsv says why."
-    if suspects := sum(own["audit"].get("kinds", {}).values()):
+    if suspects := sum(corpus["audit"].get("kinds", {}).values()):
         yield f"The audit doubts {count(suspects, 'transcript')}. suspects.tsv lists them."
 
 
-def _of_experiment(own: Record) -> Iterator[str]:
-    for why in own["out_of_date"].values():
+def _of_experiment(experiment: Record) -> Iterator[str]:
+    for why in experiment["out_of_date"].values():
         yield f"Its scores are out of date: {why}."
-    for run in own["trainings"].values():
+    for run in experiment["trainings"].values():
         if run["state"] in ("failed", "stopped"):
             yield f"Its training {run['state']} at step {run['step']:,}."
         if not run.get("is_learning", True):
             yield run["watchdog"]
-    if own["funnel"]:
-        hours = sum(part["hours"] for part in own["funnel"].values())
-        if (lost := 1 - own["funnel"]["kept"]["hours"] / hours) > NOTABLE_SHARE:
+    if experiment["funnel"]:
+        hours = sum(part["hours"] for part in experiment["funnel"].values())
+        if (lost := 1 - experiment["funnel"]["kept"]["hours"] / hours) > NOTABLE_SHARE:
             yield f"The filters removed {lost:.0%} of the training audio."
-    for split, scores in own["scores"].items():
+    for split, scores in experiment["scores"].items():
         if not scores["utterances"]:
             yield f"On {split} it has {caveats(scores)[0]}."
-        if scores.get("wer", 0) >= HOPELESS_WER:
-            yield f"Its WER is {HOPELESS_WER:.0%} or more, so it has learned next to nothing."
+        if scores.get("wer", 0) >= UNLEARNED_WER:
+            yield f"Its WER is {UNLEARNED_WER:.0%} or more, so it has learned next to nothing."
         if scores.get("unspeakable", 0) > NOTABLE_SHARE:
             yield f"It cannot speak {scores['unspeakable']:.0%} of the texts of {split}."

@@ -27,11 +27,15 @@ RATE, LONGEST_SECONDS = 24000, 15  # of a clip
 
 
 def worst(utterances: list[Utterance], clip_of: Callable[[str], str] | None) -> list[Record]:
-    chosen = heapq.nlargest(WORST_SHOWN, utterances, key=lambda own: own.errors)
+    chosen = heapq.nlargest(WORST_SHOWN, utterances, key=lambda utterance: utterance.errors)
     return [
-        {"id": own.id, "pairs": own.pairs[:MOST_WORDS], "clip": clip_of and clip_of(own.id)}
-        for own in chosen
-        if own.errors
+        {
+            "id": utterance.id,
+            "pairs": utterance.pairs[:MOST_WORDS],
+            "clip": clip_of and clip_of(utterance.id),
+        }
+        for utterance in chosen
+        if utterance.errors
     ]
 
 
@@ -41,11 +45,11 @@ def suspects(project: Project, corpus: str) -> Record:
     if not paths.audit_summary(corpus).exists():
         return {}
     summary = read_json(paths.audit_summary(corpus))
-    chosen = {own["id"]: own for own in summary["worst"]}
+    chosen = {suspect["id"]: suspect for suspect in summary["worst"]}
     imported = (paths.imported(corpus, source) for source in project.config.corpora[corpus].sources)
     for cut in read_cuts(*filter(Path.exists, imported if chosen else ())):
-        if own := chosen.get(cut.id):
-            own["clip"] = start_of(cut)
+        if suspect := chosen.get(cut.id):
+            suspect["clip"] = start_of(cut)
     return summary
 
 
@@ -69,8 +73,8 @@ def samples(project: Project, name: str, clip_of: Callable[[str], str]) -> list[
     shown = []
     for record, file in itertools.islice(found, SAMPLES_SHOWN):
         audio, rate = read_audio(file, most=LONGEST_SECONDS * RATE)
-        made = {"clip": _clip(audio, rate), "picture": charts.spectrogram(audio, rate)}
-        shown.append(record | made | {"real": "id" in record and clip_of(record["id"])})
+        generated = {"clip": _clip(audio, rate), "picture": charts.spectrogram(audio, rate)}
+        shown.append(record | generated | {"real": "id" in record and clip_of(record["id"])})
     return shown
 
 
@@ -97,21 +101,20 @@ def _clip(audio: Samples, rate: int) -> str:
     return charts.data_url("audio/mpeg", packed.getvalue())
 
 
-# Every scored utterance, packed for the page's script, which unpacks one split at a time.
-
-
 def packed(utterances: list[Utterance]) -> str:
-    """A word that was heard right is a string, and any other a pair of said and heard."""
+    """For the page's script. A correct word is a string, and any other a pair of words."""
     rows = [
         {
-            "id": own.id,
-            "speaker": own.labels["speaker"],
-            "seconds": round(own.seconds or 0, 1),
-            "errors": own.errors,
-            "words": own.words,
-            "labels": " ".join(value for key, value in own.labels.items() if key != "duration"),
-            "pairs": [said if said == heard else [said, heard] for said, heard in own.pairs],
+            "id": utterance.id,
+            "speaker": utterance.labels["speaker"],
+            "seconds": round(utterance.seconds or 0, 1),
+            "errors": utterance.errors,
+            "words": utterance.words,
+            "labels": " ".join(
+                value for key, value in utterance.labels.items() if key != "duration"
+            ),
+            "pairs": [said if said == heard else [said, heard] for said, heard in utterance.pairs],
         }
-        for own in utterances
+        for utterance in utterances
     ]
     return base64.b64encode(gzip.compress(json.dumps(rows).encode(), 6, mtime=0)).decode()
