@@ -11,7 +11,7 @@ experiments:
     pretrained: voices/lj
     corpus: kathleen
     features: {trim_silence: true}
-    arch: {critic_width: 128} # the published 1024 takes most of a CPU's step
+    arch: {discriminator_width: 128} # the published 1024 takes most of a CPU's step
     train: {steps: 1600, batch_seconds: 12, save_every: 200, valid_seconds: 60}
     decode: {recognizer: openai/whisper-base, noise: 0.2} # after so few steps, more noise slurs it
 

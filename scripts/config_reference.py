@@ -55,7 +55,6 @@ def rows(kind: type[Settings]) -> Iterator[str]:
         meaning = " ".join(str(field.description).split())
         if typing.get_origin(field.annotation) is typing.Literal:
             meaning += f" One of {', '.join(map(flow, typing.get_args(field.annotation)))}."
-        meaning += f" Also written `{field.alias}`." if field.alias else ""
         yield f"| `{name}` | {default} | {meaning} |"
 
 

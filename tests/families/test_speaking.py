@@ -9,15 +9,17 @@ import soundfile
 
 from support.untrained import saved
 from support.workspace import SAMPLE, SHARED, experiment, needs_shared
-from voxloom.api.asr_judge import listener_for
+from voxloom.api.offline_recognizer import Hearing
 from voxloom.audio.samples import read_audio, resample
 from voxloom.config.data import Conditioning, Waveform
-from voxloom.data.cuts import Cut
+from voxloom.config.text import Text
 from voxloom.data.features import Waveforms
 from voxloom.data.preprocess import conditioned
 from voxloom.project.loading import find_model
+from voxloom.scoring.error_rates import word_error_rate
+from voxloom.scoring.written_form import Transcripts
 from voxloom.synthesis import Synthesizer
-from voxloom.text.normalize import normalize
+from voxloom.text.normalize import Normalizer
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import read_json, read_records, record_writer
 
@@ -135,17 +137,12 @@ def test_audio_past_full_scale_is_stored_unclipped():
 
 @pytest.mark.slow
 @needs_shared
-def test_whisper_from_the_hub_listens_and_writes_numbers_as_the_text_does():
-    listen, cuts, audio = listener_for(find_model("openai/whisper-tiny"), "cpu"), [], []
+def test_whisper_from_the_hub_judges_numbers_however_it_writes_them():
+    judge, scored = Hearing(find_model("openai/whisper-tiny")), Normalizer(Text(rules=2)).scored
     for file, text in (
         ("ljspeech/wavs/LJ001-0008.wav", "has never been surpassed"),
         ("an4/wav/an4_clstk/flrp/cen6-flrp-b.flac", "one five two one three"),
         ("an4/wav/an4_clstk/flrp/cen6-flrp-b.flac", "15213"),
     ):
-        cut = Cut(file, 1.0, text, language="en")
-        cuts.append(cut)
-        audio.append(resample(*read_audio(SHARED / file), 16000))
-    assert list(map(normalize, listen(audio, 16000, cuts))) == [cut.text for cut in cuts]
-    money = resample(*read_audio(SHARED / "kathleen/audio/arctic_b0330_1592531589.opus"), 16000)
-    (heard,) = listen([money], 16000, [Cut("", 1.0, "a thirty thousand dollar fire")])
-    assert "$" not in heard and "fire" in heard
+        (written,) = judge.texts([resample(*read_audio(SHARED / file), 16000)], ["en"])
+        assert word_error_rate([Transcripts(text, scored(written), "en")]) == 0

@@ -68,7 +68,13 @@ def test_an_imported_model_is_fine_tuned_on_new_speakers_with_its_own_symbols(wo
     for table in (workspace.folder / "sample").glob("*.csv"):  # it refuses raw Mandarin
         rows = table.read_text("utf-8").splitlines(keepends=True)
         table.write_text("".join(filter(str.isascii, rows)), "utf-8")
-    arch = {"latent": 8, "width": 16, "feed_forward": 16, "decoder_width": 32, "critic_width": 64}
+    arch = {
+        "latent": 8,
+        "width": 16,
+        "feed_forward": 16,
+        "decoder_width": 32,
+        "discriminator_width": 64,
+    }
     train = {"init_from": "imported", "steps": 1, "lr": 1e-9, "batch_seconds": 2}
     own = {"size": "base", "arch": arch, "features": {"loudness": -23}, "augment": []}
     workspace.config["experiments"] = {"tts": experiment("vits", train=train) | own}

@@ -147,3 +147,36 @@ def batch_of(tokenizer, audio=AUDIO, language="de"):
     return Batch(
         list(map(str, rows)), features, sizes, *text, rows, rows, features[:, :0], 0 * rows
     )
+
+
+def moonshine(folder):
+    """Its tokenizer is of Llama's kind: it marks spaces, and spells unknown letters as bytes."""
+    from tokenizers import Tokenizer, decoders, models, normalizers
+
+    words = "zero one two three four five six seven eight nine".split()  # noqa: SIM905
+    pieces = [f"▁{word[:size]}" for word in words for size in range(len(word) + 1)]
+    names = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    names = [*dict.fromkeys([*names, *"abcdefghijklmnopqrstuvwxyz\r", *pieces])]
+    merges = [*dict.fromkeys((piece[:-1], piece[-1]) for piece in pieces if len(piece) > 1)]
+    vocabulary = {name: token for token, name in enumerate(names)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True))
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1),
+        ]
+    )
+    tokenizer.add_special_tokens(names[:3])
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "vocab_size": len(names) + 3}
+    for part in "encoder", "decoder":
+        sizes |= {f"{part}_num_hidden_layers": 1, f"{part}_num_attention_heads": 2}
+    torch.manual_seed(0)
+    config = transformers.MoonshineConfig(**sizes, max_position_embeddings=64)
+    transformers.MoonshineForConditionalGeneration(config).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor(do_normalize=False).save_pretrained(folder)

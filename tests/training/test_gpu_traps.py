@@ -53,7 +53,7 @@ def test_the_python_api_leaves_torchs_switch_as_it_was(is_on, attentions, tmp_pa
 def test_an_outside_family_neither_decodes_nor_trains_with_cudnns_attention(attentions, prepared):
     backend = backend_of("conformer_ctc")
     backend.transcribe = lambda *_: attentions.append(may_use_cudnn()) or [[]]
-    backend.recognize(untrained("conformer_ctc"), [(0, np.zeros((9, 80), np.float32))], None)
+    backend.texts(untrained("conformer_ctc"), [np.zeros(1600, np.float32)], [""], None)
     task = Gan()
     task.modules["model"].register_forward_hook(lambda *_: attentions.append(may_use_cudnn()))
     assert trainer_of(job_with(prepared, steps=1), task).run(lambda: False)

@@ -90,7 +90,7 @@ def test_the_model_is_the_mean_of_late_scheduled_checkpoints(prepared):
     for step in 10, 30, 40, 43, 45:
         write_text(other.checkpoint(step), "")
     assert checkpoints.steps_to_average(other, 45, Train(save_every=10, average=9)) == [30, 40, 45]
-    prepared.train("asr", running_average=0, save_every=2, average=3)
+    prepared.train("asr", ema_age=0, save_every=2, average=3)
     weights, _ = checkpoints.load_tensors(prepared.average("asr") / "model.safetensors")
     mean = (
         sum(prepared.checkpoint("asr", step)["weights/model/ctc.weight"] for step in (8, 10, 12))

@@ -17,6 +17,7 @@ from voxloom.families.model_folder import (
     unlisted_export,
 )
 from voxloom.families.spec import ModelSpec
+from voxloom.project.loading import find_model
 from voxloom.util.errors import VoxloomError, some
 from voxloom.util.files import atomic, partial_path, remove
 from voxloom.util.ownership import files_under, have_same_bytes, set_aside_files
@@ -36,7 +37,7 @@ def export(
         raise VoxloomError(f"{output} is a file, and is left as it is. `--output` takes a folder.")
     spec, saved = ModelSpec.load(folder), read_search(folder)
     decode = search_settings(folder, spec.settings.family, {"segment": segment})
-    backend = backend_for(spec.for_decoding(decode))
+    backend = backend_for(spec.for_decoding(decode), find_model)
     names = backend.export_names(folder) if to == "onnx" else list(TRANSFORMERS_FILES)
     names += [_int8_name(name) for name in names if int8 and name.endswith(".onnx")]
     # Only the model's own files can be compared yet. A refusal now spares minutes of work.

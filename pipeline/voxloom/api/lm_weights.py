@@ -17,9 +17,10 @@ from voxloom.data.preprocess import samples_of
 from voxloom.data.sampler import micro_batches
 from voxloom.families.backend import backend_for
 from voxloom.families.decode_settings import FusedDecode, LanguageModel
-from voxloom.families.recognizer import DECODE_BATCH_SECONDS, PIECE_SECONDS, Recognition
+from voxloom.families.recognizer import DECODE_BATCH_SECONDS, PIECE_SECONDS, RecognizerBackend
 from voxloom.families.spec import ModelSpec
 from voxloom.ops.attention import without_cudnn_attention
+from voxloom.project.loading import find_model
 from voxloom.scoring.error_rates import word_error_rate
 from voxloom.scoring.written_form import Transcripts
 from voxloom.text.normalize import Normalizer
@@ -45,8 +46,8 @@ def tuned(
     device: str,
 ) -> tuple[Weights, float, float]:
     """The weights, the WER with no language model, and the WER with those weights."""
-    backend = backend_for(ModelSpec.load(folder).for_decoding(decode))
-    assert isinstance(backend, Recognition)
+    backend = backend_for(ModelSpec.load(folder).for_decoding(decode), find_model)
+    assert isinstance(backend, RecognizerBackend)
     short = (cut for cut in valid if cut.duration <= max(PIECE_SECONDS))
     if not (cuts := heapq.nsmallest(MOST_UTTERANCES, short, lambda cut: hashing.number(cut.id))):
         raise VoxloomError(
@@ -82,7 +83,7 @@ def best_weights(rate: Callable[[Weights], float], start: Weights, free: list[st
 
 
 def _scorer(
-    backend: Recognition[Any, Any], model: Any, cuts: list[Cut], normalizer: Normalizer
+    backend: RecognizerBackend[Any], model: Any, cuts: list[Cut], normalizer: Normalizer
 ) -> Callable[[FusedDecode], float]:
     batches, seconds = [], np.array([cut.duration for cut in cuts], np.float32)
     for rows in micro_batches(np.arange(len(cuts)), seconds, DECODE_BATCH_SECONDS):

@@ -17,9 +17,10 @@ from voxloom.corpus.segmenting.alignment import Posteriors, space_of
 from voxloom.data.cuts import FORMAT, Cut
 from voxloom.families.backend import backend_for
 from voxloom.families.language_id import CorpusLanguages
-from voxloom.families.recognizer import Recognition
+from voxloom.families.recognizer import RecognizerBackend
 from voxloom.families.spec import ModelSpec
 from voxloom.ops.attention import without_cudnn_attention
+from voxloom.project.loading import find_model
 from voxloom.project.project import VERSIONS
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError
@@ -33,8 +34,8 @@ class Hearing:
     """Its weights are loaded when they are first needed."""
 
     def __init__(self, folder: Path, device: str = "cpu") -> None:
-        backend = backend_for(ModelSpec.load(folder))
-        if not isinstance(backend, Recognition):
+        backend = backend_for(ModelSpec.load(folder), find_model)
+        if not isinstance(backend, RecognizerBackend):
             raise VoxloomError(
                 f"{folder} holds a {backend.spec.settings.model}, which is no recogniser."
             )

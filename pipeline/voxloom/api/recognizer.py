@@ -18,7 +18,6 @@ from voxloom.families.backend import backend_for
 from voxloom.families.model_folder import search_settings
 from voxloom.families.recognizer import (
     Emission,
-    Recognition,
     RecognizerBackend,
     TokenStream,
     placed,
@@ -96,11 +95,11 @@ class Recognizer:
         """
         found = find_model(folder)
         spec = ModelSpec.load(found)
-        if not isinstance(backend_for(spec), Recognition):
+        if spec.settings.family.role != "recognizes":
             raise VoxloomError(f"{folder} holds a {spec.settings.model}, which is no recogniser.")
         self._decode = search_settings(found, spec.settings.family, decode)
         self._backend = backend = cast(
-            Recognition[Any, Any], backend_for(spec.for_decoding(self._decode))
+            RecognizerBackend[Any], backend_for(spec.for_decoding(self._decode), find_model)
         )
         backend.prepare(self._decode)
         self._model = backend.load(found, device)
@@ -115,11 +114,13 @@ class Recognizer:
             blocks = stream_audio(Path(audio), self.sample_rate)
         else:
             blocks = [resample(_checked(audio), sample_rate or self.sample_rate, self.sample_rate)]
-        return _transcript(self._backend.listen(self._model, blocks, self._decode), self._backend)
+        return _transcript(
+            self._backend.emissions(self._model, blocks, self._decode), self._backend
+        )
 
     def stream(self, sample_rate: int | None = None) -> "Stream":
         """Start a stream of mono samples. Any number of streams can share this recogniser."""
-        if not (isinstance(self._backend, RecognizerBackend) and self._backend.streams):
+        if not self._backend.streams:
             raise VoxloomError(
                 f"This model is a {self._backend.spec.settings.model}, which needs whole "
                 "utterances. Transcribe it without streaming, or train one with `streaming: true`."
@@ -175,7 +176,7 @@ class Stream:
         self._length += len(frames)
 
 
-def _transcript(found: list[Emission], backend: Recognition[Any, Any]) -> Transcript:
+def _transcript(found: list[Emission], backend: RecognizerBackend[Any]) -> Transcript:
     tokenizer = backend.spec.tokenizer
     return Transcript(
         backend.text_of(found),

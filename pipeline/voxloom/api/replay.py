@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from torch import device
+from torch import device, float32
 
 from voxloom.data.batches import Batch
 from voxloom.families.backend import backend_for
 from voxloom.families.spec import ModelSpec
+from voxloom.project.loading import find_model
 from voxloom.training import failed_batch, nonfinite
 from voxloom.training.checkpoints import load_tensors
 from voxloom.training.distributed import Gradients
@@ -16,10 +17,11 @@ from voxloom.training.precision import Precision
 
 def replay(folder: Path) -> str:
     batch, failure = failed_batch.load(folder)
-    backend = backend_for(ModelSpec.load(folder))
+    backend = backend_for(ModelSpec.load(folder), find_model)
 
     def faults(with_saved_weights: bool) -> dict[str, str]:
         task = backend.task(failure.stage, failure.warmup_steps)
+        task.place(device("cpu"), float32)
         if with_saved_weights and (folder / failed_batch.WEIGHTS).exists():
             tensors, _ = load_tensors(folder / failed_batch.WEIGHTS)
             for name, module in task.modules.items():

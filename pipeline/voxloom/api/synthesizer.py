@@ -39,7 +39,7 @@ class Synthesizer:
     ) -> None:
         """`lexicon` adds to the model's own. `decode` takes its keys, such as `speed=1.2`."""
         spec = ModelSpec.load(found := find_model(folder))
-        backend, settings = backend_for(spec), spec.settings
+        backend, settings = backend_for(spec, find_model), spec.settings
         if not isinstance(backend, SynthesizerBackend):
             raise VoxloomError(f"{folder} holds a {settings.model}, which does not speak.")
         self._backend, self._takes_prompt = backend, settings.family.needs_codec

@@ -43,7 +43,7 @@ class SettingError(UnknownKeyError):
 
 
 class Settings(BaseModel):
-    """A group of config keys. A renamed key keeps its released name as its `alias`."""
+    """A group of config keys."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -51,7 +51,6 @@ class Settings(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
-        serialize_by_alias=True,  # keys and stored files keep a setting's released name
     )
 
     @model_validator(mode="before")
@@ -59,19 +58,16 @@ class Settings(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        fields = cls.model_fields | {f.alias: f for f in cls.model_fields.values() if f.alias}
+        fields = cls.model_fields
         for name in given:
             if name not in fields:
                 # In braces, `speed: 0,9` is a speed of 0 and a key 9.
-                hint = (
-                    DECIMALS if str(name).isdigit() else did_you_mean(str(name), cls.model_fields)
-                )
+                hint = DECIMALS if str(name).isdigit() else did_you_mean(str(name), fields)
                 raise UnknownKeyError(str(name), hint)
         # A key with nothing after it (its lines commented out, say) means the default.
-        # A setting's present name comes last, so it overrides a preset's released one.
         return {
-            fields[name].alias or name: as_choice(value, _choices(fields[name].annotation))
-            for name, value in sorted(given.items(), key=lambda item: item[0] in cls.model_fields)
+            name: as_choice(value, _choices(fields[name].annotation))
+            for name, value in given.items()
             if value is not None
         }
 

@@ -113,7 +113,7 @@ class Train(Settings):
     """The epoch around which Eden starts to fall."""
     decay: Annotated[float, Field(gt=0, le=1)] = 0.999875
     """The exponential schedule's factor for each epoch."""
-    ema_age: Annotated[Fraction, Field(alias="running_average")] = 0.15
+    ema_age: Fraction = 0.15
     """Weight averaging (EMA): the mean age of the average, as a share of the steps so far. It may
     be up to 0.5, and 0 turns it off."""
     init_from: str | None = None

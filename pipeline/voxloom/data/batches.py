@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -27,6 +27,11 @@ class Batch:
     keys_b: NDArray[np.int64]  # of seed, step and utterance: the source of every draw on the data
     partners_btm: NDArray[Any]  # another utterance of each one's voice, where the index pairs them
     partner_frames_b: NDArray[np.int64]
+    extra: dict[str, Any] = field(default_factory=dict)  # from `Task.extra_fields`
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return {key: values for key, values in vars(self).items() if key not in ("names", "extra")}
 
     def uniform(self, purpose: str, count: int) -> NDArray[np.float64]:
         """(b, count) draws in [0, 1). An utterance's do not depend on its batch, or on `count`."""

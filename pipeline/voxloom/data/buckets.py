@@ -106,9 +106,6 @@ def _area(table: NDArray[np.int64]) -> NDArray[np.int64]:
     return table[:, 0] * table[:, 1]
 
 
-# Padding a batch to a given shape, with more frames, more tokens and filler rows.
-
-
 class PaddedBatch(Batch):
     """A batch whose rows after the first `len(names)` are filler, which no loss may count.
 
@@ -133,7 +130,7 @@ def pad(batch: Batch, shape: Shape) -> PaddedBatch:
 
 def without_filler(batch: Batch) -> Batch:
     size = len(batch.names)
-    return Batch(**{name: values[:size] for name, values in vars(batch).items()})
+    return Batch(batch.names, **{name: values[:size] for name, values in batch.arrays.items()})
 
 
 def _grown(values: NDArray[Any], *sizes: int, filler: int = 0) -> NDArray[Any]:

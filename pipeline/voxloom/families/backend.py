@@ -1,6 +1,7 @@
 """The half of a model family that needs torch: building, training and running its model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -21,10 +22,13 @@ WEIGHTS = "model.safetensors"
 NEW_ROW_NOISE = 0.1
 A = TypeVar("A", bound=Settings)
 F = TypeVar("F", bound=Settings)
+Finder = Callable[[str], Path]  # from a model reference to its folder
 
 
 class Backend(ABC, Generic[A, F]):
     """Builds and runs the model that a spec describes. A and F are its `arch` and `features`."""
+
+    find_model: Finder = Path  # `backend_for` sets it
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
@@ -38,6 +42,17 @@ class Backend(ABC, Generic[A, F]):
     @abstractmethod
     def task(self, stage: str, warmup_steps: int) -> Task:
         """One training job, on a new model."""
+
+    def needed_folder(self, purpose: str) -> Path:
+        """Where one of `Family.needed_models` lies."""
+        settings = self.spec.settings
+        needed = settings.family.needed_models(settings.arch, settings.decode)
+        return self.find_model(needed[purpose].reference)
+
+    def load_needed(self, purpose: str) -> nn.Module:
+        """That model, on the CPU, if it is of a family that Voxloom has."""
+        folder = self.needed_folder(purpose)
+        return backend_for(ModelSpec.load(folder), self.find_model).load(folder)
 
     def tables(self) -> dict[str, list[str]]:
         """Weights that have a row for each token or speaker, and the names of those rows."""
@@ -79,7 +94,7 @@ class Backend(ABC, Generic[A, F]):
 
     def start_from(self, folder: Path, modules: dict[str, nn.Module], stage: str) -> int:
         """Load another model's weights to fine-tune them. Returns how many table rows are new."""
-        source = backend_for(ModelSpec.load(folder))
+        source = backend_for(ModelSpec.load(folder, self.spec.settings.model), self.find_model)
         if source.spec.codec != self.spec.codec:
             raise VoxloomError(
                 f"{folder} was trained on another codec's tokens. Set `codec: {folder / 'codec'}`."
@@ -109,9 +124,11 @@ class Backend(ABC, Generic[A, F]):
         return len(new_names)
 
 
-def backend_for(spec: ModelSpec) -> Backend[Any, Any]:
+def backend_for(spec: ModelSpec, find_model: Finder = Path) -> Backend[Any, Any]:
     kind = spec.settings.family.backend
-    return (load_object(kind) if isinstance(kind, str) else kind)(spec)
+    backend = (load_object(kind) if isinstance(kind, str) else kind)(spec)
+    backend.find_model = find_model
+    return backend
 
 
 def _rows_by_name(saved: Tensor, known: list[str], names: list[str], fresh: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from voxloom.util.errors import VoxloomError, check_format
 from voxloom.util.files import read_json, reading, write_json
 
 Role = Literal["recognizes", "speaks", "codes"]
+NewText = Literal["extend", "replace", "spell"]
 CODEC_FORMAT = 1
 
 
@@ -54,6 +55,15 @@ class Capacity(NamedTuple):
     tokens: float = math.inf
 
 
+class NeededModel(NamedTuple):
+    """Another model that an experiment needs. The workflow trains or downloads it first."""
+
+    setting: str  # the key that names it, such as "arch.teacher"
+    reference: str  # an experiment, a folder or a hub name
+    role: Role | None = None  # what it must do, if it is one of Voxloom's families
+    in_training: bool = True  # if not, only decoding and scoring use it
+
+
 def ctc_frames_needed(tokens: Sequence[int]) -> int:
     """One for each token, and a blank between two that are the same."""
     return len(tokens) + sum(map(operator.eq, tokens, tokens[1:]))
@@ -83,7 +93,7 @@ class Family:
     # The `model_type`s of transformers that it runs.
     published_types: ClassVar[tuple[str, ...]] = ()
     # What fine-tuning does about new characters. `replace` is `extend`, unless most text is new.
-    new_text: ClassVar[Literal["extend", "replace", "spell"]] = "extend"
+    new_text: ClassVar[NewText] = "extend"
     decode_threads = 1
     version: ClassVar[int] = 1  # raise it when old checkpoints must not be resumed
 
@@ -143,6 +153,10 @@ class Family:
         """For one of `published_types`: its `Tokenizer`."""
         raise NotImplementedError
 
+    def needed_models(self, arch: Any, decode: Any) -> dict[str, NeededModel]:
+        """By what each is for, such as "teacher" or "vocoder". The backend opens them by that."""
+        return {}
+
     def stored_features(self, features: Any, arch: Any, codec: str) -> FeatureSettings:
         """What is stored of each utterance. `codec` is the name of the experiment's, if any."""
         return features
@@ -168,7 +182,7 @@ class Family:
         return self.role == "recognizes" and not self.published_types
 
     def preset(self, size: str, is_fine_tuned: bool = False) -> Preset:
-        # Runs that exist keep the text rules that they began with: see project/pins.py.
+        # Runs that exist keep the text rules that they began with: see project/presets.py.
         preset = self.presets[size].under({"text": {"rules": 2}})
         if self.role == "speaks":
             preset = preset.under({"tokens": {"reading": 2}})

@@ -5,6 +5,7 @@ import itertools
 import logging
 import time
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,7 @@ from voxloom.data.cuts import Cut
 from voxloom.data.index import read_features
 from voxloom.data.preprocess import samples_of
 from voxloom.data.sampler import micro_batches
-from voxloom.families.backend import A, Backend, F
+from voxloom.families.backend import A, Backend
 from voxloom.families.language_id import LOOKED_AT, CorpusLanguages, Probabilities
 from voxloom.ops.attention import without_cudnn_attention
 from voxloom.text.tokenizers.base import tidy
@@ -120,7 +121,7 @@ def _between_pauses(levels: Levels) -> Iterator[Span]:
 log = logging.getLogger(__name__)
 Frames = NDArray[Any]
 DECODE_BATCH_SECONDS = 200.0
-CUTS_SORTED_AT_ONCE = 500
+FBANKS_SORTED_AT_ONCE, WAVEFORMS_SORTED_AT_ONCE = 500, 64
 PIECE_SECONDS = (8.0, 40.0)
 PIECES_AT_ONCE, TIMED_STREAM_SECONDS = 16, 20
 LONGER_THAN_TRAINED = 1.25
@@ -132,7 +133,7 @@ class Emission(NamedTuple):
 
     token: int
     frame: int  # after subsampling
-    confidence: float | None = None  # the chance that it is right, as the model sees it
+    confidence: float | None = None  # the probability that it is right, as the model sees it
     until: int | None = None  # Voxloom sets it: the frame at which its piece of audio ends
 
 
@@ -154,26 +155,63 @@ class TokenStream(Protocol):
         """The tokens that are final, and those after them that the search may still revise."""
 
 
-class Recognition(Backend[A, F]):
-    """The backend of any model that turns speech into tokens."""
+class RecognizerBackend(Backend[A, Any]):
+    """The backend of any model that turns speech into tokens. A subclass writes `transcribe`.
+
+    Its inputs are filterbanks, unless the subclass overrides `inputs_of` and `pieces`.
+    """
 
     subsampling = 1  # 10 ms frames in each frame of an `Emission`
     streams = False  # whether it has `open_stream`
     ctc_seconds: float | None = None  # of a frame of `log_probs`, if it has that
+    hop = 1  # rows of input in 10 ms
+    batch_seconds = DECODE_BATCH_SECONDS
+    window_seconds = 0.0  # for a model that pads every input to a fixed window
+
+    @abstractmethod
+    def transcribe(
+        self, model: Any, inputs: Tensor, lengths_b: Tensor, settings: Any
+    ) -> list[list[Emission]]:
+        """The tokens of each utterance in a padded batch. `settings` are the family's `decode`."""
+
+    def transcribe_with_times(
+        self, model: Any, inputs: Tensor, lengths_b: Tensor, settings: Any
+    ) -> list[list[Emission]]:
+        """Override it where finding each token's frame costs more. Scoring needs no times."""
+        return self.transcribe(model, inputs, lengths_b, settings)
 
     @property
-    @abstractmethod
-    def sample_rate(self) -> int: ...
+    def sample_rate(self) -> int:
+        return self.features.sample_rate
 
-    @abstractmethod
+    def inputs_of(self, blocks: Iterable[Samples]) -> Iterator[Rows]:
+        """From audio to what the model takes, block by block."""
+        stream = FbankStream(Fbank(self.sample_rate, self.features.mel_bins))
+        yield from map(stream.accept, blocks)
+        yield stream.finish()
+
+    def pieces(self, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
+        """Each piece and its first frame. A model does badly on audio that is longer than any it
+        was trained on, and attention grows with the square."""
+        usual = LONGER_THAN_TRAINED * self.spec.longest_seconds / FRAME_SECONDS
+        most = round(np.clip(usual * FRAME_SECONDS, *PIECE_SECONDS) / FRAME_SECONDS)
+        return Cutting(_levels, min(most, round(usual)), most).pieces(blocks)
+
     def decode(
         self, model: nn.Module, cuts: Iterable[Cut], settings: Settings
     ) -> Iterator[tuple[Cut, str]]:
-        """Each cut with the text that the model writes for it."""
-
-    @abstractmethod
-    def listen(self, model: Any, blocks: Iterable[Samples], settings: Any) -> list[Emission]:
-        """The tokens of audio of any length, in frames of 10 ms."""
+        """Each cut with its transcript. Stored features are used where a cut has them."""
+        remaining = iter(cuts)
+        size = FBANKS_SORTED_AT_ONCE if self.hop == 1 else WAVEFORMS_SORTED_AT_ONCE
+        while group := list(itertools.islice(remaining, size)):
+            inputs = (
+                [_stored(cut)]
+                if cut.features
+                else self.inputs_of([samples_of(cut, self.sample_rate, self.features)])
+                for cut in group
+            )
+            texts = self._texts(model, inputs, [cut.language for cut in group], settings)
+            yield from zip(group, texts, strict=True)
 
     def texts(
         self,
@@ -182,8 +220,78 @@ class Recognition(Backend[A, F]):
         languages: Sequence[str],
         settings: Settings,
     ) -> list[str]:
-        """Of whole utterances."""
-        return [self.text_of(self.listen(model, [own], settings)) for own in audio]
+        """The transcripts of whole utterances."""
+        inputs = (self.inputs_of([samples]) for samples in audio)
+        return self._texts(model, inputs, languages, settings)
+
+    def emissions(self, model: Any, blocks: Iterable[Samples], settings: Any) -> list[Emission]:
+        """The tokens of audio of any length, with their times in frames of 10 ms."""
+        found, pieces = list[Emission](), self.pieces(self.inputs_of(blocks))
+        while group := list(itertools.islice(pieces, PIECES_AT_ONCE)):
+            for tokens in self._in_batches(self.transcribe_with_times, model, group, settings):
+                self.join(found, tokens)
+        return found
+
+    def _texts(
+        self,
+        model: nn.Module,
+        inputs: Iterable[Iterable[Rows]],
+        languages: Sequence[str],
+        settings: Settings,
+    ) -> list[str]:
+        by_language = defaultdict[str, list[tuple[int, tuple[int, Rows]]]](list)
+        for row, (blocks, language) in enumerate(zip(inputs, languages, strict=True)):
+            by_language[language] += ((row, piece) for piece in self.pieces(blocks))
+        found: list[list[Emission]] = [[] for _ in languages]
+        for language, pieces in by_language.items():
+            decode = self.for_language(settings, language)
+            written = self._in_batches(self.transcribe, model, [p for _, p in pieces], decode)
+            for (row, _), tokens in zip(pieces, written, strict=True):
+                self.join(found[row], tokens)
+        return list(map(self.text_of, found))
+
+    @torch.inference_mode()
+    def _in_batches(
+        self,
+        transcribe: Callable[..., list[list[Emission]]],
+        model: nn.Module,
+        pieces: list[tuple[int, Rows]],
+        settings: Settings,
+    ) -> list[list[Emission]]:
+        """Decodes pieces in batches of like length. The tokens are `placed` in the audio."""
+        if not pieces:
+            return []
+        lengths = np.array([len(piece) for _, piece in pieces])
+        seconds = (lengths / self.hop * FRAME_SECONDS).astype(np.float32).clip(self.window_seconds)
+        found: list[list[Emission]] = [[] for _ in pieces]
+        for rows in micro_batches(np.arange(len(pieces)), seconds, self.batch_seconds):
+            inputs = tensor_for(model, padded([pieces[row][1] for row in rows], np.float32))
+            with without_cudnn_attention:
+                written = transcribe(model, inputs, tensor_for(model, lengths[rows]), settings)
+            for row, tokens in zip(rows, written, strict=True):
+                frames = int(lengths[row]) // self.hop
+                found[row] = placed(tokens, self.subsampling, pieces[row][0], frames)
+        return found
+
+    def spell(self, tokens: Iterable[int]) -> str:
+        return self.spec.tokenizer.spell(tokens)
+
+    def text_of(self, emissions: Iterable[Emission]) -> str:
+        return tidy(self.spell(emission.token for emission in emissions))
+
+    def join(self, before: list[Emission], after: list[Emission]) -> None:
+        """Adds the next piece's tokens to `before`. The pause between them ends a word."""
+        if before and after and SPACE in (symbols := self.spec.tokenizer.symbols):
+            ends = self.spell([before[-1].token])[-1:] + self.spell([after[0].token])[:1]
+            if " " not in ends and len(split_words(ends)) == 1:
+                before.append(after[0]._replace(token=symbols.index(SPACE), confidence=1.0))
+        before += after
+
+    # For a model that is told the language.
+
+    def for_language(self, settings: Any, language: str) -> Any:
+        """The `decode` settings for an utterance that names this language."""
+        return settings
 
     def guesses_language(self, model: Any, language: str, settings: Any) -> bool:
         """Whether the model would have to guess, for an utterance that names this language."""
@@ -218,6 +326,8 @@ class Recognition(Backend[A, F]):
             )
         return lambda cut: cut._replace(language=languages.of(cut.text)) if is_unnamed(cut) else cut
 
+    # For forced alignment, and for tuning a language model's weights.
+
     def log_probs(self, model: Any, samples: Samples) -> Tensor:
         """(frames, tokens), from a CTC head whose blank is token 0."""
         raise NotImplementedError
@@ -233,36 +343,9 @@ class Recognition(Backend[A, F]):
         raise NotImplementedError
 
     def prepare(self, settings: Any) -> None:
-        """Load the files that these `decode` settings name."""
+        """Check these `decode` settings, and load the files that they name."""
 
-    def spell(self, tokens: Iterable[int]) -> str:
-        return self.spec.tokenizer.spell(tokens)
-
-    def text_of(self, emissions: Iterable[Emission]) -> str:
-        return tidy(self.spell(emission.token for emission in emissions))
-
-    def joined(self, before: list[Emission], after: list[Emission]) -> list[Emission]:
-        """Adds the next piece's tokens to `before`. The pause between them ends a word."""
-        if before and after and SPACE in (symbols := self.spec.tokenizer.symbols):
-            ends = self.spell([before[-1].token])[-1:] + self.spell([after[0].token])[:1]
-            if " " not in ends and len(split_words(ends)) == 1:
-                before.append(after[0]._replace(token=symbols.index(SPACE), confidence=1.0))
-        before += after
-        return before
-
-
-class RecognizerBackend(Recognition[A, Features]):
-    """The backend of a model that turns filterbanks into tokens."""
-
-    @property
-    def sample_rate(self) -> int:
-        return self.features.sample_rate
-
-    @abstractmethod
-    def transcribe(
-        self, model: Any, fbank_btm: Tensor, frames_b: Tensor, settings: Any
-    ) -> list[list[Emission]]:
-        """The tokens of each utterance in a padded batch. `settings` are the family's `decode`."""
+    # For streaming.
 
     def open_stream(self, model: Any, settings: Any) -> TokenStream:
         raise NotImplementedError
@@ -275,72 +358,6 @@ class RecognizerBackend(Recognition[A, Features]):
             if (frames := frames + len(fbank_tm)) * FRAME_SECONDS > TIMED_STREAM_SECONDS:
                 break
         return (time.perf_counter() - began) / (frames * FRAME_SECONDS)
-
-    def decode(
-        self, model: nn.Module, cuts: Iterable[Cut], settings: Settings
-    ) -> Iterator[tuple[Cut, str]]:
-        """Each stored cut with the text that the model writes for it."""
-        remaining = iter(cuts)
-        while group := list(itertools.islice(remaining, CUTS_SORTED_AT_ONCE)):
-            yield from zip(
-                group, self._texts(model, list(map(_stored, group)), settings), strict=True
-            )
-
-    def texts(
-        self,
-        model: nn.Module,
-        audio: Sequence[Samples],
-        languages: Sequence[str],
-        settings: Settings,
-    ) -> list[str]:
-        fbank = Fbank(self.sample_rate, self.features.mel_bins)
-        return self._texts(model, list(map(fbank, audio)), settings)
-
-    def _texts(self, model: nn.Module, fbanks: list[Frames], settings: Settings) -> list[str]:
-        pieces = [(at, piece) for at, own in enumerate(fbanks) for piece in self.pieces([own])]
-        found: list[list[Emission]] = [[] for _ in fbanks]
-        written = self.recognize(model, [piece for _, piece in pieces], settings)
-        for (at, _), own in zip(pieces, written, strict=True):
-            self.joined(found[at], own)
-        return list(map(self.text_of, found))
-
-    def listen(self, model: Any, blocks: Iterable[Samples], settings: Any) -> list[Emission]:
-        stream = FbankStream(Fbank(self.sample_rate, self.features.mel_bins))
-
-        def frames() -> Iterator[Frames]:
-            yield from map(stream.accept, blocks)
-            yield stream.finish()
-
-        found, pieces = list[Emission](), self.pieces(frames())
-        while group := list(itertools.islice(pieces, PIECES_AT_ONCE)):
-            for own in self.recognize(model, group, settings):
-                self.joined(found, own)
-        return found
-
-    @torch.inference_mode()
-    def recognize(
-        self, model: nn.Module, pieces: list[tuple[int, Frames]], settings: Settings
-    ) -> list[list[Emission]]:
-        """Decodes pieces in batches of like length. The tokens are `placed` in the audio."""
-        frames = np.array([len(piece) for _, piece in pieces])
-        seconds = (frames * FRAME_SECONDS).astype(np.float32)
-        found: list[list[Emission]] = [[] for _ in pieces]
-        batches = pieces and micro_batches(np.arange(len(pieces)), seconds, DECODE_BATCH_SECONDS)
-        for rows in batches or ():
-            fbank_btm = tensor_for(model, padded([pieces[row][1] for row in rows], np.float32))
-            frames_b = tensor_for(model, frames[rows])
-            with without_cudnn_attention:
-                written = self.transcribe(model, fbank_btm, frames_b, settings)
-            for row, own in zip(rows, written, strict=True):
-                found[row] = placed(own, self.subsampling, pieces[row][0], int(frames[row]))
-        return found
-
-    def pieces(self, blocks: Iterable[Frames]) -> Iterator[tuple[int, Frames]]:
-        """Each piece and its first frame. A model does badly on audio that is longer than any it
-        has heard, and attention grows with the square."""
-        usual = LONGER_THAN_TRAINED * self.spec.longest_seconds / FRAME_SECONDS
-        most = round(np.clip(usual * FRAME_SECONDS, *PIECE_SECONDS) / FRAME_SECONDS)
-        return Cutting(_levels, min(most, round(usual)), most).pieces(blocks)
 
 
 def _levels(fbank_tm: Frames) -> Levels:

@@ -1,13 +1,12 @@
 """From the name in `model:` to its family: built in, installed, or a file in the project."""
 
 import inspect
-import json
 import re
 import sys
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
 
 from voxloom.config.base import as_choice
 from voxloom.families.base import Family
@@ -64,9 +63,9 @@ def family_named(name: str, encoder: str | None = None, streaming: bool | None =
     return family_class(name)(name, encoder, streaming)
 
 
-def published_types() -> dict[str, str]:
-    """The family that runs each `model_type` of transformers."""
-    return {kind: name for name in BUILT_IN for kind in family_class(name).published_types}
+def published_types(names: Iterable[str]) -> dict[str, str]:
+    """The first of these families that runs each `model_type` of transformers."""
+    return {kind: name for name in [*names][::-1] for kind in family_class(name).published_types}
 
 
 def importers(file: str) -> list[str]:
@@ -76,17 +75,8 @@ def importers(file: str) -> list[str]:
     return fitting or [own for pattern, own in every if not pattern]
 
 
-def format1_preset(label: str, size: str) -> dict[str, Any] | None:
-    """Format 1 did not store a run's preset, so those of its release are kept here, unchanged."""
-    presets = json.loads(Path(__file__).with_name("format1_presets.json").read_bytes())
-    return presets.get(f"{label} {size}")
-
-
-# Importing another toolkit's checkpoint as a saved model.
-
-
 def import_model(checkpoint: Path, output: Path, **files: Path | None) -> str:
-    """By the importer that takes exactly the other `files` that are given."""
+    """Another toolkit's checkpoint, by the importer that takes exactly the given `files`."""
     given = {name: path for name, path in files.items() if path}
     for importer in map(load_object, importers(checkpoint.name)):
         try:

@@ -11,10 +11,18 @@ from voxloom.config.load import read_yaml, validate
 from voxloom.config.paths import is_published
 from voxloom.families.base import Family
 from voxloom.families.huggingface.family import read_about
-from voxloom.families.registry import canonical_name, family_class, family_named, published_types
+from voxloom.families.registry import (
+    BUILT_IN,
+    canonical_name,
+    family_class,
+    family_named,
+    installed,
+    published_types,
+)
+from voxloom.migrate.settings import upgraded_settings
 from voxloom.util.errors import VoxloomError, check_format
 
-FORMAT = 2
+FORMAT = 3
 PUBLISHED_SECONDS = 30.0  # the longest utterance that a published model is taken to know
 DESCRIBED = {"model", "encoder", "streaming", "features", "arch"}  # the keys of model.yaml
 
@@ -85,10 +93,13 @@ class ModelSettings(FamilyChoice):
         return self.model_dump(mode="json", include=DESCRIBED, exclude_none=True)
 
 
-def read_model_yaml(folder: Path) -> tuple[ModelSettings, float]:
-    """A saved model's settings, and the seconds of the longest utterance that it trained on."""
+def read_model_yaml(folder: Path, model: str | None = None) -> tuple[ModelSettings, float]:
+    """A saved model's settings, and the seconds of the longest utterance that it trained on.
+
+    A published model is read by the family `model`, if that takes its type.
+    """
     if is_published(folder):
-        return _read_published(folder), PUBLISHED_SECONDS
+        return _read_published(folder, model), PUBLISHED_SECONDS
     path = folder / "model.yaml"
     for needed in path, folder / "tokens.txt":
         if not needed.is_file():
@@ -98,20 +109,22 @@ def read_model_yaml(folder: Path) -> tuple[ModelSettings, float]:
             )
     about = read_yaml(path, {})
     try:
-        check_format(int(about.pop("format")), FORMAT, path)
+        check_format(version := int(about.pop("format")), FORMAT, path)
         longest = float(about.pop("longest_seconds"))
     except (KeyError, TypeError, ValueError) as error:
         raise VoxloomError(f"{path} is damaged ({error}). Copy it again.") from None
     _refuse_own_code(str(about.get("model")), folder)
-    return validate(ModelSettings, about, str(path)), longest
+    return validate(ModelSettings, upgraded_settings(about, version), str(path)), longest
 
 
-def _read_published(folder: Path) -> ModelSettings:
-    kind, known = read_about(folder / "config.json").get("model_type"), published_types()
-    if not isinstance(kind, str) or kind not in known:
+def _read_published(folder: Path, model: str | None) -> ModelSettings:
+    kind = str(read_about(folder / "config.json").get("model_type"))
+    if kind not in (known := published_types([*filter(None, [model]), *BUILT_IN])):
+        known = published_types(installed())  # this imports other packages
+    if kind not in known:
         raise VoxloomError(
             f"{folder} is a transformers model of type {kind}. Voxloom fine-tunes and runs "
-            f"those of type {', '.join(known)}."
+            f"those of type {', '.join(sorted(known))}. docs/extending.md says how to add one."
         )
     about = {"model": known[kind], "arch": family_named(known[kind]).describe(folder)}
     return validate(ModelSettings, about, str(folder))

@@ -32,7 +32,8 @@ class ModelSpec:
             arch = self.settings.family.decoding_arch(self.settings.arch, decode)
         except SettingError as error:
             raise VoxloomError(f"`{error.name}` {error}") from None
-        return replace(self, settings=self.settings.model_copy(update={"arch": arch}))
+        settings = self.settings.model_copy(update={"arch": arch, "decode": decode})
+        return replace(self, settings=settings)
 
     def after_training(self) -> "ModelSpec":
         return replace(self, settings=self.settings.after_training())
@@ -53,8 +54,8 @@ class ModelSpec:
         self.tokenizer.save(folder)
 
     @classmethod
-    def load(cls, folder: Path) -> "ModelSpec":
-        settings, longest = read_model_yaml(folder)
+    def load(cls, folder: Path, model: str | None = None) -> "ModelSpec":
+        settings, longest = read_model_yaml(folder, model)
         family = settings.family
         speakers = _read_speakers(folder / "speakers.json") if family.has_speakers else ()
         codec = CodecShape.load(folder) if family.needs_codec else None

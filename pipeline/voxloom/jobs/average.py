@@ -89,7 +89,8 @@ def _saved_weights(saved: Provenance, prefix: str, job: TrainingJob) -> Modules:
 def _whole(project: Project, name: str, job: TrainingJob, trained: Modules) -> Modules:
     """With the frozen weights, which no checkpoint holds, and with adapters merged."""
     torch.manual_seed(job.seed)  # as the trainer does, so a new token's frozen row is the same
-    task = first_task(project, name, backend_for(ModelSpec.load(job.paths.spec)), job)
+    backend = backend_for(ModelSpec.load(job.paths.spec), project.references.folder)
+    task = first_task(project, name, backend, job)
     return {
         key: lora.merged(module.state_dict() | trained.get(key, {}), job.settings.lora)
         for key, module in task.modules.items()

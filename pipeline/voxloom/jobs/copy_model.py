@@ -10,6 +10,7 @@ from voxloom.families.spec import ModelSpec
 from voxloom.jobs.runner import Context
 from voxloom.project import runs
 from voxloom.project.leaks import model_data
+from voxloom.project.project import Project
 from voxloom.project.saving import replacing_model
 
 
@@ -18,7 +19,7 @@ def run(context: Context, name: str) -> None:
     reference = project.experiments[name].pretrained
     assert reference
     source = project.references.folder(reference)
-    spec = ModelSpec.load(source)  # says what a damaged folder lacks
+    spec = ModelSpec.load(source, project.experiments[name].model)  # names any damage
     language, text = project.experiments[name].text.language, spec.tokenizer.normalizer.settings
     has_other_language = (
         language not in (None, text.language) and spec.settings.family.published_types
@@ -29,7 +30,7 @@ def run(context: Context, name: str) -> None:
     runs.set_aside_other_stages(project, name)
     with replacing_model(project.paths.model(name)) as folder:
         if is_published(source):
-            _convert(spec, source, folder)
+            _convert(project, spec, source, folder)
         else:
             for file in own_files(source):
                 (folder / file).parent.mkdir(exist_ok=True)
@@ -39,9 +40,11 @@ def run(context: Context, name: str) -> None:
     model_data(project, name).save(project.paths.model(name) / TRAINED_ON)
 
 
-def _convert(spec: ModelSpec, source: Path, folder: Path) -> None:
+def _convert(project: Project, spec: ModelSpec, source: Path, folder: Path) -> None:
     from voxloom.families.backend import WEIGHTS, backend_for  # a plain copy needs no torch
     from voxloom.training.checkpoints import save_tensors
 
     spec.save(folder)
-    save_tensors(folder / WEIGHTS, backend_for(spec).load(source).state_dict(), {})
+    save_tensors(
+        folder / WEIGHTS, backend_for(spec, project.references.folder).load(source).state_dict(), {}
+    )

@@ -12,9 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from voxloom.api.asr_judge import listener_for
 from voxloom.api.offline_recognizer import Heard, Hearing
-from voxloom.audio.samples import write_audio
+from voxloom.audio.samples import Samples, resample, write_audio
 from voxloom.config.base import Settings
 from voxloom.config.text import Text
 from voxloom.data.cuts import FORMAT, Cut, read_cuts
@@ -23,7 +22,7 @@ from voxloom.families.audio_settings import AudioDecode
 from voxloom.families.backend import Backend, backend_for
 from voxloom.families.language_id import LOOKED_AT
 from voxloom.families.model_folder import search_settings
-from voxloom.families.recognizer import Recognition, RecognizerBackend
+from voxloom.families.recognizer import RecognizerBackend
 from voxloom.families.spec import ModelSpec
 from voxloom.families.synthesizer import AudioBackend, Remade
 from voxloom.jobs.runner import Context
@@ -48,7 +47,7 @@ def run(context: Context, name: str, split: str) -> None:
     spec, settings = ModelSpec.load(paths.model(name)), project.experiments[name].decode
     if project.decodes_by_saved_search(name):
         settings = search_settings(paths.model(name), spec.settings.family, {})
-    backend = backend_for(spec.for_decoding(settings))
+    backend = backend_for(spec.for_decoding(settings), project.references.folder)
     leaks = Leaks(
         project, name, split, saved_data(paths.model(name), project.decodes_by_saved_search(name))
     )
@@ -56,7 +55,7 @@ def run(context: Context, name: str, split: str) -> None:
     torch.set_num_threads(context.threads)
     with one_device(paths.output) as device:
         model, made = backend.load(paths.model(name), device), iter(list[Record]())
-        if cuts and isinstance(backend, Recognition):
+        if cuts and isinstance(backend, RecognizerBackend):
             backend.prepare(settings)
             named = _with_languages(project, name, split, cuts, backend, model, settings)
             made = _transcribed(
@@ -104,7 +103,7 @@ def _with_languages(
     name: str,
     split: str,
     cuts: list[Cut],
-    backend: Recognition[Any, Any],
+    backend: RecognizerBackend[Any],
     model: nn.Module,
     settings: Settings,
 ) -> list[Cut]:
@@ -182,14 +181,19 @@ class _Judge:
     ) -> None:
         project = context.project
         folder, experiment = project.references.folder(reference), project.experiments[name]
-        self._listen = listener_for(folder, device)
+        # With no language model, which would guess at unclear words.
+        self._recognizer = Hearing(folder, device)
         self._usual = experiment.tokens.language or experiment.text.language
         self._corpus_of = lambda cut: project.origin_of(name, split, cut.id)[0]
         self._decided = cache(
-            lambda corpus: Hearing(folder, device).with_languages(_whole_corpus(project, corpus))
+            lambda corpus: self._recognizer.with_languages(_whole_corpus(project, corpus))
         )
         *_, digest = (own.digest for own in context.inputs if own.kind == "model")
         self._known = Heard(project.paths.heard_by(folder_name(reference)), [digest])
+
+    def _listen(self, audio: list[Samples], rate: int, cuts: list[Cut]) -> list[str]:
+        resampled = [resample(samples, rate, self._recognizer.rate) for samples in audio]
+        return self._recognizer.texts(resampled, [cut.language for cut in cuts])
 
     def language(self, cut: Cut) -> str:
         if is_language(cut.language):

@@ -16,7 +16,9 @@ def spec_of(project: Project, name: str, train: Index) -> ModelSpec:
     if family.needs_codec:
         codec = CodecShape.load(paths.codec(project.codec_name(name)))
     for reference in filter(None, map(experiment.start_of, experiment.trainings)):
-        longest = max(longest, read_model_yaml(project.references.folder(reference))[1])
+        longest = max(
+            longest, read_model_yaml(project.references.folder(reference), experiment.model)[1]
+        )
     return ModelSpec(
         experiment,
         load_tokenizer(paths.tokenizer(project.tokens_name(name))),

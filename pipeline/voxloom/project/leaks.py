@@ -25,7 +25,7 @@ def model_data(project: Project, name: str) -> TrainedOn:
     experiment = project.experiments[name]
     # A run that went on with new data has also trained on rows that are gone.
     files = [project.paths.run(name, stage).trained_on for stage in experiment.trainings]
-    files += [project.references.folder(model) / TRAINED_ON for model in project.sources_of(name)]
+    files += [project.references.folder(model) / TRAINED_ON for model in experiment.trained_from]
     parts = list(map(TrainedOn.load, files))
     if experiment.is_trained:
         parts.insert(0, TrainedOn.of_splits(*(project.prints(name, s) for s in ("train", "valid"))))

@@ -12,7 +12,8 @@ from voxloom.config.base import merged
 from voxloom.config.load import Places, read_yaml, validate
 from voxloom.config.paths import Paths
 from voxloom.families.settings import chosen_family
-from voxloom.project.presets import Pins, Sizer, Sizes, pinned, released_preset
+from voxloom.migrate.settings import upgraded_experiment
+from voxloom.project.presets import Pins, Sizer, Sizes, pinned
 from voxloom.project.project import Project
 from voxloom.project.references import _HUB_NAME, CONFIG, download
 from voxloom.project.resolve import resolve
@@ -21,7 +22,7 @@ from voxloom.project.sweeps import expand
 from voxloom.util.errors import VoxloomError, check_format, did_you_mean
 from voxloom.util.files import Record, read_json
 
-FORMAT = 2
+FORMAT = 3
 NAME_KEY = "config_name"  # in the settings file
 # Trainings that need no trainer: the job's id, and the twin that trains for it, or "" where a
 # finished run is taken over. `snakemake` decides this once, when it starts.
@@ -84,11 +85,10 @@ def read_frozen(path: Path) -> tuple[Project, Reused]:
         config = about["config"]
     except (ValueError, KeyError, TypeError):
         raise VoxloomError(f"{path} is no settings file. `snakemake -p` prints one.") from None
-    for own in config.get("experiments", {}).values() if about["format"] == 1 else ():
-        if family := chosen_family(own):
-            trains = own.get("train") or {}, *(own.get("stages") or {}).values()
-            is_fine_tuned = any(train.get("init_from") for train in trains)
-            own["preset"] = released_preset(family, own.get("size", "tiny"), is_fine_tuned)
+    config["experiments"] = {
+        name: upgraded_experiment(experiment, about["format"], chosen_family(experiment))
+        for name, experiment in config.get("experiments", {}).items()
+    }
     return Project(validate(Config, config, str(path))), about.get("reused", {})
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from voxloom.config.presets import Preset
 from voxloom.families.base import Family
-from voxloom.families.registry import format1_preset
+from voxloom.migrate.settings import FIRST_WEIGHTS, format1_preset
 from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.project.runs import Run
@@ -122,25 +122,14 @@ def pinned(build: Callable[[Pins, Sizes], Project], sizer: Sizer) -> Project:
     return project
 
 
-def released_preset(family: Family, size: str, is_fine_tuned: bool) -> Preset | None:
-    """As format 1's release filled it in. It trained new tokens for a fine-tuned recogniser."""
-    if not (stored := format1_preset(family.label, size)):
-        return None
-    preset = Preset.from_json(stored)
-    retrains = is_fine_tuned and family.role != "speaks"
-    return preset.under({"tokens": {"retrain": True}}) if retrains else preset
-
-
 def _preset_of(run: runs.Run, family: Family) -> Preset | None:
     if run.record.preset:
         return Preset.from_json(run.record.preset)
-    return released_preset(
-        family, run.record.settings["size"], "first weights" in run.record.inputs
-    )
+    return format1_preset(family, run.record.settings["size"], FIRST_WEIGHTS in run.record.inputs)
 
 
 def _continues(project: Project, name: str, run: runs.Run) -> bool:
-    was_fine_tuned = bool({"start", "first weights"} & set(run.record.inputs))
+    was_fine_tuned = bool({"start", FIRST_WEIGHTS} & set(run.record.inputs))
     if bool(project.experiments[name].start_of(run.stage)) != was_fine_tuned:
         return False
     if project.run_settings(name, run.stage) != run.record.settings:

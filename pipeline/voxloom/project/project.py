@@ -68,9 +68,10 @@ class Project:
     def hub_models(self) -> dict[str, str]:
         """The folder name and the reference of each model that jobs need a local copy of."""
         named = [
-            reference
-            for own in self.experiments.values()
-            for reference in (own.pretrained, own.recognizer, *map(own.start_of, own.trainings))
+            needed.reference
+            for experiment in self.experiments.values()
+            for purpose, needed in experiment.needed_models.items()
+            if purpose != "codec"  # its own job downloads it
         ]
         named += [own for corpus in self.config.corpora.values() for own in corpus.models.values()]
         return {folder_name(own): own for own in named if own and self.references.is_on_hub(own)}
@@ -228,12 +229,6 @@ class Project:
         decode = self.experiments[name].decode
         is_fused = isinstance(decode, FusedDecode) and decode.is_fused
         return is_fused or bool(self.inherited_search(name))
-
-    def sources_of(self, name: str) -> list[str]:
-        """The models that it starts from, and its codec."""
-        experiment = self.experiments[name]
-        starts = map(experiment.start_of, experiment.trainings)
-        return list(filter(None, dict.fromkeys([experiment.pretrained, *starts, experiment.codec])))
 
     def inherits_tokens(self, name: str) -> str | None:
         """The model whose tokens this one extends. A voice keeps its front end in any case."""

@@ -63,8 +63,8 @@ def resolve(
     experiments = {name: resolver.experiment(name) for name in written}
     config = validate(Config, values | {"experiments": experiments}, source, places)
     for name, own in experiments.items():
-        resolver.check_role(name, "codec", own.codec, "codes")
-        resolver.check_role(name, "decode.recognizer", own.recognizer, "recognizes")
+        for needed in own.needed_models.values():
+            resolver.check_role(name, needed.setting, needed.reference, needed.role)
     resolver.check_corpora(config)
     return config
 
@@ -182,14 +182,21 @@ class _Resolver:
             )
         try:
             folder = self._references.description(reference)
-            settings = read_model_yaml(folder)[0]
+            settings = read_model_yaml(folder, self._family_named_by(name))[0]
             size = settings.family.size_of(settings.arch) or _nearest_size(settings)
             if not is_published(folder):
                 return _Start(settings, *saved_settings(folder), size)
             usual = settings.family.preset(size).settings
-            return _Start(settings, Tokens(**usual["tokens"]), Text(**usual["text"]), size)
+            return _Start(settings, Tokens(**usual.get("tokens", {})), Text(**usual["text"]), size)
         except VoxloomError as error:
             self._complain(name, key, f"cannot be used. {error}")
+
+    def _family_named_by(self, name: str) -> str | None:
+        if not (model := self._written.get(name, {}).get("model")):
+            return None
+        keys = "experiments", name
+        places = {key[2:]: place for key, place in self._places.items() if key[:2] == keys}
+        return validate(FamilyChoice, {"model": model}, self._source, places).model
 
     def _exists(self, reference: str) -> bool:
         found = self._references
@@ -205,7 +212,7 @@ class _Resolver:
             seen.add(name)
             own = config.experiments[name]
             used = set(own.corpus if own.is_trained else ())
-            models = [own.pretrained, own.codec, *map(own.start_of, own.trainings)]
+            models: list[str | None] = [*own.trained_from]
             models += [model for corpus in used for model in config.corpora[corpus].models.values()]
             return used.union(*(corpora_behind(model, seen) for model in models))
 
@@ -220,16 +227,23 @@ class _Resolver:
                     self._complain(name, key, complaint, "corpora")
 
     def check_role(
-        self, name: str, key: str, reference: str | None, role: Role, under: str = "experiments"
+        self,
+        name: str,
+        key: str,
+        reference: str | None,
+        role: Role | None,
+        under: str = "experiments",
     ) -> None:
         if not reference:
             return
-        suited = [other for other, own in self._done.items() if own.family.role == role]
+        suited = [other for other, own in self._done.items() if role in (None, own.family.role)]
         other, folder = self._references.experiment(reference), Path(reference).expanduser()
         if not other and (folder / "model.yaml").is_file():
-            is_suited = self._start(name, key, reference).settings.family.role == role
+            is_suited = role in (None, self._start(name, key, reference).settings.family.role)
         else:  # a hub name, or a folder that is not there yet, has a slash
             is_suited = other in suited if other else "/" in reference or folder.is_dir()
+        if other == name and under == "experiments":
+            self._complain(name, key, "is this experiment itself. Name another model.")
         if not is_suited:
             self._complain(
                 name,

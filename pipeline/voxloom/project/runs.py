@@ -14,6 +14,7 @@ from voxloom.config.paths import MODEL_FILES, RunPaths, is_published, published_
 from voxloom.config.text import Text, Tokens
 from voxloom.config.train import FREE_TO_CHANGE, Train
 from voxloom.families.base import CodecShape
+from voxloom.migrate.settings import FIRST_WEIGHTS
 from voxloom.project.project import Project
 from voxloom.text.tokenizers.files import TokenizerFiles
 from voxloom.training import run_folder
@@ -213,11 +214,14 @@ def wanted_record(project: Project, name: str, stage: str) -> RunRecord:
         inputs["codec"] = CodecShape.load(paths.codec(project.codec_name(name))).digest
     if noise := _noise_digests(project, name):
         inputs["noise"] = hashing.key(noise)
+    needed = own.family.needed_models(own.arch, own.decode).values()
+    if folders := [project.references.folder(m.reference) for m in needed if m.in_training]:
+        inputs["models"] = hashing.key(list(map(_weights_digest, folders)))
     if reference := own.start_of(stage):
         folder = project.references.folder(reference)
         inputs["start"] = _weights_digest(folder)
         if not is_published(folder):
-            inputs["first weights"] = hashing.file_digest(*(folder / name for name in MODEL_FILES))
+            inputs[FIRST_WEIGHTS] = hashing.file_digest(*(folder / name for name in MODEL_FILES))
         elif project.references.is_on_hub(reference):
             inputs["revision"] = project.references.revision(reference) or ""
     return RunRecord(
@@ -254,6 +258,7 @@ INPUTS = {
     "tokens": "its tokens changed",
     "codec": "its codec changed",
     "noise": "its noise or impulse responses changed",
+    "models": "a model that it trains with changed",
     "start": "the weights that it starts from changed",
 }
 NO_CHECKPOINTS = "its checkpoints were deleted"
@@ -277,9 +282,9 @@ def changed_settings(project: Project, name: str, stage: str, record: RunRecord)
 
 
 def _spelled_out(kind: type[Settings], stored: Record) -> Record:
-    """A record leaves defaults out, and has each setting under its released name."""
+    """A record leaves defaults out, and the message names them too."""
     try:
-        return kind.model_validate(stored).model_dump(mode="json", by_alias=False)
+        return kind.model_validate(stored).model_dump(mode="json")
     except ValueError:
         return stored
 

@@ -24,6 +24,7 @@ from voxloom.config.gpu_specs import Card
 from voxloom.config.presets import Preset
 from voxloom.config.text import Text, Tokens
 from voxloom.config.train import USUAL_RATE, Train
+from voxloom.families.base import NeededModel
 from voxloom.families.decode_settings import language_model_of
 from voxloom.families.settings import ModelSettings, chosen_family
 from voxloom.text.languages import is_language
@@ -170,6 +171,27 @@ class Experiment(ModelSettings):
     @property
     def recognizer(self) -> str | None:
         return getattr(self.decode, "recognizer", None)
+
+    @property
+    def needed_models(self) -> dict[str, NeededModel]:
+        """By what each is for: the start of each training, the codec, the family's, the judge."""
+        needed = {"start": NeededModel("pretrained", self.pretrained)} if self.pretrained else {}
+        for stage in self.trainings:
+            if start := self.train_of(stage).init_from:
+                key = f"stages.{stage}" if stage in self.stages else "train"
+                needed[f"start {stage}".strip()] = NeededModel(f"{key}.init_from", start)
+        if self.codec:
+            needed["codec"] = NeededModel("codec", self.codec, "codes")
+        needed |= self.family.needed_models(self.arch, self.decode)
+        if judge := self.recognizer:
+            needed["judge"] = NeededModel("decode.recognizer", judge, "recognizes", False)
+        return needed
+
+    @property
+    def trained_from(self) -> list[str]:
+        """The other models whose training data have shaped its weights."""
+        needed = self.needed_models.values()
+        return list(dict.fromkeys(model.reference for model in needed if model.in_training))
 
     @property
     def needs_partners(self) -> bool:

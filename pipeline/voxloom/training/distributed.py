@@ -124,7 +124,7 @@ class Gradients:
     def add(self, batch: Batch, counts: dict[str, int], step: int) -> None:
         """Add one micro-batch's share of the global batch's gradient."""
         with self._precision.autocast():
-            totals = self._task.losses(batch, step)
+            totals = self._task.losses(self._task.with_extra(batch), step)
         terms, trained = self._task.terms(step), self.trained_at(step)
         for name in trained:
             shares: list[Tensor] = [

@@ -30,15 +30,13 @@ class Failure:
 
 def save(job: TrainingJob, batch: Batch, step: int, rank: int, cause: str) -> Path:
     folder = job.paths.failed / f"step-{step}-rank-{rank}"
-    arrays = {name: values for name, values in vars(batch).items() if name != "names"}
+    arrays = {name: np.ascontiguousarray(values) for name, values in batch.arrays.items()}
     failure = Failure(job.stage, step, job.warmup_steps, cause)
     with atomic(folder) as partial:
         shutil.copytree(job.paths.spec, partial)
         about = {"format": FORMAT, "names": batch.names, **asdict(failure)}
         write_json(partial / "failure.json", about)
-        save_file(
-            {k: np.ascontiguousarray(v) for k, v in arrays.items()}, partial / "batch.safetensors"
-        )
+        save_file(arrays, partial / "batch.safetensors")
     return folder
 
 
@@ -50,7 +48,7 @@ def load(folder: Path) -> tuple[Batch, Failure]:
             f"{folder} is not a saved batch. Give a folder under an experiment's `failed/`."
         ) from None
     check_format(about.pop("format"), FORMAT, folder)
-    return Batch(about.pop("names"), **arrays), Failure(**about)
+    return Batch(about.pop("names"), **arrays, extra={}), Failure(**about)
 
 
 def how_to_replay(folder: Path) -> str:

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from voxloom.config.paths import RunPaths
+from voxloom.migrate.settings import upgraded_run
 from voxloom.training.run_record import RunRecord
 from voxloom.util.errors import check_format
 from voxloom.util.files import Record, read_json, write_json
@@ -65,7 +66,7 @@ class Provenance:
                     for module, identifier in about["weights"].items()
                 }
                 if all(weights_id(file) == identifier for file, identifier in files.items()):
-                    record = RunRecord(**about["run"])
+                    record = RunRecord(**upgraded_run(about["run"], paths))
                     return cls(record, about["steps"], about["averaging"], list(files))
         return None
 

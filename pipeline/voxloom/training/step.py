@@ -46,13 +46,13 @@ class Stepper:
     def __init__(
         self, job: TrainingJob, task: Task, ranks: Ranks, savings: list[str] | None = None
     ) -> None:
-        """`savings` are those of the run that is resumed: see `small_cards.save_memory`."""
+        """`savings` are those of the run that is resumed: see `memory_saving.save_memory`."""
         self.job, self.task, self.ranks = job, task, ranks
         # For any family, compiled or not: cuDNN's attention builds a plan for each new shape.
         torch.backends.cuda.enable_cudnn_sdp(False)
         self.precision = Precision(job.settings.precision, ranks.device)
+        task.place(ranks.device, self.precision.weights)
         for module in task.modules.values():
-            module.to(ranks.device, self.precision.weights).train()
             ranks.copy_from_leader(module)
         self._frozen_buffers = param_groups.freeze(task.modules, job.settings)
         self.savings = memory_saving.save_memory(job, task, ranks, self.precision, savings)
@@ -118,9 +118,11 @@ class Stepper:
         index, seed = self.job.train, self.job.seed
         if self._shapes:
             shaped = self._shapes.cut(share)
-            return [pad(collate(index, rows, seed, step), shape) for rows, shape in shaped]
-        pieces = micro_batches(share, index.seconds, self.micro_seconds)
-        return [collate(index, rows, seed, step) for rows in pieces]
+            batches: list[Batch] = [pad(collate(index, rows, seed, step), s) for rows, s in shaped]
+        else:
+            pieces = micro_batches(share, index.seconds, self.micro_seconds)
+            batches = [collate(index, rows, seed, step) for rows in pieces]
+        return list(map(self.task.with_extra, batches))
 
     def step(self, step: int, stop: bool, save: bool) -> Stepped:
         """Take one step. The result says whether any rank asked to `stop` or to `save`."""
@@ -266,7 +268,7 @@ class Stepper:
             texts = np.array([text_of[row] for row in piece])
             self.current_batch = collate(index, piece, self.job.seed, 0, texts)
             with self.precision.autocast():
-                sums = self.task.losses(self.current_batch, EVAL_STEP)
+                sums = self.task.losses(self.task.with_extra(self.current_batch), EVAL_STEP)
             totals += torch.stack([sums[name].to(totals) for name in self.gradients.term_names])
         self.current_batch = None
         for module in self.task.modules.values():

@@ -2,8 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
@@ -39,6 +41,8 @@ class Task(ABC):
     """What one training job optimises: its modules and their losses. A family subclasses it."""
 
     modules: dict[str, nn.Module]  # an optimiser each; "model" is the one that inference needs
+    # Modules that the losses only run, such as a teacher. They are never trained or saved.
+    frozen: Mapping[str, nn.Module] = MappingProxyType({})
     watch: Watch | None = None
     judged_by = "loss"  # the validation metric whose lowest value marks the best checkpoint
     statistics = 0  # how many values `losses` gives under STATISTICS, for `update_buffers`
@@ -58,6 +62,10 @@ class Task(ABC):
     @abstractmethod
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         """Each term's sum over the batch. It changes no state, so a step can be redone."""
+
+    def extra_fields(self, batch: Batch) -> dict[str, Any]:
+        """What `losses` finds in `batch.extra`. The loader's threads run it ahead of the step."""
+        return {}
 
     def counts(self, index: Index, rows: Rows, step: int) -> dict[str, int]:
         """The global batch's counts that divide the terms, computed without loading any audio."""
@@ -89,6 +97,15 @@ class Task(ABC):
     def review(self, index: Index, folder: Path) -> dict[str, float]:
         """At a validation, on one rank: write samples to `folder`, and return extra metrics."""
         return {}
+
+    def with_extra(self, batch: Batch) -> Batch:
+        return batch if batch.extra else replace(batch, extra=self.extra_fields(batch))
+
+    def place(self, device: torch.device, dtype: torch.dtype) -> None:
+        for module in self.modules.values():
+            module.to(device, dtype).train()
+        for module in self.frozen.values():
+            module.to(device, dtype).eval().requires_grad_(False)
 
     def tensor(self, values: NDArray[Any]) -> Tensor:
         return tensor_for(self.modules["model"], values)

@@ -169,9 +169,9 @@ class AsrBackend(RecognizerBackend[A]):
         return [final + tentative for final, tentative in map(search.best, range(len(kept_b)))]
 
     def transcribe(
-        self, model: Any, fbank_btm: Tensor, frames_b: Tensor, settings: Any
+        self, model: Any, inputs: Tensor, lengths_b: Tensor, settings: Any
     ) -> list[list[Emission]]:
-        hidden_bsd, kept_b = model.encoder(fbank_btm, frames_b)
+        hidden_bsd, kept_b = model.encoder(inputs, lengths_b)
         return self.search(model, hidden_bsd, kept_b, settings)
 
     def open_stream(self, model: Any, settings: Any) -> SearchStream:

@@ -58,7 +58,7 @@ PRESETS = {
                 **{"segment": 20480, "width": 128, "layers": 2, "latent": 32},
                 **{"codebook_size": 256, "codebook_decay": 0.95},
             },
-            "train": TINY_WAVE_TRAIN | {"running_average": 0.01, "average": 1},
+            "train": TINY_WAVE_TRAIN | {"ema_age": 0.01, "average": 1},
         },
     ),
     "base": Preset(
@@ -71,7 +71,7 @@ PRESETS = {
                 "upsample_kernels": [16, 10, 8, 4],
                 "segment": 19200,
             },
-            "train": GAN_TRAIN | {"running_average": 0.001, "average": 1},
+            "train": GAN_TRAIN | {"ema_age": 0.001, "average": 1},
         },
     ),
 }

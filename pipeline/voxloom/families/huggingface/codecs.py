@@ -9,7 +9,7 @@ from torch import Tensor
 
 from voxloom.families.audio_tokenizer import Coder
 from voxloom.families.base import CodecShape
-from voxloom.families.huggingface.backend import pretrained
+from voxloom.families.huggingface.backend import load_stock, quiet_transformers
 from voxloom.families.huggingface.family import read_about
 from voxloom.util.errors import VoxloomError
 
@@ -67,7 +67,9 @@ def _loaded(source: Path) -> tuple[Any, type[Coder]]:
     about = source / "config.json"
     is_mimi = about.is_file() and read_about(about).get("model_type") == "mimi"
     name, coder = KINDS[kind := "mimi" if is_mimi else "encodec"]
-    return pretrained(name, source, kind), coder
+    if (found := read_about(about).get("model_type")) != kind:
+        raise VoxloomError(f"{source} is a {found} model, where {kind} is needed.")
+    return load_stock(getattr(quiet_transformers(), name), None, source).eval(), coder
 
 
 def load_coder(folder: Path, shape: CodecShape, codebooks: int, device: str) -> Coder:

@@ -11,13 +11,11 @@ from voxloom.config.data import FeatureSettings
 from voxloom.config.presets import Budget, Preset
 from voxloom.config.train import USUAL_RATE
 from voxloom.families.asr.settings import SpecAugment
-from voxloom.families.base import Family
+from voxloom.families.base import Family, NewText
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import Record
-
-# The JSON files of a published model. A dry run reads them, so this imports nothing heavy.
-
+from voxloom.util.plugins import load_object
 
 MOST_BYTES = 50_000_000
 SAMPLE_RATE = 16000
@@ -89,6 +87,7 @@ _TRAIN = {
     **{"save_every": "auto", "average": 1, "keep": 2, "best_margin": 0.1},
     **{"valid_seconds": 400, "clip": 1, "fit_memory": True},
 }
+_OWN_TOKENS = {"tokens": {"type": "bpe"}, "text": {"case": "keep", "punctuation": "keep"}}
 
 
 class Audio(FeatureSettings):
@@ -113,10 +112,12 @@ class PublishedArch(Settings):
 
     config: Json = ""
     """The model's config.json, which `pretrained` fills in."""
+    generation: Json = ""
+    """Its generation_config.json, if it needs one."""
+    preprocessor: Json = ""
+    """Its preprocessor_config.json, if it needs one."""
     dropout: Fraction = 0.0
     """In place of each of the model's own rates. No layer is ever dropped whole."""
-    spec_augment: SpecAugment = SpecAugment()
-    """Masks during training, in place of the model's own."""
 
     @property
     def about(self) -> Record:
@@ -128,8 +129,18 @@ class PublishedArch(Settings):
         return value
 
 
-def tuning(rate: float, budget: Budget, settings: Record, new_head: Budget | None = None) -> Preset:
-    whole = merged({"train": _TRAIN | {"lr": rate}}, settings)
+class SpecAugmentArch(PublishedArch):
+    """Those keys, for a model that is trained with masks."""
+
+    spec_augment: SpecAugment = SpecAugment()
+    """Masks during training, in place of the model's own."""
+
+
+def fine_tuning_preset(
+    rate: float, budget: Budget, settings: Record | None = None, new_head: Budget | None = None
+) -> Preset:
+    """A `size` of a published model, with this peak learning rate."""
+    whole = merged({"train": _TRAIN | {"lr": rate}}, _OWN_TOKENS if settings is None else settings)
     return Preset(budget, whole, rate / USUAL_RATE["adamw"], new_head)
 
 
@@ -137,14 +148,26 @@ class PublishedFamily(Family):
     """A recogniser that is always fine-tuned, so its presets are those of a fine-tuning."""
 
     features = Audio
+    arch: type[PublishedArch] = PublishedArch
+    new_text: ClassVar[NewText] = "spell"
     decode_threads = 8
-    example: ClassVar[str]  # a model on the hub
+    example: ClassVar[str] = "OWNER/NAME"  # a model on the hub, for messages
+
+    def describe(self, folder: Path) -> dict[str, Any]:
+        return {
+            "config": as_text(read_config(folder, {})),
+            "generation": as_text(read_about(folder / "generation_config.json", is_needed=False)),
+            "preprocessor": as_text(read_preprocessor(folder)),
+        }
+
+    def published_tokenizer(self, folder: Path) -> Any:
+        return load_object("voxloom.families.huggingface.backend:read_tokenizer")(folder)
 
     def check(self, features: Any, arch: PublishedArch) -> None:
         if not arch.config:
             raise ValueError(
-                f"is a {self.label}, which starts from a published model. Name one in place of "
-                f"`model`, as in `pretrained: {self.example}`."
+                f"is a {self.label}, which starts from a published model. Name one, as in "
+                f"`pretrained: {self.example}`."
             )
         if arch.about.get("model_type") not in self.published_types:
             raise ValueError(f"has an `arch.config` that is no {self.label}'s. Remove it.")

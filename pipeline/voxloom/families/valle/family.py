@@ -75,7 +75,7 @@ class ValleDecode(AudioDecode):
     repetition_window: NonNegativeInt = 10
     """A code seen more than `max_repeats` times in this many frames is sampled again, without
     `top_k` and `top_p`."""
-    max_repeats: Annotated[NonNegativeInt, Field(alias="most_repeats")] = 1
+    max_repeats: NonNegativeInt = 1
     """How often a code may occur within `repetition_window`."""
     seconds_per_token: Annotated[float, Field(gt=0, le=5)] = 0.3
     """Speech is cut off after one second plus this long for each token."""

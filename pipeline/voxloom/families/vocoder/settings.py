@@ -15,7 +15,7 @@ from voxloom.config.data import Waveform
 from voxloom.families.audio_settings import AUDIO_SECTIONS, Kernel
 from voxloom.families.base import Family, Phase
 
-TINY_WAVE = {"decoder": "istft", "fft_size": 512, "critic_width": 64, "periods": [2, 3]}
+TINY_WAVE = {"decoder": "istft", "fft_size": 512, "discriminator_width": 64, "periods": [2, 3]}
 TINY_WAVE_TRAIN = {"lr": 3e-3, "betas": [0.8, 0.99], "clip": 100, "valid_seconds": 120}
 GAN_TRAIN = {
     **{"lr": 2e-4, "betas": [0.8, 0.99], "eps": 1e-9, "clip": 0, "schedule": "exponential"},
@@ -56,7 +56,7 @@ class WaveArch(Settings):
     """Weight of the L1 loss on log-mel spectra. `istft` adds a linear one, at a third of this."""
     adversarial_from: PositiveInt = 1
     """The first step with the discriminator, and the adversarial and feature-matching losses."""
-    discriminator_width: Annotated[int, Field(ge=64, multiple_of=64, alias="critic_width")] = 1024
+    discriminator_width: Annotated[int, Field(ge=64, multiple_of=64)] = 1024
     """Channels of each discriminator's last layers."""
     periods: tuple[Annotated[int, Field(ge=2, le=64)], ...] = (2, 3, 5, 7, 11)
     """The periods of the multi-period discriminator. One more works on the plain waveform."""

@@ -17,7 +17,7 @@ SUBWORDS = "tokenizer.json"
 MODEL_CHECKSUMS = "model"  # the purpose of the list of a model's own files
 _SETTINGS_KEYS = {TEXT: ("tokens", "rules"), FRONT_END: ("type", "blanks")}
 FRONT_END_FORMAT = 2  # format 1 has no `reading`, `bounds` or `words`
-TEXT_FORMAT = 1
+TEXT_FORMAT = 2  # format 1 has no `subwords`
 SPECIALS = ("<blk>", "<unk>")
 SPACE = "▁"
 END_OF_TEXT, BYTE_SPACE = "<|endoftext|>", "Ġ"  # in every vocabulary of byte-level subwords
@@ -37,6 +37,7 @@ class TokenizerFiles:
     front_end: Tokens | None = None
     subwords: str | None = None  # a published model's vocabulary, for the `tokenizers` library
     lexicon: dict[str, str] | None = None
+    is_plain: bool = False  # the subwords have no language tokens, so only text.json tells of them
 
     def write(self, folder: Path) -> None:
         write_text(folder / TOKENS, "".join(f"{s} {at}\n" for at, s in enumerate(self.symbols)))
@@ -54,9 +55,10 @@ class TokenizerFiles:
             write_json(
                 folder / FRONT_END, {"format": FRONT_END_FORMAT if newer else 1, **about, **newer}
             )
-        if has_text := self.text != Text():
+        if has_text := self.text != Text() or self.is_plain:
             about = {"tokens": len(self.symbols), **self.text.model_dump(mode="json")}
-            write_json(folder / TEXT, {"format": TEXT_FORMAT, **about})
+            about |= {"format": TEXT_FORMAT, "subwords": True} if self.is_plain else {}
+            write_json(folder / TEXT, {"format": 1, **about})
         parts = {PIECES: self.pieces, SUBWORDS: self.subwords, FRONT_END: self.front_end}
         for name, written in *parts.items(), (TEXT, has_text):
             if not written:  # an earlier tokenizer's file would be read as this one's
@@ -65,11 +67,13 @@ class TokenizerFiles:
     @classmethod
     def read(cls, folder: Path, needs_front_end: bool = False) -> "TokenizerFiles":
         symbols, text = read_symbols(folder / TOKENS), Text()
+        is_plain = False
         if _is_the_models(folder, TEXT, symbols):
             about = _read_settings(folder / TEXT, TEXT_FORMAT)
             if (size := about.pop("tokens")) != len(symbols):
                 found = f"it has {count(len(symbols), 'token')}, and {TEXT} says {size}"
                 raise damaged(folder / TOKENS, found)
+            is_plain = bool(about.pop("subwords", False))
             text = validate(Text, about, str(folder / TEXT))
         if _is_the_models(folder, FRONT_END, symbols):
             about = _read_settings(folder / FRONT_END, FRONT_END_FORMAT)
@@ -82,12 +86,13 @@ class TokenizerFiles:
             return cls(symbols, text, front_end=front_end, lexicon=words)
         if needs_front_end:
             raise _missing(folder / FRONT_END)
-        if _is_the_models(folder, PIECES, symbols):
+        if not is_plain and _is_the_models(folder, PIECES, symbols):
             return cls(symbols, text, _read_pieces(folder, symbols))
-        if _are_subwords(symbols):
+        if is_plain or _are_subwords(symbols):
             if not (folder / SUBWORDS).exists():
                 raise _missing(folder / SUBWORDS)
-            return cls(symbols, text, subwords=(folder / SUBWORDS).read_text("utf-8", "replace"))
+            subwords = (folder / SUBWORDS).read_text("utf-8", "replace")
+            return cls(symbols, text, subwords=subwords, is_plain=is_plain)
         # With none of these files, the tokens must be characters.
         if any(symbol.startswith(SPACE) and symbol != SPACE for symbol in symbols):
             raise _missing(folder / PIECES)
@@ -113,13 +118,13 @@ def recognised_files(folder: Path) -> list[str]:
 def _is_recognised(folder: Path, name: str, symbols: list[str]) -> bool:
     if not (folder / name).is_file():
         return False
-    if name == SUBWORDS:
-        return _are_subwords(symbols)
     try:
+        if name == SUBWORDS:
+            return _are_subwords(symbols) or "subwords" in read_json(folder / TEXT)
         if name == PIECES:
             return bool(_read_pieces(folder, symbols))
         return {"format", *_SETTINGS_KEYS[name]} <= set(read_json(folder / name))
-    except (VoxloomError, TypeError):
+    except (VoxloomError, TypeError, FileNotFoundError):
         return False
 
 

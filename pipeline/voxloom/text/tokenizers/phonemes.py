@@ -17,8 +17,8 @@ from voxloom.text.g2p.lexicon import ReadingError
 from voxloom.text.g2p.words import BREAK, ENDS, Spoken, Word, units_of
 from voxloom.text.normalize import Normalizer
 from voxloom.text.tokenizers.base import Tokenizer
-from voxloom.text.tokenizers.byte_level import SubwordTokenizer
 from voxloom.text.tokenizers.files import SPECIALS, TokenizerFiles
+from voxloom.text.tokenizers.published import SubwordTokenizer
 from voxloom.util.errors import VoxloomError, some
 
 log = logging.getLogger(__name__)

@@ -14,19 +14,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxloom.audio.samples import Samples
-from voxloom.data.batches import Batch, padded
+from voxloom.data.batches import Batch
 from voxloom.families.asr.backend import Planner
 from voxloom.families.asr.search.beam_search import CtcSearch
 from voxloom.families.asr.task import real_sums
 from voxloom.families.huggingface.backend import (
-    EXPORT_MARK,
     PublishedBackend,
     PublishedTask,
     load_stock,
-    quieten,
+    quiet_transformers,
 )
 from voxloom.families.huggingface.family import HOP
 from voxloom.families.huggingface.wav2vec2.family import Wav2Vec2Arch, Wav2Vec2Decode, read_alphabet
+from voxloom.families.model_folder import TRANSFORMERS_MARK
 from voxloom.families.recognizer import Emission
 from voxloom.nn.layers import within
 from voxloom.ops.ctc import ctc_loss
@@ -36,11 +36,12 @@ from voxloom.text.tokenizers.files import SPACE, SPECIALS
 from voxloom.training.task import Term, Watch, tensor_for
 from voxloom.util.errors import VoxloomError
 
-# A wav2vec2-line model's own layers, run so that padding changes nothing.
-
 
 class Wav2Vec2Model(nn.Module):
-    """b: utterances, n: samples, s: encoder frames, d: the width, v: tokens."""
+    """The published layers, run so that padding changes nothing.
+
+    b: utterances, n: samples, s: encoder frames, d: the width, v: tokens.
+    """
 
     stock: Any
 
@@ -154,11 +155,10 @@ class Wav2Vec2Task(PublishedTask):
 class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
     """Its head has a row for each of Voxloom's characters, with the blank first."""
 
-    piece_seconds, batch_seconds = 40.0, 60.0
+    piece_seconds = 40.0
 
     def _class_and_config(self, vocabulary: int) -> tuple[Any, Any]:
-        quieten()
-        kind = getattr(transformers, CLASSES[self.arch.about["model_type"]])
+        kind = getattr(quiet_transformers(), CLASSES[self.arch.about["model_type"]])
         own = {f"{part}_dropout": self.arch.dropout for part in DROPOUTS}
         # With no time masks, it would have no vector for ours.
         own |= {"layerdrop": 0.0, "mask_time_prob": 0.05, "vocab_size": vocabulary}
@@ -197,15 +197,9 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
         return weights
 
     def transcribe(
-        self,
-        model: Wav2Vec2Model,
-        pieces: list[Samples],
-        languages: list[str],
-        settings: Wav2Vec2Decode,
-        timed: bool,
+        self, model: Wav2Vec2Model, inputs: Tensor, lengths_b: Tensor, settings: Wav2Vec2Decode
     ) -> list[list[Emission]]:
-        sizes_b = torch.tensor([len(piece) for piece in pieces])
-        log_probs_bsv, kept_b = model(tensor_for(model, padded(pieces, np.float32)), sizes_b)
+        log_probs_bsv, kept_b = model(inputs, lengths_b.cpu())
         return self.search(model, log_probs_bsv, kept_b, settings)
 
     @cached_property
@@ -263,7 +257,9 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
             "bos_token_id": None,
             "eos_token_id": None,
         }
-        stock.config = stock.config_class.from_dict(self.arch.about | ids | {EXPORT_MARK: True})
+        stock.config = stock.config_class.from_dict(
+            self.arch.about | ids | {TRANSFORMERS_MARK: True}
+        )
         stock.save_pretrained(folder, max_shard_size="100GB")
         vocabulary = folder / "vocab.json"
         vocabulary.write_text(json.dumps({name: at for at, name in enumerate(names)}), "utf-8")

@@ -9,24 +9,22 @@ from voxloom.families.asr.settings import Beam
 from voxloom.families.base import ctc_frames_needed
 from voxloom.families.decode_settings import FusedDecode
 from voxloom.families.huggingface.family import (
-    PublishedArch,
     PublishedFamily,
+    SpecAugmentArch,
     as_text,
+    fine_tuning_preset,
     read_about,
     read_config,
     read_preprocessor,
-    tuning,
 )
 from voxloom.text.tags import is_tag
 from voxloom.text.tokenizers.files import SPACE, SPECIALS
 from voxloom.util.files import Record
 from voxloom.util.plugins import load_object
 
-# A published CTC model's alphabet, as Voxloom's characters.
-
 
 class Alphabet(NamedTuple):
-    """With no letters, the model has no head that Voxloom can use."""
+    """A published CTC head's rows, as Voxloom's characters. With no letters, it is unusable."""
 
     rows: dict[str, int | None]  # each of our symbols, and its row in the published head
     capitals: bool = False
@@ -80,7 +78,7 @@ _REFUSED = {
 }
 
 
-class Wav2Vec2Arch(PublishedArch):
+class Wav2Vec2Arch(SpecAugmentArch):
     """How a model of the wav2vec2 line hears and writes. `pretrained` fills both in."""
 
     normalizes: bool = True
@@ -105,7 +103,10 @@ class Wav2Vec2(PublishedFamily):
     published_types = "wav2vec2", "hubert", "wavlm"
     example, new_text = "facebook/wav2vec2-base-960h", "replace"
     arch, decode = Wav2Vec2Arch, Wav2Vec2Decode
-    presets = {size: tuning(rate, _BUDGET, _SETTINGS, _NEW_HEAD) for size, rate in _RATES.items()}
+    presets = {
+        size: fine_tuning_preset(rate, _BUDGET, _SETTINGS, _NEW_HEAD)
+        for size, rate in _RATES.items()
+    }
     documented = {
         "More `arch` of `wav2vec2`": Wav2Vec2Arch,
         "More `decode` of `wav2vec2`": Wav2Vec2Decode,

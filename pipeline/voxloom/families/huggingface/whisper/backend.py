@@ -1,17 +1,15 @@
 """Builds, trains, decodes and exports Whisper."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
 import torch
 import transformers
 from torch import Tensor
 
 from voxloom.audio.samples import Samples
-from voxloom.data.batches import padded
-from voxloom.families.huggingface.backend import EXPORT_MARK, PublishedBackend, load_stock, quieten
+from voxloom.families.huggingface.backend import PublishedBackend, load_stock, quiet_transformers
 from voxloom.families.huggingface.family import HOP, SAMPLE_RATE
 from voxloom.families.huggingface.whisper.decoding import search, timed_tokens
 from voxloom.families.huggingface.whisper.family import WhisperArch, WhisperDecode
@@ -19,12 +17,13 @@ from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
 from voxloom.families.huggingface.whisper.task import WhisperTask
 from voxloom.families.huggingface.whisper.tokenizer import Steering, whole_generation
 from voxloom.families.language_id import Probabilities
+from voxloom.families.model_folder import TRANSFORMERS_MARK
 from voxloom.families.recognizer import Emission
 from voxloom.families.spec import ModelSpec
 from voxloom.ops.attention import without_cudnn_attention
 from voxloom.text.languages import closest_language
-from voxloom.text.tokenizers.byte_level import SubwordTokenizer
 from voxloom.text.tokenizers.files import SUBWORDS
+from voxloom.text.tokenizers.published import MultilingualTokenizer
 from voxloom.training.task import tensor_for
 from voxloom.util.errors import VoxloomError, did_you_mean
 
@@ -36,16 +35,16 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        quieten()
-        self.tokenizer = cast(SubwordTokenizer, spec.tokenizer)
+        quiet_transformers()
+        self.tokenizer = cast(MultilingualTokenizer, spec.tokenizer)
         self.generation = whole_generation(self.arch.about, self.arch.generation, self.tokenizer)
         self.steering = Steering.of(self.tokenizer, self.generation)
         symbols = self.tokenizer.symbols
         self.languages = {symbols[token].strip("<|>"): token for token in self.steering.languages}
-        self.piece_seconds = self.least_seconds = spec.settings.family.capacity(self.arch).seconds
+        self.piece_seconds = self.window_seconds = spec.settings.family.capacity(self.arch).seconds
         self.batch_seconds = WINDOWS_AT_ONCE * self.piece_seconds
 
-    def _config(self) -> Any:
+    def config(self) -> Any:
         rates = dict.fromkeys(
             ("dropout", "attention_dropout", "activation_dropout"), self.arch.dropout
         )
@@ -53,13 +52,13 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         return transformers.WhisperConfig.from_dict(self.arch.about | rates)
 
     def build(self) -> WhisperModel:
-        return WhisperModel(transformers.WhisperForConditionalGeneration(self._config()))
+        return WhisperModel(transformers.WhisperForConditionalGeneration(self.config()))
 
     def task(self, stage: str, warmup_steps: int) -> WhisperTask:
         return WhisperTask(self, self.build(), warmup_steps)
 
     def published_weights(self, folder: Path) -> dict[str, Tensor]:
-        stock = load_stock(transformers.WhisperForConditionalGeneration, self._config(), folder)
+        stock = load_stock(transformers.WhisperForConditionalGeneration, self.config(), folder)
         if not stock.proj_out.weight.equal(stock.model.decoder.embed_tokens.weight):
             raise VoxloomError(
                 f"{folder} has an output layer that is not its embedding, which Voxloom cannot "
@@ -73,28 +72,38 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
     def _token_of(self, language: str) -> int | None:
         return self.languages.get(closest_language(language.strip("<|>"), self.languages) or "")
 
-    def _choices(self, model: WhisperModel, language: str, settings: WhisperDecode) -> list[int]:
-        """The tokens of the languages that an utterance may be in. Empty if nothing says."""
+    def prepare(self, settings: WhisperDecode) -> None:
         asked, known = settings.language, self.languages or ["en"]
         if asked and not closest_language(asked, known):
             raise VoxloomError(
                 f'This model knows no language "{asked}". {did_you_mean(asked, known)}'
             )
-        for named in language, asked, self.tokenizer.normalizer.settings.language:
-            if tokens := [t for code in (named or "").split(",") if (t := self._token_of(code))]:
+
+    def _tokens_of(self, languages: str | None) -> list[int]:
+        return [token for code in (languages or "").split(",") if (token := self._token_of(code))]
+
+    def _choices(self, model: WhisperModel, settings: WhisperDecode) -> list[int]:
+        """The tokens of the languages that the audio may be in. Empty if nothing says."""
+        for named in settings.language, self.tokenizer.normalizer.settings.language:
+            if tokens := self._tokens_of(named):
                 return tokens
         return [] if (only := int(model.only_language)) == UNKNOWN else [only]
 
+    def for_language(self, settings: WhisperDecode, language: str) -> WhisperDecode:
+        is_known = self._tokens_of(language)
+        return settings.model_copy(update={"language": language}) if is_known else settings
+
     def guesses_language(self, model: WhisperModel, language: str, settings: WhisperDecode) -> bool:
-        return bool(self.languages) and not self._choices(model, language, settings)
+        settings = self.for_language(settings, language)
+        return bool(self.languages) and not self._choices(model, settings)
 
     @torch.inference_mode()
     def detect_language(self, model: WhisperModel, audio: Sequence[Samples]) -> list[Probabilities]:
         found = []
         for samples in audio:
-            pieces = (piece for _, piece in self._pieces([samples]))
+            _, first = next(self.pieces([samples]), (0, samples[:SAMPLE_RATE]))
             with without_cudnn_attention:
-                heard_bsd = self._encode(model, [next(pieces, samples[:SAMPLE_RATE])])
+                heard_bsd = self._encode(model, tensor_for(model, first[None]))
                 found += self.language_probabilities(model, heard_bsd, None)
         return found
 
@@ -118,34 +127,41 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
             for tokens, scores in zip(choices, scores_bl.tolist(), strict=True)
         ]
 
-    def _encode(self, model: WhisperModel, pieces: list[Samples]) -> Tensor:
-        mel_bmt, _ = model.log_mel(tensor_for(model, padded(pieces, np.float32)), model.window)
+    def _encode(self, model: WhisperModel, samples_bn: Tensor) -> Tensor:
+        mel_bmt, _ = model.log_mel(samples_bn, model.window)
         return model.encoder(mel_bmt).last_hidden_state
 
-    def transcribe(
-        self,
-        model: WhisperModel,
-        pieces: list[Samples],
-        languages: list[str],
-        settings: WhisperDecode,
-        timed: bool,
-    ) -> list[list[Emission]]:
-        choices = [self._choices(model, language, settings) for language in languages]
-        heard_bsd = self._encode(model, pieces)
+    def _search(
+        self, model: WhisperModel, samples_bn: Tensor, settings: WhisperDecode
+    ) -> Iterator[tuple[Tensor, list[int], list[int]]]:
+        """Each utterance's encoder output, prompt and text tokens."""
+        heard_bsd, choices = self._encode(model, samples_bn), self._choices(model, settings)
         prompts = [
             [*self.steering.prompt(language), self.steering.no_timestamps]
-            for language in self.likeliest_languages(model, heard_bsd, None, choices)
-        ]
-        found = []
-        written = search(model, heard_bsd, prompts, self.generation, settings.beam)
-        for heard_sd, prompt, own, piece in zip(heard_bsd, prompts, written, pieces, strict=True):
-            tokens, kept = [at for at in own if at < self.steering.end], len(piece) // (2 * HOP)
-            found.append(
-                timed_tokens(model, heard_sd, prompt, tokens, kept, self.generation)
-                if timed and tokens
-                else [Emission(token, 0) for token in tokens]
+            for language in self.likeliest_languages(
+                model, heard_bsd, None, [choices] * len(heard_bsd)
             )
-        return found
+        ]
+        written = search(model, heard_bsd, prompts, self.generation, settings.beam)
+        texts = ([token for token in tokens if token < self.steering.end] for tokens in written)
+        return zip(heard_bsd, prompts, texts, strict=True)
+
+    def transcribe(
+        self, model: WhisperModel, inputs: Tensor, lengths_b: Tensor, settings: WhisperDecode
+    ) -> list[list[Emission]]:
+        found = self._search(model, inputs, settings)
+        return [[Emission(token, 0) for token in tokens] for _, _, tokens in found]
+
+    def transcribe_with_times(
+        self, model: WhisperModel, inputs: Tensor, lengths_b: Tensor, settings: WhisperDecode
+    ) -> list[list[Emission]]:
+        found = zip(self._search(model, inputs, settings), lengths_b.tolist(), strict=True)
+        return [
+            timed_tokens(model, heard_sd, prompt, tokens, length // (2 * HOP), self.generation)
+            if tokens
+            else []
+            for (heard_sd, prompt, tokens), length in found
+        ]
 
     def write_published(self, model: WhisperModel, folder: Path) -> None:
         stock, generation = model.stock, dict(self.generation)
@@ -153,11 +169,11 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
             generation.pop(key, None)
         if self.steering.languages:
             generation["task"] = "transcribe"
-        for token in self._choices(model, "", WhisperDecode())[:1]:
+        for token in self._choices(model, WhisperDecode())[:1]:
             generation["language"] = self.tokenizer.symbols[token].strip("<|>")
         # An older config holds the search's settings too, and they would override these.
         dropped = "forced_decoder_ids", "suppress_tokens", "begin_suppress_tokens", "max_length"
-        about = self.arch.about | dict.fromkeys(dropped) | {EXPORT_MARK: True}
+        about = self.arch.about | dict.fromkeys(dropped) | {TRANSFORMERS_MARK: True}
         stock.config = transformers.WhisperConfig.from_dict(about)
         stock.generation_config = transformers.GenerationConfig(**generation)
         stock.save_pretrained(folder, max_shard_size="100GB")

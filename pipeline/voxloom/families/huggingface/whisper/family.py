@@ -10,13 +10,13 @@ from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
 from voxloom.families.base import Capacity
 from voxloom.families.huggingface.family import (
-    Json,
     PublishedArch,
     PublishedFamily,
+    SpecAugmentArch,
     as_text,
+    fine_tuning_preset,
     read_about,
     read_config,
-    tuning,
 )
 from voxloom.util.plugins import load_object
 
@@ -35,11 +35,9 @@ _SETTINGS = {
 }
 
 
-class WhisperArch(PublishedArch):
+class WhisperArch(SpecAugmentArch):
     """How Whisper is fine-tuned."""
 
-    generation: Json = ""
-    """The model's generation_config.json, which `pretrained` fills in."""
     padding_frames: Annotated[int, Field(ge=1, le=1500)] = 96
     """In training, the silence that fills the 30 s window is pooled into this many frames. 1500
     pools nothing."""
@@ -61,11 +59,11 @@ class Whisper(PublishedFamily):
     """An encoder over 30 s windows, and a decoder that writes subwords."""
 
     backend = "voxloom.families.huggingface.whisper.backend:WhisperBackend"
-    published_types, example, new_text = ("whisper",), "openai/whisper-small", "spell"
+    published_types, example = ("whisper",), "openai/whisper-small"
     arch, decode = WhisperArch, WhisperDecode
-    presets = {size: tuning(rate, _BUDGET, _SETTINGS) for size, rate in _RATES.items()}
+    presets = {size: fine_tuning_preset(rate, _BUDGET, _SETTINGS) for size, rate in _RATES.items()}
     documented = {
-        "`arch` of `whisper` and `wav2vec2`": PublishedArch,
+        "`arch` of `whisper` and `wav2vec2`": SpecAugmentArch,
         "More `arch` of `whisper`": WhisperArch,
         "`decode` of `whisper`": WhisperDecode,
     }

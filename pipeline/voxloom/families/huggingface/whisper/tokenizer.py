@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from voxloom.config.text import Text
-from voxloom.families.huggingface.backend import quieten
+from voxloom.families.huggingface.backend import quiet_transformers
 from voxloom.families.huggingface.family import read_about
 from voxloom.text.normalize import Normalizer
-from voxloom.text.tokenizers.byte_level import SubwordTokenizer
 from voxloom.text.tokenizers.files import BYTE_SPACE, END_OF_TEXT
+from voxloom.text.tokenizers.published import MultilingualTokenizer
 from voxloom.util.errors import VoxloomError, first_sentence
 from voxloom.util.files import Record
 
@@ -19,13 +19,10 @@ ENGLISH_ONLY_SIZE = 51864
 TIMESTAMP_SECONDS = 0.02
 
 
-def read_tokenizer(folder: Path) -> SubwordTokenizer:
-    from transformers import WhisperTokenizer
-
-    quieten()
+def read_tokenizer(folder: Path) -> MultilingualTokenizer:
     cure = "Copy tokenizer.json from the Whisper that it was made from."
     try:
-        stock = WhisperTokenizer.from_pretrained(folder, local_files_only=True)
+        stock = quiet_transformers().WhisperTokenizer.from_pretrained(folder, local_files_only=True)
     except Exception as error:  # the tokenizers library raises no narrower class
         said = first_sentence(error)
         raise VoxloomError(f"The tokenizer in {folder} cannot be read ({said}). {cure}") from None
@@ -38,7 +35,7 @@ def read_tokenizer(folder: Path) -> SubwordTokenizer:
         for at in range(read_about(folder / "config.json")["vocab_size"])
     ]
     text = Text(case="keep", punctuation="keep")
-    return SubwordTokenizer(symbols, stock.backend_tokenizer.to_str(), Normalizer(text))
+    return MultilingualTokenizer(symbols, stock.backend_tokenizer.to_str(), Normalizer(text))
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Steering:
     languages: range  # empty if the model knows only English
 
     @classmethod
-    def of(cls, tokenizer: SubwordTokenizer, generation: Record) -> "Steering":
+    def of(cls, tokenizer: MultilingualTokenizer, generation: Record) -> "Steering":
         start, transcribe, translate, plain = map(
             tokenizer.id_of, (START, TRANSCRIBE, TRANSLATE, NO_TIMESTAMPS)
         )
@@ -65,7 +62,7 @@ class Steering:
         return [self.start, language, self.transcribe] if self.languages else [self.start]
 
 
-def whole_generation(config: Record, generation: str, tokenizer: SubwordTokenizer) -> Record:
+def whole_generation(config: Record, generation: str, tokenizer: MultilingualTokenizer) -> Record:
     """generation_config.json, with what older models lack of it filled in."""
     own = json.loads(generation or "{}")
     steering = Steering.of(tokenizer, own)

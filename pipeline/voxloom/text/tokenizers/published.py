@@ -1,0 +1,106 @@
+"""A published model's own subwords, run by the `tokenizers` library."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+import regex
+
+from voxloom.config.text import Text
+from voxloom.text.languages import closest_language, is_language
+from voxloom.text.normalize import Normalizer
+from voxloom.text.tokenizers.base import Tokenizer
+from voxloom.text.tokenizers.files import END_OF_TEXT, SUBWORDS, TokenizerFiles, damaged
+from voxloom.text.words import UNSPACED
+from voxloom.util.files import Record
+
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
+_LANGUAGE_TOKEN = regex.compile(r"<\|([a-z]{2,3})\|>")
+_SENTENCE_MARK = regex.compile(r"[.,?!](?!\w)")
+
+
+class SubwordTokenizer(Tokenizer):
+    """Any tokenizer.json, with its own ids. Special tokens are neither added nor spelled."""
+
+    def __init__(self, symbols: Sequence[str], subwords: str, normalizer: Normalizer) -> None:
+        import tokenizers
+
+        super().__init__(symbols, None, normalizer)
+        self.subwords = subwords
+        about = json.loads(subwords) | {"post_processor": None, "padding": None, "truncation": None}
+        self._library = tokenizers.Tokenizer.from_str(json.dumps(self._trimmed(about)))
+        self._library.encode_special_tokens = True  # a transcript that spells one stays text
+        # Many decoders strip the first token's space, so each text is spelled after this word.
+        self._first = self._library.encode("a").ids
+        self._skipped = len(self._library.decode(self._first))
+
+    def _trimmed(self, about: Record) -> Record:
+        return about
+
+    @property
+    def type(self) -> str:
+        return "bpe"
+
+    def id_of(self, symbol: str) -> int:
+        return self._ids[symbol]
+
+    def encode(self, text: str, language: str = "") -> list[int]:
+        return self._library.encode(self._target(text, language)).ids
+
+    def _target(self, text: str, language: str) -> str:
+        normalizer = self.normalizer
+        if text.isupper() and not _SENTENCE_MARK.search(text):  # such capitals say nothing
+            normalizer = Normalizer(normalizer.settings.model_copy(update={"case": "lower"}))
+        return normalizer.target(text, language)
+
+    def spell(self, ids: Iterable[int]) -> str:
+        return self._library.decode([*self._first, *ids])[self._skipped :]
+
+    def lacks(self, text: str, language: str = "") -> set[str]:
+        return set()
+
+    def with_text(self, text: Text) -> Self:
+        return type(self)(self.symbols, self.subwords, Normalizer(text))
+
+    def save(self, folder: Path) -> None:
+        is_plain = not isinstance(self, MultilingualTokenizer)
+        text = self.normalizer.settings
+        TokenizerFiles(self.symbols, text, subwords=self.subwords, is_plain=is_plain).write(folder)
+
+    @staticmethod
+    def from_files(files: TokenizerFiles, folder: Path) -> "SubwordTokenizer":
+        kind = SubwordTokenizer if files.is_plain else MultilingualTokenizer
+        try:
+            return kind(files.symbols, files.subwords or "", Normalizer(files.text))
+        except Exception:  # the library raises no narrower class
+            raise damaged(folder / SUBWORDS, "it is no whole tokenizer") from None
+
+
+class MultilingualTokenizer(SubwordTokenizer):
+    """Byte-level subwords. An utterance's first token is its language's, such as <|en|>, or `end`.
+
+    Tokens from `end` on are special, and no part of any text.
+    """
+
+    def __init__(self, symbols: Sequence[str], subwords: str, normalizer: Normalizer) -> None:
+        super().__init__(symbols, subwords, normalizer)
+        self.end = self._ids[END_OF_TEXT]
+        special = map(_LANGUAGE_TOKEN.fullmatch, symbols[self.end :])
+        self._languages = {found[1]: self._ids[found[0]] for found in special if found}
+
+    def _trimmed(self, about: Record) -> Record:
+        return about | {"added_tokens": []}  # its timestamps are not marked as special
+
+    def language_token(self, language: str) -> int | None:
+        named = language if is_language(language) else self.normalizer.settings.language or ""
+        return self._languages.get(closest_language(named, self._languages) or "")
+
+    def encode(self, text: str, language: str = "") -> list[int]:
+        target = self._target(text, language)
+        space = " " if target and not _UNSPACED.match(target) else ""  # as in the model's training
+        tokens = self._library.encode(space + target).ids
+        return [self.language_token(language) or self.end, *tokens]
+
+    def spell(self, ids: Iterable[int]) -> str:
+        return self._library.decode([token for token in ids if token < self.end])
