@@ -116,7 +116,7 @@ def _quantized(path: Path) -> Path:
     model = onnx.load(path)
     del model.graph.value_info[:]  # the quantiser transposes weights, and would trip on old shapes
     # Position codes are constants too, and ONNX Runtime scales the columns of matrices only.
-    others = {own.name for own in model.graph.initializer if len(own.dims) != 2}
+    others = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) != 2}
     skipped = [node.name for node in model.graph.node if others.intersection(node.input)]
     logging.disable(logging.WARNING)  # it gives advice for other kinds of model
     try:

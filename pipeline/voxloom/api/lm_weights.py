@@ -59,10 +59,10 @@ def tuned(
 
         @cache
         def rate(*values: float) -> float:
-            own = lm.model_copy(update=dict(zip(lm.weights, values, strict=True)))
-            return error_rate(decode.model_copy(update={"lm": own}))
+            weighted = lm.model_copy(update=dict(zip(lm.weights, values, strict=True)))
+            return error_rate(decode.model_copy(update={"lm": weighted}))
 
-        weights = best_weights(lambda own: rate(*own.values()), lm.weights, lm.untuned)
+        weights = best_weights(lambda trial: rate(*trial.values()), lm.weights, lm.untuned)
         return weights, rate(0, 0, 0), rate(*weights.values())
 
 
@@ -74,10 +74,14 @@ def best_weights(rate: Callable[[Weights], float], start: Weights, free: list[st
     best = start
     for _ in range(MOST_ROUNDS):
         for key in free:
-            best = min([best, *(best | {key: float(own)} for own in CHOICES[key])], key=rate)
+            best = min([best, *(best | {key: float(choice)} for choice in CHOICES[key])], key=rate)
     places = (CHOICES[key].index(best[key]) for key in free)
-    near = (CHOICES[key][max(0, at - 1) : at + 2] for key, at in zip(free, places, strict=True))
-    moves = (dict(zip(free, map(float, own), strict=True)) for own in itertools.product(*near))
+    near = (
+        CHOICES[key][max(0, place - 1) : place + 2] for key, place in zip(free, places, strict=True)
+    )
+    moves = (
+        dict(zip(free, map(float, values), strict=True)) for values in itertools.product(*near)
+    )
     best = min([best, *(best | move for move in moves)], key=rate)
     return min(best, best | dict.fromkeys(free, 0.0), key=rate)
 
@@ -100,9 +104,9 @@ def _scorer(
                 scored(backend.text_of(found), cut.language),
                 cut.language or normalizer.settings.language or "",
             )
-            for own, hidden_bsd, kept_b in batches
+            for batch, hidden_bsd, kept_b in batches
             for cut, found in zip(
-                own, backend.search(model, hidden_bsd, kept_b, settings), strict=True
+                batch, backend.search(model, hidden_bsd, kept_b, settings), strict=True
             )
         ]
         return word_error_rate(pairs)

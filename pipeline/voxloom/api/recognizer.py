@@ -49,7 +49,7 @@ class Word:
 def words_of(found: Sequence[Emission], spell: Callable[[Iterable[int]], str]) -> list[Word]:
     text, owners, first = [], list[range](), 0
     for last in range(1, len(found) + 1):
-        spelled = spell(own.token for own in found[first:last])
+        spelled = spell(emission.token for emission in found[first:last])
         # A byte-level token may hold only a part of a character.
         if not spelled.endswith("\ufffd") or last == len(found) or last - first > 3:
             text.append(spelled)
@@ -58,16 +58,18 @@ def words_of(found: Sequence[Emission], spell: Callable[[Iterable[int]], str]) -
     matches, tokens = list(_WORD.finditer(whole := "".join(text))), []
     for match in matches:
         places = range(*match.span())
-        letters = [at for at in places if whole[at].isalnum()] or places  # no punctuation is said
+        letters = [
+            place for place in places if whole[place].isalnum()
+        ] or places  # no punctuation is said
         tokens.append(range(owners[letters[0]].start, owners[letters[-1]].stop))
-    starts = [found[own.start].frame for own in tokens]
+    starts = [found[span.start].frame for span in tokens]
     words = []
-    for match, own, start, limit in zip(matches, tokens, starts, [*starts[1:], math.inf]):  # noqa: B905
-        last_token = found[own.stop - 1]
+    for match, span, start, limit in zip(matches, tokens, starts, [*starts[1:], math.inf]):  # noqa: B905
+        last_token = found[span.stop - 1]
         end = min(last_token.frame + LAST_TOKEN_FRAMES, limit, last_token.until or math.inf)
         # A space of its own after the word is its last chance to have gone on.
-        is_closed = own.stop < len(found) and spell([found[own.stop].token]).isspace()
-        chances = [each.confidence for each in found[own.start : own.stop + is_closed]]
+        is_closed = span.stop < len(found) and spell([found[span.stop].token]).isspace()
+        chances = [each.confidence for each in found[span.start : span.stop + is_closed]]
         sure = None if None in chances else round(math.prod(each or 0 for each in chances), 4)
         times = (round(frame * FRAME_SECONDS, 2) for frame in (start, max(end, start + 1)))
         words.append(Word(match[0], next(times), next(times), sure))
@@ -155,9 +157,13 @@ class Stream:
         """Take a chunk of any length; return the text so far. Beam search may revise its end."""
         self._feed(_checked(samples), last=False)
         final, tentative = self._frames.best(has_ended=False)
-        self._final_text += self._tokenizer.spell(own.token for own in final[self._final_tokens :])
+        self._final_text += self._tokenizer.spell(
+            emission.token for emission in final[self._final_tokens :]
+        )
         self._final_tokens = len(final)
-        return tidy(self._final_text + self._tokenizer.spell(own.token for own in tentative))
+        return tidy(
+            self._final_text + self._tokenizer.spell(emission.token for emission in tentative)
+        )
 
     def finish(self) -> Transcript:
         self._feed(np.zeros(0, np.float32), last=True)
@@ -180,8 +186,8 @@ def _transcript(found: list[Emission], backend: RecognizerBackend[Any]) -> Trans
     tokenizer = backend.spec.tokenizer
     return Transcript(
         backend.text_of(found),
-        [tokenizer.symbols[own.token] for own in found],
-        [round(own.frame * FRAME_SECONDS, 2) for own in found],
+        [tokenizer.symbols[emission.token] for emission in found],
+        [round(emission.frame * FRAME_SECONDS, 2) for emission in found],
         words_of(found, backend.spell),
     )
 

@@ -36,7 +36,7 @@ def replay(folder: Path) -> str:
 
         if not (whole := fault_of(batch)):
             return {}
-        alone = {name: fault_of(batch.only(at)) for at, name in enumerate(batch.names)}
+        alone = {name: fault_of(batch.only(row)) for row, name in enumerate(batch.names)}
         return {n: fault for n, fault in alone.items() if fault} or dict.fromkeys(alone, whole)
 
     opening = f"Step {failure.step} failed with: {failure.cause.rstrip('.')}."

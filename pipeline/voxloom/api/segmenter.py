@@ -83,7 +83,7 @@ class Cutter:
             result.channels, result.fault = [], (error.kind, str(error))
         except AudioError as error:
             result.channels, result.fault = [], (error.kind, f"{found.audio}: {error.detail}")
-        if not result.fault and all(p.left_out for _, own in result.channels for p in own):
+        if not result.fault and all(p.left_out for _, pieces in result.channels for p in pieces):
             cure = "check that the text is this recording's" if texts else "no speech was sure"
             result.fault = "no utterance", f"{cure}; left_out.tsv says where its time went"
         return result
@@ -117,8 +117,8 @@ class Cutter:
             heard = hearing.posteriors(sound.blocks(hearing.rate))
             return {"tokens": heard.tokens_tk, "costs": heard.costs_tk}
 
-        own = sound.remembered("heard", aligner.digest, listen)
-        heard = Posteriors(own["tokens"], own["costs"], hearing.frame_seconds or 0)
+        arrays = sound.remembered("heard", aligner.digest, listen)
+        heard = Posteriors(arrays["tokens"], arrays["costs"], hearing.frame_seconds or 0)
         timed = aligned(words_of(written), heard, hearing.tokenizer, self._language)
         return list(joined(timed, sound.loudness, self._lengths, ALIGNED))
 
@@ -132,23 +132,25 @@ class Cutter:
             voice = voiced(sound.blocks(RATE), self._lengths[1] - 2 * GIVEN.margin)
             pieces = list(joined(voice, sound.loudness, self._lengths, GIVEN))
             found, kept = (
-                [own for own in pieces if own.left_out],
-                [own for own in pieces if not own.left_out],
+                [piece for piece in pieces if piece.left_out],
+                [piece for piece in pieces if not piece.left_out],
             )
-            audio = stretches(sound.blocks(hearing.rate), (own[1:3] for own in kept), hearing.rate)
+            audio = stretches(
+                sound.blocks(hearing.rate), (piece[1:3] for piece in kept), hearing.rate
+            )
             sample = kept[:: 1 + len(kept) // SAMPLED]
             spans = (piece[1:3] for piece in sample)
             heard = stretches(sound.blocks(hearing.rate), spans, hearing.rate)
             language = hearing.language_of(heard, self._language)
-            for at in range(0, len(kept), LABELLED_AT_ONCE):
-                group = kept[at : at + LABELLED_AT_ONCE]
+            for first in range(0, len(kept), LABELLED_AT_ONCE):
+                group = kept[first : first + LABELLED_AT_ONCE]
                 found += labelled(
                     group, list(itertools.islice(audio, len(group))), hearing, language
                 )
-            return {"pieces": np.array(json.dumps(sorted(found, key=lambda own: own.start)))}
+            return {"pieces": np.array(json.dumps(sorted(found, key=lambda piece: piece.start)))}
 
-        own = sound.remembered("labels", [digest, self._lengths, self._language], label)
-        return [Piece(*piece) for piece in json.loads(str(own["pieces"]))]
+        arrays = sound.remembered("labels", [digest, self._lengths, self._language], label)
+        return [Piece(*piece) for piece in json.loads(str(arrays["pieces"]))]
 
 
 # Cut a recording that has no text where a voice is heard, and have a recogniser write it.
@@ -185,7 +187,7 @@ def voiced(blocks: Iterable[Samples], most_seconds: float) -> list[Piece]:
     found = silero.get_speech_timestamps_from_probs(
         chances, sampling_rate=RATE, max_speech_duration_s=most_seconds, speech_pad_ms=60
     )
-    spans = [(own["start"] / RATE, own["end"] / RATE) for own in found]
+    spans = [(speech["start"] / RATE, speech["end"] / RATE) for speech in found]
     following = [start for start, _ in spans[1:]] + [np.inf]
     return [
         Piece("", start, end, ending=SENTENCE if after - end > SENTENCE_PAUSE_SECONDS else CLAUSE)
@@ -197,7 +199,7 @@ def labelled(
     pieces: list[Piece], audio: list[Samples], hearing: Hearing, language: str
 ) -> Iterator[Piece]:
     languages = [language] * len(pieces)
-    faster = [resample(own, FASTER * hearing.rate, hearing.rate) for own in audio]
+    faster = [resample(samples, FASTER * hearing.rate, hearing.rate) for samples in audio]
     texts = hearing.texts(audio, languages), hearing.texts(faster, languages)
     for piece, text, again in zip(pieces, *texts, strict=True):
         found = disagreement(text, again, language)

@@ -84,11 +84,11 @@ class Synthesizer:
         """When each word is said in the audio that the same arguments give."""
         script, requests = self._planned(text, speaker, None, None, language, False, seed)
         words, now = [], 0.0
-        for at, request in enumerate(requests):
-            now += round(pause_before(requests, at) * self.sample_rate) / self.sample_rate
+        for index, request in enumerate(requests):
+            now += round(pause_before(requests, index) * self.sample_rate) / self.sample_rate
             seconds = self._backend.token_seconds(self._model, request, self._decode)
             times = list(itertools.accumulate(seconds, initial=now))
-            for word, first, end in script[at].words:
+            for word, first, end in script[index].words:
                 words.append(Word(word, round(times[first], 3), round(times[end], 3), None))
             now = times[-1]
         return words
@@ -110,8 +110,11 @@ class Synthesizer:
         for sentence in tokenizer.sentences(prompt_text, language, phonemes) if prompt_text else ():
             said += sentence
         script = tokenizer.script(without_colours(text), language, phonemes)
-        spoken = (own for own in script if own.tokens)
-        return script, [Request(own.tokens, seed, voice, heard, said, own.pause) for own in spoken]
+        spoken = (sentence for sentence in script if sentence.tokens)
+        return script, [
+            Request(sentence.tokens, seed, voice, heard, said, sentence.pause)
+            for sentence in spoken
+        ]
 
     def _speaker(self, name: str | None) -> str:
         known = self._backend.spec.speakers
@@ -120,7 +123,9 @@ class Synthesizer:
         if name is None:
             raise VoxloomError(f"Name one of this model's speakers: {some(self.speakers, 20)}.")
         if name not in known:
-            name = {normalize("NFC", own): own for own in known}.get(normalize("NFC", name), name)
+            name = {normalize("NFC", known_name): known_name for known_name in known}.get(
+                normalize("NFC", name), name
+            )
         if name not in known:
             cure = (
                 "Give a prompt instead."

@@ -131,9 +131,9 @@ def chosen(columns: Columns) -> dict[str, str]:
 
 def aliases(known: Aliases, columns: Columns) -> Aliases:
     """The names that each column goes by, once the config has had its say."""
-    own = chosen(columns)
-    usual = {column: tuple(n for n in known[column] if n not in own.values()) for column in known}
-    return usual | {column: () if name == SKIP else (name,) for column, name in own.items()}
+    named = chosen(columns)
+    usual = {column: tuple(n for n in known[column] if n not in named.values()) for column in known}
+    return usual | {column: () if name == SKIP else (name,) for column, name in named.items()}
 
 
 class Header(NamedTuple):

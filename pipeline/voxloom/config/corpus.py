@@ -190,7 +190,7 @@ class Corpus(Settings):
                 ):
                     raise ValueError("has a `download` that is not `{https://…: sha256:…}`.")
             return [Download(*pair) for pair in self.download.items()]
-        known = {own.name: own for own in KNOWN.get(self.format, [])}
+        known = {archive.name: archive for archive in KNOWN.get(self.format, [])}
         if isinstance(self.download, bool):
             return list(known.values()) * self.download
         for name in self.download:
@@ -228,10 +228,10 @@ class Corpus(Settings):
     def import_settings(self) -> dict[str, Any]:
         """The settings that shape what is imported, less those at their defaults."""
         shaping = {"format", "columns", "encoding", "allow_commands", "recipe", "options", "parts"}
-        own = self.model_dump(mode="json", include=shaping, exclude_defaults=True)
+        values = self.model_dump(mode="json", include=shaping, exclude_defaults=True)
         if self.segment.language:
-            own["language"] = self.segment.language
-        return own | {"split_column": True} if self.split_column else own
+            values["language"] = self.segment.language
+        return values | {"split_column": True} if self.split_column else values
 
     @property
     def models(self) -> dict[str, str]:
@@ -241,7 +241,7 @@ class Corpus(Settings):
             "segment.label_model": self.segment.label_model,
             "audit.model": self.audit and self.audit.model,
         }
-        return {key: own for key, own in named.items() if isinstance(own, str) and own}
+        return {key: model for key, model in named.items() if isinstance(model, str) and model}
 
     def shards_of(self, source: str) -> list[str]:
         return shard_names(self.shards if source == "train" else 1)

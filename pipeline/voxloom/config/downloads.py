@@ -24,7 +24,9 @@ class Download(NamedTuple):
 
 def _openslr(number: int, sha256s: dict[str, str]) -> list[Download]:
     folder = f"https://www.openslr.org/resources/{number}"
-    return [Download(f"{folder}/{name}.tar.gz", f"sha256:{own}") for name, own in sha256s.items()]
+    return [
+        Download(f"{folder}/{name}.tar.gz", f"sha256:{digest}") for name, digest in sha256s.items()
+    ]
 
 
 KNOWN = {

@@ -48,7 +48,9 @@ MOST_ENTRIES = 2000  # a folder with more holds utterances or speakers, so it is
 def split_named(name: str) -> str | None:
     """The split that a name such as `dev-clean` or `cuts_train_960` stands for."""
     words = re.findall("[a-z]+", name.lower())
-    return next((s for s, own in SPLIT_WORDS.items() if set(own.split("|")) & set(words)), None)
+    return next(
+        (s for s, spellings in SPLIT_WORDS.items() if set(spellings.split("|")) & set(words)), None
+    )
 
 
 def is_split_name(name: str) -> bool:

@@ -84,7 +84,7 @@ def _walk(root: yaml.Node, path: Path, places: Places) -> None:
         if len(keys) > MAX_DEPTH:
             raise RecursionError
         if isinstance(node, yaml.SequenceNode):
-            pending += [((*keys, str(at)), item) for at, item in enumerate(node.value)]
+            pending += [((*keys, str(index)), item) for index, item in enumerate(node.value)]
         elif isinstance(node, yaml.MappingNode):
             seen = set()
             for name, value in node.value:

@@ -19,7 +19,7 @@ PUBLISHED_WEIGHTS = (  # in the order that `transformers` prefers
 
 
 def shard_names(count: int) -> list[str]:
-    return [f"{at + 1}-of-{count}" for at in range(count)]
+    return [f"{index + 1}-of-{count}" for index in range(count)]
 
 
 def shard_of(recording: str, shards: list[str]) -> str:

@@ -42,9 +42,9 @@ class Preset:
     def under(self, settings: dict[str, Any]) -> "Preset":
         return replace(self, settings=merged(self.settings, settings))
 
-    def for_tokens(self, own: Collection[str], known: Collection[str]) -> "Preset":
+    def for_tokens(self, symbols: Collection[str], known: Collection[str]) -> "Preset":
         """For a model with the tokens `own` that starts from one with the tokens `known`."""
-        is_new = len(set(own) - set(known)) > len(own) / 2
+        is_new = len(set(symbols) - set(known)) > len(symbols) / 2
         return replace(self, budget=self.new_head_budget or self.budget) if is_new else self
 
     def for_fine_tuning(self, rate_scale: float) -> "Preset":
@@ -53,8 +53,8 @@ class Preset:
         def shorter(bounds: tuple[int, int]) -> tuple[int, int]:
             return round(FINE_TUNING_SHARE * bounds[0]), round(FINE_TUNING_SHARE * bounds[1])
 
-        own = self.budget
-        budget = replace(own, steps=shorter(own.steps), warmup_steps=shorter(own.warmup_steps))
+        full = self.budget
+        budget = replace(full, steps=shorter(full.steps), warmup_steps=shorter(full.warmup_steps))
         rate = self.settings.get("train", {}).get("lr", Train().lr)
         scaled = {"train": {"lr": float(f"{rate_scale * rate:.3g}")}}
         return Preset(budget, merged(self.settings, scaled), rate_scale)

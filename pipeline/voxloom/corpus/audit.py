@@ -46,11 +46,14 @@ class Verdict(NamedTuple):
 
 def judged(utterances: Sequence[Heard], max_cer: float | None = None) -> Verdict:
     """The utterances are in the corpus's own order."""
-    found = [disagreement(own.reference, own.hypothesis, own.language) for own in utterances]
+    found = [
+        disagreement(utterance.reference, utterance.hypothesis, utterance.language)
+        for utterance in utterances
+    ]
     cers, letters, unwritten, unheard = np.array(found, float).reshape(-1, 4).T
     usual, by_speaker = float(np.median(cers)), defaultdict(list)
-    for at, own in enumerate(utterances):
-        by_speaker[own.speaker].append(at)
+    for row, utterance in enumerate(utterances):
+        by_speaker[utterance.speaker].append(row)
     if max_cer is not None:
         return Verdict(
             cers,
@@ -61,18 +64,18 @@ def judged(utterances: Sequence[Heard], max_cer: float | None = None) -> Verdict
 
     def limits(values: NDArray[np.float64], spreads: float) -> NDArray[np.float64]:
         """Each speaker has their own, so that a strong accent is not taken for an error."""
-        common, own = _fence(values, spreads), np.empty(len(values))
+        common, limits = _fence(values, spreads), np.empty(len(values))
         for rows in by_speaker.values():
             theirs = _fence(values[rows], spreads) if len(rows) >= ENOUGH_UTTERANCES else common
-            own[rows] = max(theirs, (theirs + common) / 2)
-        return own
+            limits[rows] = max(theirs, (theirs + common) / 2)
+        return limits
 
     is_other = cers > limits(cers, CER_SPREADS).clip(min=LEAST_CER)
     # A strong accent has as many errors as a wrong text, but its letters fit better than chance.
-    others = [own.reference for own in utterances[:: -(-len(utterances) // COMPARED)]]
-    for at in np.flatnonzero(~is_other & (cers > HOPELESS_CER)).tolist():
-        reference, hypothesis, _, language = utterances[at]
-        is_other[at] = is_like_chance(reference, hypothesis, others, language)
+    others = [utterance.reference for utterance in utterances[:: -(-len(utterances) // COMPARED)]]
+    for row in np.flatnonzero(~is_other & (cers > HOPELESS_CER)).tolist():
+        reference, hypothesis, _, language = utterances[row]
+        is_other[row] = is_like_chance(reference, hypothesis, others, language)
     is_other &= cers * letters >= np.minimum(LEAST_ERRORS, 0.9 * letters)
     faults = {
         AUDIO_CUT_OFF: unheard > LEAST_RUN + limits(unheard, RUN_SPREADS),
@@ -96,21 +99,21 @@ def _fence(values: NDArray[np.float64], spreads: float) -> float:
 def true_texts(utterances: Sequence[Heard], verdict: Verdict) -> Iterator[tuple[int, int]]:
     """Each suspect whose audio says another's transcript, and that other: a neighbour where rows
     have shifted, or another suspect where two were swapped."""
-    wrong = [at for at, reason in verdict.reasons.items() if reason == OTHER_WORDS]
+    wrong = [row for row, reason in verdict.reasons.items() if reason == OTHER_WORDS]
     holders = defaultdict(list)
-    for at in wrong:
-        for pair in _word_pairs(utterances[at].reference):
-            holders[pair].append(at)
-    for at in wrong:
-        heard = utterances[at]
+    for row in wrong:
+        for pair in _word_pairs(utterances[row].reference):
+            holders[pair].append(row)
+    for row in wrong:
+        heard = utterances[row]
         alike = Counter(
             other for pair in _word_pairs(heard.hypothesis) for other in holders[pair][:20]
         )
-        near = (at + step for step in NEIGHBOURS if 0 <= at + step < len(utterances))
+        near = (row + step for step in NEIGHBOURS if 0 <= row + step < len(utterances))
         for other in (*near, *(other for other, _ in alike.most_common(2))):
             cer = disagreement(utterances[other].reference, heard.hypothesis, heard.language).cer
-            if cer < min(verdict.max_cer, verdict.cers[at] / 2):
-                yield at, other
+            if cer < min(verdict.max_cer, verdict.cers[row] / 2):
+                yield row, other
                 break
 
 
@@ -132,23 +135,23 @@ def duplicates(cuts: Sequence[Cut]) -> Iterator[tuple[int, int]]:
     """The place of each, and that of an earlier one that it repeats."""
     first_with: dict[str, int] = {}
     by_text = defaultdict(list)
-    for at, cut in enumerate(cuts):
-        if (first := first_with.setdefault(cut.audio_digest, at)) != at:
-            yield at, first
+    for row, cut in enumerate(cuts):
+        if (first := first_with.setdefault(cut.audio_digest, row)) != row:
+            yield row, first
         elif len((text := normalize(cut.text)).encode()) >= SHORTEST_TEXT:
-            by_text[text].append(at)
+            by_text[text].append(row)
 
     @lru_cache(NEAREST + 1)
-    def samples(at: int) -> NDArray[np.float32]:
-        return samples_of(cuts[at], RATE, Settings())
+    def samples(row: int) -> NDArray[np.float32]:
+        return samples_of(cuts[row], RATE, Settings())
 
     for group in by_text.values():
-        group.sort(key=lambda at: cuts[at].duration)
-        for place, at in enumerate(group):
+        group.sort(key=lambda row: cuts[row].duration)
+        for place, row in enumerate(group):
             for other in group[max(0, place - NEAREST) : place]:
-                is_near = cuts[at].duration - cuts[other].duration <= SLACK_SECONDS
-                if is_near and _correlation(samples(at), samples(other)) > LEAST_CORRELATION:
-                    yield max(at, other), min(at, other)
+                is_near = cuts[row].duration - cuts[other].duration <= SLACK_SECONDS
+                if is_near and _correlation(samples(row), samples(other)) > LEAST_CORRELATION:
+                    yield max(row, other), min(row, other)
 
 
 def _correlation(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:

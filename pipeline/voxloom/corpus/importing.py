@@ -216,7 +216,7 @@ def _cure(row: Row, error: AudioError) -> str:
     if error.kind == "missing audio" and is_relative and isinstance(row.audio, Path):
         parts = Path(row.written).parts
         folder = row.audio.parents[len(parts) - 1]
-        tails = (Path(*parts[at:]) for at in range(1, len(parts)))
+        tails = (Path(*parts[first:]) for first in range(1, len(parts)))
         found = next((tail for tail in tails if os.path.exists(folder / tail)), None)  # noqa: PTH110
         advice = f', so write "{found}"' if found else ""
         return f"there is no such file; paths in a table start from the table's folder{advice}"

@@ -37,17 +37,17 @@ class Batch:
         """(b, count) draws in [0, 1). An utterance's do not depend on its batch, or on `count`."""
         return _uniform(self.keys_b, purpose, count)
 
-    def only(self, at: int) -> "Batch":
-        one = slice(at, at + 1)
+    def only(self, row: int) -> "Batch":
+        one = slice(row, row + 1)
         return Batch(
             self.names[one],
-            self.features_btm[one, : self.frames_b[at]],
+            self.features_btm[one, : self.frames_b[row]],
             self.frames_b[one],
-            self.tokens_bu[one, : self.lengths_b[at]],
+            self.tokens_bu[one, : self.lengths_b[row]],
             self.lengths_b[one],
             self.speakers_b[one],
             self.keys_b[one],
-            self.partners_btm[one, : self.partner_frames_b[at]],
+            self.partners_btm[one, : self.partner_frames_b[row]],
             self.partner_frames_b[one],
         )
 

@@ -45,7 +45,7 @@ class Shapes:
         shapes = _merged(needs, most_frames, MOST_SHAPES - 1)
         # One shape takes any utterance, so no batch ever needs a new one.
         largest = _round_up(index.frames.max()), _round_up(index.token_counts.max())
-        shapes.append(Shape(max(shapes, key=lambda own: own.frames).rows, *largest))
+        shapes.append(Shape(max(shapes, key=lambda shape: shape.frames).rows, *largest))
         self._table = np.array(shapes)
         rows, frames, _ = self._table.T
         rows[:] = np.minimum(rows, most_frames // frames).clip(min=1)
@@ -96,9 +96,9 @@ def _merged(needs: Counter[Shape], most_frames: float, count: int) -> list[Shape
         added = (uses[:-1] + uses[1:]) * _area(joined) - before[:-1] - before[1:]
         # A shape that is too large loses rows, and its batches would take one more piece.
         is_too_large = (_area(joined) > most_frames) & (joined[:, 0] > 1)
-        at = int((added + is_too_large * (before[:-1] + before[1:])).argmin())
-        table[at], uses[at] = joined[at], uses[at] + uses[at + 1]
-        table, uses = np.delete(table, at + 1, axis=0), np.delete(uses, at + 1)
+        pair = int((added + is_too_large * (before[:-1] + before[1:])).argmin())
+        table[pair], uses[pair] = joined[pair], uses[pair] + uses[pair + 1]
+        table, uses = np.delete(table, pair + 1, axis=0), np.delete(uses, pair + 1)
     return [Shape(*sizes) for sizes in table.tolist()]
 
 

@@ -124,16 +124,16 @@ class Cut(NamedTuple):
     def from_record(cls, record: Record) -> "Cut":
         (supervision,), custom = record["supervisions"], record["custom"]
         recording = stored = None
-        if own := record.get("recording"):
-            (place,) = own["sources"]
+        if entry := record.get("recording"):
+            (place,) = entry["sources"]
             source = (Command if place["type"] == "command" else Path)(place["source"])
-            shape = own["sampling_rate"], own["num_samples"], len(own["channel_ids"])
-            recording = Recording(own["id"], source, *shape)
-        if own := record.get("features"):
+            shape = entry["sampling_rate"], entry["num_samples"], len(entry["channel_ids"])
+            recording = Recording(entry["id"], source, *shape)
+        if entry := record.get("features"):
             stored = StoredFeatures(
-                *(own["type"], own["num_frames"], own["num_features"]),
-                *(own["frame_shift"], own["sampling_rate"]),
-                *(own["storage_path"], own["storage_key"]),
+                *(entry["type"], entry["num_frames"], entry["num_features"]),
+                *(entry["frame_shift"], entry["sampling_rate"]),
+                *(entry["storage_path"], entry["storage_key"]),
                 *(custom["offset"], custom["origin"], custom["copy"]),
             )
         return cls(

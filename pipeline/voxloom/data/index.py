@@ -80,7 +80,7 @@ class Archives:
     def read(self, reads: Sequence[Read]) -> None:
         """Do all these reads. The caller's thread takes a share, so one read starts no thread."""
         ways = min(len(reads), READERS_PER_BATCH)
-        shares = [reads[at::ways] for at in range(ways)]
+        shares = [reads[way::ways] for way in range(ways)]
         others = [_readers().submit(self._read_each, share) for share in shares[1:]]
         try:
             for share in shares[:1]:
@@ -131,8 +131,8 @@ DRAWN_COLUMNS = {"copies": "H", "audio_frames": "I"}
 
 def speaker_number(name: str, known: Sequence[str]) -> int:
     """Its place among the sorted `known`. A stranger borrows one of their voices."""
-    at = bisect.bisect_left(known, name)
-    return at if name in known[at : at + 1] else hashing.number(name) % len(known)
+    place = bisect.bisect_left(known, name)
+    return place if name in known[place : place + 1] else hashing.number(name) % len(known)
 
 
 class IndexWriter:
@@ -244,7 +244,7 @@ class Index:
         owners = [Paths.corpus_of(path) for path in self._paths]
         names, numbers = np.unique(owners, return_inverse=True)
         of_row = numbers[self._archives]
-        return {str(name): np.flatnonzero(of_row == at) for at, name in enumerate(names)}
+        return {str(name): np.flatnonzero(of_row == number) for number, name in enumerate(names)}
 
     def sample(self, seconds: float) -> Rows:
         """About this much audio. Rows are in hash order, so the first are a fair sample."""
@@ -276,23 +276,25 @@ class Index:
         audio = self._read(rows, self._audio_frames, self._drawing.hop, "int16")
         longest = max((self.frames[row] for row in rows if row is not None), default=0)
         values = np.zeros((len(rows), longest, self._width), self._type)
-        for at, row in enumerate(rows):
+        for place, row in enumerate(rows):
             if row is not None:
-                own, frames = audio[at, : self._audio_frames[row]], int(self.frames[row])
-                key = draws[at] if draws else int(self.keys[row])
-                values[at, :frames] = self._drawing.make(own, int(self._copies[row]), frames, key)
+                samples, frames = audio[place, : self._audio_frames[row]], int(self.frames[row])
+                key = draws[place] if draws else int(self.keys[row])
+                values[place, :frames] = self._drawing.make(
+                    samples, int(self._copies[row]), frames, key
+                )
         return values
 
     def _read(
         self, rows: Sequence[int | None], sizes: NDArray[Any], width: int, dtype: str
     ) -> NDArray[Any]:
-        places = [at for at, row in enumerate(rows) if row is not None]
-        stored = np.array([rows[at] for at in places], np.intp)
+        places = [place for place, row in enumerate(rows) if row is not None]
+        stored = np.array([rows[place] for place in places], np.intp)
         archives, offsets, frames = (
             column[stored].tolist() for column in (self._archives, self._offsets, sizes)
         )
         values = np.zeros((len(rows), max(frames, default=0), width), dtype)
-        targets = (values[at, :size] for at, size in zip(places, frames, strict=True))
+        targets = (values[place, :size] for place, size in zip(places, frames, strict=True))
         self._files.read(list(map(Read, archives, offsets, targets)))
         return values
 

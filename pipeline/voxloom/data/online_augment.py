@@ -28,12 +28,12 @@ class Drawing:
         return {
             "class": f"{kind.__module__}:{kind.__qualname__}",
             "features": self.features.model_dump(mode="json"),
-            "copies": {name: own.model_dump(mode="json") for name, own in self.copies.items()},
+            "copies": {name: copy.model_dump(mode="json") for name, copy in self.copies.items()},
         }
 
     @classmethod
     def from_json(cls, about: Record) -> "Drawing":
-        copies = {name: Copy(**own) for name, own in about["copies"].items()}
+        copies = {name: Copy(**values) for name, values in about["copies"].items()}
         return cls(load_object(about["class"])(**about["features"]), copies)
 
     def cuts(self, originals: Iterable[Cut]) -> Iterator[tuple[Cut, int]]:

@@ -97,7 +97,7 @@ class Mixture:
             for name, rows in zip(self._names, self._rows, strict=True)
         ]
         # A corpus whose batches come out smaller needs more steps for the same audio.
-        batches = self._totals / [own.steps_per_epoch for own in self._samplers]
+        batches = self._totals / [sampler.steps_per_epoch for sampler in self._samplers]
         rates = np.array([shares[name] for name in self._names]) / batches
         self._rates = rates / rates.sum()
         self.steps_per_epoch = max(1, round(epoch_seconds(seconds, corpora, shares) * rates.sum()))
@@ -111,10 +111,14 @@ class Mixture:
     def drawn(self, steps: int) -> dict[str, tuple[float, float]]:
         """For each corpus: its share of the audio of this many steps, and the passes over it."""
         drawn = np.zeros(len(self._names))
-        for at, (sampler, taken) in enumerate(zip(self._samplers, self._turns(steps), strict=True)):
+        for corpus, (sampler, taken) in enumerate(
+            zip(self._samplers, self._turns(steps), strict=True)
+        ):
             epochs, rest = divmod(int(taken), sampler.steps_per_epoch)
-            last = (self._rows[at][sampler.rows(int(taken) - back)] for back in range(rest))
-            drawn[at] = epochs * self._totals[at] + sum(self._seconds[own].sum() for own in last)
+            last = (self._rows[corpus][sampler.rows(int(taken) - back)] for back in range(rest))
+            drawn[corpus] = epochs * self._totals[corpus] + sum(
+                self._seconds[batch].sum() for batch in last
+            )
         figures = zip(drawn / drawn.sum(), drawn / self._totals, strict=True)
         return dict(zip(self._names, figures, strict=True))
 

@@ -59,7 +59,10 @@ def store_shard(
     def compute(cut: Cut) -> list[_Made]:
         samples = samples_of(cut, rate, store.features)
         copies = {n: make_copy(samples, rate, store.copies[n], n, cut.id) for n in missing}
-        return [_Made(cut, n, extractor.each(own), len(own) / rate) for n, own in copies.items()]
+        return [
+            _Made(cut, n, extractor.each(copied), len(copied) / rate)
+            for n, copied in copies.items()
+        ]
 
     with ExitStack() as stack:
         adders = {

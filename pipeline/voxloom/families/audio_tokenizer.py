@@ -42,7 +42,7 @@ def in_pieces(run: Callable[..., Tensor], frame_rate: float, *inputs_bt: Tensor)
     size, pieces = math.ceil(MAX_WHOLE_SECONDS * frame_rate), []
     for first in range(0, inputs_bt[0].shape[1], size):
         start, stop = max(0, first - CONTEXT_FRAMES), first + size + CONTEXT_FRAMES
-        made_bt = run(*(own[:, start:stop] for own in inputs_bt))
+        made_bt = run(*(tensor[:, start:stop] for tensor in inputs_bt))
         pieces.append(made_bt[:, first - start :][:, :size])
     return torch.cat(pieces, 1)
 
@@ -77,7 +77,7 @@ class Coder(Extractor):
     @torch.no_grad()
     def together(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """Each utterance's (t, q) codes. They must not depend on the padding of its batch."""
-        frames = np.array([len(own) for own in arrays])
+        frames = np.array([len(array) for array in arrays])
         seconds, found = (frames * self.hop / self.rate).astype(np.float32), {}
         for rows in micro_batches(np.arange(len(arrays)), seconds, BATCH_SECONDS):
             audio_bth = padded([arrays[row] for row in rows], np.float32)

@@ -108,14 +108,14 @@ class Backend(ABC, Generic[A, F]):
         saved, fresh = under(prefix, source.saved_weights(folder)), modules["model"].state_dict()
         new_names: set[str] = set()
         for key, names in self.tables().items():
-            own, known = key.removeprefix(prefix), source.tables().get(key, [])
+            local_key, known = key.removeprefix(prefix), source.tables().get(key, [])
             if (
-                own in saved
-                and own in fresh
-                and saved[own].shape == (len(known), *fresh[own].shape[1:])
+                local_key in saved
+                and local_key in fresh
+                and saved[local_key].shape == (len(known), *fresh[local_key].shape[1:])
             ):
                 new_names.update(set(names) - set(known))
-                saved[own] = _rows_by_name(saved[own], known, names, fresh[own])
+                saved[local_key] = _rows_by_name(saved[local_key], known, names, fresh[local_key])
         cure = "Give this experiment the `size` and `arch` that its model.yaml describes."
         _load_exactly(modules["model"], saved, folder, cure)
         for name, module in modules.items():
@@ -137,13 +137,13 @@ def _rows_by_name(saved: Tensor, known: list[str], names: list[str], fresh: Tens
     if names[: len(known)] == known:  # an imported table may hold a name twice
         places = [*range(len(known)), *[-1] * (len(names) - len(known))]
     else:
-        numbers = {name: at for at, name in enumerate(known)}
+        numbers = {name: place for place, name in enumerate(known)}
         places = [numbers.get(name, -1) for name in names]
     mean = saved.mean(0)
     # A little of the fresh row tells the new names apart from the first step on.
     rows = (
-        saved[at] if at >= 0 else mean + NEW_ROW_NOISE * row
-        for at, row in zip(places, fresh, strict=True)
+        saved[place] if place >= 0 else mean + NEW_ROW_NOISE * row
+        for place, row in zip(places, fresh, strict=True)
     )
     return torch.stack(list(rows))
 

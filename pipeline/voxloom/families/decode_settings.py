@@ -49,8 +49,8 @@ class LanguageModel(Settings):
 
     @property
     def weights(self) -> dict[str, float]:
-        own = {key: getattr(self, key) for key in UNTUNED}
-        return UNTUNED | {key: value for key, value in own.items() if value != "auto"}
+        given = {key: getattr(self, key) for key in UNTUNED}
+        return UNTUNED | {key: value for key, value in given.items() if value != "auto"}
 
 
 class FusedDecode(Settings):
@@ -95,7 +95,7 @@ class FusedDecode(Settings):
     @property
     def files(self) -> list[Path]:
         named = [self.hotwords, *([self.lm.arpa, *self.lm.text] if self.lm else ())]
-        return [own for own in named if isinstance(own, Path)]
+        return [path for path in named if isinstance(path, Path)]
 
     @property
     def is_fused(self) -> bool:

@@ -20,7 +20,7 @@ from voxloom.util.files import atomic
 Weights = dict[str, Tensor]
 Rules = Sequence[tuple[str, str | Callable[[Match[str]], str]]]
 # A trainer's options often hold paths. They are read as nothing.
-_PATHS = [f"pathlib{m}.{own}Path" for m in ("", "._local") for own in ("Posix", "Windows")]
+_PATHS = [f"pathlib{m}.{system}Path" for m in ("", "._local") for system in ("Posix", "Windows")]
 
 
 class _Ignored:

@@ -141,8 +141,8 @@ def placed(found: Iterable[Emission], subsampling: int, first: int, size: int) -
     """A piece's tokens, in 10 ms frames of the whole audio."""
     last = max(0, size - 1)
     return [
-        own._replace(frame=first + min(own.frame * subsampling, last), until=first + size)
-        for own in found
+        emission._replace(frame=first + min(emission.frame * subsampling, last), until=first + size)
+        for emission in found
     ]
 
 
@@ -365,5 +365,7 @@ def _levels(fbank_tm: Frames) -> Levels:
 
 
 def _stored(cut: Cut) -> Frames:
-    own = cut.stored
-    return read_features(Path(own.archive), own.offset, own.frames, own.width, Features.dtype)
+    stored = cut.stored
+    return read_features(
+        Path(stored.archive), stored.offset, stored.frames, stored.width, Features.dtype
+    )

@@ -71,8 +71,8 @@ def published_types(names: Iterable[str]) -> dict[str, str]:
 def importers(file: str) -> list[str]:
     """Those whose pattern fits this name; failing that, those for any name."""
     every = {pair: None for name in BUILT_IN for pair in family_class(name).importers.items()}
-    fitting = [own for pattern, own in every if pattern and re.search(pattern, file)]
-    return fitting or [own for pattern, own in every if not pattern]
+    fitting = [importer for pattern, importer in every if pattern and re.search(pattern, file)]
+    return fitting or [importer for pattern, importer in every if not pattern]
 
 
 def import_model(checkpoint: Path, output: Path, **files: Path | None) -> str:

@@ -41,9 +41,9 @@ class ModelSpec:
     def save(self, folder: Path, with_decode: bool = False) -> None:
         about = {"format": FORMAT, **self.settings.described()}
         if with_decode and (
-            own := self.settings.decode.model_dump(mode="json", exclude_defaults=True)
+            decode := self.settings.decode.model_dump(mode="json", exclude_defaults=True)
         ):
-            about["decode"] = own
+            about["decode"] = decode
         about["longest_seconds"] = round(self.longest_seconds, 2)
         write_text(folder / "model.yaml", yaml.safe_dump(about, sort_keys=False))
         if self.speakers:

@@ -64,9 +64,9 @@ class Request:
         return hashing.number(self.seed, self.tokens) >> 1
 
 
-def pause_before(requests: Sequence[Request], at: int) -> float:
-    given = requests[at].pause
-    return PAUSE_SECONDS * bool(at) if given is None else given
+def pause_before(requests: Sequence[Request], index: int) -> float:
+    given = requests[index].pause
+    return PAUSE_SECONDS * bool(index) if given is None else given
 
 
 def is_long(cut: Cut, tokens: Sequence[int]) -> bool:
@@ -97,8 +97,8 @@ class SynthesizerBackend(AudioBackend[A, F]):
         """Each request's samples as they are made, after the pause before it."""
         for first in range(0, len(requests), self.sentences_at_once):
             batch = requests[first : first + self.sentences_at_once]
-            for at, made in enumerate(self.speak(model, batch, settings), start=first):
-                yield np.pad(made, (round(pause_before(requests, at) * self.sample_rate), 0))
+            for index, made in enumerate(self.speak(model, batch, settings), start=first):
+                yield np.pad(made, (round(pause_before(requests, index) * self.sample_rate), 0))
 
     def token_seconds(self, model: Any, request: Request, settings: Any) -> Sequence[float]:
         """How long `speak` makes each token last."""
@@ -114,7 +114,11 @@ class SynthesizerBackend(AudioBackend[A, F]):
         requests = self.requests(cuts)
         for first in range(0, len(cuts), UTTERANCES_AT_ONCE):
             group = [(cut, next(requests)) for cut in cuts[first : first + UTTERANCES_AT_ONCE]]
-            short = [own for cut, own in group if own.tokens and not is_long(cut, own.tokens)]
+            short = [
+                request
+                for cut, request in group
+                if request.tokens and not is_long(cut, request.tokens)
+            ]
             spoken = iter(self.speak(model, short, settings) if short else ())
             for cut, request in group:
                 real = self.real(cut)

@@ -22,17 +22,17 @@ def run(context: Context, corpus: str) -> None:
     audit, cuts, splits, heard = settings.audit, [], [], []
     assert audit
     # Scored splits come first, so that of two duplicates it is train's that goes.
-    for source in sorted(settings.sources, key=lambda own: own == "train"):
+    for source in sorted(settings.sources, key=lambda split: split == "train"):
         shards = (paths.heard(corpus, source, shard) for shard in settings.shards_of(source))
-        texts = {own["id"]: own["hypothesis"] for own in read_records(*shards)}
-        own = list(read_cuts(paths.imported(corpus, source)))
-        cuts += own
+        texts = {record["id"]: record["hypothesis"] for record in read_records(*shards)}
+        imported = list(read_cuts(paths.imported(corpus, source)))
+        cuts += imported
         if source == "train":
             splits += [(*SPLITS, "")[split] for split in read_arrays(paths.drawn(corpus))["splits"]]
         else:
-            splits += [source] * len(own)
+            splits += [source] * len(imported)
         usual = audit.language or ""
-        heard += [Heard(c.text, texts[c.id], c.speaker, c.language or usual) for c in own]
+        heard += [Heard(c.text, texts[c.id], c.speaker, c.language or usual) for c in imported]
 
     verdict = judged(heard, None if audit.max_cer == "auto" else audit.max_cer)
     if audit.max_cer == "auto" and verdict.usual_cer > HOPELESS_CER:
@@ -44,25 +44,36 @@ def run(context: Context, corpus: str) -> None:
             "model does not know this speech. Choose another `audit.model`, or set `audit.max_cer`."
         )
     reasons = dict(verdict.reasons)
-    for at, other in true_texts(heard, verdict):
-        reasons[at] += f": it says the text of {cuts[other].id}"
+    for wrong, other in true_texts(heard, verdict):
+        reasons[wrong] += f": it says the text of {cuts[other].id}"
 
-    def worth(at: int) -> tuple[bool, bool, bool, int]:
+    def worth(row: int) -> tuple[bool, bool, bool, int]:
         """Of two duplicates, a scored one stays; or else the one with the better text."""
-        return splits[at] in ("train", ""), at in verdict.reasons, cuts[at].is_model_labelled, at
+        return (
+            splits[row] in ("train", ""),
+            row in verdict.reasons,
+            cuts[row].is_model_labelled,
+            row,
+        )
 
     for pair in duplicates(cuts):
         stays, goes = sorted(pair, key=worth)
         if splits[goes] in ("train", "", splits[stays]):
             reasons.setdefault(goes, f"{DUPLICATE}: it is also {cuts[stays].id}")
 
-    ranked = sorted(reasons, key=lambda at: (-verdict.cers[at], at))
+    ranked = sorted(reasons, key=lambda row: (-verdict.cers[row], row))
     rows = [
-        (cuts[at].id, f"{verdict.cers[at]:.3f}", *heard[at][:2], splits[at] or "train", reasons[at])
-        for at in ranked
+        (
+            cuts[row].id,
+            f"{verdict.cers[row]:.3f}",
+            *heard[row][:2],
+            splits[row] or "train",
+            reasons[row],
+        )
+        for row in ranked
     ]
     write_tsv(paths.suspects(corpus), COLUMNS, rows)
-    kept_out = sorted(cuts[at].id for at in ranked if splits[at] == "train")
+    kept_out = sorted(cuts[row].id for row in ranked if splits[row] == "train")
     write_json(paths.kept_out(corpus), {"format": FORMAT, "ids": kept_out})
     kinds = Counter(reason.partition(":")[0] for reason in reasons.values())
     summary = {

@@ -18,8 +18,8 @@ def run(context: Context, codec: str) -> None:
                 download(source) if is_on_hub else project.references.folder(source), folder
             )
             # A model's own copy is copied whole, with whatever its user keeps there.
-            own = own_files(folder)
-            for path in [path for path in folder.iterdir() if path.name not in own]:
+            kept = own_files(folder)
+            for path in [path for path in folder.iterdir() if path.name not in kept]:
                 remove(path)
     except VoxloomError as error:
         raise VoxloomError(f'Experiment "{name}", `codec`: {error}') from None

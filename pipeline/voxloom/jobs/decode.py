@@ -157,7 +157,7 @@ def _remade(
         _Judge(context, name, split, settings.recognizer, device) if settings.recognizer else None
     )
     _clear_samples(folder := project.paths.audio(name, split))
-    remade, at = backend.remake(model, cuts, settings), 0
+    remade, number = backend.remake(model, cuts, settings), 0
     while group := list(itertools.islice(remade, HEARD_AT_ONCE if judge else 1)):
         began = time.perf_counter()
         heard = judge.texts(group, rate) if judge else [{}] * len(group)
@@ -165,9 +165,9 @@ def _remade(
             reference = scored(as_written(cut.text), cut.language)
             record = {"id": cut.id, "reference": reference, "figures": figures}
             record |= {"speaker": cut.speaker, "language": judge.language(cut) if judge else ""}
-            if (at := at + 1) <= settings.samples:
-                record["audio"] = f"{at}.wav"
-                write_audio(folder / f"{at}.wav", [made], rate)
+            if (number := number + 1) <= settings.samples:
+                record["audio"] = f"{number}.wav"
+                write_audio(folder / f"{number}.wav", [made], rate)
             record |= {key: scored(text, cut.language) for key, text in texts.items()}
             yield record | {"listening": time.perf_counter() - began}
             began = time.perf_counter()
@@ -188,7 +188,7 @@ class _Judge:
         self._decided = cache(
             lambda corpus: self._recognizer.with_languages(_whole_corpus(project, corpus))
         )
-        *_, digest = (own.digest for own in context.inputs if own.kind == "model")
+        *_, digest = (read.digest for read in context.inputs if read.kind == "model")
         self._known = Heard(project.paths.heard_by(folder_name(reference)), [digest])
 
     def _listen(self, audio: list[Samples], rate: int, cuts: list[Cut]) -> list[str]:
@@ -206,16 +206,16 @@ class _Judge:
         ]
         keys = [
             hashing.key(
-                hashlib.sha256(own.real.tobytes()).hexdigest(), own.cut.text, own.cut.language
+                hashlib.sha256(row.real.tobytes()).hexdigest(), row.cut.text, row.cut.language
             )
-            for own in group
+            for row in group
         ]
         if new := {
-            key: own for key, own in zip(keys, group, strict=True) if key not in self._known
+            key: row for key, row in zip(keys, group, strict=True) if key not in self._known
         }:
-            audio, cuts = [own.real for own in new.values()], [own.cut for own in new.values()]
+            audio, cuts = [row.real for row in new.values()], [row.cut for row in new.values()]
             self._known.add(dict(zip(new, self._listen(audio, rate, cuts), strict=True)))
-        made = self._listen([own.made for own in group], rate, [own.cut for own in group])
+        made = self._listen([row.made for row in group], rate, [row.cut for row in group])
         pairs = zip(made, keys, strict=True)
         return [{"hypothesis": text, "heard_in_real": self._known[key]} for text, key in pairs]
 

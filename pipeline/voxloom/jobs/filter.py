@@ -36,7 +36,7 @@ def run(context: Context, index: str) -> None:
     with atomic(project.paths.index(index)) as folder:
         drawing = None
         if copies := project.drawn_copies(name):
-            noise = hashing.key([own.digest for own in context.inputs if own.kind == "noise"])
+            noise = hashing.key([read.digest for read in context.inputs if read.kind == "noise"])
             drawing = Drawing(project.experiments[name].features, copies, noise)
         train, funnel = _judged(project, name, "train", limits, drawing)
         try:
@@ -86,8 +86,8 @@ def _judged(
         Funnel(),
         set[str](),
     )
-    own, too_long = project.experiments[name], []
-    capacity = own.family.capacity(own.arch)
+    experiment, too_long = project.experiments[name], []
+    capacity = experiment.family.capacity(experiment.arch)
     stored = stored_cuts(project.stores_of(name, split))
     leaks = _leaks(project, name) if split == "valid" else ()
     for cut, audio_frames in drawing.cuts(stored) if drawing else ((cut, 0) for cut in stored):
@@ -96,7 +96,7 @@ def _judged(
             continue
         try:
             tokens = encode(cut.text, cut.language)
-            outcome = judge(cut, tokens, limits, own.family.can_emit, capacity)
+            outcome = judge(cut, tokens, limits, experiment.family.can_emit, capacity)
         except ReadingError as error:
             raise VoxloomError(f'Experiment "{name}", utterance "{cut.id}": {error}') from None
         except UnspeakableError as error:

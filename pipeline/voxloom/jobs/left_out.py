@@ -20,25 +20,25 @@ def run(context: Context, corpus: str) -> None:
 
     def rows() -> Iterator[tuple[str, ...]]:
         for source in project.config.corpora[corpus].sources:
-            for own in read_segmented(project.segments(corpus, source)):
+            for recording in read_segmented(project.segments(corpus, source)):
                 seconds, unspoken = defaultdict[str, float](float), 0
-                for piece in (piece for _, pieces in own.channels for piece in pieces):
-                    fate = piece.left_out or (KEPT if own.text_file else LABELLED)
+                for piece in (piece for _, pieces in recording.channels for piece in pieces):
+                    fate = piece.left_out or (KEPT if recording.text_file else LABELLED)
                     seconds[fate] += piece.end - piece.start
                     unspoken += len(words(piece.text)) * (fate == UNSPOKEN)
                     if piece.left_out:
                         yield (
-                            own.audio,
+                            recording.audio,
                             f"{piece.start:.2f}",
                             f"{piece.end:.2f}",
                             fate,
                             piece.text.strip(),
                         )
                 seconds.pop(UNSPOKEN, None)
-                seconds[OTHER] = max(0, own.seconds - sum(seconds.values()))
+                seconds[OTHER] = max(0, recording.seconds - sum(seconds.values()))
                 about = {
-                    "name": own.name,
-                    "fault": own.fault and own.fault[0],
+                    "name": recording.name,
+                    "fault": recording.fault and recording.fault[0],
                     "unspoken": unspoken,
                 }
                 recordings.append(about | {"seconds": {k: round(v, 2) for k, v in seconds.items()}})
@@ -46,12 +46,14 @@ def run(context: Context, corpus: str) -> None:
     listed = project.paths.left_out(corpus)
     write_tsv(listed, ("recording", "start", "end", "reason", "text"), rows())
     totals = defaultdict[str, float](float, {KEPT: 0})
-    for fate, seconds in (pair for own in recordings for pair in own["seconds"].items()):
+    for fate, seconds in (
+        pair for recording in recordings for pair in recording["seconds"].items()
+    ):
         totals[fate] += seconds
     summary = {"format": FORMAT, "seconds": totals, "recordings": recordings}
     write_json(project.paths.minutes(corpus), summary)
     said = [f"{fate}: {duration(seconds)}" for fate, seconds in totals.items()]
-    if unspoken := sum(own["unspoken"] for own in recordings):
+    if unspoken := sum(recording["unspoken"] for recording in recordings):
         said.append(f"{UNSPOKEN}: {count(unspoken, 'word')}")
     opening = f'Corpus "{corpus}" has {count(len(recordings), "recording")}'
     log.info("%s (%s). What is left out is in %s", opening, "; ".join(said), listed)

@@ -25,7 +25,7 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
     audit, shards = settings.audit, settings.shards_of(source)
     assert audit
-    model = [own.digest for own in context.inputs if own.kind == "model"]
+    model = [read.digest for read in context.inputs if read.kind == "model"]
     folder = paths.heard_so_far(corpus, source, shard)
 
     def of_source(name: str) -> Iterator[Cut]:
@@ -64,7 +64,10 @@ def _groups(cuts: Iterator[Cut]) -> Iterator[list[Cut]]:
     group: list[Cut] = []
     for cut in cuts:
         group.append(cut)
-        if len(group) == SAVED_AT_ONCE or sum(own.duration for own in group) > MOST_SECONDS_HELD:
+        if (
+            len(group) == SAVED_AT_ONCE
+            or sum(member.duration for member in group) > MOST_SECONDS_HELD
+        ):
             yield group
             group = []
     yield from [group] * bool(group)

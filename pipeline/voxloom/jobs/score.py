@@ -64,8 +64,8 @@ def _rates(records: list[Record], heard: str, with_interval: bool = True) -> Rec
 def _mean_figures(records: list[Record]) -> Record:
     figures = [record.get("figures", {}) for record in records]
     return {
-        figure: statistics.fmean(own[figure] for own in figures if figure in own)
-        for figure in sorted({figure for own in figures for figure in own})
+        figure: statistics.fmean(row[figure] for row in figures if figure in row)
+        for figure in sorted({figure for row in figures for figure in row})
     }
 
 
@@ -75,10 +75,10 @@ def _by(key: str, records: list[Record], with_interval: bool) -> dict[str, Recor
         if record.get(key):
             groups[record[key]].append(record)
     return {
-        name: {"utterances": len(own)}
-        | (_rates(own, "hypothesis", with_interval) if "hypothesis" in own[0] else {})
-        | _mean_figures(own)
-        for name, own in sorted(groups.items())
+        name: {"utterances": len(members)}
+        | (_rates(members, "hypothesis", with_interval) if "hypothesis" in members[0] else {})
+        | _mean_figures(members)
+        for name, members in sorted(groups.items())
     }
 
 

@@ -20,8 +20,14 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
     shards, named = settings.shards_of(source), settings.segment
     with ExitStack() as held:
-        models = _models(context, [own for own in (named.model, named.label_model) if own], held)
-        aligner, labeller = (models.get(own or "") for own in (named.model, named.label_model))
+        models = _models(
+            context,
+            [reference for reference in (named.model, named.label_model) if reference],
+            held,
+        )
+        aligner, labeller = (
+            models.get(reference or "") for reference in (named.model, named.label_model)
+        )
         cutter = Cutter(settings, paths.remembered(corpus, source), aligner, labeller or aligner)
         recorder = held.enter_context(recording())
         write = held.enter_context(record_writer(paths.segments(corpus, source, shard)))
@@ -31,7 +37,7 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
             if result.fault and result.fault[0] == AMBIGUOUS:  # one setting cures all such files
                 raise VoxloomError(f'Corpus "{corpus}": {result.text_file}: {result.fault[1]}.')
             write(result.to_record())
-            kept = sum(not own.left_out for _, pieces in result.channels for own in pieces)
+            kept = sum(not piece.left_out for _, pieces in result.channels for piece in pieces)
             made = f"{count(kept, 'utterance')} from {duration(result.seconds)}"
             said = ": ".join(result.fault) if result.fault else made
             log.info('Corpus "%s", %s: %s.', corpus, found.audio, said, extra=DETAIL)
@@ -49,8 +55,8 @@ def _models(context: Context, references: list[str], held: ExitStack) -> dict[st
 
     torch.set_num_threads(context.threads)
     device = held.enter_context(one_device(context.project.paths.output))
-    digests = (str(own.digest) for own in context.inputs if own.kind == "model")
+    digests = (str(read.digest) for read in context.inputs if read.kind == "model")
     return {
-        own: Model(Hearing(context.project.references.folder(own), device), digest)
-        for own, digest in zip(references, digests, strict=True)
+        reference: Model(Hearing(context.project.references.folder(reference), device), digest)
+        for reference, digest in zip(references, digests, strict=True)
     }

@@ -35,8 +35,8 @@ def training_job(project: Project, name: str, stage: str) -> TrainingJob:
     preset, start = experiment.preset, experiment.start_of(stage)
     if start and preset.new_head_budget:
         known = tokenizer_of(project.references.folder(start), experiment.family).symbols
-        own = load_tokenizer(paths.tokenizer(project.tokens_name(name))).symbols
-        preset = preset.for_tokens(own, known)
+        symbols = load_tokenizer(paths.tokenizer(project.tokens_name(name))).symbols
+        preset = preset.for_tokens(symbols, known)
     return TrainingJob(
         name=f"{name}/{stage}" if stage else name,
         stage=stage,

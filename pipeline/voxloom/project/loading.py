@@ -37,10 +37,10 @@ def load_project(
     values: dict[str, Any] = {}
     places: Places = {}
     for path in files:
-        own = read_yaml(path, places)
-        if own.get("extra"):
-            own["extra"] = _typed_extra(path)
-        values = merged(values, own)
+        written = read_yaml(path, places)
+        if written.get("extra"):
+            written["extra"] = _typed_extra(path)
+        values = merged(values, written)
     return project_of(merged(values, overrides or {}), str(files[-1]), places, hours)
 
 

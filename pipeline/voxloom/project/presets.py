@@ -100,15 +100,19 @@ def pinned(build: Callable[[Pins, Sizes], Project], sizer: Sizer) -> Project:
     for name in *unsized, *(name for name in project.trained if name not in unsized):
         # An experiment's own run comes first, and one that is set aside last.
         for run in sorted(found, key=lambda run: (run.is_set_aside, run.experiment != name)):
-            own, size = project.experiments[name], run.record.settings["size"]
-            is_size = size == own.size or (name in unsized and size in own.family.presets)
-            if run.record.settings["model"] != own.family.label or not is_size:
+            experiment, size = project.experiments[name], run.record.settings["size"]
+            is_size = size == experiment.size or (
+                name in unsized and size in experiment.family.presets
+            )
+            if run.record.settings["model"] != experiment.family.label or not is_size:
                 continue
-            if (preset := _preset_of(run, own.family)) is None or run.stage not in own.trainings:
+            if (
+                preset := _preset_of(run, experiment.family)
+            ) is None or run.stage not in experiment.trainings:
                 continue
             with suppress(VoxloomError):  # the config may have outgrown that preset
                 sized = sizes | {name: size} if name in unsized else sizes
-                is_same = (preset, size) == (own.preset, own.size)
+                is_same = (preset, size) == (experiment.preset, experiment.size)
                 trial = project if is_same else build(pins | {name: preset}, sized)
                 if _continues(trial, name, run) and not (
                     name in unsized and sizer.has_outgrown(trial, name, run)

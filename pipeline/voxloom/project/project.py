@@ -34,7 +34,9 @@ class Project:
         self.paths = Paths(config.output)
         self.experiments = config.experiments
         self.references = References(self.paths, self.experiments)
-        self.trained = [name for name, own in self.experiments.items() if own.is_trained]
+        self.trained = [
+            name for name, experiment in self.experiments.items() if experiment.is_trained
+        ]
 
     @cached_property
     def stores(self) -> dict[tuple[str, str, str, str], Store]:
@@ -61,7 +63,11 @@ class Project:
 
     @cached_property
     def language_models(self) -> dict[str, str]:
-        users = (name for name, own in self.experiments.items() if language_model_of(own.decode))
+        users = (
+            name
+            for name, experiment in self.experiments.items()
+            if language_model_of(experiment.decode)
+        )
         return {self.language_model_name(name): name for name in users}
 
     @cached_property
@@ -73,26 +79,32 @@ class Project:
             for purpose, needed in experiment.needed_models.items()
             if purpose != "codec"  # its own job downloads it
         ]
-        named += [own for corpus in self.config.corpora.values() for own in corpus.models.values()]
-        return {folder_name(own): own for own in named if own and self.references.is_on_hub(own)}
+        named += [
+            model for corpus in self.config.corpora.values() for model in corpus.models.values()
+        ]
+        return {
+            folder_name(model): model
+            for model in named
+            if model and self.references.is_on_hub(model)
+        }
 
     @cached_property
     def sweeps(self) -> dict[str, dict[str, dict[str, Any]]]:
         """Each sweep's experiments, and the values that each of those has."""
         found: dict[str, dict[str, dict[str, Any]]] = {}
-        for name, own in self.experiments.items():
-            if own.swept:
-                found.setdefault(own.swept["name"], {})[name] = own.swept["values"]
+        for name, experiment in self.experiments.items():
+            if experiment.swept:
+                found.setdefault(experiment.swept["name"], {})[name] = experiment.swept["values"]
         return found
 
     def seed_of(self, name: str) -> int:
-        own = self.experiments[name].seed
-        return self.config.seed if own is None else own
+        seed = self.experiments[name].seed
+        return self.config.seed if seed is None else seed
 
     def segments(self, corpus: str, source: str) -> list[Path]:
         """What each job that cuts its recordings writes. Other formats have none."""
-        own = self.config.corpora[corpus]
-        shards = own.shards_of(source) if own.format == "recordings" else []
+        settings = self.config.corpora[corpus]
+        shards = settings.shards_of(source) if settings.format == "recordings" else []
         return [self.paths.segments(corpus, source, shard) for shard in shards]
 
     def split_history(self, corpus: str) -> Path:
@@ -114,9 +126,11 @@ class Project:
         spelling = {"decode", "model", "encoder", "streaming", "seed", "swept", "is_unsized"}
         return {
             name: hashing.key(
-                own.family.label, self.seed_of(name), own.model_dump(mode="json", exclude=spelling)
+                experiment.family.label,
+                self.seed_of(name),
+                experiment.model_dump(mode="json", exclude=spelling),
             )
-            for name, own in self.experiments.items()
+            for name, experiment in self.experiments.items()
         }
 
     def scored_splits(self, name: str) -> list[str]:
@@ -125,20 +139,20 @@ class Project:
         return [split for split in splits if split != "train"]
 
     def stored_splits(self, name: str) -> list[str]:
-        own = self.experiments[name]
-        scored = self.scored_splits(name) if own.family.decodes_stored_features else []
-        return list(dict.fromkeys(["train", "valid"] * own.is_trained + scored))
+        experiment = self.experiments[name]
+        scored = self.scored_splits(name) if experiment.family.decodes_stored_features else []
+        return list(dict.fromkeys(["train", "valid"] * experiment.is_trained + scored))
 
     def corpora_with(self, name: str, split: str) -> list[str]:
-        own, corpora = self.experiments[name], self.config.corpora
-        used = (c for c in own.corpus if split != "train" or own.shares.get(c) != 0)
+        experiment, corpora = self.experiments[name], self.config.corpora
+        used = (c for c in experiment.corpus if split != "train" or experiment.shares.get(c) != 0)
         return [corpus for corpus in used if split in corpora[corpus].all_splits]
 
     def origin_of(self, name: str, split: str, utterance: str) -> tuple[str, str]:
         """A scored utterance's corpus, and its id there. With several, each id names its own."""
         corpora = self.corpora_with(name, split)
-        corpus, _, own = utterance.partition("/")
-        return (corpus, own) if len(corpora) > 1 else (corpora[0], utterance)
+        corpus, _, name_there = utterance.partition("/")
+        return (corpus, name_there) if len(corpora) > 1 else (corpora[0], utterance)
 
     def manifests(self, name: str, split: str) -> list[Path]:
         return [self.paths.manifest(corpus, split) for corpus in self.corpora_with(name, split)]
@@ -147,17 +161,17 @@ class Project:
         return [self.paths.prints(corpus, split) for corpus in self.corpora_with(name, split)]
 
     def stores_of(self, name: str, split: str) -> list[Store]:
-        own, is_train = self.experiments[name], split == "train"
-        codec = self.codec_name(name) if own.family.needs_codec else ""
-        features = own.family.stored_features(own.features, own.arch, codec)
-        is_drawn = is_train and own.augment_on_the_fly
+        experiment, is_train = self.experiments[name], split == "train"
+        codec = self.codec_name(name) if experiment.family.needs_codec else ""
+        features = experiment.family.stored_features(experiment.features, experiment.arch, codec)
+        is_drawn = is_train and experiment.augment_on_the_fly
         return [
             Store(
                 self.paths,
                 corpus,
                 split,
                 (features.as_samples or features) if is_drawn else features,
-                self._copies(own.augment if is_train and not is_drawn else ()),
+                self._copies(experiment.augment if is_train and not is_drawn else ()),
                 self.config.corpora[corpus].shards if is_train else 1,
             )
             for corpus in self.corpora_with(name, split)
@@ -169,8 +183,8 @@ class Project:
 
     def drawn_copies(self, name: str) -> dict[str, Copy]:
         """The original and the copies that training makes itself, if it does."""
-        own = self.experiments[name]
-        return self._copies(own.augment) if own.augment_on_the_fly else {}
+        experiment = self.experiments[name]
+        return self._copies(experiment.augment) if experiment.augment_on_the_fly else {}
 
     def _copies(self, augment: tuple[Copy, ...]) -> dict[str, Copy]:
         copies = {ORIGINAL: Copy()}
@@ -185,41 +199,51 @@ class Project:
 
     def codec_of(self, name: str) -> str:
         """A reference to the experiment's codec. A pretrained model brings its own."""
-        own = self.experiments[name]
-        if own.codec or not own.pretrained:
-            return own.codec or own.family.default_codec or ""
-        if other := self.references.experiment(own.pretrained):
+        experiment = self.experiments[name]
+        if experiment.codec or not experiment.pretrained:
+            return experiment.codec or experiment.family.default_codec or ""
+        if other := self.references.experiment(experiment.pretrained):
             return self.codec_of(other)
-        return str(self.references.folder(own.pretrained) / "codec")
+        return str(self.references.folder(experiment.pretrained) / "codec")
 
     def codec_name(self, name: str) -> str:
         return folder_name(self.codec_of(name))
 
     def language_model_name(self, name: str) -> str:
-        own, corpora = self.experiments[name], sorted(self.corpora_with(name, "train"))
-        lm = language_model_of(own.decode)
+        experiment, corpora = self.experiments[name], sorted(self.corpora_with(name, "train"))
+        lm = language_model_of(experiment.decode)
         assert lm
         if lm.arpa:
             return folder_name(str(lm.arpa))
-        scored = [sorted(own.corpus)] * bool(lm.text)  # their sentences are left out of the text
-        key = hashing.key(VERSIONS["lm"], corpora, own.text, lm.source, *scored)
+        scored = [sorted(experiment.corpus)] * bool(
+            lm.text
+        )  # their sentences are left out of the text
+        key = hashing.key(VERSIONS["lm"], corpora, experiment.text, lm.source, *scored)
         return f"{lm.order}gram-{key}"
 
     def saves_search(self, name: str) -> bool:
         """Whether its model has a `search` folder. One that is there must be kept up to date."""
-        own = self.experiments[name]
+        experiment = self.experiments[name]
         is_there = SearchPaths(self.paths.model(name)).folder.is_dir()
-        is_asked = own.decode != own.family.decode() or self.inherited_search(name)
-        return own.family.role == "recognizes" and bool(is_asked or is_there)
+        is_asked = experiment.decode != experiment.family.decode() or self.inherited_search(name)
+        return experiment.family.role == "recognizes" and bool(is_asked or is_there)
 
     def inherited_search(self, name: str) -> str | None:
         """The model that it only scores, if that has a search and this has no `decode`."""
-        own = self.experiments[name]
-        if own.is_trained or not own.pretrained or own.decode != own.family.decode():
+        experiment = self.experiments[name]
+        if (
+            experiment.is_trained
+            or not experiment.pretrained
+            or experiment.decode != experiment.family.decode()
+        ):
             return None
-        other = self.references.experiment(own.pretrained)
-        saved = SearchPaths(self.references.folder(own.pretrained)).folder
-        return own.pretrained if (self.saves_search(other) if other else saved.is_dir()) else None
+        other = self.references.experiment(experiment.pretrained)
+        saved = SearchPaths(self.references.folder(experiment.pretrained)).folder
+        return (
+            experiment.pretrained
+            if (self.saves_search(other) if other else saved.is_dir())
+            else None
+        )
 
     def tunes_search(self, name: str) -> bool:
         lm = language_model_of(self.experiments[name].decode)
@@ -232,38 +256,49 @@ class Project:
 
     def inherits_tokens(self, name: str) -> str | None:
         """The model whose tokens this one extends. A voice keeps its front end in any case."""
-        own = self.experiments[name]
-        start = next(filter(None, map(own.start_of, own.trainings)), None)
-        return start if own.tokens.are_sounds or not own.tokens.retrain else None
+        experiment = self.experiments[name]
+        start = next(filter(None, map(experiment.start_of, experiment.trainings)), None)
+        return start if experiment.tokens.are_sounds or not experiment.tokens.retrain else None
 
     def keeps_run_tokens(self, name: str) -> bool:
-        own = self.experiments[name]
-        return any(own.train_of(stage).on_new_data == "continue" for stage in own.trainings)
+        experiment = self.experiments[name]
+        return any(
+            experiment.train_of(stage).on_new_data == "continue" for stage in experiment.trainings
+        )
 
     def tokens_name(self, name: str) -> str:
-        own, start = self.experiments[name], self.inherits_tokens(name)
+        experiment, start = self.experiments[name], self.inherits_tokens(name)
         corpora = self.corpora_with(name, "train")
-        tokens = own.tokens if start else own.tokens.model_copy(update={"retrain": False})
+        tokens = (
+            experiment.tokens if start else experiment.tokens.model_copy(update={"retrain": False})
+        )
         parts: list[object] = [Path(start)] if start else []
-        parts += [own.text] * (own.text.rules > 1)
+        parts += [experiment.text] * (experiment.text.rules > 1)
         if self.keeps_run_tokens(name):  # they belong to one run, and no other may share them
-            parts += [self.twins(name)[0], [self.run_settings(name, s) for s in own.trainings]]
+            parts += [
+                self.twins(name)[0],
+                [self.run_settings(name, s) for s in experiment.trainings],
+            ]
         key = hashing.key(VERSIONS["tokens"], sorted(corpora), tokens, *parts)
-        return f"{corpora[0]}-{own.tokens.type}-{key}"
+        return f"{corpora[0]}-{experiment.tokens.type}-{key}"
 
     def index_name(self, name: str) -> str:
-        own = self.experiments[name]
+        experiment = self.experiments[name]
         key = hashing.key(
             VERSIONS["index"],
             sorted(store.name for store in self.stores_of(name, "train")),
             self.tokens_name(name),
-            own.filter,
-            own.family.label,
+            experiment.filter,
+            experiment.family.label,
             *self._more_valid_corpora(name),
-            *([own.features, sorted(self.drawn_copies(name))] if own.augment_on_the_fly else ()),
-            *filter(math.isfinite, own.family.capacity(own.arch)),
+            *(
+                [experiment.features, sorted(self.drawn_copies(name))]
+                if experiment.augment_on_the_fly
+                else ()
+            ),
+            *filter(math.isfinite, experiment.family.capacity(experiment.arch)),
         )
-        label = own.family.label.rpartition(":")[2]  # a user's family is `module:Class`
+        label = experiment.family.label.rpartition(":")[2]  # a user's family is `module:Class`
         return f"{self.corpora_with(name, 'train')[0]}-{label}-{key}"
 
     def _more_valid_corpora(self, name: str) -> list[str]:
@@ -271,16 +306,16 @@ class Project:
 
     def run_settings(self, name: str, stage: str) -> dict[str, Any]:
         """What a checkpoint must share with the config to be resumed, beside the data itself."""
-        own = self.experiments[name]
-        train = own.train_of(stage).identity
+        experiment = self.experiments[name]
+        train = experiment.train_of(stage).identity
         train.pop("init_from", None)  # the weights count, not where they were found
         return {
-            "version": own.family.version,
+            "version": experiment.family.version,
             "seed": self.seed_of(name),
-            "model": own.family.label,
-            "size": own.size,
-            "features": own.features.model_dump(mode="json", exclude_defaults=True),
-            "arch": own.arch.model_dump(mode="json", exclude_defaults=True),
+            "model": experiment.family.label,
+            "size": experiment.size,
+            "features": experiment.features.model_dump(mode="json", exclude_defaults=True),
+            "arch": experiment.arch.model_dump(mode="json", exclude_defaults=True),
             "train": train,
-            **({"shares": own.mixture} if own.mixture else {}),
+            **({"shares": experiment.mixture} if experiment.mixture else {}),
         }

@@ -30,8 +30,8 @@ class References:
         folder = Path(reference).expanduser()
         if reference in self._experiments and not (folder / "model.yaml").is_file():
             return reference
-        own = {self._paths.model(name).resolve(): name for name in self._experiments}
-        return own.get(folder.resolve())
+        names = {self._paths.model(name).resolve(): name for name in self._experiments}
+        return names.get(folder.resolve())
 
     def is_on_hub(self, reference: str) -> bool:
         is_local = self.experiment(reference) or Path(reference).expanduser().exists()

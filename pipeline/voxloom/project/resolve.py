@@ -62,8 +62,8 @@ def resolve(
     resolver = _Resolver(written, Paths(output), source, places, pins or {}, sizes or {})
     experiments = {name: resolver.experiment(name) for name in written}
     config = validate(Config, values | {"experiments": experiments}, source, places)
-    for name, own in experiments.items():
-        for needed in own.needed_models.values():
+    for name, experiment in experiments.items():
+        for needed in experiment.needed_models.values():
             resolver.check_role(name, needed.setting, needed.reference, needed.role)
     resolver.check_corpora(config)
     return config
@@ -102,26 +102,26 @@ class _Resolver:
             start = self._start(name, "pretrained", str(reference))
             given = self._over_pretrained(name, given, start)
             starts["pretrained"] = str(reference), start
-        own = self._validated(name, given)
-        for stage in own.trainings:
-            key = f"stages.{stage}.init_from" if stage in own.stages else "train.init_from"
+        experiment = self._validated(name, given)
+        for stage in experiment.trainings:
+            key = f"stages.{stage}.init_from" if stage in experiment.stages else "train.init_from"
             # A dry run works before a folder has arrived, and says that it is missing.
-            if (reference := own.train_of(stage).init_from) and self._exists(reference):
+            if (reference := experiment.train_of(stage).init_from) and self._exists(reference):
                 starts[key] = reference, self._start(name, key, reference)
         if not written.get("size") and "pretrained" not in starts:
-            given |= self._size(name, own, [start for _, start in starts.values()])
-            own = self._validated(name, given)
+            given |= self._size(name, experiment, [start for _, start in starts.values()])
+            experiment = self._validated(name, given)
         for key, (reference, start) in starts.items():
-            if difference := _difference(own, start):
+            if difference := _difference(experiment, start):
                 self._complain(name, key, f"is {reference}, {difference}")
-        for stage in own.trainings:
-            if own.train_of(stage).lora and not own.start_of(stage):
-                key = f"stages.{stage}.lora" if stage in own.stages else "train.lora"
+        for stage in experiment.trainings:
+            if experiment.train_of(stage).lora and not experiment.start_of(stage):
+                key = f"stages.{stage}.lora" if stage in experiment.stages else "train.lora"
                 self._complain(name, key, "adapts a trained model. Name one as `pretrained`.")
         if not starts:
-            return own
+            return experiment
         _, first = next(iter(starts.values()))
-        return self._validated(name, _keeping_tokens(given, own, first))
+        return self._validated(name, _keeping_tokens(given, experiment, first))
 
     def _size(self, name: str, experiment: Experiment, starts: list[_Start]) -> dict[str, Any]:
         """For one that names none. `arch` values that shape weights are meant for the smallest."""
@@ -145,7 +145,7 @@ class _Resolver:
             # `model` alone fits any variant of that family.
             variant = {"encoder": None, "streaming": None}
             found = chosen_family(choice | given), chosen_family(choice | variant | given)
-            if start.settings.family.label not in [own.label for own in found if own]:
+            if start.settings.family.label not in [family.label for family in found if family]:
                 self._complain(
                     name,
                     "pretrained",
@@ -171,9 +171,12 @@ class _Resolver:
             if other in self._waiting:
                 circle = " starts from ".join([*self._waiting[self._waiting.index(other) :], other])
                 self._complain(name, key, f"makes a circle: {circle}. Start one of them elsewhere.")
-            own = self.experiment(other)
+            experiment = self.experiment(other)
             return _Start(
-                own.after_training() if own.is_trained else own, own.tokens, own.text, own.size
+                experiment.after_training() if experiment.is_trained else experiment,
+                experiment.tokens,
+                experiment.text,
+                experiment.size,
             )
         if not self._exists(reference):
             hint = did_you_mean(reference, set(self._written) - {name})
@@ -210,9 +213,9 @@ class _Resolver:
             if not (name := self._references.experiment(reference or "")) or name in seen:
                 return set()
             seen.add(name)
-            own = config.experiments[name]
-            used = set(own.corpus if own.is_trained else ())
-            models: list[str | None] = [*own.trained_from]
+            experiment = config.experiments[name]
+            used = set(experiment.corpus if experiment.is_trained else ())
+            models: list[str | None] = [*experiment.trained_from]
             models += [model for corpus in used for model in config.corpora[corpus].models.values()]
             return used.union(*(corpora_behind(model, seen) for model in models))
 
@@ -236,7 +239,11 @@ class _Resolver:
     ) -> None:
         if not reference:
             return
-        suited = [other for other, own in self._done.items() if role in (None, own.family.role)]
+        suited = [
+            other
+            for other, experiment in self._done.items()
+            if role in (None, experiment.family.role)
+        ]
         other, folder = self._references.experiment(reference), Path(reference).expanduser()
         if not other and (folder / "model.yaml").is_file():
             is_suited = role in (None, self._start(name, key, reference).settings.family.role)
@@ -265,10 +272,14 @@ class _Resolver:
         raise VoxloomError(f"{place}: `{'.'.join(keys)}` {complaint}") from None
 
 
-def _difference(own: Experiment, start: _Start) -> str | None:
+def _difference(experiment: Experiment, start: _Start) -> str | None:
     """Why the experiment cannot take this model's weights."""
-    family, other = own.family, start.settings
-    cure = "Remove that setting." if own.pretrained else "Use `pretrained` in place of `init_from`."
+    family, other = experiment.family, start.settings
+    cure = (
+        "Remove that setting."
+        if experiment.pretrained
+        else "Use `pretrained` in place of `init_from`."
+    )
     if family.label != other.family.label:
         return f"a {other.family.label}, and this experiment is a {family.label}. {cure}"
 
@@ -279,17 +290,17 @@ def _difference(own: Experiment, start: _Start) -> str | None:
             f"arch.{k}": v for k, v in arch.items()
         }
 
-    ours, theirs = shapes(own), shapes(other)
+    ours, theirs = shapes(experiment), shapes(other)
     for key in ours:
         if ours[key] != theirs.get(key):
-            size = f" (size {start.size})" * (start.size != own.size)
+            size = f" (size {start.size})" * (start.size != experiment.size)
             return f"whose `{key}` is {theirs.get(key)}{size}, and here it is {ours[key]}. {cure}"
     return None
 
 
-def _keeping_tokens(given: dict[str, Any], own: Experiment, start: _Start) -> dict[str, Any]:
+def _keeping_tokens(given: dict[str, Any], experiment: Experiment, start: _Start) -> dict[str, Any]:
     """A fine-tuned model keeps its tokens and its normalisation, unless others are asked for."""
-    asked, tokens = given.get("tokens") or {}, own.tokens
+    asked, tokens = given.get("tokens") or {}, experiment.tokens
     if not tokens.are_sounds and not tokens.retrain:
         is_other_type = asked.get("type") is not None and tokens.type != start.tokens.type
         if is_other_type or tokens.size not in ("auto", start.tokens.size):

@@ -197,27 +197,29 @@ def is_complete(run: Run, train: Train) -> bool:
 
 
 def data_settings(project: Project, name: str) -> Record:
-    own = project.experiments[name]
-    drawn = {"augment_on_the_fly": True} if own.augment_on_the_fly else {}  # older runs lack it
-    return own.model_dump(mode="json", include=DATA_SETTINGS) | drawn
+    experiment = project.experiments[name]
+    drawn = (
+        {"augment_on_the_fly": True} if experiment.augment_on_the_fly else {}
+    )  # older runs lack it
+    return experiment.model_dump(mode="json", include=DATA_SETTINGS) | drawn
 
 
 def wanted_record(project: Project, name: str, stage: str) -> RunRecord:
     """The record that a new run would get. Its data must be prepared."""
-    own, paths = project.experiments[name], project.paths
+    experiment, paths = project.experiments[name], project.paths
     symbols = TokenizerFiles.read(paths.tokenizer(project.tokens_name(name))).symbols
     inputs = {
         "data": read_json(paths.index(project.index_name(name)) / "train.json")["digest"],
         "tokens": hashing.key(symbols),
     }
-    if own.family.needs_codec:
+    if experiment.family.needs_codec:
         inputs["codec"] = CodecShape.load(paths.codec(project.codec_name(name))).digest
     if noise := _noise_digests(project, name):
         inputs["noise"] = hashing.key(noise)
-    needed = own.family.needed_models(own.arch, own.decode).values()
+    needed = experiment.family.needed_models(experiment.arch, experiment.decode).values()
     if folders := [project.references.folder(m.reference) for m in needed if m.in_training]:
         inputs["models"] = hashing.key(list(map(_weights_digest, folders)))
-    if reference := own.start_of(stage):
+    if reference := experiment.start_of(stage):
         folder = project.references.folder(reference)
         inputs["start"] = _weights_digest(folder)
         if not is_published(folder):
@@ -227,7 +229,7 @@ def wanted_record(project: Project, name: str, stage: str) -> RunRecord:
     return RunRecord(
         project.run_settings(name, stage),
         inputs,
-        own.preset.as_json(),
+        experiment.preset.as_json(),
         data_settings=data_settings(project, name),
         options=_options(project, name, stage),
     )
@@ -237,7 +239,9 @@ def _noise_digests(project: Project, name: str) -> list[str]:
     """Of the noise and impulse responses in its copies, as the features' jobs found them."""
     stores = project.stores_of(name, "train")
     found = (read_json(store.markers[0]).get("noise", {}) for store in stores)
-    return sorted({digest for own in found for copy, digest in own.items() if copy != ORIGINAL})
+    return sorted(
+        {digest for digests in found for copy, digest in digests.items() if copy != ORIGINAL}
+    )
 
 
 def _weights_digest(folder: Path) -> str:
@@ -316,11 +320,11 @@ def choose(
     name: str,
     stage: str,
     now: RunRecord,
-    own: Run | None,
+    current: Run | None,
     spare: list[Run],
 ) -> Run | None:
     """The training's own run if it can go on, or else the furthest spare one that is the same."""
     train = project.experiments[name].train_of(stage)
-    if own and own.is_usable(train) and goes_on(train, own.record, now):
-        return own
+    if current and current.is_usable(train) and goes_on(train, current.record, now):
+        return current
     return next((run for run in spare if run.record.matches(now)), None)

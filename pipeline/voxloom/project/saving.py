@@ -56,8 +56,8 @@ def _is_the_same(staging: Path, checksums: Checksums) -> bool:
 
 
 def _set_aside_exports(folder: Path) -> None:
-    own = {folder / name for name in own_files(folder)}
-    stale = [path for path in exports_under(folder) if path not in own]
+    kept = {folder / name for name in own_files(folder)}
+    stale = [path for path in exports_under(folder) if path not in kept]
     set_aside_files(folder.parent, stale, "as an export of the model before this one")
     for path in stale:
         remove_empty_parents(path, folder)

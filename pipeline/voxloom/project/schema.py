@@ -108,8 +108,10 @@ class Experiment(ModelSettings):
             return filled
         filled["train"] = common = _train_over(preset.settings.get("train", {}), train, preset)
         filled["stages"] = {
-            name: _train_over(common, own, preset) if isinstance(own, dict) else own
-            for name, own in stages.items()
+            name: _train_over(common, overrides, preset)
+            if isinstance(overrides, dict)
+            else overrides
+            for name, overrides in stages.items()
         }
         return filled
 
@@ -236,19 +238,19 @@ def _is_fine_tuned(given: dict[str, Any], stages: tuple[str, ...]) -> bool:
     return bool(given.get("pretrained") or get(given.get("train"), "init_from") or each)
 
 
-def _train_over(under: dict[str, Any], own: dict[str, Any], preset: Preset) -> dict[str, Any]:
+def _train_over(under: dict[str, Any], overrides: dict[str, Any], preset: Preset) -> dict[str, Any]:
     under = dict(under)
-    if own.get("steps") or own.get("epochs"):
+    if overrides.get("steps") or overrides.get("epochs"):
         under |= {"steps": None, "epochs": None}
-    optimizer = as_choice(str(own.get("optimizer")), USUAL_RATE)
+    optimizer = as_choice(str(overrides.get("optimizer")), USUAL_RATE)
     before = as_choice(under.get("optimizer", "adamw"), USUAL_RATE)
     if optimizer in USUAL_RATE and optimizer != before:
         # One optimiser's rate is absurd for the other.
         under["lr"] = preset.rate_scale * USUAL_RATE[optimizer]
     if scales := under.get("lr_scale"):  # a part that the user freezes has no rate of the preset's
-        frozen = as_list(own.get("freeze"))
+        frozen = as_list(overrides.get("freeze"))
         under["lr_scale"] = {part: scale for part, scale in scales.items() if part not in frozen}
-    return merged(under, own)
+    return merged(under, overrides)
 
 
 class Output(Settings):
@@ -296,7 +298,11 @@ class Config(Output):
                         f"experiments.{name}.corpus.{corpus}",
                         "has a share, and no split named train. Give it the share 0.",
                     )
-            splits = {split for own in experiment.corpus for split in self.corpora[own].all_splits}
+            splits = {
+                split
+                for corpus_name in experiment.corpus
+                for split in self.corpora[corpus_name].all_splits
+            }
             if experiment.is_trained and "train" not in splits:
                 raise SettingError(
                     f"experiments.{name}.corpus",

@@ -29,21 +29,21 @@ def expand(values: Record, source: str = "config", places: Places | None = None)
     if not isinstance(written, dict):
         return values
     experiments: Record = {}
-    for name, own in written.items():
-        if isinstance(own, dict) and "swept" in own:
+    for name, experiment in written.items():
+        if isinstance(experiment, dict) and "swept" in experiment:
             raise VoxloomError(
                 f"{source}: `experiments.{name}.swept` is not a setting. Use `sweep`."
             )
-        if not isinstance(own, dict) or own.get("sweep") is None:
-            experiments[name] = own
+        if not isinstance(experiment, dict) or experiment.get("sweep") is None:
+            experiments[name] = experiment
             continue
         here = "experiments", str(name)
         where = f"{places.get((*here, 'sweep'), source)}: `experiments.{name}.sweep`"
         lines = {keys[2:]: line for keys, line in places.items() if keys[:2] == here}
-        for member, chosen in _combinations(str(name), own["sweep"], where):
+        for member, chosen in _combinations(str(name), experiment["sweep"], where):
             if member in written or member in experiments:
                 raise VoxloomError(f'{where} makes "{member}", which exists already. Rename one.')
-            settings = {key: value for key, value in own.items() if key != "sweep"}
+            settings = {key: value for key, value in experiment.items() if key != "sweep"}
             places.update({("experiments", member, *keys): line for keys, line in lines.items()})
             for key, value in chosen.items():
                 settings = merged(settings, _nested(key, value))
@@ -121,7 +121,7 @@ class LeaderboardRow(NamedTuple):
 
 
 def deciding_figure(scores: Collection[Record]) -> str | None:
-    return next((key for key in FIGURES if all(key in own for own in scores)), None)
+    return next((key for key in FIGURES if all(key in score for score in scores)), None)
 
 
 def leaderboards(project: Project, stale: Container[str] = ()) -> dict[str, Record]:
@@ -140,19 +140,19 @@ def _leaderboard(project: Project, members: dict[str, Record], stale: Container[
     groups: dict[str, LeaderboardRow] = {}
     for name in scores if figure else ():
         settings = without_seed(members[name])
-        own = groups.setdefault(json.dumps(settings), LeaderboardRow(settings, [], [], []))
-        own.experiments.append(name)
+        entry = groups.setdefault(json.dumps(settings), LeaderboardRow(settings, [], [], []))
+        entry.experiments.append(name)
         is_whole = len(project.corpora_with(name, "valid")) == len(shared)
-        own.scores.append(scores[name][figure] if is_whole else _on(scores[name], shared, figure))
+        entry.scores.append(scores[name][figure] if is_whole else _on(scores[name], shared, figure))
         stages = project.experiments[name].trainings
         if any(project.paths.run(name, stage).dropped.exists() for stage in stages):
-            own.dropped.append(name)
-    ranked = sorted(groups.values(), key=lambda own: statistics.fmean(own.scores))
-    unscored = len(members) - sum(len(own.experiments) for own in ranked)
+            entry.dropped.append(name)
+    ranked = sorted(groups.values(), key=lambda entry: statistics.fmean(entry.scores))
+    unscored = len(members) - sum(len(entry.experiments) for entry in ranked)
     best = [row for row in ranked if is_tie(row.scores, ranked[0].scores) and not unscored]
     return {
         **{"figure": figure, "corpora": shared, "unscored": unscored},
-        "ranking": [own._asdict() for own in ranked],
+        "ranking": [entry._asdict() for entry in ranked],
         "winner": best[0].experiments[0] if len(best) == 1 else None,
         "tied": [row.experiments[0] for row in best] if len(best) > 1 else [],
     }
@@ -166,16 +166,20 @@ def is_tie(first: list[float], second: list[float]) -> bool:
 def _on(scores: Record, corpora: list[str], figure: str | None) -> float:
     """A sweep over `corpus` is ranked on the valid data that all of its experiments have."""
     parts = [part for corpus, part in scores["by_corpus"].items() if corpus in corpora] or [scores]
-    sizes = [own["words"]["reference"] if figure == "wer" else own["utterances"] for own in parts]
-    return statistics.fmean([own[figure] for own in parts], sizes)
+    sizes = [
+        part["words"]["reference"] if figure == "wer" else part["utterances"] for part in parts
+    ]
+    return statistics.fmean([part[figure] for part in parts], sizes)
 
 
 def seed_groups(project: Project) -> dict[str, list[str]]:
     """The experiments that differ only in a swept seed, under their name without it."""
     groups: dict[str, list[str]] = {}
-    for name, own in project.experiments.items():
+    for name, experiment in project.experiments.items():
         group = (
-            member_name(own.swept["name"], without_seed(own.swept["values"])) if own.swept else name
+            member_name(experiment.swept["name"], without_seed(experiment.swept["values"]))
+            if experiment.swept
+            else name
         )
         groups.setdefault(group, []).append(name)
     return groups
@@ -227,7 +231,9 @@ class Curve(NamedTuple):
         return cls(name, steps, [Validation(r["step"], r[metric]) for r in rows if metric in r])
 
     def best_by(self, share: float) -> Validation | None:
-        return best_of(own for own in self.validations if own.step / self.steps <= share)
+        return best_of(
+            validation for validation in self.validations if validation.step / self.steps <= share
+        )
 
 
 def why_pruned(
@@ -239,14 +245,14 @@ def why_pruned(
     return why_dropped(curve, others, margin, metric)
 
 
-def why_dropped(own: Curve, rivals: Iterable[Curve], margin: float, metric: str) -> str | None:
+def why_dropped(curve: Curve, rivals: Iterable[Curve], margin: float, metric: str) -> str | None:
     """Runs of different lengths are compared at the same share of each."""
-    latest = [each for each in own.validations if each.step >= GRACE * own.steps][-IN_A_ROW:]
+    latest = [each for each in curve.validations if each.step >= GRACE * curve.steps][-IN_A_ROW:]
     for rival in rivals if len(latest) == IN_A_ROW else ():
-        pairs = [(each, rival.best_by(each.step / own.steps)) for each in latest]
+        pairs = [(each, rival.best_by(each.step / curve.steps)) for each in latest]
         if all(theirs and exceeds(ours, theirs, margin) for ours, theirs in pairs):
             return (
-                f"It is dropped at step {latest[-1].step:,} of {own.steps:,}: its {metric} on "
+                f"It is dropped at step {latest[-1].step:,} of {curve.steps:,}: its {metric} on "
                 f"valid was over {margin:.0%} worse than that of {rival.name}, twice in a row. "
                 "To train on, remove `drop_margin`."
             )
@@ -260,12 +266,15 @@ def comparable_curves(project: Project, name: str, stage: str, metric: str) -> I
     """Those that are running or have run, and for which `metric` means the same."""
 
     def basis(member: str) -> tuple[object, ...]:
-        own, corpora = project.experiments[member], sorted(project.corpora_with(member, "valid"))
+        experiment, corpora = (
+            project.experiments[member],
+            sorted(project.corpora_with(member, "valid")),
+        )
         if metric == "wer":
             return (corpora,)
         # A loss is for each token or frame, so those must be the same.
-        codec = own.family.needs_codec and project.codec_name(member)
-        return corpora, project.tokens_name(member), own.features, codec
+        codec = experiment.family.needs_codec and project.codec_name(member)
+        return corpora, project.tokens_name(member), experiment.features, codec
 
     members = project.sweeps[project.experiments[name].swept["name"]]
     # Dropping a setting's unlucky seed for its lucky one would say nothing about the setting.

@@ -27,8 +27,8 @@ Transcripts = Iterable[tuple[str, str]]  # each text, and its language
 def make_tokenizer(
     project: Project, name: str, transcripts: Callable[[], Transcripts]
 ) -> Tokenizer:
-    own = project.experiments[name]
-    lexicon = read_lexicon(own.tokens.lexicon)
+    experiment = project.experiments[name]
+    lexicon = read_lexicon(experiment.tokens.lexicon)
     if kept := _of_the_run(project, name):
         if isinstance(kept, PhonemeTokenizer):
             return kept.with_lexicon(lexicon)
@@ -41,22 +41,28 @@ def make_tokenizer(
             )
         return kept
     reference = project.inherits_tokens(name)
-    start = tokenizer_of(project.references.folder(reference), own.family) if reference else None
-    if own.tokens.are_sounds:
-        return train_phoneme_tokenizer(transcripts(), own.tokens, start, own.text, lexicon)
+    start = (
+        tokenizer_of(project.references.folder(reference), experiment.family) if reference else None
+    )
+    if experiment.tokens.are_sounds:
+        return train_phoneme_tokenizer(
+            transcripts(), experiment.tokens, start, experiment.text, lexicon
+        )
     if not start:
-        return train_tokenizer(transcripts, own.tokens, text=own.text)
-    return adapted(start, own, transcripts)
+        return train_tokenizer(transcripts, experiment.tokens, text=experiment.text)
+    return adapted(start, experiment, transcripts)
 
 
-def adapted(start: Tokenizer, own: Experiment, transcripts: Callable[[], Transcripts]) -> Tokenizer:
+def adapted(
+    start: Tokenizer, experiment: Experiment, transcripts: Callable[[], Transcripts]
+) -> Tokenizer:
     """A recogniser's tokens, so that they spell the text that it is fine-tuned on."""
-    same, policy = start.with_text(own.text), own.family.new_text
+    same, policy = start.with_text(experiment.text), experiment.family.new_text
     if policy == "spell":
         return same
     if policy == "replace" and (share := unknown_share(same, transcripts())) > NEW_ALPHABET_SHARE:
         log.info(f"The model's tokens lack {share:.0%} of this text, so it gets a new alphabet.")
-        return train_tokenizer(transcripts, own.tokens, text=own.text)
+        return train_tokenizer(transcripts, experiment.tokens, text=experiment.text)
     return extend_tokenizer(same, transcripts())
 
 
@@ -66,11 +72,11 @@ def _of_the_run(project: Project, name: str) -> Tokenizer | None:
         return None
     wanted, every = runs.data_settings(project, name), list(runs.all_runs(project))
     for stage in project.experiments[name].trainings:
-        own = filter(None, (runs.own_run(project, twin, stage) for twin in project.twins(name)))
+        current = filter(None, (runs.own_run(project, twin, stage) for twin in project.twins(name)))
         renamed = (
             run for run in runs.spare_runs(project, name, stage, every) if not run.is_set_aside
         )
-        for run in *own, *renamed:
+        for run in *current, *renamed:
             before = run.record.data_settings or wanted
             is_alike = all(before[key] == wanted[key] for key in ("tokens", "text"))
             if is_alike and run.record.settings == project.run_settings(name, stage):

@@ -36,8 +36,8 @@ def disagreement(reference: str, hypothesis: str, language: str = "") -> Disagre
     said, heard = letters_of(reference, language), letters_of(hypothesis, language)
     weight = LETTERS_IN_A_SYLLABLE if 2 * len(SYLLABLE.findall(said)) > len(said) else 1
     steps = [
-        (own.tag, max(own.src_end - own.src_start, own.dest_end - own.dest_start))
-        for own in Levenshtein.opcodes(said, heard)
+        (edit.tag, max(edit.src_end - edit.src_start, edit.dest_end - edit.dest_start))
+        for edit in Levenshtein.opcodes(said, heard)
     ]
     errors = sum(size for kind, size in steps if kind != "equal")
     unwritten, unheard = (
@@ -61,7 +61,7 @@ def _longest_run(gains: list[float], inside: float) -> float:
 def is_like_chance(reference: str, hypothesis: str, others: list[str], language: str = "") -> bool:
     """Whether the transcript fits what was heard no better than unrelated ones of its length do."""
     said, heard = letters_of(reference, language), letters_of(hypothesis, language)
-    pool = "".join(letters_of(own, language) for own in others)
+    pool = "".join(letters_of(other, language) for other in others)
     starts = np.linspace(0, max(0, len(pool) - len(said)), len(others), dtype=int)
-    chance = [LCSseq.similarity(pool[at : at + len(said)], heard) for at in starts]
+    chance = [LCSseq.similarity(pool[start : start + len(said)], heard) for start in starts]
     return bool(LCSseq.similarity(said, heard) <= np.mean(chance) + CHANCE_SPREADS * np.std(chance))

@@ -20,7 +20,7 @@ _FBANK = Fbank(RATE, MEL_BINS)
 
 def mel_cepstral_distortion(real: Samples, made: Samples, rate: int) -> float:
     """In dB, as the mean along the closest alignment. Loudness (coefficient 0) does not count."""
-    first, second = (_cepstra(resample(own, rate, RATE)) for own in (real, made))
+    first, second = (_cepstra(resample(samples, rate, RATE)) for samples in (real, made))
     distance = _warped_distance(first, second, BAND)
     return float(10 * math.sqrt(2) / math.log(10) * distance)
 
@@ -45,7 +45,7 @@ def _warped_distance(first: Any, second: Any, band: int) -> float:
             squares = 0.0
             for m in range(first.shape[1]):
                 squares += (first[i, m] - second[j, m]) ** 2
-            own = math.sqrt(squares)
-            best = own + min(diagonal + own, costs[j], costs[j + 1])
+            distance = math.sqrt(squares)
+            best = distance + min(diagonal + distance, costs[j], costs[j + 1])
             diagonal, costs[j + 1] = costs[j + 1], best
     return costs[-1] / (len(first) + len(second))

@@ -34,7 +34,7 @@ def score_line(name: str, split: str, scores: Record) -> str:
     if scores["rejected"]:
         parts.append(f"{count(scores['rejected'], 'row')} rejected at import")
     line, corpora = f"{name}, {split}: {', '.join(parts)}", scores.get("by_corpus", {})
-    each = (f"{corpus} {_in_brief(own)}" for corpus, own in corpora.items())
+    each = (f"{corpus} {_in_brief(part)}" for corpus, part in corpora.items())
     return f"{line}; {'; '.join(each)}" if len(corpora) > 1 else line
 
 

@@ -39,11 +39,11 @@ def tag_label(tag: str) -> str:
 
 def by_language(text: str, language: str) -> Iterator[tuple[str, str]]:
     """(language, text) for each part, as marks such as [FR]…[FR] divide the text."""
-    at = 0
+    position = 0
     for found in _MARKED.finditer(text):
-        yield from ((language, text[at : found.start()]), (found[1], found[2]))
-        at = found.end()
-    yield language, text[at:]
+        yield from ((language, text[position : found.start()]), (found[1], found[2]))
+        position = found.end()
+    yield language, text[position:]
 
 
 def without_language_marks(text: str) -> str:
@@ -56,11 +56,11 @@ def spoken_part(text: str, tags_are_words: bool) -> str:
     def untagged(part: str) -> str:
         return TAG.sub(lambda tag: f" {tag_label(tag[0])} " if tags_are_words else " ", part)
 
-    parts, at = [], 0
+    parts, position = [], 0
     for found in _MARKED_NOT_TAGS.finditer(text):
         parts += [
-            untagged(text[at : found.start()]),
+            untagged(text[position : found.start()]),
             f"[{found[1]}]{untagged(found[2])}[{found[1]}]",
         ]
-        at = found.end()
-    return "".join([*parts, untagged(text[at:])])
+        position = found.end()
+    return "".join([*parts, untagged(text[position:])])

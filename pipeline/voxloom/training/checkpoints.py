@@ -175,7 +175,7 @@ def _best_steps_if_worse(paths: RunPaths, last: int, settings: Train) -> list[in
     except DamagedError:
         return []  # `average` reports it
     saved = set(paths.saved_steps())
-    usable = [own for own in progress.validations if own.step in saved]
+    usable = [validation for validation in progress.validations if validation.step in saved]
     while progress.best_step != last and (best := selection.best_of(usable)):
         if progress.stops_early(settings):
             reason = f"Training stopped early at step {last:,}"
@@ -197,7 +197,7 @@ def _best_steps_if_worse(paths: RunPaths, last: int, settings: Train) -> list[in
             break
         wanted = selection.best_steps(usable, settings.average)
         if damaged := [step for step in wanted if not _is_intact(paths, step)]:
-            usable = [own for own in usable if own.step not in damaged]
+            usable = [validation for validation in usable if validation.step not in damaged]
             continue
         log.info(
             f"{reason}, so the model comes from the best checkpoint, at step {best.step:,} "

@@ -84,10 +84,10 @@ class Compiler:
             ):
                 yield
         finally:
-            for block, own in zip(self._blocks, before, strict=True):
+            for block, earlier in zip(self._blocks, before, strict=True):
                 del vars(block)["forward"]
-                if own:
-                    vars(block)["forward"] = own
+                if earlier:
+                    vars(block)["forward"] = earlier
 
     def fall_back(self, cause: str) -> bool:
         """Give up the graphs, or else compiling. Returns whether anything is still compiled."""

@@ -104,7 +104,9 @@ class Gradients:
             for name, module in task.modules.items()
             if (trainable := [weight for weight in module.parameters() if weight.requires_grad])
         }
-        padded = [[-(-w.numel() // ALIGN) * ALIGN for w in own] for own in self.weights.values()]
+        padded = [
+            [-(-w.numel() // ALIGN) * ALIGN for w in weights] for weights in self.weights.values()
+        ]
         sizes = [*map(sum, padded), task.statistics, len(self.term_names), extra_figures]
         self.buffer = next(task.modules["model"].parameters()).new_zeros(sum(sizes))
         # On a GPU, a few launches for all weights in place of one each. It holds a second copy of

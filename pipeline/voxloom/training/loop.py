@@ -139,7 +139,7 @@ class Trainer:
             if faults and len(list(job.paths.failed.glob("step-*"))) < MAX_FAILED_BATCHES:
                 folder = self.save_failed(batch, cause)
         found = ranks.gather((faults, folder))
-        faults = {name: fault for own, _ in found for name, fault in own.items()}
+        faults = {name: fault for rank_faults, _ in found for name, fault in rank_faults.items()}
         if not faults:
             return "No utterance fails on its own, so suspect the hardware or the precision."
         replay = next((advice for _, advice in found if advice), "")

@@ -17,7 +17,8 @@ from voxloom.util.errors import some
 def find_faults(task: Task, gradients: Gradients, batch: Batch, step: int) -> dict[str, str]:
     """Run each utterance alone. Returns the name and the fault of those that have one."""
     faults = {
-        name: fault_of(task, gradients, batch.only(at), step) for at, name in enumerate(batch.names)
+        name: fault_of(task, gradients, batch.only(row), step)
+        for row, name in enumerate(batch.names)
     }
     return {name: fault for name, fault in faults.items() if fault}
 

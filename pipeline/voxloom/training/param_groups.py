@@ -29,7 +29,7 @@ def freeze(modules: dict[str, nn.Module], settings: Train) -> list[Tensor]:
                     f'`train.{key}` names "{name}", which is not a part of the model. '
                     f"{_suggestion(name, known)}"
                 )
-    frozen = [tensor for tensor, own in parts.items() if not _scale(own, settings)]
+    frozen = [tensor for tensor, names in parts.items() if not _scale(names, settings)]
     for tensor in frozen:
         tensor.requires_grad_(False)
     if not any(weight.requires_grad for weight in modules["model"].parameters()):
@@ -37,7 +37,7 @@ def freeze(modules: dict[str, nn.Module], settings: Train) -> list[Tensor]:
             "Every parameter of the model is frozen, so there is nothing to train. Take a part "
             "out of `train.freeze`, or give it a rate in `train.lr_scale`."
         )
-    trained = set().union(*(own for tensor, own in parts.items() if tensor.requires_grad))
+    trained = set().union(*(names for tensor, names in parts.items() if tensor.requires_grad))
     for name, scale in settings.lr_scale.items():
         if scale and name not in trained:
             raise VoxloomError(

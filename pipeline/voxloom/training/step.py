@@ -210,9 +210,13 @@ class Stepper:
         torch.cuda.empty_cache()  # only now is the traceback gone, and its tensors with it
         return False
 
-    def _reduce(self, own: list[float]) -> tuple[list[float], dict[str, float], dict[str, float]]:
+    def _reduce(
+        self, figures: list[float]
+    ) -> tuple[list[float], dict[str, float], dict[str, float]]:
         gradients = self.gradients
-        gradients.figures.copy_(tensor_for(self.task.modules["model"], np.array(own, np.float32)))
+        gradients.figures.copy_(
+            tensor_for(self.task.modules["model"], np.array(figures, np.float32))
+        )
         self.ranks.sum(gradients.buffer)
         norms = torch.stack([part.norm() for part in gradients.of.values()]) / self.precision.scale
         # The only host-device synchronisation in a step.

@@ -77,8 +77,8 @@ def judge(stepper: Stepper, watch: Watch, step: int) -> Verdict:
     # Held-out rows, because a model can learn shuffled transcripts by heart.
     index = job.valid if len(job.valid) >= MIN_ROWS else job.train
     rows = longest_first(np.arange(min(len(index), MAX_ROWS)), index.seconds)
-    own = stepper.evaluate(index, rows)
-    loss = own[watch.term]
+    matched = stepper.evaluate(index, rows)
+    loss = matched[watch.term]
     plateau = stepper.evaluate(index, rows, _swapped(index, rows))[watch.term]
 
     symptoms = []
@@ -87,7 +87,7 @@ def judge(stepper: Stepper, watch: Watch, step: int) -> Verdict:
             f"its {watch.term} loss is {loss:.2f}, and {plateau:.2f} with the transcripts swapped, "
             "so it has found no alignment"
         )
-    if watch.blank and own[watch.blank] >= ALL_BLANK:
+    if watch.blank and matched[watch.blank] >= ALL_BLANK:
         symptoms.append("its output is all blank")
     if stepper.precision.name == "fp16" and stepper.precision.scale <= COLLAPSED_SCALE:
         symptoms.append("its fp16 loss scale has collapsed (try `precision: bf16` or fp32)")
@@ -111,10 +111,12 @@ def judge(stepper: Stepper, watch: Watch, step: int) -> Verdict:
 def _swapped(index: Index, rows: Rows) -> Rows:
     """Swap transcripts between utterances of similar duration, so that lengths stay plausible."""
     texts = rows.copy()
-    for at in range(0, len(rows) - 1, 2):
-        own = index.tokens(texts[at])
-        others = range(at + 1, min(len(rows), at + 20))  # short commands and copies repeat
-        other = next((o for o in others if not np.array_equal(index.tokens(texts[o]), own)), at + 1)
-        texts[[at + 1, other]] = texts[[other, at + 1]]
-        texts[[at, at + 1]] = texts[[at + 1, at]]
+    for first in range(0, len(rows) - 1, 2):
+        tokens = index.tokens(texts[first])
+        others = range(first + 1, min(len(rows), first + 20))  # short commands and copies repeat
+        other = next(
+            (o for o in others if not np.array_equal(index.tokens(texts[o]), tokens)), first + 1
+        )
+        texts[[first + 1, other]] = texts[[other, first + 1]]
+        texts[[first, first + 1]] = texts[[first + 1, first]]
     return texts

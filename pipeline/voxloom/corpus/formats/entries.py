@@ -83,8 +83,8 @@ def from_records(
         }
         headings = {
             column: name
-            for column, own in names.items()
-            if (name := next(filter(filled.__contains__, own), None))
+            for column, aliases in names.items()
+            if (name := next(filter(filled.__contains__, aliases), None))
         }
         seen |= dict.fromkeys(filled)
         used.update(headings.values())
@@ -122,15 +122,19 @@ def _from_cells(path: Path, corpus: Corpus, names: Aliases) -> Iterator[Entry]:
     _require_chosen(path, corpus, header)
     headings = {
         column: name
-        for column, own in names.items()
-        if (name := next(filter(header.__contains__, own), None)) is not None
+        for column, aliases in names.items()
+        if (name := next(filter(header.__contains__, aliases), None)) is not None
     }
     _remark_unused(path, (name for name in header if name not in headings.values()))
     places = {column: header.index(name) for column, name in headings.items()}
-    unused = {name: at for at, name in enumerate(header) if name and at not in places.values()}
+    unused = {
+        name: index for index, name in enumerate(header) if name and index not in places.values()
+    }
     lines = itertools.islice(read_lines(path, corpus.encoding), header_end, None)
     for number, cells in table_records(lines, separator, places["audio"], header_end + 1):
-        values = {column: cells[at].strip() for column, at in places.items() if at < len(cells)}
+        values = {
+            column: cells[index].strip() for column, index in places.items() if index < len(cells)
+        }
         is_header = "/" not in values.get("audio", "") and all(
             column_name(values.get(column, "")) in names[column] for column in ("audio", "text")
         )
@@ -147,7 +151,9 @@ def _from_cells(path: Path, corpus: Corpus, names: Aliases) -> Iterator[Entry]:
             for name, cell in zip(header[1:], cells[1:], strict=False)
         ):
             remark(path, "a column with no name is not used. Name it in the header.")
-        others = {name: cells[at].strip() for name, at in unused.items() if at < len(cells)}
+        others = {
+            name: cells[index].strip() for name, index in unused.items() if index < len(cells)
+        }
         yield Entry(path, f"{path}, line {number}", values, headings, separator, fault, others)
 
 
@@ -161,7 +167,9 @@ def _header(path: Path, names: Aliases, corpus: Corpus) -> Header:
                 )
         return header
     first = next(filter(None, map(str.strip, lines)), "")
-    audio, text = (columns.chosen(corpus.columns).get(own, own) for own in ("audio", "text"))
+    audio, text = (
+        columns.chosen(corpus.columns).get(column, column) for column in ("audio", "text")
+    )
     raise VoxloomError(
         f'{path} has no header with the columns "{audio}" and "{text}" in its first '
         f'{HEADER_WITHIN} lines. It starts with "{first[:80]}". Add a first line such as '

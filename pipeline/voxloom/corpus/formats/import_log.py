@@ -29,8 +29,8 @@ class Recorder:
             file.write(f'{{"format": {FORMAT}')
             for kind, stamps in self.stamps.items():
                 file.write(f',\n"{kind}": {{')
-                for at, (name, stamp) in enumerate(stamps.items()):
-                    file.write(f"{',' if at else ''}\n{json.dumps(name)}: {stamp}")
+                for index, (name, stamp) in enumerate(stamps.items()):
+                    file.write(f"{',' if index else ''}\n{json.dumps(name)}: {stamp}")
                 file.write("}")
             file.write("}\n")
 

@@ -32,8 +32,8 @@ def _read_folder(folder: Path, corpus: Corpus) -> Iterator[Row | Rejection]:
     segments, speakers, languages, sides = (_optional(folder / name, corpus) for name in LISTS[2:])
     if speakers is None and (by_speaker := _optional(folder / "spk2utt", corpus, SPEAKER_LINE)):
         speakers = _by_utterance(by_speaker)
-    for own in filter(None, (recordings, texts, segments, speakers, languages, sides)):
-        yield from own.repeats
+    for listing in filter(None, (recordings, texts, segments, speakers, languages, sides)):
+        yield from listing.repeats
     for what, labels in ("speaker", speakers), ("language", languages):
         if labels is not None and (unnamed := [name for name in texts if name not in labels]):
             log.warning("%s names no %s for %s.", labels.path, what, some(unnamed))
@@ -98,7 +98,8 @@ def _channels(sides: Keyed) -> dict[str, str]:
         channels[name] = cells[-1]
     first = 0 if "0" in channels.values() else 1
     return {
-        name: str(int(own) - first) if own.isdecimal() else own for name, own in channels.items()
+        name: str(int(channel) - first) if channel.isdecimal() else channel
+        for name, channel in channels.items()
     }
 
 

@@ -88,20 +88,24 @@ def supervision_rows(
     corpus: Corpus,
     cut_id: str = "",
 ) -> Iterator[Row | Rejection]:
-    for own in supervisions:
-        name = own.get("id") if isinstance(own, dict) else None
+    for supervision in supervisions:
+        name = supervision.get("id") if isinstance(supervision, dict) else None
         try:
             if not recording:
                 raise BadRowError("it has no recording; give the recordings too", "missing audio")
             # A supervision may start before its cut.
-            start = seconds(round(float(str(offset or 0)) + float(own["start"]), 8), "start")
-            end = start + seconds(own["duration"], "duration")
-            text, *labels = (str(own.get(key) or "") for key in ("text", "speaker", "language"))
+            start = seconds(
+                round(float(str(offset or 0)) + float(supervision["start"]), 8), "start"
+            )
+            end = start + seconds(supervision["duration"], "duration")
+            text, *labels = (
+                str(supervision.get(key) or "") for key in ("text", "speaker", "language")
+            )
             speaker, language = labels
             row = partial(
-                Row, str(own["id"]), source, text=text, speaker=speaker, language=language
+                Row, str(supervision["id"]), source, text=text, speaker=speaker, language=language
             )
-            wanted = list(map(int, as_list(own.get("channel", 0))))
+            wanted = list(map(int, as_list(supervision.get("channel", 0))))
             if not (found := _source_for(recording, wanted)):
                 place = source, listing, corpus
                 made = stretch_of(recording, wanted, (start, end), *place)
@@ -126,7 +130,7 @@ def supervision_rows(
 def _source_for(recording: Record, wanted: list[int]) -> tuple[str, str, int | None] | None:
     """The type and the name of the source that holds these channels, and which of its own to read,
     if not all. None where the audio must be made."""
-    if any(own["name"] != "Resample" for own in recording.get("transforms") or ()):
+    if any(transform["name"] != "Resample" for transform in recording.get("transforms") or ()):
         return None
     for place in recording["sources"]:
         if place["type"] not in ("file", "command", "shar"):
@@ -171,13 +175,22 @@ def of_mix(cut: Record, source: str, listing: Path, corpus: Corpus) -> Iterator[
 
     if not supervisions:
         yield Rejection(name, source, "empty text", "it has no supervision")
-    for own in supervisions:
+    for supervision in supervisions:
         # A supervision keeps its id in each mix that it is in.
-        row = name if len(supervisions) == 1 else f"{name}/{own.id}"
-        labels = (str(label or "") for label in (own.text, own.speaker, own.language))
+        row = name if len(supervisions) == 1 else f"{name}/{supervision.id}"
+        labels = (
+            str(label or "")
+            for label in (supervision.text, supervision.speaker, supervision.language)
+        )
         text, speaker, language = labels
         yield Row(
-            row, source, MADE, text, speaker, language, packed=partial(part, own.start, own.end)
+            row,
+            source,
+            MADE,
+            text,
+            speaker,
+            language,
+            packed=partial(part, supervision.start, supervision.end),
         )
 
 
@@ -191,9 +204,9 @@ def stretch_of(
         with _explained():
             from lhotse import Recording
 
-            own = Recording.from_dict(safe)
-            samples = own.load_audio(channels, span[0], min(span[1], own.duration) - span[0])
-            return as_flac(samples.mean(axis=0), own.sampling_rate)
+            loaded = Recording.from_dict(safe)
+            samples = loaded.load_audio(channels, span[0], min(span[1], loaded.duration) - span[0])
+            return as_flac(samples.mean(axis=0), loaded.sampling_rate)
 
     return make
 
@@ -270,7 +283,7 @@ def read_recipe(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     _watch_all(corpus.sources[split][0])
     parts = _prepared(corpus)
     wanted = corpus.parts.get(split) or _for_training(list(parts))
-    named = {*wanted, *(name for own in corpus.parts.values() for name in own)}
+    named = {*wanted, *(name for names in corpus.parts.values() for name in names)}
     if split == next(iter(corpus.sources)) and (unused := sorted(set(parts) - named)):
         log.warning("These parts are not used; name them under `parts`: %s.", ", ".join(unused))
     for name in wanted:
@@ -279,13 +292,15 @@ def read_recipe(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
         supervisions = defaultdict(list)
         for supervision in parts[name]["supervisions"]:
             supervisions[supervision.recording_id].append(supervision.to_dict())
-        recordings = {own.id: own.to_dict() for own in parts[name]["recordings"]}
-        if bare := [own for own in recordings if own not in supervisions]:
+        recordings = {recording.id: recording.to_dict() for recording in parts[name]["recordings"]}
+        if bare := [
+            recording_id for recording_id in recordings if recording_id not in supervisions
+        ]:
             log.warning("These recordings of %s have no text: %s.", name, some(bare))
         source, listing = f"{corpus.recipe}, part {name}", corpus.sources[split][0]
-        for own in dict.fromkeys([*recordings, *supervisions]):
+        for recording_id in dict.fromkeys([*recordings, *supervisions]):
             yield from supervision_rows(
-                supervisions[own], recordings.get(own), 0, source, listing, corpus
+                supervisions[recording_id], recordings.get(recording_id), 0, source, listing, corpus
             )
 
 

@@ -100,7 +100,7 @@ def _json_list(path: Path, encoding: str) -> Iterator[tuple[str, Any] | Rejectio
         items = _parsed(text.getvalue().rstrip().removesuffix("\x1a"))
     except ValueError as error:
         raise VoxloomError(f"{path} is not JSON ({error}). Mend it, or write it again.") from None
-    return ((f"{path}, item {at}", item) for at, item in enumerate(items, start=1))
+    return ((f"{path}, item {number}", item) for number, item in enumerate(items, start=1))
 
 
 def _parsed(text: str) -> Any:

@@ -42,7 +42,7 @@ def as_on_disk(path: Path, kind: Kind = "audio") -> Path:
     found = Path()
     for part in path.parts:
         forms = part, *(unicodedata.normalize(form, part) for form in ("NFC", "NFD"))
-        found = next(filter(os.path.exists, (found / own for own in forms)), found / part)
+        found = next(filter(os.path.exists, (found / form for form in forms)), found / part)
     watch(kind, found.with_name(unicodedata.normalize("NFD", found.name)))
     return watch(kind, found)
 

@@ -45,7 +45,7 @@ _SENTENCE = re.compile(r"\S\s+\S|[,!?，。！？、]|\w{3}\.$|[\u0e00-\u0eff\u3
 
 def guess_columns(columns: Sequence[Cells], path: Path, may_be_normalized: bool) -> Cells | None:
     """The names of the columns after the first, or None where they are in doubt."""
-    if any(all(cell.lower().endswith(SOUND_SUFFIXES) for cell in own) for own in columns):
+    if any(all(cell.lower().endswith(SOUND_SUFFIXES) for cell in column) for column in columns):
         return None
     if may_be_normalized and len(columns) % 2 == 0 and _has_two_texts(columns, path):
         return "text", "text"
@@ -88,8 +88,8 @@ def _has_two_texts(columns: Sequence[Cells], path: Path) -> bool:
     """LJ Speech has a text and its normalised form, where Piper has a speaker and a text."""
     half = len(columns) // 2
     plain, last = (
-        ["|".join(cells) for cells in zip(*own, strict=True)]
-        for own in (columns[:half], columns[half:])
+        ["|".join(cells) for cells in zip(*side, strict=True)]
+        for side in (columns[:half], columns[half:])
     )
     pairs = [pair for pair in zip(plain, last, strict=True) if pair[0]]  # an empty cell is either
     if not pairs:
@@ -135,7 +135,9 @@ def read_list(path: Path, corpus: Corpus, split_column: str | None = None) -> It
     if split_column in header:
         columns = [SKIP if column == "split" else column for column in columns]
         columns[header.index(split_column)] = "split"
-    unused = {name: at for at, name in enumerate(header) if columns[at] == SKIP and name != SKIP}
+    unused = {
+        name: index for index, name in enumerate(header) if columns[index] == SKIP and name != SKIP
+    }
     if unused:
         remark(path, f"""these columns are not used: {", ".join(f'"{n}"' for n in unused)}.""")
 
@@ -145,7 +147,14 @@ def read_list(path: Path, corpus: Corpus, split_column: str | None = None) -> It
             if list_header(line.cells):
                 continue
             if header:
-                yield line, {name: line.cells[at] for name, at in unused.items() if line.cells[at:]}
+                yield (
+                    line,
+                    {
+                        name: line.cells[index]
+                        for name, index in unused.items()
+                        if line.cells[index:]
+                    },
+                )
             else:
                 yield _less_split(line, split_column)
 
@@ -227,7 +236,7 @@ def _inferred(lines: Callable[[], Iterator[Line]], path: Path, corpus: Corpus) -
         return "audio", "text"
     # Most lines decide, so that a `|` in a text is no column. Empty last cells are a column only
     # if some line fills it.
-    width, size = (statistics.median_low(s[at] for s in shapes.elements()) for at in (0, 1))
+    width, size = (statistics.median_low(s[index] for s in shapes.elements()) for index in (0, 1))
     if (size, size) in shapes:
         width = size
     if width == 2:

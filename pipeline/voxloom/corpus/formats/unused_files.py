@@ -42,7 +42,7 @@ def remark_leftovers(corpus: Corpus) -> None:
         if place != corpus.path and split_named(place.name) in ("valid", "test"):
             remark(place, NO_TRAIN)
     if corpus.format in _SHARDS and corpus.path and corpus.path.is_dir():
-        read = {place for own in corpus.sources.values() for place in own}
+        read = {place for places in corpus.sources.values() for place in places}
         for file in (folder / name for folder, names in walk(corpus.path) for name in names):
             is_shard = file.name.lower().endswith(_SHARDS[corpus.format])
             if is_shard and read.isdisjoint([file, *file.parents]):
@@ -54,7 +54,7 @@ def remark_leftovers(corpus: Corpus) -> None:
         _check_for_scored_folders(corpus.path)
     if corpus.path is None or (is_read_whole and corpus.path in pooled):
         return
-    used = {place for own in corpus.sources.values() for place in own}
+    used = {place for places in corpus.sources.values() for place in places}
     used |= {place.parent for place in used}  # a folder of Shar's lists
     for place in _listed(pooled[0].parent if corpus.format == "aishell" else corpus.path):
         if place not in used and looks_like_data(place):

@@ -56,7 +56,7 @@ def words_of(passages: Iterable[Piece]) -> list[Piece]:
                 opening = ""
             elif len(words) > known:  # a mark that stands alone
                 words[-1] = words[-1]._replace(
-                    text=(own := words[-1].text + text), ending=_ending(own)
+                    text=(longer := words[-1].text + text), ending=_ending(longer)
                 )
             else:
                 opening += text
@@ -186,11 +186,13 @@ def firm_matches(heard: Numbers, written: Numbers) -> Iterator[Match]:
     shares = np.unique(written, return_counts=True)[1] / max(1, len(written))
     size = math.ceil(SEED_BITS / max(2, -float((shares * np.log2(shares)).sum())))
     found = list(_matches(_seeds(heard, size), _seeds(written, size), size, (0, 0), 0))
-    for at, own in enumerate(found):
-        is_inner = 0 < at < len(found) - 1
-        is_borne_out = is_inner and _in_step(found[at - 1], own) and _in_step(own, found[at + 1])
-        if is_borne_out or own.size >= 3 * size:
-            yield own
+    for index, anchor in enumerate(found):
+        is_inner = 0 < index < len(found) - 1
+        is_borne_out = (
+            is_inner and _in_step(found[index - 1], anchor) and _in_step(anchor, found[index + 1])
+        )
+        if is_borne_out or anchor.size >= 3 * size:
+            yield anchor
 
 
 def _in_step(first: Match, second: Match) -> bool:
@@ -202,8 +204,8 @@ def _in_step(first: Match, second: Match) -> bool:
 def _seeds(tokens: Numbers, size: int) -> Numbers:
     """A hash of the `size` tokens that start at each place."""
     seeds = np.zeros(max(0, len(tokens) - size + 1), np.int64)
-    for at in range(size):
-        seeds = seeds * 1_000_003 + tokens[at : at + len(seeds)]
+    for offset in range(size):
+        seeds = seeds * 1_000_003 + tokens[offset : offset + len(seeds)]
     return seeds
 
 
@@ -241,11 +243,11 @@ def _chain(heard: Numbers, written: Numbers) -> tuple[Numbers, Numbers]:
     tops: list[int] = []
     holders: list[int] = []
     before = np.full(len(written), -1)
-    for at, place in enumerate(written.tolist()):
+    for index, place in enumerate(written.tolist()):
         pile = bisect.bisect_left(tops, place)
-        tops[pile : pile + 1], holders[pile : pile + 1] = [place], [at]
+        tops[pile : pile + 1], holders[pile : pile + 1] = [place], [index]
         if pile:
-            before[at] = holders[pile - 1]
+            before[index] = holders[pile - 1]
     for pile in range(len(holders) - 1, 0, -1):
         holders[pile - 1] = before[holders[pile]]
     return heard[holders], written[holders]
@@ -277,21 +279,26 @@ def aligned(
     """The words with their times, and the speech between them, in the recording's order."""
     spellings = spelled(words, tokenizer, language)
     sizes = [len(tokens) for tokens, _ in spellings]
-    tokens_n = np.fromiter(itertools.chain.from_iterable(own for own, _ in spellings), np.int32)
+    tokens_n = np.fromiter(
+        itertools.chain.from_iterable(spelling for spelling, _ in spellings), np.int32
+    )
     limits = [MOST_IF_UNSURE if is_unsure else MOST_FOR_A_FRAME for _, is_unsure in spellings]
     most_n, starts_w = np.repeat(np.array(limits, np.float32), sizes), np.cumsum([0, *sizes])
     gates_w = GATES[[SENTENCE, *(word.ending for word in words)]]
     path_t = np.full(len(heard.tokens_tk), IN_GAP, np.int32)
     for (first, low), (last, high) in itertools.pairwise(_corners(heard, tokens_n, starts_w)):
-        frames, own = slice(first, last), slice(starts_w[low], starts_w[high])
-        if 0 < (last - first) * (own.stop - own.start) <= MOST_CELLS:
+        frames, span = slice(first, last), slice(starts_w[low], starts_w[high])
+        if 0 < (last - first) * (span.stop - span.start) <= MOST_CELLS:
             found_t = best_path(
                 *(heard.tokens_tk[frames], heard.costs_tk[frames].astype(np.float32)),
-                *(tokens_n[own], most_n[own]),
-                *((starts_w[low : high + 1] - own.start).astype(np.int32), gates_w[low : high + 1]),
+                *(tokens_n[span], most_n[span]),
+                *(
+                    (starts_w[low : high + 1] - span.start).astype(np.int32),
+                    gates_w[low : high + 1],
+                ),
                 WAIT * heard.frame_seconds,
             )
-            path_t[frames] = np.where(found_t < 0, found_t, found_t + own.start)
+            path_t[frames] = np.where(found_t < 0, found_t, found_t + span.start)
     _widen(path_t, heard, most_n == MOST_IF_UNSURE)
     return list(_timed(words, heard, tokenizer, path_t, starts_w))
 
@@ -312,10 +319,10 @@ def _corners(
                 found.append((frame, word))
     found.append((len(heard.tokens_tk), len(starts_w) - 1))
     yield (last := found[0])
-    for own, after in itertools.pairwise(found[1:]):
+    for anchor, after in itertools.pairwise(found[1:]):
         is_long = after[0] - last[0] > 10 * BLOCK_TOKENS
         if is_long or starts_w[after[1]] - starts_w[last[1]] > BLOCK_TOKENS:
-            yield (last := own)
+            yield (last := anchor)
     yield found[-1]
 
 

@@ -70,7 +70,7 @@ def _beside(audio: Path) -> Iterator[tuple[Path, list[str]]]:
 def _paired(folder: Path, names: list[str], corpus: Corpus) -> Iterator[tuple[Path, list[Path]]]:
     files, audio = [folder / name for name in names], dict[str, Path]()
     sounds = [file for file in files if file.suffix.lower() in SOUND_SUFFIXES]
-    for file in sorted(sounds, key=lambda own: SOUND_SUFFIXES.index(own.suffix.lower())):
+    for file in sorted(sounds, key=lambda sound: SOUND_SUFFIXES.index(sound.suffix.lower())):
         if audio.setdefault(folded(file.stem), file) != file:
             remark(file, "not used, as a recording of the same name lies beside it.")
     beside: dict[str, list[tuple[str, Path]]] = {stem: [] for stem in audio}
@@ -223,17 +223,19 @@ class Segmented:
         if self.fault:
             yield Rejection(self.name, source, *self.fault)
         for channel, pieces in self.channels:
-            for own in (piece for piece in pieces if not piece.left_out):
-                is_generic = _GENERIC.fullmatch(own.speaker)
+            for segment in (piece for piece in pieces if not piece.left_out):
+                is_generic = _GENERIC.fullmatch(segment.speaker)
                 yield Row(
-                    f"{self.name}-{round(own.start * 1000):08d}{channel or ''}",
-                    f"{source}, at {own.start:.2f} s",
+                    f"{self.name}-{round(segment.start * 1000):08d}{channel or ''}",
+                    f"{source}, at {segment.start:.2f} s",
                     Path(self.audio),
-                    own.text,
-                    f"{self.name}/{own.speaker}" if is_generic else own.speaker or self.speaker,
+                    segment.text,
+                    f"{self.name}/{segment.speaker}"
+                    if is_generic
+                    else segment.speaker or self.speaker,
                     language,
-                    own.start,
-                    own.end,
+                    segment.start,
+                    segment.end,
                     channel=channel,
                     is_model_labelled=not self.text_file,
                 )
@@ -246,7 +248,7 @@ def segmented_rows(shards: list[Path], corpus: Corpus) -> Iterator[Row | Rejecti
 
 def read_segmented(shards: list[Path]) -> Iterator[Segmented]:
     """By name, so that the number of shards changes nothing."""
-    return heapq.merge(*map(_of_shard, shards), key=lambda own: own.name)
+    return heapq.merge(*map(_of_shard, shards), key=lambda recording: recording.name)
 
 
 def _of_shard(path: Path) -> Iterator[Segmented]:
@@ -257,5 +259,5 @@ def _of_shard(path: Path) -> Iterator[Segmented]:
                 remark(Path(place), text)
         if "name" in record:
             sides = record.pop("channels")
-            channels = [(own, [Piece(*piece) for piece in pieces]) for own, pieces in sides]
+            channels = [(channel, [Piece(*piece) for piece in pieces]) for channel, pieces in sides]
             yield Segmented(**record, channels=channels)

@@ -107,32 +107,38 @@ class Loudness(NamedTuple):
     def next_quiet(self, time: float, reach: float) -> float:
         """The nearest quiet within `reach`, which is negative to look back; or else `time`."""
         first, step = round(time / LEVEL_SECONDS), 1 if reach > 0 else -1
-        for at in range(first, first + round(reach / LEVEL_SECONDS), step):
-            if not 0 <= at < len(self.levels) or self.levels[at] < QUIET:
-                return time + (at - first) * LEVEL_SECONDS
+        for frame in range(first, first + round(reach / LEVEL_SECONDS), step):
+            if not 0 <= frame < len(self.levels) or self.levels[frame] < QUIET:
+                return time + (frame - first) * LEVEL_SECONDS
         return time
 
     def quietest(self, start: float, end: float) -> tuple[float, float]:
         """The time and the level. Of equally quiet places, it is the one nearest the middle."""
         first = min(round(min(start, (start + end) / 2) / LEVEL_SECONDS), len(self.levels) - 1)
-        own = self.levels[first : max(first + 1, round(end / LEVEL_SECONDS))].astype(np.float32)
-        at = int((own + np.abs(np.arange(len(own)) - len(own) / 2) * (0.4 / len(own))).argmin())
-        return (first + at) * LEVEL_SECONDS, float(own[at])
+        levels = self.levels[first : max(first + 1, round(end / LEVEL_SECONDS))].astype(np.float32)
+        quietest = int(
+            (
+                levels + np.abs(np.arange(len(levels)) - len(levels) / 2) * (0.4 / len(levels))
+            ).argmin()
+        )
+        return (first + quietest) * LEVEL_SECONDS, float(levels[quietest])
 
 
 def joined(
     pieces: list[Piece], loudness: Loudness, lengths: tuple[float, float], manner: Manner
 ) -> Iterator[Piece]:
     """Utterances, and what is left out between them. `lengths` are the least and most seconds."""
-    heard = [own for own in pieces if own.left_out != UNSPOKEN]
-    edges, at = _edges(heard, loudness, manner), 0
-    for (left_out, _), group in itertools.groupby(pieces, lambda own: (own.left_out, own.speaker)):
+    heard = [piece for piece in pieces if piece.left_out != UNSPOKEN]
+    edges, first = _edges(heard, loudness, manner), 0
+    for (left_out, _), group in itertools.groupby(
+        pieces, lambda piece: (piece.left_out, piece.speaker)
+    ):
         run = list(group)
         if left_out:
             yield from [_merged(run, left_out)] if left_out == UNSPOKEN else run
         else:
-            yield from _of_run(run, edges[at : at + len(run) + 1], lengths, manner)
-        at += len(run) * (left_out != UNSPOKEN)
+            yield from _of_run(run, edges[first : first + len(run) + 1], lengths, manner)
+        first += len(run) * (left_out != UNSPOKEN)
 
 
 def _edges(pieces: list[Piece], loudness: Loudness, manner: Manner) -> NDArray[np.float64]:
@@ -181,9 +187,9 @@ def _of_run(
         seconds = ends[last] - starts[first:last]
         if size := int(np.count_nonzero(seconds >= least)):
             totals = opening[first : first + size] + (seconds[:size] / usual - 1) ** 2
-            at = int(totals.argmin())
-            if (total := totals[at] + costs[last] + waits[last - 1]) < best[last]:
-                best[last], came_from[last] = total, first + at
+            cheapest = int(totals.argmin())
+            if (total := totals[cheapest] + costs[last] + waits[last - 1]) < best[last]:
+                best[last], came_from[last] = total, first + cheapest
 
     found, last = [], len(run)
     while last:
@@ -191,7 +197,7 @@ def _of_run(
             whole = _merged(run[first:last], "")
             found.append(whole._replace(start=float(starts[first]), end=float(ends[last])))
         else:
-            first = next(at for at in range(last, -1, -1) if not at or came_from[at] >= 0)
+            first = next(end for end in range(last, -1, -1) if not end or came_from[end] >= 0)
             is_alone = last - first == len(run) and ends[last] - starts[first] < least
             is_short = is_alone or manner.keeps_long
             found.append(_merged(run[first:last], TOO_SHORT if is_short else UNCUT))
@@ -200,5 +206,5 @@ def _of_run(
 
 
 def _merged(run: list[Piece], left_out: str) -> Piece:
-    text = "".join(own.text for own in run).strip()
+    text = "".join(piece.text for piece in run).strip()
     return Piece(text, run[0].start, run[-1].end, run[0].speaker, run[-1].ending, left_out)

@@ -78,12 +78,12 @@ def best_path(
         for k in range(heard_tk.shape[1]):
             costs_v[heard_tk[t, k]] = np.inf
 
-    kind, at = _FROM_BLANK, size
+    kind, position = _FROM_BLANK, size
     if token[-1] < blank[-1]:
-        kind, at = _FROM_TOKEN, size - 1
+        kind, position = _FROM_TOKEN, size - 1
     if gap[-1] + gates_w[-1] < min(token[-1], blank[-1]):
-        kind, at = _FROM_GAP, size
-    return _traced(to_token, to_blank, to_gap, starts_w, kind, at)
+        kind, position = _FROM_GAP, size
+    return _traced(to_token, to_blank, to_gap, starts_w, kind, position)
 
 
 @numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator,unused-ignore]

@@ -52,7 +52,7 @@ class Planner:
         if (lm := settings.lm or None) and not lm.arpa:
             raise VoxloomError("A language model is estimated by the workflow. Here, give `arpa`.")
         given = (lm.weights if lm else {}) | {"boost": 1}  # each hotword has its own
-        weights: dict[str, Any] = {key: float(own) for key, own in given.items()}
+        weights: dict[str, Any] = {key: float(weight) for key, weight in given.items()}
         fusion = self._fusion(lm and lm.arpa, settings.hotwords, settings.hotword_boost)
         return Plan(settings.beam, fusion._replace(**weights))
 
@@ -63,7 +63,9 @@ class Planner:
         alphabet = set("".join(words_of(" ".join(symbols[2:]))))
         if lm:
             chances = np.exp(lm.unigrams).tolist()
-            usable = sum(chances[at] for word, at in known_words(lm).items() if alphabet >= {*word})
+            usable = sum(
+                chances[word_id] for word, word_id in known_words(lm).items() if alphabet >= {*word}
+            )
             if usable < LEAST_USABLE * sum(chances):
                 raise VoxloomError(
                     f"The recogniser can spell few of the words in {path}. It must be of the same "
@@ -157,7 +159,7 @@ class AsrBackend(RecognizerBackend[A]):
 
     def encode(self, model: Any, samples: Samples) -> Tensor:
         fbank_tm = Fbank(self.sample_rate, self.features.mel_bins)(samples)
-        given = (tensor_for(model, own) for own in (fbank_tm[None], np.array([len(fbank_tm)])))
+        given = (tensor_for(model, array) for array in (fbank_tm[None], np.array([len(fbank_tm)])))
         hidden_bsd, kept_b = model.encoder(*given)
         return hidden_bsd[0, : int(kept_b)]
 
@@ -207,5 +209,5 @@ class AsrBackend(RecognizerBackend[A]):
         """`tables` for these linear output layers and embeddings."""
         keys = [f"{layer}.{part}" for layer in outputs for part in ("weight", "bias")]
         return dict.fromkeys(
-            keys + [f"{own}.weight" for own in embeddings], self.spec.tokenizer.symbols
+            keys + [f"{layer}.weight" for layer in embeddings], self.spec.tokenizer.symbols
         )

@@ -97,8 +97,8 @@ class CtcBackend(AsrBackend[CtcArch]):
         search = CtcSearch(size, self.plan(settings), model.log_probs, tentative=frames)
         search.advance(hidden_bsd, kept)
         return [
-            _rescored(decoder, hidden_bsd[at, : kept[at]], search.texts(at), settings.ctc_weight)
-            for at in range(size)
+            _rescored(decoder, hidden_bsd[row, : kept[row]], search.texts(row), settings.ctc_weight)
+            for row in range(size)
         ]
 
     def graphs(self, model: CtcModel) -> list[Graph]:
@@ -112,9 +112,11 @@ def _rescored(
     weight: float,
 ) -> list[Emission]:
     """The text with the best weighted sum of the search's score and the attention decoder's."""
-    texts = sorted(texts, key=lambda own: -own[1])[:MOST_RESCORED]
+    texts = sorted(texts, key=lambda scored: -scored[1])[:MOST_RESCORED]
     device, size = hidden_sd.device, len(texts)
-    tokens = [torch.tensor([own.token for own in text], dtype=torch.long) for text, _ in texts]
+    tokens = [
+        torch.tensor([emission.token for emission in text], dtype=torch.long) for text, _ in texts
+    ]
     attention_n = -decoder.loss(
         hidden_sd.expand(size, -1, -1),
         torch.full((size,), len(hidden_sd), device=device),

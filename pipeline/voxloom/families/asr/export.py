@@ -145,15 +145,16 @@ def _zipformer_graph(
     name: str, encoder: StreamingZipformer, finish: Callable[[Tensor], Tensor], output: str
 ) -> Graph:
     arch, start = encoder.arch, encoder.flatten_state(encoder.start(BATCH))
-    first = {key: _theirs(key, own).contiguous() for key, own in start.items()}
+    first = {key: _theirs(key, tensor).contiguous() for key, tensor in start.items()}
 
     def step(fbank_btm: Tensor, *held: Tensor) -> list[Tensor]:
         ours = {
-            key: _ours(key, own, arch.channels[2]) for key, own in zip(first, held, strict=True)
+            key: _ours(key, tensor, arch.channels[2])
+            for key, tensor in zip(first, held, strict=True)
         }
         frames_b = torch.full_like(held[-1], encoder.window)
         hidden_bsd, state = encoder.step(fbank_btm, frames_b, encoder.unflatten_state(ours))
-        after = (_theirs(key, own) for key, own in encoder.flatten_state(state).items())
+        after = (_theirs(key, tensor) for key, tensor in encoder.flatten_state(state).items())
         return [finish(hidden_bsd), *after]
 
     stacks = len(arch.downsampling)
@@ -172,7 +173,7 @@ def _zipformer_graph(
         {"x": torch.zeros(BATCH, encoder.window, len(encoder.frontend.mean)), **first},
         [output, *(f"next_{part}" for part in first)],
         {"model_type": "zipformer2", "T": encoder.window, "decode_chunk_len": encoder.hop}
-        | {key: ",".join(map(str, own)) for key, own in lists.items()},
+        | {key: ",".join(map(str, numbers)) for key, numbers in lists.items()},
         batch_axes={
             key: 1 for key in first if any(w in key for w in ("key", "value", "nonlinear"))
         },

@@ -33,7 +33,7 @@ def _encoder_sections() -> dict[str, type[Settings]]:
     kinds: list[type[Settings]] = [settings.BlockArch, ZipformerArch, *variants.values()]
     sections = {}
     for kind in kinds:
-        users = [title for title, own in variants.items() if issubclass(own, kind)]
+        users = [title for title, variant in variants.items() if issubclass(variant, kind)]
         sections[f"More `arch` of encoders: {', '.join(users)}"] = kind
     return sections
 

@@ -49,31 +49,31 @@ def read_tokens(path: Path, size: int) -> tuple[Tokenizer, list[int]]:
     if path.suffix.lower() == ".txt" and (path.parent / "bpe.model").is_file():
         path = path.parent / "bpe.model"
     model = None if path.suffix.lower() == ".txt" else _sentencepiece(path)
-    listed = [own.piece for own in model.pieces] if model else read_symbols(path)
-    symbols = [own for own in listed if not (own[:1] == "#" and own[1:].isdecimal())]
+    listed = [entry.piece for entry in model.pieces] if model else read_symbols(path)
+    symbols = [symbol for symbol in listed if not (symbol[:1] == "#" and symbol[1:].isdecimal())]
     if len(symbols) != size or symbols[0] != SPECIALS[0] or SPECIALS[UNKNOWN] not in symbols:
         raise VoxloomError(
             f"{path} has {len(symbols):,} tokens. The model needs {size:,}, with <blk> first and "
             "<unk> among them. Give those that it was trained with."
         )
-    plain = [own for own in symbols if not (own.startswith("<") and own.endswith(">"))]
-    if not model and any(len(own) > 1 for own in plain):
+    plain = [symbol for symbol in symbols if not (symbol.startswith("<") and symbol.endswith(">"))]
+    if not model and any(len(symbol) > 1 for symbol in plain):
         raise VoxloomError(
             f"{path} holds subwords, and does not say how to spell in them. {TOKENS_CURE}"
         )
     order, unknown = list(range(size)), symbols.index(SPECIALS[UNKNOWN])
     order[UNKNOWN], order[unknown] = unknown, UNKNOWN
     letters = "".join(plain).replace(SPACE, "")
-    if letters.isupper() and len({own.lower() for own in symbols}) == size:
-        symbols, letters = [own.lower() for own in symbols], letters.lower()
+    if letters.isupper() and len({symbol.lower() for symbol in symbols}) == size:
+        symbols, letters = [symbol.lower() for symbol in symbols], letters.lower()
     normalizer = Normalizer(Text(case="lower" if letters == letters.lower() else "keep"))
     if model:
-        theirs = [(own.score, own.type) for own in model.pieces]
-        for piece, at in zip(model.pieces, order, strict=True):
-            piece.piece, (piece.score, piece.type) = symbols[at], theirs[at]
+        theirs = [(entry.score, entry.type) for entry in model.pieces]
+        for piece, token in zip(model.pieces, order, strict=True):
+            piece.piece, (piece.score, piece.type) = symbols[token], theirs[token]
         model.pieces[0].type, model.trainer_spec.unk_id = ModelProto.SentencePiece.CONTROL, UNKNOWN
     pieces = model.SerializeToString() if model else None
-    return Tokenizer([symbols[at] for at in order], pieces, normalizer), order
+    return Tokenizer([symbols[token] for token in order], pieces, normalizer), order
 
 
 def _sentencepiece(path: Path) -> ModelProto:
@@ -81,7 +81,7 @@ def _sentencepiece(path: Path) -> ModelProto:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError:
         raise VoxloomError(f"{path} is no sentencepiece model. {TOKENS_CURE}") from None
-    if any(own.type == ModelProto.SentencePiece.BYTE for own in model.pieces):
+    if any(entry.type == ModelProto.SentencePiece.BYTE for entry in model.pieces):
         raise VoxloomError(f"{path} spells in bytes, which Voxloom's recognisers do not read.")
     return model
 
@@ -135,19 +135,19 @@ def plain_names(theirs: Weights) -> Weights:
 
 def described(theirs: Weights) -> dict[str, Any]:
     """The model's settings, from the shapes of its weights."""
-    stacks = [f"encoder.encoders.{at}" for at in range(_count(theirs, "encoder.encoders"))]
+    stacks = [f"encoder.encoders.{stack}" for stack in range(_count(theirs, "encoder.encoders"))]
 
     def sizes(weight: str, axis: int = 0) -> list[int]:
         return [theirs[f"{stack}.layers.0.{weight}.weight"].shape[axis] for stack in stacks]
 
     heads = [size // POSITION_QUERY for size in sizes("self_attn_weights.linear_pos")]
-    channels = [len(theirs[f"encoder_embed.conv.{at}.bias"]) for at in (0, 4, 7)]
+    channels = [len(theirs[f"encoder_embed.conv.{layer}.bias"]) for layer in (0, 4, 7)]
     widths = sizes("feed_forward2.out_proj")
     arch: dict[str, Any] = {
-        "downsampling": [len(theirs.get(f"{own}.downsample.bias", [0])) for own in stacks],
-        "layers": [_count(theirs, f"{own}.layers") for own in stacks],
+        "downsampling": [len(theirs.get(f"{stack}.downsample.bias", [0])) for stack in stacks],
+        "layers": [_count(theirs, f"{stack}.layers") for stack in stacks],
         "width": widths,
-        "unmasked_width": [min(own, max(192, 32 * (own // 64))) for own in widths],
+        "unmasked_width": [min(width, max(192, 32 * (width // 64))) for width in widths],
         "feed_forward": sizes("feed_forward2.in_proj"),
         "heads": heads,
         "kernel": sizes("conv_module1.depthwise_conv", 2),
@@ -194,8 +194,12 @@ def converted(model: nn.Module, theirs: Weights, source: Path) -> Weights:
         elif key.endswith("edges"):
             values = values.mT
         elif not key.startswith("encoder."):  # their joiner and prediction network have two widths
-            spare = [own - found for own, found in zip(fresh.shape, values.shape, strict=True)]
-            values = F.pad(values, [side for own in reversed(spare) for side in (0, max(0, own))])
+            spare = [
+                wanted - found for wanted, found in zip(fresh.shape, values.shape, strict=True)
+            ]
+            values = F.pad(
+                values, [side for missing in reversed(spare) for side in (0, max(0, missing))]
+            )
         if values.squeeze().shape != fresh.squeeze().shape:
             raise VoxloomError(
                 f"{source}: {name} has shape {tuple(values.shape)}, which does not fit the other "
@@ -210,13 +214,13 @@ def converted(model: nn.Module, theirs: Weights, source: Path) -> Weights:
 def _with_dense_predictor(theirs: Weights) -> Weights:
     """Their grouped convolution over the context, as the linear layer that does the same."""
     found, embedding = dict(theirs), theirs["decoder.embedding.weight"]
-    own, width = embedding.shape[1], theirs["joiner.output_linear.weight"].shape[1]
+    embedded, width = embedding.shape[1], theirs["joiner.output_linear.weight"].shape[1]
     if (grouped := found.pop("decoder.conv.weight", None)) is not None:
         blocks = (torch.block_diag(*tap.split(grouped.shape[1])) for tap in grouped.unbind(2))
-        weight = torch.cat([F.pad(block, (0, max(0, width - own))) for block in blocks], dim=1)
-        bias = torch.zeros(own)
+        weight = torch.cat([F.pad(block, (0, max(0, width - embedded))) for block in blocks], dim=1)
+        bias = torch.zeros(embedded)
     else:  # they have no ReLU then, so ours gets a bias that keeps it open
-        weight, bias = torch.eye(own), embedding.abs().amax(0)
+        weight, bias = torch.eye(embedded), embedding.abs().amax(0)
         for layer in "joiner.decoder_proj", "simple_lm_proj":
             found[f"{layer}.bias"] = found[f"{layer}.bias"] - found[f"{layer}.weight"] @ bias
     return found | {"decoder.mix.0.weight": weight, "decoder.mix.0.bias": bias}
@@ -233,7 +237,9 @@ def import_checkpoint(checkpoint: Path, output: Path, tokens: Path | None = None
     """Write the saved model to `output`, and return a sentence that describes it."""
     refuse_used_folder(output)
     every = plain_names(read_weights(checkpoint, CURE))
-    theirs = {key: own for key, own in every.items() if not key.startswith("attention_decoder.")}
+    theirs = {
+        key: tensor for key, tensor in every.items() if not key.startswith("attention_decoder.")
+    }
     try:
         about = described(theirs)
         size = len(

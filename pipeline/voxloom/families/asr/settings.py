@@ -343,15 +343,15 @@ class ZipformerArch(EncoderArch):
         return self
 
     def of_stacks(self, key: str) -> tuple[int, ...]:
-        own = getattr(self, key)
-        return own if len(own) > 1 else own * len(self.downsampling)
+        values = getattr(self, key)
+        return values if len(values) > 1 else values * len(self.downsampling)
 
     def weight_shapes(self) -> dict[str, Any]:
         listed = {key: list(self.of_stacks(key)) for key in ("downsampling", *_PER_STACK)}
         del listed["unmasked_width"]
         single = "query_width", "value_width", "position_width"
-        own = {key: getattr(self, key) for key in single} | {"channels": list(self.channels)}
-        return super().weight_shapes() | listed | own
+        scalars = {key: getattr(self, key) for key in single} | {"channels": list(self.channels)}
+        return super().weight_shapes() | listed | scalars
 
 
 class OfflineZipformerArch(ZipformerArch):

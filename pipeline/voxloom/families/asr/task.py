@@ -139,7 +139,7 @@ class RecognitionTask(Task):
 
 def _doubled(batch: Batch) -> Batch:
     """Each row twice in a row, with other draws for the second."""
-    arrays = {key: own.repeat(2, axis=0) for key, own in vars(batch).items() if key != "names"}
+    arrays = {key: values.repeat(2, axis=0) for key, values in batch.arrays.items()}
     arrays["keys_b"][1::2] = ~batch.keys_b
     return replace(batch, names=[name for name in batch.names for _ in range(2)], **arrays)
 

@@ -53,7 +53,7 @@ class MimiCoder(Coder):
         parts = whole.semantic_residual_vector_quantizer, whole.acoustic_residual_vector_quantizer
         layers = [(part.output_proj, layer) for part in parts for layer in part.layers]
         return torch.stack(
-            [project(own.codebook.embed.T).T for project, own in layers[: self.codebooks]]
+            [project(layer.codebook.embed.T).T for project, layer in layers[: self.codebooks]]
         )
 
 

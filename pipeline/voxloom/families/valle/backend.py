@@ -99,24 +99,24 @@ class ValleBackend(SynthesizerBackend[ValleArch, Conditioning]):
         self, model: Valle, requests: Sequence[Request], settings: ValleDecode
     ) -> list[Samples]:
         def span(arrays: Sequence[Any]) -> Span:
-            rows = [np.asarray(own, np.int64) for own in arrays]
-            sizes = np.array([len(own) for own in rows])
+            rows = [np.asarray(array, np.int64) for array in arrays]
+            sizes = np.array([len(row) for row in rows])
             return Span(tensor_for(model, padded(rows, np.int64)), tensor_for(model, sizes))
 
         voices = {id(request.prompt): request.prompt for request in requests}  # sentences share one
         coded = {key: self._codes(samples) for key, samples in voices.items()}
         arch, prompts = self.arch, [coded[id(request.prompt)] for request in requests]
-        nothing = [own[:0] for own in prompts]
-        apart = [own[: self._frames(arch.prompt_seconds)] for own in prompts]
+        nothing = [prompt[:0] for prompt in prompts]
+        apart = [prompt[: self._frames(arch.prompt_seconds)] for prompt in prompts]
         texts, joined = (
             span([r.tokens for r in requests]),
             span([self._joined(r) for r in requests]),
         )
 
         seconds = (1 + settings.seconds_per_token * len(request.tokens) for request in requests)
-        bounds = np.array([self._frames(own) for own in seconds])
+        bounds = np.array([self._frames(length) for length in seconds])
         most_b, keys_b = (
-            tensor_for(model, own) for own in (bounds, np.array([r.key for r in requests]))
+            tensor_for(model, array) for array in (bounds, np.array([r.key for r in requests]))
         )
         given = (joined, nothing, prompts) if arch.continues_prompt else (texts, apart, nothing)
         sampling = Sampling(
@@ -142,8 +142,8 @@ class ValleBackend(SynthesizerBackend[ValleArch, Conditioning]):
         if settings.later_codes == "likeliest":
             latent_btd = self.coder.latents(codes_btq)
         return [
-            self.coder.samples(latent_td[len(prefix) :][: len(own)])
-            for latent_td, prefix, own in zip(latent_btd, before, made, strict=True)
+            self.coder.samples(latent_td[len(prefix) :][: len(codes)])
+            for latent_td, prefix, codes in zip(latent_btd, before, made, strict=True)
         ]
 
     def _codes(self, samples: Samples) -> NDArray[np.int16]:

@@ -30,7 +30,10 @@ class _CodesTask(Task):
         self, batch: Batch, codes_btq: NDArray[np.int16], firsts_b: Numbers, sizes_b: Numbers
     ) -> Span:
         """A part of each row of codes. In a padded batch, its shape does not depend on draws."""
-        parts = [own[at : at + n] for own, at, n in zip(codes_btq, firsts_b, sizes_b, strict=True)]
+        parts = [
+            codes_tq[first : first + n]
+            for codes_tq, first, n in zip(codes_btq, firsts_b, sizes_b, strict=True)
+        ]
         parts_btq = padded(parts, np.int16)
         if isinstance(batch, PaddedBatch) and self.arch.prompt in ("segment", "speaker"):
             spare = self._longest_prompt - parts_btq.shape[1]

@@ -58,7 +58,7 @@ class CatchingUp:
         model, size = self._model, len(batch.names)
         keys_b = tensor_for(model, batch.keys_b[:size])
         with torch.no_grad():
-            pairs = [self._prior(batch, at, keys_b[at]) for at in range(size)]
+            pairs = [self._prior(batch, row, keys_b[row]) for row in range(size)]
             speaker_b1s, prior_btd = map(torch.cat, zip(*pairs, strict=True))
             noise_btd = noise.normal(keys_b, FRAMES, prior_btd.shape[2] // 2)
             latent_btd = at_least_fp32(model.latent(prior_btd, speaker_b1s, noise_btd))
@@ -67,15 +67,15 @@ class CatchingUp:
         means, logs = at_least_fp32(found_btd).chunk(2, 2)
         return (logs + ((latent_btd - means) / logs.exp()).square() / 2).sum() / FRAMES
 
-    def _prior(self, batch: Batch, at: int, key: Tensor) -> tuple[Tensor, Tensor]:
+    def _prior(self, batch: Batch, row: int, key: Tensor) -> tuple[Tensor, Tensor]:
         """The speaker's vector, and the prior of a stretch of frames. A short utterance repeats."""
-        tokens_u = tensor_for(self._model, batch.tokens_bu[at, : batch.lengths_b[at]])
+        tokens_u = tensor_for(self._model, batch.tokens_bu[row, : batch.lengths_b[row]])
         speaker_b1s, prior_bud, frames_u = self._model.timed(
-            tokens_u, int(batch.speakers_b[at]), key, 1, VitsDecode().duration_noise
+            tokens_u, int(batch.speakers_b[row]), key, 1, VitsDecode().duration_noise
         )
         prior_btd = prior_bud.repeat_interleave(frames_u, dim=1)
         frames = prior_btd.shape[1]
-        first = int(batch.uniform("segment", 1)[at, 0] * max(1, frames - FRAMES))
+        first = int(batch.uniform("segment", 1)[row, 0] * max(1, frames - FRAMES))
         return speaker_b1s, prior_btd[:, (first + torch.arange(FRAMES)) % frames]
 
 
@@ -93,13 +93,13 @@ class VitsTask(WaveTask):
         self._catching_up = CatchingUp(model, arch.catch_up_steps) if arch.catch_up_steps else None
 
     def terms(self, step: int) -> dict[str, Term]:
-        own = {"kl": Term("frames", self.arch.kl_weight), "duration": Term("tokens")}
-        own |= super().terms(step)
+        terms = {"kl": Term("frames", self.arch.kl_weight), "duration": Term("tokens")}
+        terms |= super().terms(step)
         if not self._catching_up:
-            return own
+            return terms
         if not self._catching_up.imitates(step):
-            return own | {"imitation": Term("utterances", 0)}
-        return {key: term._replace(weight=0) for key, term in own.items()} | {
+            return terms | {"imitation": Term("utterances", 0)}
+        return {key: term._replace(weight=0) for key, term in terms.items()} | {
             "imitation": Term("utterances")
         }
 
@@ -229,7 +229,7 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
 
 
 def _tensors(model: Vits, request: Request) -> list[Tensor]:
-    return [tensor_for(model, np.array(own)) for own in (request.tokens, request.key)]
+    return [tensor_for(model, np.array(values)) for values in (request.tokens, request.key)]
 
 
 @torch.no_grad()

@@ -68,7 +68,7 @@ class _GriffinLim(nn.Module):
 
         for _ in range(self.iterations):
             hops = inverse(phases_t2f)
-            windows = torch.cat([hops.narrow(0, at, frames) for at in range(self.parts)], 1)
+            windows = torch.cat([hops.narrow(0, part, frames) for part in range(self.parts)], 1)
             rebuilt_t2f = (windows @ self.analysis).view_as(phases_t2f)
             ahead_t2f = rebuilt_t2f + MOMENTUM * (rebuilt_t2f - before_t2f)
             phases_t2f = ahead_t2f / ahead_t2f.square().sum(1, keepdim=True).sqrt().clamp(min=1e-18)
@@ -77,7 +77,7 @@ class _GriffinLim(nn.Module):
 
     def _overlap(self, frames_tn: Tensor) -> Tensor:
         parts = enumerate(frames_tn.split(self.hop, dim=1))
-        first, *rest = (F.pad(part, (0, 0, at, self.parts - 1 - at)) for at, part in parts)
+        first, *rest = (F.pad(part, (0, 0, shift, self.parts - 1 - shift)) for shift, part in parts)
         return sum(rest, first)
 
 
@@ -136,7 +136,7 @@ class Runtimes:
     def __init__(self, spec: ModelSpec, tokenizer: PhonemeTokenizer, sample_rate: int) -> None:
         self._spec, self._tokenizer, self._rate = spec, tokenizer, sample_rate
         self._settings, symbols = tokenizer.settings, tokenizer.symbols
-        self._ids = {symbol: at for at, symbol in enumerate(symbols)}
+        self._ids = {symbol: token for token, symbol in enumerate(symbols)}
         self._language = language_tag(self._settings.language or "")
         self._is_english = language_code(self._language) in ("", "en")
         is_usual = tokenizer.type == "phoneme" and language_code(self._language) in ("", "en", "zh")
@@ -169,7 +169,9 @@ class Runtimes:
     def write(self, graph: Path) -> list[Path]:
         about, tokens = graph.with_name(f"{graph.name}.json"), graph.with_name("tokens.txt")
         write_json(about, self._for_piper())
-        write_text(tokens, "".join(f"{own} {at}\n" for own, at in self._sherpa_ids().items()))
+        write_text(
+            tokens, "".join(f"{symbol} {token}\n" for symbol, token in self._sherpa_ids().items())
+        )
         if self._has_pinyin:
             log.warning(
                 "Piper speaks only this voice's English. sherpa-onnx speaks its Mandarin too, and "
@@ -184,7 +186,7 @@ class Runtimes:
     def _for_piper(self) -> Record:
         settings, decode = self._settings, self._spec.settings.decode
         assert isinstance(decode, VitsDecode)
-        ids = {own: [at] for own, at in self._ids.items() if len(own) == 1}
+        ids = {symbol: [token] for symbol, token in self._ids.items() if len(symbol) == 1}
         if self._tokenizer.type == "phoneme":
             ids |= self._from_ipa()
         ids |= {"_": [0] * settings.blanks} | ({} if settings.bounds else {START: [], END: []})
@@ -198,9 +200,11 @@ class Runtimes:
                 "length_scale": 1 / decode.speed,
             },
             **{"num_symbols": len(self._tokenizer), "num_speakers": len(speakers)},
-            "speaker_id_map": {own: at for at, own in enumerate(speakers) if len(speakers) > 1},
+            "speaker_id_map": {
+                speaker: number for number, speaker in enumerate(speakers) if len(speakers) > 1
+            },
             "phoneme_id_map": ids,
-            "vowel_clusters": [list(own) for own in ids if len(own) > 1],
+            "vowel_clusters": [list(symbol) for symbol in ids if len(symbol) > 1],
         }
 
     def _from_ipa(self) -> dict[str, list[int]]:
@@ -209,22 +213,24 @@ class Runtimes:
         units |= FROM_IPA if self._voice == "en-us" else {}
         found = {}
         for ipa, unit in units.items():
-            own = [self._ids[each] for each in self._heard([unit])]
+            tokens = [self._ids[each] for each in self._heard([unit])]
             found[ipa] = (
-                [at for each in own for at in (0, each)][1:] if self._settings.blanks else own
+                [token for each in tokens for token in (0, each)][1:]
+                if self._settings.blanks
+                else tokens
             )
-        return {ipa: own for ipa, own in found.items() if own}
+        return {ipa: substitutes for ipa, substitutes in found.items() if substitutes}
 
     def _heard(self, units: Sequence[str]) -> list[str]:
         substitute = self._tokenizer.substitute
-        return [own for unit in units for own in substitute(unit) or ()]
+        return [nearest for unit in units for nearest in substitute(unit) or ()]
 
     def _sherpa_ids(self) -> dict[str, int]:
         if self._settings.bounds:
-            return {own: at for own, at in self._ids.items() if len(own) == 1}
-        ids = {BREAK if own == " " else own: at for own, at in self._ids.items()}
+            return {symbol: token for symbol, token in self._ids.items() if len(symbol) == 1}
+        ids = {BREAK if symbol == " " else symbol: token for symbol, token in self._ids.items()}
         marks = {mark: ids.get(PAUSES[mark], ids.get(BREAK)) for mark in MARKS}
-        return {mark: at for mark, at in marks.items() if at is not None} | ids
+        return {mark: token for mark, token in marks.items() if token is not None} | ids
 
     def _lexicon(self) -> Iterator[str]:
         as_ipa = self._tokenizer.type == "espeak"
@@ -235,23 +241,25 @@ class Runtimes:
                 yield f"{text} || {' '.join(''.join(units).split())}\n" * bool(units)
             elif units and " " not in text:
                 is_apart = has_break and words[-1].kind != "pinyin"
-                spelled = [own.strip() or BREAK for own in units] + [BREAK] * is_apart
+                spelled = [unit.strip() or BREAK for unit in units] + [BREAK] * is_apart
                 yield f"{text} {' '.join(spelled)}\n"
 
     def _entries(self) -> dict[str, list[Word]]:
         """One reading for each word: neither program looks at the words around it."""
         usual = {word: heteronyms.alone(word) for word in english.words()}
-        found = {text: [Word(text, own, "arpabet")] for text, own in usual.items()}
+        found = {text: [Word(text, phonemes, "arpabet")] for text, phonemes in usual.items()}
         if self._tokenizer.type == "espeak":
             log.info(
                 "espeak-ng reads %s words for the lexicon, which takes a minute.", f"{len(usual):,}"
             )
             each = zip(usual, espeak.each_alone(list(usual), self._voice), strict=True)
-            found = {text: [Word(text, own, "ipa")] for text, own in each}
+            found = {text: [Word(text, phonemes, "ipa")] for text, phonemes in each}
         if self._has_pinyin:
             from voxloom.text.g2p import mandarin
 
             for text, readings in mandarin.dictionary():
                 pairs = zip(text, readings, strict=True)
                 found[text] = [Word(*pair, "pinyin", is_joined=True) for pair in pairs]
-        return found | {own.lower(): self._tokenizer.read(own) for own in self._tokenizer.lexicon}
+        return found | {
+            entry.lower(): self._tokenizer.read(entry) for entry in self._tokenizer.lexicon
+        }

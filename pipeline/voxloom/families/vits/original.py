@@ -81,10 +81,12 @@ def spec_of(config: Path, symbols: Path | None) -> ModelSpec:
 def speaker_names(named: Any, count: int) -> tuple[str, ...]:
     """Forks name them, in a list or in a map to their numbers."""
     pairs = (
-        named.items() if isinstance(named, dict) else ((n, at) for at, n in enumerate(named or ()))
+        named.items()
+        if isinstance(named, dict)
+        else ((n, number) for number, n in enumerate(named or ()))
     )
     names = {int(number): str(name) for name, number in pairs}
-    return tuple(names.get(at, str(at)) for at in range(count)) or ("",)
+    return tuple(names.get(number, str(number)) for number in range(count)) or ("",)
 
 
 def _text(path: Path) -> str:

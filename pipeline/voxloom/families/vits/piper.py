@@ -71,9 +71,9 @@ def found(given: Path) -> Path:
 
 def config_beside(path: Path) -> Path:
     usual = path.with_name(f"{path.name}.json")
-    for own in usual, path.with_suffix(".json"), path.with_name("config.json"):
-        if own.is_file():
-            return own
+    for candidate in usual, path.with_suffix(".json"), path.with_name("config.json"):
+        if candidate.is_file():
+            return candidate
     raise VoxloomError(f"{usual} is missing. Put the voice's JSON there, or give `--config`.")
 
 
@@ -98,8 +98,8 @@ def read_onnx(path: Path) -> Voice:
         graph = onnx.load_model_from_string(path.read_bytes()).graph
     except DecodeError:
         raise VoxloomError(f"{path} is cut short, or no ONNX file. Copy it again.") from None
-    inside = (own for own in graph.initializer if own.data_location != own.EXTERNAL)
-    stored = {own.name: torch.tensor(onnx.numpy_helper.to_array(own)) for own in inside}
+    inside = (tensor for tensor in graph.initializer if tensor.data_location != tensor.EXTERNAL)
+    stored = {tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor)) for tensor in inside}
     shapes: dict[str, dict[str, Any]] = {}
     # The exporter renames the weights that it computed or shares. Their nodes say what they are.
     for node in graph.node:
@@ -112,14 +112,20 @@ def read_onnx(path: Path) -> Voice:
             stored["dp.flows.0.logs"] = -stored[first]
         elif node.op_type in ("Conv", "ConvTranspose") and last.endswith(".bias"):
             stored[last.replace(".bias", ".weight")] = stored[node.input[1]]
-            shapes[last.removesuffix(".bias")] = {own.name: own.ints for own in node.attribute}
+            shapes[last.removesuffix(".bias")] = {
+                attribute.name: attribute.ints for attribute in node.attribute
+            }
     ours = ("enc_p.", "dp.", "flow.", "dec.", "emb_g.")
     weights = {name: values for name, values in stored.items() if name.startswith(ours)}
-    rates = [own["strides"][0] for name, own in shapes.items() if name.startswith("dec.ups.")]
+    rates = [
+        attributes["strides"][0]
+        for name, attributes in shapes.items()
+        if name.startswith("dec.ups.")
+    ]
     blocks: dict[str, list[int]] = {}
-    for name, own in shapes.items():
+    for name, attributes in shapes.items():
         if block := re.match(r"dec\.resblocks\.(\d+)\.convs1?\.", name):
-            blocks.setdefault(block[1], []).append(own["dilations"][0])
+            blocks.setdefault(block[1], []).append(attributes["dilations"][0])
     return Voice(weights, {}, rates, list(blocks.values())[: len(blocks) // len(rates)], False, [])
 
 
@@ -157,10 +163,12 @@ def arch_of(voice: Voice) -> dict[str, Any]:
         "light_blocks": is_light,
         "upsample_rates": voice.upsample_rates,
         "upsample_kernels": [
-            shape(f"dec.ups.{at}.weight")[2] for at in range(len(voice.upsample_rates))
+            shape(f"dec.ups.{layer}.weight")[2] for layer in range(len(voice.upsample_rates))
         ],
         "block_dilations": voice.block_dilations,
-        "block_kernels": [shape(first.format(at))[2] for at in range(len(voice.block_dilations))],
+        "block_kernels": [
+            shape(first.format(block))[2] for block in range(len(voice.block_dilations))
+        ],
         "speaker_width": shape("emb_g.weight")[1] if "emb_g.weight" in weights else None,
     }
     return arch | ({} if voice.is_whole else CATCHING_UP)
@@ -168,11 +176,13 @@ def arch_of(voice: Voice) -> dict[str, Any]:
 
 def spec_of(voice: Voice, arch: dict[str, Any], config: Path) -> ModelSpec:
     about = read_description(config)
-    rows, voices = (len(voice.generator.get(f"{own}.weight", ())) for own in ("enc_p.emb", "emb_g"))
+    rows, voices = (
+        len(voice.generator.get(f"{table}.weight", ())) for table in ("enc_p.emb", "emb_g")
+    )
     try:
         kind, usual = about.get("phoneme_type", "espeak"), about.get("inference", {})
-        named = {ids[0]: own for own, ids in about["phoneme_id_map"].items() if len(ids) == 1}
-        symbols = [named.get(at, f"<{at}>") for at in range(rows)]
+        named = {ids[0]: symbol for symbol, ids in about["phoneme_id_map"].items() if len(ids) == 1}
+        symbols = [named.get(token, f"<{token}>") for token in range(rows)]
         # To espeak-ng, "en" is British English. To Voxloom, it is American.
         language = {"en": "en-gb"}.get(about["espeak"]["voice"], about["espeak"]["voice"])
         features = {"sample_rate": about["audio"]["sample_rate"]}
@@ -185,7 +195,7 @@ def spec_of(voice: Voice, arch: dict[str, Any], config: Path) -> ModelSpec:
             f"{config} is no Piper config ({type(error).__name__}: {error}). Give the JSON that "
             "came with the voice."
         ) from None
-    if not is_framed or any("\n" in own for own in symbols):
+    if not is_framed or any("\n" in symbol for symbol in symbols):
         raise VoxloomError(f"{config} lists other phonemes than the voice has. Give its own JSON.")
     if kind not in ("espeak", "text") or about.get("vowel_clusters"):
         raise VoxloomError(

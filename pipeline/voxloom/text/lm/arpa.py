@@ -43,7 +43,10 @@ def read_arpa(lines: Iterable[tuple[str, str]], path: Path) -> NGrams:
             order = int(found[1])
         elif not order and (found := _COUNT.fullmatch(line)) and int(found[1]) == len(orders) + 1:
             orders.append(_Order(int(found[2])))
-            if len(orders) > MOST_ORDER or sum(own.announced for own in orders) > MOST_NGRAMS:
+            if (
+                len(orders) > MOST_ORDER
+                or sum(section.announced for section in orders) > MOST_NGRAMS
+            ):
                 raise VoxloomError(
                     f"{source}: a model may have {MOST_NGRAMS:,} n-grams of up to {MOST_ORDER} "
                     "words. Prune it."
@@ -57,7 +60,7 @@ def read_arpa(lines: Iterable[tuple[str, str]], path: Path) -> NGrams:
     raise VoxloomError(f"{path} has no \\end\\ line, so it is cut short. Copy it again.")
 
 
-def _add(own: _Order, order: int, ids: dict[str, int], line: str, source: str) -> None:
+def _add(section: _Order, order: int, ids: dict[str, int], line: str, source: str) -> None:
     first, *rest = line.split() if line.isascii() else _GAP.split(line)
     try:
         numbers = float(first), float(rest.pop()) if len(rest) == order + 1 else 0.0
@@ -67,7 +70,7 @@ def _add(own: _Order, order: int, ids: dict[str, int], line: str, source: str) -
             if rest[0] in ids:
                 raise VoxloomError(f'{source}: "{rest[0]}" is listed twice. Remove one.')
             ids[rest[0]] = len(ids)
-        own.words.extend([ids[word] for word in rest])
+        section.words.extend([ids[word] for word in rest])
     except ValueError:
         raise VoxloomError(
             f"{source} is not a log-probability, a {order}-gram and perhaps a back-off weight. "
@@ -75,38 +78,40 @@ def _add(own: _Order, order: int, ids: dict[str, int], line: str, source: str) -
         ) from None
     except KeyError as error:
         raise VoxloomError(f"{source}: {error} is no 1-gram. Write the file again.") from None
-    own.numbers.extend(numbers)
+    section.numbers.extend(numbers)
 
 
 def _model(orders: list[_Order], ids: dict[str, int], path: Path) -> NGrams:
-    for order, own in enumerate(orders, start=1):
-        if (found := len(own.numbers) // 2) != own.announced:
+    for order, section in enumerate(orders, start=1):
+        if (found := len(section.numbers) // 2) != section.announced:
             raise VoxloomError(
-                f"{path} announces {own.announced:,} {order}-grams, and has {found:,}. "
+                f"{path} announces {section.announced:,} {order}-grams, and has {found:,}. "
                 "Copy it again."
             )
     words = [word.lower() if word.lower() in (START, END, UNKNOWN) else word for word in ids]
     if not {START, END} <= set(words):
         raise VoxloomError(f"{path} lacks {START} or {END}. Estimate it with sentence marks.")
     if UNKNOWN not in words:  # it gets the rarest word's probability
-        rarest = min((own for own in orders[0].numbers[::2] if own > LEAST_LOG10), default=0)
+        rarest = min(
+            (number for number in orders[0].numbers[::2] if number > LEAST_LOG10), default=0
+        )
         orders[0].words.append(len(words))
         orders[0].numbers.extend((rarest, 0))
         words.append(UNKNOWN)
     # An n-gram's key is its context's node and its last word. Sorted keys are in the tree's order.
     size, keys, numbers = len(words), np.zeros(0, np.int64), []
-    for order, own in enumerate(orders, start=1):
-        grams = np.frombuffer(own.words, np.int32).reshape(-1, order)
+    for order, section in enumerate(orders, start=1):
+        grams = np.frombuffer(section.words, np.int32).reshape(-1, order)
         wanted = grams[:, 0].astype(np.int64)
         for column in grams.T[1:]:
             places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
             if (missing := keys[places] != wanted).any():
-                gram = " ".join(words[at] for at in grams[missing.argmax()])
+                gram = " ".join(words[word_id] for word_id in grams[missing.argmax()])
                 raise VoxloomError(f'{path} has "{gram}" and lacks its start. Prune it less.')
             wanted = (1 + places) * size + column
         rows = wanted.argsort()
         keys = np.concatenate([keys, wanted[rows]])
-        numbers.append(np.frombuffer(own.numbers, np.float32).reshape(-1, 2)[rows])
+        numbers.append(np.frombuffer(section.numbers, np.float32).reshape(-1, 2)[rows])
     nodes = tree((keys // size).astype(np.int32), keys % size, NGRAM)
     logs = np.concatenate(numbers).clip(min=LEAST_LOG10) * math.log(10)
     nodes["log_prob"][1:-1], nodes["backoff"][1:-1] = logs.T

@@ -49,11 +49,13 @@ def estimate(sentences: Iterable[list[str]], order: int, prune: int, arpa: Path)
 
 def _columns(first: int, last: int, table: str = "") -> str:
     """With a comma after each, so that there may be none."""
-    return "".join(f"{table}w{at}, " for at in range(first, last + 1))
+    return "".join(f"{table}w{place}, " for place in range(first, last + 1))
 
 
 def _matching(table: str, size: int, shift: int = 0) -> str:
-    return " and ".join(["1", *(f"{table}.w{at} = own.w{at + shift}" for at in range(1, size + 1))])
+    return " and ".join(
+        ["1", *(f"{table}.w{place} = own.w{place + shift}" for place in range(1, size + 1))]
+    )
 
 
 def _one(tables: sqlite3.Connection, what: str) -> int:
@@ -78,8 +80,8 @@ def _count(tables: sqlite3.Connection, sentences: Iterable[list[str]], order: in
         counts.clear()
 
     for sentence in filter(None, sentences):
-        own = [*[0] * (order - 1), *(ids.setdefault(word, len(ids)) for word in sentence), 1]
-        counts.update(zip(*(own[at:] for at in range(order)), strict=False))
+        padded = [*[0] * (order - 1), *(ids.setdefault(word, len(ids)) for word in sentence), 1]
+        counts.update(zip(*(padded[first:] for first in range(order)), strict=False))
         if len(counts) > COUNTED_AT_ONCE:
             flush()
     flush()
@@ -138,7 +140,7 @@ def _lines(tables: sqlite3.Connection, words: list[str], sizes: list[int]) -> It
             above = f" left join context{order + 1} above on {_matching('above', order)}"
             query = query.replace("null", "spare") + above
         for *gram, chance, spare in tables.execute(query):
-            own = f"{math.log10(chance) if chance else LEAST_LOG10:.7f}"
+            log_prob = f"{math.log10(chance) if chance else LEAST_LOG10:.7f}"
             backoff = f"\t{math.log10(spare):.7f}" if spare else ""
-            yield f"{own}\t{' '.join([words[at] for at in gram])}{backoff}\n"
+            yield f"{log_prob}\t{' '.join([words[word_id] for word_id in gram])}{backoff}\n"
     yield "\n\\end\\\n"

@@ -39,10 +39,10 @@ def tree(parents: NDArray[Any], labels: NDArray[Any], dtype: np.dtype[Any]) -> N
 def tree_of_texts(texts: Iterable[str], dtype: np.dtype[Any]) -> tuple[Nodes, dict[str, int]]:
     """A tree of code points, and the node of each prefix."""
     prefixes = {text[:end] for text in texts for end in range(1, len(text) + 1)}
-    ordered = sorted(prefixes, key=lambda own: (len(own), own))
-    places = {own: at for at, own in enumerate(["", *ordered])}
-    parents = np.array([places[own[:-1]] for own in ordered], np.int32)
-    return tree(parents, np.array([ord(own[-1]) for own in ordered], np.int32), dtype), places
+    ordered = sorted(prefixes, key=lambda prefix: (len(prefix), prefix))
+    places = {prefix: place for place, prefix in enumerate(["", *ordered])}
+    parents = np.array([places[prefix[:-1]] for prefix in ordered], np.int32)
+    return tree(parents, np.array([ord(prefix[-1]) for prefix in ordered], np.int32), dtype), places
 
 
 @numba.njit(cache=True, inline="always")
@@ -89,7 +89,7 @@ class NGrams:
 
     @cached_property
     def ids(self) -> dict[str, int]:
-        return {word: at for at, word in enumerate(self.words)}
+        return {word: word_id for word_id, word in enumerate(self.words)}
 
     @property
     def unigrams(self) -> Nodes:

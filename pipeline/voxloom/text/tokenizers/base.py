@@ -47,7 +47,7 @@ class Tokenizer:
         self.pieces = pieces  # the sentencepiece model
         self.normalizer = normalizer or Normalizer()
         self._processor = pieces and sentencepiece.SentencePieceProcessor(model_proto=pieces)
-        self._ids = {symbol: at for at, symbol in enumerate(symbols)}
+        self._ids = {symbol: token for token, symbol in enumerate(symbols)}
         # Rules 1 leave <unk> in the text, and sentencepiece does not learn its characters from it.
         self._unspellable = [name for name in SPECIALS if not self._ids.keys() >= set(name)]
 
@@ -69,8 +69,8 @@ class Tokenizer:
         # sentencepiece gives one unknown token for a run of characters that it lacks.
         spelled, tags_left = [], iter(tags)
         for token, piece in zip(ids, self._processor.encode(text, out_type=str), strict=True):
-            own = self._by_character(piece, tags_left) if token == UNKNOWN else [token]
-            spelled += [UNKNOWN] if set(own) == {UNKNOWN} else own
+            piece_ids = self._by_character(piece, tags_left) if token == UNKNOWN else [token]
+            spelled += [UNKNOWN] if set(piece_ids) == {UNKNOWN} else piece_ids
         return spelled
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -78,7 +78,9 @@ class Tokenizer:
 
     def spell(self, ids: Iterable[int]) -> str:
         """Like `decode`, but with the spaces at each end, so that results can be joined."""
-        return "".join(self.symbols[at] for at in ids if at >= len(SPECIALS)).replace(SPACE, " ")
+        return "".join(self.symbols[token] for token in ids if token >= len(SPECIALS)).replace(
+            SPACE, " "
+        )
 
     def lacks(self, text: str, language: str = "") -> set[str]:
         """The characters and tags of this text that have no token."""
@@ -172,8 +174,8 @@ def train_tokenizer(
 
     def sample() -> Iterable[str]:
         stride, seen = -(-sentences // MOST_SENTENCES), set[str]()
-        for at, (target, _) in enumerate(targets()):
-            if at % stride == 0 or not seen.issuperset(target):
+        for number, (target, _) in enumerate(targets()):
+            if number % stride == 0 or not seen.issuperset(target):
                 seen.update(target)
                 yield target
 
@@ -235,4 +237,4 @@ def _sentencepiece(texts: Iterable[str], kind: str, size: int) -> tuple[list[str
         minloglevel=2,
     )
     processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    return [processor.id_to_piece(at) for at in range(len(processor))], model.getvalue()
+    return [processor.id_to_piece(token) for token in range(len(processor))], model.getvalue()

@@ -40,7 +40,9 @@ class TokenizerFiles:
     is_plain: bool = False  # the subwords have no language tokens, so only text.json tells of them
 
     def write(self, folder: Path) -> None:
-        write_text(folder / TOKENS, "".join(f"{s} {at}\n" for at, s in enumerate(self.symbols)))
+        write_text(
+            folder / TOKENS, "".join(f"{s} {token}\n" for token, s in enumerate(self.symbols))
+        )
         if self.pieces:
             with atomic(folder / PIECES) as partial:
                 partial.write_bytes(self.pieces)
@@ -183,10 +185,10 @@ def read_symbols(path: Path) -> list[str]:
         if int(found[2]) in symbols:
             raise damaged(path, f"line {number} uses id {found[2]} a second time")
         symbols[int(found[2])] = found[1]
-    for at in range(max(len(symbols), len(SPECIALS))):
-        if at not in symbols:
-            raise damaged(path, f"no token has id {at}")
-    return [symbols[at] for at in range(len(symbols))]
+    for token in range(max(len(symbols), len(SPECIALS))):
+        if token not in symbols:
+            raise damaged(path, f"no token has id {token}")
+    return [symbols[token] for token in range(len(symbols))]
 
 
 def _read_settings(path: Path, newest: int) -> Record:
@@ -214,12 +216,12 @@ def _read_pieces(folder: Path, symbols: list[str]) -> bytes:
         found = f"it has {count(len(symbols), 'token')}, and {PIECES} has {len(pieces):,}"
         raise damaged(folder / TOKENS, found)
     known = set(pieces)
-    for at, symbol in enumerate(symbols):
+    for token, symbol in enumerate(symbols):
         # Only new characters and tags, which open with a sign, can follow the pieces.
         is_added = symbol not in known and (len(symbol) == 1 or symbol[:1] in "[{<+!%")
-        if not (symbol == pieces[at] if at < len(pieces) else is_added):
+        if not (symbol == pieces[token] if token < len(pieces) else is_added):
             raise VoxloomError(
-                f'{folder / TOKENS} disagrees with {PIECES} beside it about id {at}, "{symbol}". '
+                f'{folder / TOKENS} disagrees with {PIECES} beside it about id {token}, "{symbol}". '
                 "Copy both files again from the same model."
             )
     return model

@@ -76,7 +76,7 @@ class PhonemeTokenizer(Tokenizer):
 
     def read(self, text: str, language: str = "") -> list[Word]:
         if self.type == "symbols":
-            return [Word(own, own, "ipa") for own in text.split()]
+            return [Word(word, word, "ipa") for word in text.split()]
         words = self._reader.read(text, language or self.settings.language or "")
         _refuse([word.text for word in words if word.kind == "unspeakable"])
         return words
@@ -110,7 +110,11 @@ class PhonemeTokenizer(Tokenizer):
         return self._numbered(units, []).tokens
 
     def sentences(self, text: str, language: str, is_phonemes: bool) -> list[list[int]]:
-        return [own.tokens for own in self.script(text, language, is_phonemes) if own.tokens]
+        return [
+            sentence.tokens
+            for sentence in self.script(text, language, is_phonemes)
+            if sentence.tokens
+        ]
 
     def script(self, text: str, language: str = "", is_phonemes: bool = False) -> list[Sentence]:
         if is_phonemes:
@@ -135,7 +139,7 @@ class PhonemeTokenizer(Tokenizer):
     def _units(self, words: Sequence[Word]) -> Units:
         units = units_of(words, as_ipa=self.type != "phoneme")
         if self.settings.bounds:  # Piper writes a letter and its accent as two
-            units = [(c, at) for unit, at in units for c in unicodedata.normalize("NFD", unit)]
+            units = [(c, word) for unit, word in units for c in unicodedata.normalize("NFD", unit)]
         return units
 
     def substitute(self, unit: str) -> list[str] | None:
@@ -150,12 +154,14 @@ class PhonemeTokenizer(Tokenizer):
         """With the nearest sounds in place of those that the model lacks."""
         lacking = (unit for unit, _ in units if unit not in self._ids and unit not in OPTIONAL)
         found = {unit: self.substitute(unit) for unit in lacking}
-        _refuse_unheard([unit for unit, own in found.items() if own is None])
+        _refuse_unheard([unit for unit, substitutes in found.items() if substitutes is None])
         if new := [unit for unit in found if unit not in self._told]:
             self._told.update(new)
             pairs = (f"{' '.join(found[unit] or ['nothing'])} for {unit}" for unit in new)
             log.warning("The model never heard some of these sounds. It says %s.", some(pairs, 20))
-        return [(own, at) for unit, at in units for own in found.get(unit, [unit]) or ()]
+        return [
+            (nearest, word) for unit, word in units for nearest in found.get(unit, [unit]) or ()
+        ]
 
     def _sentences(self, units: Units, words: Sequence[Word]) -> Iterator[Sentence]:
         units = self._heard(units)
@@ -166,18 +172,18 @@ class PhonemeTokenizer(Tokenizer):
         tokens = [self._ids[START]] if self.settings.bounds else []
         spans: dict[int, tuple[int, int]] = {}
         tokens += (blank := [0] * self.settings.blanks)
-        for place, (unit, at) in enumerate(units, start=1):
+        for place, (unit, word) in enumerate(units, start=1):
             if unit in (" ", BREAK) and place > 1:  # a model goes on with the word's last sound
-                at = units[place - 2][1]
+                word = units[place - 2][1]
             if unit not in self._ids and unit in PAUSES | ENDS and place < len(units):
                 unit = BREAK  # for a pause that the model lacks
             if unit in self._ids:
                 first = len(tokens)
                 tokens += [self._ids[unit], *blank]
-                if words and at is not None:
-                    spans[at] = spans.get(at, (first,))[0], len(tokens)
+                if words and word is not None:
+                    spans[word] = spans.get(word, (first,))[0], len(tokens)
         tokens += [self._ids[END]] if self.settings.bounds else []
-        return Sentence(tokens, [(words[at].text, *span) for at, span in spans.items()])
+        return Sentence(tokens, [(words[word].text, *span) for word, span in spans.items()])
 
     def save(self, folder: Path) -> None:
         text = self.normalizer.settings
@@ -230,12 +236,12 @@ def train_phoneme_tokenizer(
     symbols: Sequence[str] = SPECIALS
     normalizer = Normalizer(text or (inherited.normalizer.settings if inherited else Text()))
     if isinstance(inherited, PhonemeTokenizer):
-        symbols, own = SPECIALS if settings.retrain else inherited.symbols, inherited.settings
+        symbols, before = SPECIALS if settings.retrain else inherited.symbols, inherited.settings
         lexicon = {**inherited.lexicon, **(lexicon or {})}
-        kept = {"blanks": own.blanks, "bounds": own.bounds}
-        kept |= {"language": settings.language or own.language}  # type: ignore[dict-item]
+        kept = {"blanks": before.blanks, "bounds": before.bounds}
+        kept |= {"language": settings.language or before.language}  # type: ignore[dict-item]
         settings = settings.model_copy(
-            update=kept | ({"type": own.type} if settings.type == "phoneme" else {})
+            update=kept | ({"type": before.type} if settings.type == "phoneme" else {})
         )
     front_end = PhonemeTokenizer(symbols, settings, normalizer).with_lexicon(lexicon or {})
     heard = {START, END} if settings.bounds else set()
@@ -266,15 +272,19 @@ def _spans(units: list[str]) -> Iterator[slice]:
     first = 0
     while first < len(units):
         window = units[first : first + LONGEST_SENTENCE]
-        words_from = next((at for at, unit in enumerate(window) if unit not in OPTIONAL), None)
+        words_from = next(
+            (place for place, unit in enumerate(window) if unit not in OPTIONAL), None
+        )
         if words_from is None:
             first += len(window)
             continue
         places = range(words_from, len(window))
-        last = next((at for at in places if window[at] in ENDS), None)
+        last = next((place for place in places if window[place] in ENDS), None)
         if last is None and first + len(window) < len(units):
-            pauses = [at for at in places if window[at] in PAUSES]
-            last = max(pauses or [at for at in places if window[at] in (" ", BREAK)], default=None)
+            pauses = [place for place in places if window[place] in PAUSES]
+            last = max(
+                pauses or [place for place in places if window[place] in (" ", BREAK)], default=None
+            )
         size = len(window) if last is None else last + 1
         yield slice(first + (window[0] in (" ", BREAK)), first + size)
         first += size

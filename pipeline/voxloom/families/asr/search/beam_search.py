@@ -46,34 +46,41 @@ class Search(ABC):
     def advance(self, hidden_bsd: Tensor, kept_b: list[int]) -> None:
         """Take the encoder's next frames, of which the first `kept_b` are real."""
 
-    def best(self, at: int, has_ended: bool = True) -> tuple[list[Emission], list[Emission]]:
+    def best(self, row: int, has_ended: bool = True) -> tuple[list[Emission], list[Emission]]:
         """One utterance's tokens: those that are final, and those that may yet change."""
-        return self._final[at], self._tentative(at, int(has_ended and self._scores(at).argmax()))
+        return self._final[row], self._tentative(row, int(has_ended and self._scores(row).argmax()))
 
-    def texts(self, at: int) -> list[tuple[list[Emission], float]]:
+    def texts(self, row: int) -> list[tuple[list[Emission], float]]:
         """Each hypothesis of an utterance that has ended, with its score less a constant."""
-        scores = enumerate(self._scores(at).tolist())
-        return [(self._final[at] + self._tentative(at, own), score) for own, score in scores]
+        scores = enumerate(self._scores(row).tolist())
+        return [
+            (self._final[row] + self._tentative(row, hypothesis), score)
+            for hypothesis, score in scores
+        ]
 
-    def _scores(self, at: int) -> kernel.Array:
-        beam = self._beams_bh[at, : self._counts_b[at]]
+    def _scores(self, row: int) -> kernel.Array:
+        beam = self._beams_bh[row, : self._counts_b[row]]
         states = beam[["ngram", "place", "hot"]].tolist() if self._fusion.is_on else []
         endings = [at_the_end(self._fusion, state) for state in states]
         return np.log(beam["after_blank"] + beam["after_token"]) + (endings or 0)
 
-    def _tentative(self, at: int, hypothesis: int) -> list[Emission]:
-        own = self._written_bhu[at, hypothesis, : self._beams_bh["size"][at, hypothesis]]
-        return [Emission(*written) for written in own.tolist()]
+    def _tentative(self, row: int, hypothesis: int) -> list[Emission]:
+        tokens = self._written_bhu[row, hypothesis, : self._beams_bh["size"][row, hypothesis]]
+        return [Emission(*written) for written in tokens.tolist()]
 
     def _take(self, tokens_bshk: Tensor, chances_bshk: Tensor, kept_b: list[int]) -> None:
-        tokens, chances = (own.cpu().contiguous() for own in (tokens_bshk, chances_bshk.float()))
+        tokens, chances = (
+            tensor.cpu().contiguous() for tensor in (tokens_bshk, chances_bshk.float())
+        )
         final_bn, finals_b = kernel.take_frames(
             *(self._beams_bh, self._counts_b, self._written_bhu, tokens.numpy(), chances.numpy()),
             *(np.array(kept_b, np.int64), self._frames, self.is_ctc, self._fusion),
         )
         self._frames += tokens_bshk.shape[1]
-        for at in finals_b.nonzero()[0].tolist():
-            self._final[at] += [Emission(*own) for own in final_bn[at, : finals_b[at]].tolist()]
+        for row in finals_b.nonzero()[0].tolist():
+            self._final[row] += [
+                Emission(*written) for written in final_bn[row, : finals_b[row]].tolist()
+            ]
 
 
 # The search over CTC log-probabilities. Token 0 is the blank.

@@ -64,8 +64,10 @@ class Fusion(NamedTuple):
         hotwords: Sequence[str] | Mapping[str, float],
     ) -> "Fusion":
         """With no symbols, it is switched off. A mapping has each hotword's factor on `boost`."""
-        spelled = ["" if own in SPECIALS or is_tag(own) else letters_of(own) for own in symbols]
-        letters = np.array([ord(own) for own in "".join(spelled)], np.int32)
+        spelled = [
+            "" if symbol in SPECIALS or is_tag(symbol) else letters_of(symbol) for symbol in symbols
+        ]
+        letters = np.array([ord(letter) for letter in "".join(spelled)], np.int32)
         starts = np.cumsum([0, *map(len, spelled)], dtype=np.int32)
         lm = lm or _knowing_nothing()
         factors = hotwords if isinstance(hotwords, Mapping) else dict.fromkeys(hotwords, 1.0)
@@ -93,8 +95,16 @@ def _knowing_nothing() -> NGrams:
 def known_words(lm: NGrams) -> dict[str, int]:
     """The id of each that is one word in our spelling. Of "The" and "the", the likelier wins."""
     likeliest_last = lm.unigrams.argsort(kind="stable").tolist()
-    found = ((words_of(lm.words[at]), at) for at in likeliest_last if not is_tag(lm.words[at]))
-    return {own[0]: at for own, at in found if len(own) == 1 and lm.words[at] not in (START, END)}
+    found = (
+        (words_of(lm.words[word_id]), word_id)
+        for word_id in likeliest_last
+        if not is_tag(lm.words[word_id])
+    )
+    return {
+        parts[0]: word_id
+        for parts, word_id in found
+        if len(parts) == 1 and lm.words[word_id] not in (START, END)
+    }
 
 
 def _lexicon(lm: NGrams, phrases: set[str]) -> Nodes:
@@ -102,7 +112,7 @@ def _lexicon(lm: NGrams, phrases: set[str]) -> Nodes:
     words = dict.fromkeys(" ".join(phrases).split(), lm.ids[UNKNOWN]) | known_words(lm)
     nodes, places = tree_of_texts(words, LEXICON)
     log_probs = lm.unigrams.tolist()
-    likeliest = {word: log_probs[at] for word, at in words.items()}
+    likeliest = {word: log_probs[word_id] for word, word_id in words.items()}
     for prefix in reversed(places):
         likeliest[prefix[:-1]] = max(likeliest.get(prefix[:-1], -np.inf), likeliest.get(prefix, 0))
     nodes["word"][:-1] = [words.get(prefix, NO_WORD) for prefix in places]
@@ -174,8 +184,8 @@ def _after_letter(fusion: Fusion, state: State, letter: int) -> tuple[float, Sta
 @numba.njit(cache=True, inline="always")
 def after_token(fusion: Fusion, state: State, token: int) -> tuple[float, State]:
     total = 0.0
-    for at in range(fusion.starts[token], fusion.starts[token + 1]):
-        gain, state = _after_letter(fusion, state, fusion.letters[at])
+    for position in range(fusion.starts[token], fusion.starts[token + 1]):
+        gain, state = _after_letter(fusion, state, fusion.letters[position])
         total += gain
     return total, state
 

@@ -60,22 +60,22 @@ def take_frames(
     finals_b = np.zeros(size, np.int64)
     grown = np.empty(beam * (tokens_bshk.shape[3] + 1), HYPOTHESIS)
     spare_hu = np.empty((beam, room), WRITTEN)
-    for at in range(size):
-        hypotheses, written_hu = beams_bh[at], written_bhu[at]
-        for frame in range(kept_b[at]):
-            likeliest = tokens_bshk[at, frame], chances_bshk[at, frame]
+    for row in range(size):
+        hypotheses, written_hu = beams_bh[row], written_bhu[row]
+        for frame in range(kept_b[row]):
+            likeliest = tokens_bshk[row, frame], chances_bshk[row, frame]
             last = hypotheses[beam - 1]
             least = OUTSIDER * (last.after_blank + last.after_token) * likeliest[1][-1, 0]
-            least = max(NEGLIGIBLE, least if counts_b[at] == beam > 1 else 0)
-            live = hypotheses[: counts_b[at]]
+            least = max(NEGLIGIBLE, least if counts_b[row] == beam > 1 else 0)
+            live = hypotheses[: counts_b[row]]
             if not is_ctc and not len(fusion.letters):
                 likeliest = likeliest[0], _best_paths(live, likeliest[1], beam)
             found = _grow(live, *likeliest, least, is_ctc, fusion, grown)
             count = _keep(grown[:found], hypotheses, written_hu, spare_hu, first_frame + frame)
             if count:  # none is left only if the model gave NaN
-                final = final_bn[at, finals_b[at] :]
-                counts_b[at], more = _finalize(hypotheses[:count], written_hu, final)
-                finals_b[at] += more
+                final = final_bn[row, finals_b[row] :]
+                counts_b[row], more = _finalize(hypotheses[:count], written_hu, final)
+                finals_b[row] += more
     return final_bn, finals_b
 
 
@@ -85,11 +85,13 @@ def _best_paths(beam: Array, chances_hk: Array, most: int) -> Array:
     kept_hk, taken_h = np.zeros_like(chances_hk), np.zeros(len(beam), np.int64)
     for _ in range(min(most, len(beam) * chances_hk.shape[1])):
         best, best_mass = 0, -1.0
-        for at in range(len(beam)):
-            if taken_h[at] < chances_hk.shape[1]:
-                mass = (beam[at].after_blank + beam[at].after_token) * chances_hk[at, taken_h[at]]
+        for slot in range(len(beam)):
+            if taken_h[slot] < chances_hk.shape[1]:
+                mass = (beam[slot].after_blank + beam[slot].after_token) * chances_hk[
+                    slot, taken_h[slot]
+                ]
                 if not mass <= best_mass:
-                    best, best_mass = at, mass
+                    best, best_mass = slot, mass
         kept_hk[best, taken_h[best]] = chances_hk[best, taken_h[best]]
         taken_h[best] += 1
     return kept_hk
@@ -107,8 +109,8 @@ def _grow(
 ) -> int:
     """Fill `grown` with each hypothesis as it is, and then with the new texts. Returns how many."""
     found = count = len(beam)
-    for at in range(count):
-        row, old, blank, repeat = 0 if is_ctc else at, beam[at], 0.0, 0.0
+    for slot in range(count):
+        row, old, blank, repeat = 0 if is_ctc else slot, beam[slot], 0.0, 0.0
         for k in range(tokens_hk.shape[1]):
             if not chances_hk[row, k]:
                 break
@@ -116,13 +118,13 @@ def _grow(
                 blank += chances_hk[row, k]
             elif is_ctc and tokens_hk[row, k] == old.context[-1]:
                 repeat = chances_hk[row, k]
-        grown[at] = old
-        new = grown[at]
+        grown[slot] = old
+        new = grown[slot]
         new.after_blank = (old.after_blank + old.after_token) * blank
         new.after_token = old.after_token * repeat
-        new.source, new.chance, new.surety = at, 0, min(old.surety, blank + repeat)
-    for at in range(count):
-        row, old, has_child = 0 if is_ctc else at, beam[at], False
+        new.source, new.chance, new.surety = slot, 0, min(old.surety, blank + repeat)
+    for slot in range(count):
+        row, old, has_child = 0 if is_ctc else slot, beam[slot], False
         for other in range(count):
             has_child |= beam[other].parent == old.key
         for k in range(tokens_hk.shape[1]):
@@ -151,7 +153,7 @@ def _grow(
                 new.context[-1] = token
             new = grown[same]
             if mass > new.after_blank + new.after_token:  # its likeliest paths give the times
-                new.source, new.size, new.surety = at, old.size + 1, 1
+                new.source, new.size, new.surety = slot, old.size + 1, 1
                 new.chance = max(NEGLIGIBLE, chance * old.surety)
             new.after_token += mass
     return found
@@ -161,26 +163,26 @@ def _grow(
 def _keep(grown: Array, beam: Array, written_hu: Array, spare_hu: Array, frame: int) -> int:
     """Put the likeliest in the beam, best first. Returns how many."""
     best, totals, count = np.empty(len(beam) + 1, np.int64), np.empty(len(beam) + 1), 0
-    for at in range(len(grown)):
-        total, place = grown[at].after_blank + grown[at].after_token, count
+    for slot in range(len(grown)):
+        total, place = grown[slot].after_blank + grown[slot].after_token, count
         if total > 0:
             while place and totals[place - 1] < total:
                 best[place], totals[place] = best[place - 1], totals[place - 1]
                 place -= 1
-            best[place], totals[place], count = at, total, min(count + 1, len(beam))
-    for at in range(count):
-        beam[at] = grown[best[at]]
-        own = beam[at]
-        own.after_blank /= totals[0]
-        own.after_token /= totals[0]
-        for place in range(own.size - (own.chance > 0)):
-            spare_hu[at, place] = written_hu[own.source, place]
-        if own.chance > 0:
-            last = spare_hu[at, own.size - 1]
-            last.token, last.frame, last.confidence = own.context[-1], frame, own.chance
-    for at in range(count):
-        for place in range(beam[at].size):
-            written_hu[at, place] = spare_hu[at, place]
+            best[place], totals[place], count = slot, total, min(count + 1, len(beam))
+    for slot in range(count):
+        beam[slot] = grown[best[slot]]
+        survivor = beam[slot]
+        survivor.after_blank /= totals[0]
+        survivor.after_token /= totals[0]
+        for place in range(survivor.size - (survivor.chance > 0)):
+            spare_hu[slot, place] = written_hu[survivor.source, place]
+        if survivor.chance > 0:
+            last = spare_hu[slot, survivor.size - 1]
+            last.token, last.frame, last.confidence = survivor.context[-1], frame, survivor.chance
+    for slot in range(count):
+        for place in range(beam[slot].size):
+            written_hu[slot, place] = spare_hu[slot, place]
     return count
 
 
@@ -192,21 +194,23 @@ def _finalize(beam: Array, written_hu: Array, final: Array) -> tuple[int, int]:
     count, moved = len(beam), 0
     while True:
         oldest, agreeing, longest = written_hu[0, 0].token if beam[0].size else 0, 0, 0
-        for at in range(count):
-            agreeing += (written_hu[at, 0].token if beam[at].size else 0) == oldest
-            longest = max(longest, beam[at].size)
+        for slot in range(count):
+            agreeing += (written_hu[slot, 0].token if beam[slot].size else 0) == oldest
+            longest = max(longest, beam[slot].size)
         if not longest or (agreeing < count and longest < written_hu.shape[1]):
             return count, moved
         if not oldest:
             return 1, moved
         final[moved], kept = written_hu[0, 0], 0
-        for at in range(count):
-            if beam[at].size and written_hu[at, 0].token == oldest:
-                beam[kept] = beam[at]
+        for slot in range(count):
+            if beam[slot].size and written_hu[slot, 0].token == oldest:
+                beam[kept] = beam[slot]
                 beam[kept].size -= 1
                 for place in range(beam[kept].size):
-                    written_hu[kept, place] = written_hu[at, place + 1]
-                    own = written_hu[kept, place]
-                    own.frame = max(own.frame, final[moved].frame)  # times must not go back
+                    written_hu[kept, place] = written_hu[slot, place + 1]
+                    emission = written_hu[kept, place]
+                    emission.frame = max(
+                        emission.frame, final[moved].frame
+                    )  # times must not go back
                 kept += 1
         count, moved = kept, moved + 1

@@ -117,7 +117,7 @@ class Wav2Vec2Task(PublishedTask):
     def __init__(self, backend: "Wav2Vec2Backend", model: Wav2Vec2Model, warmup_steps: int) -> None:
         super().__init__(backend, model, warmup_steps)
         self.model = model
-        lower = (f"encoder.layers.{at}" for at in range(len(model.encoder.layers) // 2))
+        lower = (f"encoder.layers.{layer}" for layer in range(len(model.encoder.layers) // 2))
         self.lower_parts = list(lower)
 
     def terms(self, step: int) -> dict[str, Term]:
@@ -159,11 +159,11 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
 
     def _class_and_config(self, vocabulary: int) -> tuple[Any, Any]:
         kind = getattr(quiet_transformers(), CLASSES[self.arch.about["model_type"]])
-        own = {f"{part}_dropout": self.arch.dropout for part in DROPOUTS}
+        overrides = {f"{part}_dropout": self.arch.dropout for part in DROPOUTS}
         # With no time masks, it would have no vector for ours.
-        own |= {"layerdrop": 0.0, "mask_time_prob": 0.05, "vocab_size": vocabulary}
-        own["gradient_checkpointing"] = False
-        return kind, kind.config_class.from_dict(self.arch.about | own)
+        overrides |= {"layerdrop": 0.0, "mask_time_prob": 0.05, "vocab_size": vocabulary}
+        overrides["gradient_checkpointing"] = False
+        return kind, kind.config_class.from_dict(self.arch.about | overrides)
 
     def build(self) -> Wav2Vec2Model:
         kind, config = self._class_and_config(len(self.spec.tokenizer))
@@ -191,7 +191,7 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
         for key in "head.weight", "head.bias":
             table = weights[key]
             lacking = torch.zeros_like(table[0])
-            weights[key] = torch.stack([lacking if at is None else table[at] for at in rows])
+            weights[key] = torch.stack([lacking if row is None else table[row] for row in rows])
         if rows[0] is not None and rows[1] is None:
             weights["head.bias"][1] = weights["head.bias"].min() - UNLIKELY
         return weights
@@ -218,7 +218,10 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
         search = CtcSearch(len(kept_b), self.plan(settings))
         search.advance(hidden_bsd, kept_b.tolist())
         return [
-            [own._replace(frame=own.frame * model.stride // HOP) for own in final + tentative]
+            [
+                emission._replace(frame=emission.frame * model.stride // HOP)
+                for emission in final + tentative
+            ]
             for final, tentative in map(search.best, range(len(kept_b)))
         ]
 
@@ -262,7 +265,9 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
         )
         stock.save_pretrained(folder, max_shard_size="100GB")
         vocabulary = folder / "vocab.json"
-        vocabulary.write_text(json.dumps({name: at for at, name in enumerate(names)}), "utf-8")
+        vocabulary.write_text(
+            json.dumps({name: token for token, name in enumerate(names)}), "utf-8"
+        )
         transformers.Wav2Vec2CTCTokenizer(
             str(vocabulary), bos_token=None, eos_token=None, word_delimiter_token=space
         ).save_pretrained(folder)

@@ -39,18 +39,22 @@ def read_alphabet(folder: Path) -> Alphabet:
     if "ForCTC" not in str(config.get("architectures")):
         return headless
     size = config.get("vocab_size") or 0
-    ids = {name: at for name, at in vocabulary.items() if isinstance(at, int) and 0 <= at < size}
+    ids = {
+        name: token
+        for name, token in vocabulary.items()
+        if isinstance(token, int) and 0 <= token < size
+    }
     blank = ids.pop(_token(settings, "pad_token", "<pad>"), config.get("pad_token_id"))
     unknown = ids.pop(_token(settings, "unk_token", "<unk>"), None)
     space = ids.pop(_token(settings, "word_delimiter_token", "|"), None)
-    letters = {name: at for name, at in ids.items() if at != blank and not is_tag(name)}
+    letters = {name: token for name, token in ids.items() if token != blank and not is_tag(name)}
     if not letters or any(len(name) != 1 for name in letters):  # phonemes, or subwords
         return headless
     written = "".join(letters)
     rows = dict(zip(SPECIALS, (blank, unknown), strict=True))
     if (space := letters.pop(" ", None) if space is None else space) is not None:
         rows[SPACE] = space
-    lowered = {name.lower(): at for name, at in letters.items()}
+    lowered = {name.lower(): token for name, token in letters.items()}
     is_upper = written.isupper() and len("".join(lowered)) == len(letters)
     capitals = is_upper and not settings.get("do_lower_case")
     return Alphabet(rows | (lowered if is_upper else letters), capitals)

@@ -78,7 +78,7 @@ def timed_tokens(
     queries: dict[Any, Tensor] = {}
     hooks = [
         layer.encoder_attn.q_proj.register_forward_hook(
-            lambda own, _, out: queries.update({own: out})
+            lambda module, _, out: queries.update({module: out})
         )
         for layer in layers
     ]
@@ -91,14 +91,14 @@ def timed_tokens(
     log_probs_uv = model.log_probs(hidden_ud[len(prompt) - 1 : -1])
     chances = log_probs_uv.gather(1, given_u[len(prompt) :, None]).exp().flatten().tolist()
     if len(tokens) >= kept - 1:
-        evenly = (2 * at * kept // len(tokens) for at in range(len(tokens)))
+        evenly = (2 * place * kept // len(tokens) for place in range(len(tokens)))
         return list(map(Emission, tokens, evenly, chances))
     scores_us = heard_sd.new_zeros(len(tokens) + 2, kept)  # a row at each end takes the silence
     for layer, head in heads:
         attention = layers[layer % len(layers)].encoder_attn
-        own = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
-        query_ud = queries[attention.q_proj][0, len(prompt) - 2 :, own] * attention.scaling
-        weights_us = (query_ud @ attention.k_proj(heard_sd[:kept])[:, own].T).softmax(1)
+        columns = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
+        query_ud = queries[attention.q_proj][0, len(prompt) - 2 :, columns] * attention.scaling
+        weights_us = (query_ud @ attention.k_proj(heard_sd[:kept])[:, columns].T).softmax(1)
         scores_us += (weights_us - weights_us.mean(0)) / weights_us.std(0).clamp(1e-9)
     sizes = torch.tensor([kept]), torch.tensor([len(scores_us)])
     owners_s = monotonic_alignment(scores_us.T[None].float().cpu(), *sizes)[0].long()

@@ -72,19 +72,23 @@ class WhisperTask(PublishedTask):
         targets_bu = np.full((len(batch.frames_b), size), NO_TARGET)
         share = self._arch.timestamps if self.model.training and zero < config.vocab_size else 0
         is_timed_b = batch.uniform("timestamps", 1)[:, 0] < share
-        for at in range(len(batch.names)):
-            language, *text = batch.tokens_bu[at, : batch.lengths_b[at]]
+        for utterance in range(len(batch.names)):
+            language, *text = batch.tokens_bu[utterance, : batch.lengths_b[utterance]]
             row = steering.prompt(language if language in steering.languages else UNKNOWN)
-            if is_timed_b[at]:
-                row += [zero, *text, min(zero + batch.frames_b[at] // 2, config.vocab_size - 1)]
+            if is_timed_b[utterance]:
+                row += [
+                    zero,
+                    *text,
+                    min(zero + batch.frames_b[utterance] // 2, config.vocab_size - 1),
+                ]
             else:
                 row += [steering.no_timestamps, *text]
-            tokens_bu[at, : len(row)] = row
-            targets_bu[at, opening : len(row)] = 0
+            tokens_bu[utterance, : len(row)] = row
+            targets_bu[utterance, opening : len(row)] = 0
             if steering.languages:
-                targets_bu[at, 0] = 0
-            if is_timed_b[at]:
-                targets_bu[at, len(row) - 2] = ANY_TIMESTAMP
+                targets_bu[utterance, 0] = 0
+            if is_timed_b[utterance]:
+                targets_bu[utterance, len(row) - 2] = ANY_TIMESTAMP
         return tokens_bu, targets_bu
 
     def language_of(self, index: Index, row: int) -> str:

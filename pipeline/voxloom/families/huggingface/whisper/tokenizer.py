@@ -29,10 +29,10 @@ def read_tokenizer(folder: Path) -> MultilingualTokenizer:
     ids = stock.get_vocab()
     if not ids.keys() >= {BYTE_SPACE, END_OF_TEXT, START, TRANSCRIBE, TRANSLATE, NO_TIMESTAMPS}:
         raise VoxloomError(f"{folder} has no whole tokenizer. {cure}")
-    names, first = {at: name for name, at in ids.items()}, ids[NO_TIMESTAMPS] + 1
+    names, first = {token: name for name, token in ids.items()}, ids[NO_TIMESTAMPS] + 1
     symbols = [  # older files leave the timestamps out
-        names.get(at, f"<|{(at - first) * TIMESTAMP_SECONDS:.2f}|>")
-        for at in range(read_about(folder / "config.json")["vocab_size"])
+        names.get(token, f"<|{(token - first) * TIMESTAMP_SECONDS:.2f}|>")
+        for token in range(read_about(folder / "config.json")["vocab_size"])
     ]
     text = Text(case="keep", punctuation="keep")
     return MultilingualTokenizer(symbols, stock.backend_tokenizer.to_str(), Normalizer(text))
@@ -64,8 +64,8 @@ class Steering:
 
 def whole_generation(config: Record, generation: str, tokenizer: MultilingualTokenizer) -> Record:
     """generation_config.json, with what older models lack of it filled in."""
-    own = json.loads(generation or "{}")
-    steering = Steering.of(tokenizer, own)
+    given = json.loads(generation or "{}")
+    steering = Steering.of(tokenizer, given)
     usual = {key: config.get(key) for key in ("suppress_tokens", "begin_suppress_tokens")}
     usual |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), steering.end)
     usual |= {
@@ -75,7 +75,7 @@ def whole_generation(config: Record, generation: str, tokenizer: MultilingualTok
         "max_length": config["max_target_positions"],
     }
     if steering.languages:
-        usual["lang_to_id"] = {tokenizer.symbols[at]: at for at in steering.languages}
+        usual["lang_to_id"] = {tokenizer.symbols[token]: token for token in steering.languages}
         tasks = {"transcribe": steering.transcribe, "translate": tokenizer.id_of(TRANSLATE)}
         usual["task_to_id"] = tasks
-    return usual | {key: value for key, value in own.items() if value is not None}
+    return usual | {key: value for key, value in given.items() if value is not None}
