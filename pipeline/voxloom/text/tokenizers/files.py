@@ -221,7 +221,7 @@ def _read_pieces(folder: Path, symbols: list[str]) -> bytes:
         is_added = symbol not in known and (len(symbol) == 1 or symbol[:1] in "[{<+!%")
         if not (symbol == pieces[token] if token < len(pieces) else is_added):
             raise VoxloomError(
-                f'{folder / TOKENS} disagrees with {PIECES} beside it about id {token}, "{symbol}". '
+                f'{folder / TOKENS} and {PIECES} beside it disagree about id {token}, "{symbol}". '
                 "Copy both files again from the same model."
             )
     return model
