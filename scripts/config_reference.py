@@ -77,8 +77,8 @@ def lines() -> Iterator[str]:
         "| model | size | settings | `auto` on ample data, and its bounds |",
         "|---|---|---|---|",
     )
-    variants = (own for name in BUILT_IN for own in family_class(name).variants(name))
-    for model, family in {own.label: own for own in variants}.items():
+    variants = (family for name in BUILT_IN for family in family_class(name).variants(name))
+    for model, family in {family.label: family for family in variants}.items():
         for size, preset in family.presets.items():
             cells = map(flow, (model, size, preset.settings, vars(preset.budget)))
             yield f"| {' | '.join(cells)} |"

@@ -24,15 +24,15 @@ def runner_for(folder, seconds):
 
 def test_every_family_is_run_and_timed():
     experiments = yaml.safe_load(checks.CONFIG.read_bytes())["experiments"].values()
-    assert sorted(own["model"] for own in experiments) == sorted(FAMILIES)
-    assert sorted((own.model, own.stage) for own in TIMED) == sorted(TRAININGS)
+    assert sorted(experiment["model"] for experiment in experiments) == sorted(FAMILIES)
+    assert sorted((timed.model, timed.stage) for timed in TIMED) == sorted(TRAININGS)
 
 
 def test_the_tests_are_collected_without_the_oracles_that_a_gpu_host_lacks():
     for file in [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("tests/support/*.py")]:
         for node in ast.parse(file.read_bytes()).body:
             if isinstance(node, ast.Import | ast.ImportFrom):
-                for name in getattr(node, "module", ""), *(own.name for own in node.names):
+                for name in getattr(node, "module", ""), *(alias.name for alias in node.names):
                     assert not name.startswith(("jiwer", "playwright", "sherpa_onnx")), file
 
 
@@ -75,7 +75,7 @@ def test_failures_stop_nothing_and_a_cards_figures_are_reported(tmp_path, monkey
     check = schedule.Check(H100, runner_for(tmp_path, 60), tmp_path / "report.md", time.monotonic())
     check.run()
 
-    assert {own.part for own in check.outcomes if not own.is_fine} == {
+    assert {outcome.part for outcome in check.outcomes if not outcome.is_fine} == {
         *("`voxloom doctor`", "GPU tests", "`transducer`, eager", "`transducer`, compiled")
     }
     text = (tmp_path / "report.md").read_text("utf-8")
@@ -93,7 +93,7 @@ def test_failures_stop_nothing_and_a_cards_figures_are_reported(tmp_path, monkey
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("timed", TIMED, ids=lambda own: own.name)
+@pytest.mark.parametrize("timed", TIMED, ids=lambda timed: timed.name)
 def test_each_model_can_be_timed(timed, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     timing = Timing(timed, "cpu", tmp_path)

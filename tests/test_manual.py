@@ -40,10 +40,10 @@ def project(tmp_path):
 
 
 def shortened(config):
-    for own in config.get("experiments", {}).values():
-        if own.get("train") is not False:
+    for experiment in config.get("experiments", {}).values():
+        if experiment.get("train") is not False:
             short = {"steps": 2, "warmup_steps": 1, "batch_seconds": 6, "valid_seconds": 6}
-            own["train"] = own.get("train", {}) | short
+            experiment["train"] = experiment.get("train", {}) | short
     return yaml.safe_dump(config, sort_keys=False)
 
 
@@ -107,7 +107,9 @@ def test_score_and_compare(project):
 def test_deploy(project):
     live = {"model": "transducer", "encoder": "zipformer", "streaming": True}
     experiments = {"asr": {"model": "ctc"}, "live": live, "tts": {"model": "vits"}}
-    experiments = {name: own | {"corpus": "mine"} for name, own in experiments.items()}
+    experiments = {
+        name: experiment | {"corpus": "mine"} for name, experiment in experiments.items()
+    }
     (project / "config.yaml").write_text(
         shortened({"corpora": CORPORA, "experiments": experiments})
     )

@@ -23,7 +23,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 pytestmark = pytest.mark.long
 FILES = sorted(SAMPLE.glob("audio/test-00[0-3].opus"))
-ZIPFORMERS = [own for own in STREAMING if "zipformer" in own]
+ZIPFORMERS = [label for label in STREAMING if "zipformer" in label]
 
 
 def save_talkative(label, folder):
@@ -40,11 +40,15 @@ def save_talkative(label, folder):
 
 
 def slow_except(quick, labels):
-    return [pytest.param(own, marks=[] if own == quick else pytest.mark.slow) for own in labels]
+    return [
+        pytest.param(label, marks=[] if label == quick else pytest.mark.slow) for label in labels
+    ]
 
 
 def offline(head):
-    return [own for own in CHOICES if CHOICES[own]["model"] == head and own not in STREAMING]
+    return [
+        label for label in CHOICES if CHOICES[label]["model"] == head and label not in STREAMING
+    ]
 
 
 @pytest.mark.parametrize("label", slow_except("transducer", offline("transducer") + offline("ctc")))
@@ -74,7 +78,7 @@ def test_the_ctc_graph_takes_any_batch_and_length(label, tmp_path):
 
 @pytest.mark.parametrize(
     "label",
-    slow_except("streaming_transducer", [own for own in STREAMING if own not in ZIPFORMERS]),
+    slow_except("streaming_transducer", [label for label in STREAMING if label not in ZIPFORMERS]),
 )
 def test_the_streaming_graph_driven_as_the_docs_say(label, tmp_path, caplog):
     path, *_ = export(save_small(label, tmp_path), tmp_path / "onnx")
@@ -112,5 +116,5 @@ def test_sherpa_onnx_streams_a_zipformer_in_fp32_and_int8(label, tmp_path, caplo
         ours, size = stream.finish(), len(theirs.timestamps)
         assert size > 3 and ours.text.startswith(" ".join(theirs.text.split()))
         np.testing.assert_allclose(theirs.timestamps, ours.times[:size], atol=1e-3)
-    texts = ("".join(own.text for own in found) for found in (exact, rounded))
+    texts = ("".join(transcript.text for transcript in found) for found in (exact, rounded))
     assert Levenshtein.normalized_similarity(*texts) > 0.7

@@ -122,7 +122,7 @@ def test_the_state_has_a_fixed_size_and_does_not_age(label):
         _, state = encoder.step(fbank_btm, frames_b, state)
     assert {name: part.shape for name, part in encoder.flatten_state(state).items()} == shapes
     a_year_on = state._replace(segments_b=state.segments_b + 10**8)
-    early, late = (encoder.step(fbank_btm, frames_b, own)[0] for own in (state, a_year_on))
+    early, late = (encoder.step(fbank_btm, frames_b, start)[0] for start in (state, a_year_on))
     assert torch.equal(early, late)
 
 
@@ -146,8 +146,8 @@ def test_the_memory_bank_reaches_past_the_left_context():
 def test_streams_share_a_model_and_take_any_rate(folder):
     recognizer, wide = Recognizer(folder, method="greedy"), resample(SPEECH, 16000, 44100)
     first, second = recognizer.stream(), recognizer.stream(sample_rate=44100)
-    for own, other in zip(np.array_split(SPEECH[::-1], 9), np.array_split(wide, 9), strict=True):
-        first.accept(own)
+    for chunk, other in zip(np.array_split(SPEECH[::-1], 9), np.array_split(wide, 9), strict=True):
+        first.accept(chunk)
         second.accept(other)
     for stream, audio, rate in (first, SPEECH[::-1], None), (second, wide, 44100):
         (alone := recognizer.stream(rate)).accept(audio)

@@ -19,9 +19,9 @@ from voxloom.inference import Recognizer, Transcript, VoxloomError, Word
 def test_a_word_has_its_tokens_times_and_chances():
     symbols = [b" hi", b",", b" \xe4\xbd", b"\xa0", "好".encode(), b" a", b"b", b" "]
     frames = [0, 90, 100, 104, 110, 300, 305, 400]
-    found = [Emission(at, frame, 0.5, 310) for at, frame in enumerate(frames)]
+    found = [Emission(token, frame, 0.5, 310) for token, frame in enumerate(frames)]
     words = words_of(
-        found, lambda ids: b"".join(symbols[at] for at in ids).decode(errors="replace")
+        found, lambda ids: b"".join(symbols[token] for token in ids).decode(errors="replace")
     )
     assert words == [
         Word("hi,", 0, 0.2, 0.5),
@@ -34,7 +34,7 @@ def test_a_word_has_its_tokens_times_and_chances():
 
 def test_subtitles_break_at_pauses_and_keep_text_as_text():
     timed = [("<b>", 0, 0.2), ("R&D.", 0.3, 0.5), ("你", 3600.6, 3600.7), ("好", 3600.7, 3601.2)]
-    transcript = Transcript("", [], [], [Word(*own, 1) for own in timed])
+    transcript = Transcript("", [], [], [Word(*word, 1) for word in timed])
     assert formatted("a", transcript.text, transcript.words, "vtt") == (
         "WEBVTT\n\n1\n00:00:00.000 --> 00:00:01.000\n&lt;b&gt; R&amp;D.\n\n"
         "2\n01:00:00.600 --> 01:00:01.200\n你好\n\n"
@@ -56,8 +56,8 @@ def test_the_command_takes_a_folder_and_goes_on_after_a_bad_file(workspace):
     rows = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
     assert [row["path"] for row in rows] == ["talks/b.OPUS", "talks/old/a.opus"]
     words = rows[0]["words"]
-    assert " ".join(own["word"] for own in words) == rows[0]["text"] != ""
-    assert all(own["start"] < own["end"] and 0 <= own["confidence"] <= 1 for own in words)
+    assert " ".join(word["word"] for word in words) == rows[0]["text"] != ""
+    assert all(word["start"] < word["end"] and 0 <= word["confidence"] <= 1 for word in words)
 
     def subtitles(output):
         return transcribe_all(lambda: Recognizer(model), [str(talks)], "srt", output, False)
@@ -83,8 +83,8 @@ def levels_of(parts, pause_db):
 )
 def test_pieces_hold_all_speech_once_however_the_audio_arrives(parts, pause_db, blocks, packs):
     levels, cutting = levels_of(parts, pause_db), Cutting(lambda rows: rows, 300, 800, packs=packs)
-    spans = [(first, len(own)) for first, own in cutting.pieces(np.array_split(levels, blocks))]
-    assert spans == [(first, len(own)) for first, own in cutting.pieces([levels])]
+    spans = [(first, len(piece)) for first, piece in cutting.pieces(np.array_split(levels, blocks))]
+    assert spans == [(first, len(piece)) for first, piece in cutting.pieces([levels])]
     heard = np.zeros(len(levels))
     for first, size in spans:
         heard[first : first + size] += 1
@@ -96,4 +96,4 @@ def test_joined_clips_come_apart_with_a_margin_that_is_never_digital_silence(pau
     levels = levels_of([(114, 86)] * 70, pause_db)
     found = list(Cutting(lambda rows: rows, 300, 800).pieces([levels]))[1:]
     assert [first for first, _ in found] == pytest.approx(range(200 - margin, 13900, 200), abs=3)
-    assert [len(own) for _, own in found] == pytest.approx([114 + 2 * margin] * 69, abs=5)
+    assert [len(piece) for _, piece in found] == pytest.approx([114 + 2 * margin] * 69, abs=5)

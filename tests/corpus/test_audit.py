@@ -26,13 +26,13 @@ from voxloom.scoring.disagreement import disagreement
 
 
 def misheard(text, share, draw):
-    return "".join(draw.choice([*"xyz"]) if draw.random() < share else own for own in text)
+    return "".join(draw.choice([*"xyz"]) if draw.random() < share else letter for letter in text)
 
 
 def test_the_cer_is_jiwers_and_numbers_are_read():
     jiwer = pytest.importorskip("jiwer")
     for said, heard in zip(sentences(20, 0), sentences(20, 1), strict=True):
-        plain = (own.lower().replace(" ", "").rstrip(".") for own in (said, heard))
+        plain = (text.lower().replace(" ", "").rstrip(".") for text in (said, heard))
         assert disagreement(said, heard).cer == pytest.approx(jiwer.cer(*plain))
     assert disagreement("Mr. Li paid $20.", "mister li paid twenty dollars").cer == 0
 
@@ -40,11 +40,11 @@ def test_the_cer_is_jiwers_and_numbers_are_read():
 def test_each_fault_is_named_and_an_accent_is_none():
     draw, texts = np.random.default_rng(0), sentences(300, 0)
     rows = [
-        Heard(text, misheard(text, 0.3 if at >= 250 else 0.02, draw), "AB"[at >= 250])
-        for at, text in enumerate(texts)
+        Heard(text, misheard(text, 0.3 if row >= 250 else 0.02, draw), "AB"[row >= 250])
+        for row, text in enumerate(texts)
     ]
-    for at, other in {3: 200, 200: 3, 20: 21, 21: 22, 260: 100}.items():
-        rows[at] = rows[at]._replace(reference=texts[other])
+    for row, other in {3: 200, 200: 3, 20: 21, 21: 22, 260: 100}.items():
+        rows[row] = rows[row]._replace(reference=texts[other])
     rows[40] = rows[40]._replace(reference=texts[40][:-12])
     rows[50] = rows[50]._replace(hypothesis=texts[50][12:])
     verdict = judged(rows)
@@ -57,7 +57,11 @@ def test_each_fault_is_named_and_an_accent_is_none():
 def test_a_word_that_a_reader_adds_is_no_cut_off_text():
     said = "she has forbidden them smoking their pipes"
     heard = said.replace("them", "them from"), f"{said} here", f"well {said}"
-    assert [disagreement(said, own).unwritten > 3.5 for own in heard] == [False, True, True]
+    assert [disagreement(said, hypothesis).unwritten > 3.5 for hypothesis in heard] == [
+        False,
+        True,
+        True,
+    ]
 
 
 def test_a_copy_is_a_duplicate_in_any_encoding_and_another_take_is_not(tmp_path):
@@ -90,10 +94,10 @@ def test_suspects_leave_train_and_no_scored_split(workspace):
     assert "train shard 1-of-1: transcribed 1 new utterance" in output
     (row,) = csv.DictReader(paths.suspects("digits").read_text().splitlines(), delimiter="\t")
     assert row["split"] == "train" and row["reason"].startswith("duplicate")
-    sizes = [len(list(read_cuts(paths.manifest("digits", own)))) for own in ("train", "test")]
+    sizes = [len(list(read_cuts(paths.manifest("digits", split)))) for split in ("train", "test")]
     assert sizes == [30, 4] and "<audio" in paths.report.read_text()
 
     corpus["audit"]["max_cer"] = 0.01
     assert "transcribed" not in workspace.snakemake("manifests")
-    sizes = [len(list(read_cuts(paths.manifest("digits", own)))) for own in ("train", "test")]
+    sizes = [len(list(read_cuts(paths.manifest("digits", split)))) for split in ("train", "test")]
     assert sizes == [0, 4] and "All prepared data is in use" in workspace.voxloom("clean")

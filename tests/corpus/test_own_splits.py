@@ -40,14 +40,18 @@ def test_kaldis_copies_of_a_split_are_not_read_twice(tmp_path, caplog):
 
 
 def test_a_speaker_named_like_a_split_stays_in_the_pool_and_is_named(tmp_path, caplog):
-    files = {k: v for own in ("ann", "bo", "val") for k, v in utterance("folder", own, "1").items()}
+    files = {
+        k: v
+        for speaker in ("ann", "bo", "val")
+        for k, v in utterance("folder", speaker, "1").items()
+    }
     found = manifests(tmp_path, format="folder", path=lay_out(tmp_path / "d", files))
     assert sorted(cut.speaker for cuts in found.values() for cut in cuts) == ["ann", "bo", "val"]
     assert "d/val: named like a scored split" in caplog.text
 
 
 def table(folder, labels, kind="csv"):
-    rows = [(f"{at}.wav", "yes", label, "9") for at, label in enumerate(labels)]
+    rows = [(f"{number}.wav", "yes", label, "9") for number, label in enumerate(labels)]
     header = "audio_filepath", "text", "Split", "age"
     if kind == "csv":
         lines = map(",".join, [header, *rows])

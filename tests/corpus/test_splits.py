@@ -55,7 +55,9 @@ def draw(cuts, history=None, voices=False, format="folder", **holdout):
 
 
 def speakers_by_split(cuts, splits):
-    return {s: {c.speaker for c, own in zip(cuts, splits, strict=True) if own == s} for s in SPLITS}
+    return {
+        s: {c.speaker for c, split in zip(cuts, splits, strict=True) if split == s} for s in SPLITS
+    }
 
 
 @pytest.mark.parametrize(
@@ -230,7 +232,7 @@ def test_renaming_and_encoding_all_files_moves_no_row(tmp_path, files):
     write_table(table, [mp3_of(tmp_path, name).replace("clips", "audio") for name in files])
     (tmp_path / "clips").rename(tmp_path / "audio")
     after = ids(manifests(tmp_path, format="table", path=table))
-    assert after == {s: [f"audio/{name[6:]}-copy" for name in own] for s, own in before.items()}
+    assert after == {s: [f"audio/{name[6:]}-copy" for name in names] for s, names in before.items()}
 
 
 def test_other_settings_draw_afresh_and_the_first_come_back(tmp_path, files):

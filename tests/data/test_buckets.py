@@ -47,7 +47,7 @@ def met(index, steps, ranks=1, most_seconds=None):
             assert shape.rows == 1 or shape.rows * shape.frames <= 100.01 * most_seconds
             seen.append(shape)
         real += int(index.frames[share].sum())
-    return set(seen), 1 - real / sum(own.rows * own.frames for own in seen), len(seen) / steps
+    return set(seen), 1 - real / sum(shape.rows * shape.frames for shape in seen), len(seen) / steps
 
 
 @pytest.mark.parametrize(

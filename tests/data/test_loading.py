@@ -82,12 +82,16 @@ def test_the_worst_batches_are_the_worst(prepared):
 def stored(tmp_path):
     """60 utterances in 20 archives, by name. Utterance 0 has a speaker of its own."""
     draw, writer, arrays = np.random.default_rng(0), IndexWriter("float16"), {}
-    for at in range(60):
-        values = arrays[str(at)] = draw.normal(size=(draw.integers(1, 40), 3)).astype(np.float16)
-        with (path := tmp_path / f"{at % 20}.h5").open("ab") as file:
+    for number in range(60):
+        values = arrays[str(number)] = draw.normal(size=(draw.integers(1, 40), 3)).astype(
+            np.float16
+        )
+        with (path := tmp_path / f"{number % 20}.h5").open("ab") as file:
             place = StoredFeatures("random", *values.shape, archive=str(path), offset=file.tell())
             file.write(values.tobytes())
-        writer.add(Cut(str(at), len(values) / 100, "", "b" if at else "a", features=place), [1])
+        writer.add(
+            Cut(str(number), len(values) / 100, "", "b" if number else "a", features=place), [1]
+        )
     writer.save(tmp_path, "train", tmp_path, writer.speakers)
     return arrays
 
@@ -112,7 +116,7 @@ def test_a_batch_holds_the_stored_values_and_its_partners(stored, tmp_path):
 
 def test_reads_that_return_only_a_part_are_continued(stored, tmp_path, monkeypatch):
     read = os.preadv
-    monkeypatch.setattr(os, "preadv", lambda file, into, at: read(file, [into[0][:7]], at))
+    monkeypatch.setattr(os, "preadv", lambda file, into, offset: read(file, [into[0][:7]], offset))
     assert_holds_the_stored_values(Index(tmp_path, "train", tmp_path), stored)
 
 

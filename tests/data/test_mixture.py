@@ -23,7 +23,7 @@ def test_each_corpus_gets_its_share_and_a_step_follows_from_its_number(kinds, se
     parts = [draw.uniform(0.5 * mean, 1.5 * mean, size) for size, mean, _ in kinds]
     seconds = np.concatenate(parts).astype(np.float32)
     owners = np.repeat(np.arange(len(parts)), list(map(len, parts)))
-    corpora = {str(at): np.flatnonzero(owners == at) for at in range(len(parts))}
+    corpora = {str(corpus): np.flatnonzero(owners == corpus) for corpus in range(len(parts))}
     asked = np.array([share for *_, share in kinds]) / sum(share for *_, share in kinds)
     settings = seconds, corpora, dict(zip(corpora, asked, strict=True)), 40, seed
     mixture = Mixture(*settings)
@@ -34,8 +34,8 @@ def test_each_corpus_gets_its_share_and_a_step_follows_from_its_number(kinds, se
     assert [share for share, _ in mixture.drawn(STEPS).values()] == pytest.approx(
         realised, abs=1e-5
     )
-    for own in corpora.values():  # none comes again before all have come
-        assert np.ptp(np.bincount(rows, minlength=len(seconds))[own]) <= 1
+    for members in corpora.values():  # none comes again before all have come
+        assert np.ptp(np.bincount(rows, minlength=len(seconds))[members]) <= 1
     resumed = Mixture(*settings)
     for step in draw.integers(1, STEPS, 5):
         assert np.array_equal(resumed.rows(int(step)), batches[step - 1])
@@ -53,15 +53,15 @@ def project(corpus):
     "shares", [(0.7, 0.3), (70, 30), ("70%", "30 %"), ("7", "3"), ("70%", 0.3)]
 )
 def test_shares_may_be_written_in_any_unit(shares):
-    own = project(dict(zip("ab", shares, strict=True)))
-    assert own.run_settings("x", "")["shares"] == {"a": 0.7, "b": 0.3}
+    mixed = project(dict(zip("ab", shares, strict=True)))
+    assert mixed.run_settings("x", "")["shares"] == {"a": 0.7, "b": 0.3}
 
 
 def test_a_corpus_with_no_share_is_only_scored():
-    own, alone = project({"a": 1, "b": 0, "calls": 0}), project("a")
-    assert own.corpora_with("x", "train") == ["a"]
-    assert own.corpora_with("x", "test") == ["a", "b", "calls"]
-    assert own.run_settings("x", "") == alone.run_settings("x", "")
+    mixed, alone = project({"a": 1, "b": 0, "calls": 0}), project("a")
+    assert mixed.corpora_with("x", "train") == ["a"]
+    assert mixed.corpora_with("x", "test") == ["a", "b", "calls"]
+    assert mixed.run_settings("x", "") == alone.run_settings("x", "")
 
 
 @pytest.mark.parametrize(

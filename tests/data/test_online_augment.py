@@ -39,17 +39,17 @@ def test_they_are_the_stored_copies_with_fresh_draws(prepared, monkeypatch):
     stored, index = (job_of(prepared, name).train for name in ("stored", "drawn"))
     rows = np.arange(len(stored))
     theirs, first, again, later = (
-        collate(own, rows, 0, step)
-        for own, step in ((stored, 1), (index, 1), (index, 1), (index, 2))
+        collate(source, rows, 0, step)
+        for source, step in ((stored, 1), (index, 1), (index, 1), (index, 2))
     )
     assert first.names == theirs.names and np.abs(first.frames_b - theirs.frames_b).max() <= 2
     assert np.array_equal(first.features_btm, again.features_btm)
-    for at, name in enumerate(first.names):
-        ours = first.features_btm[at, : first.frames_b[at]]
-        assert np.array_equal(ours, collate(index, rows[at : at + 1], 0, 1).features_btm[0])
-        assert np.array_equal(ours, later.features_btm[at, : len(ours)]) != ("noise" in name)
+    for row, name in enumerate(first.names):
+        ours = first.features_btm[row, : first.frames_b[row]]
+        assert np.array_equal(ours, collate(index, rows[row : row + 1], 0, 1).features_btm[0])
+        assert np.array_equal(ours, later.features_btm[row, : len(ours)]) != ("noise" in name)
         if "noise" not in name:  # but for 16-bit rounding, which shows in the quiet bins
-            wanted = theirs.features_btm[at, : len(ours) - 4]
+            wanted = theirs.features_btm[row, : len(ours) - 4]
             assert np.abs(ours[:-4] - wanted)[wanted > -8].mean() < 0.05
     copies = [path.name for path in prepared.results.glob("prepared/digits/audio-*/train/*")]
     assert not any("noise" in name for name in copies)
@@ -60,10 +60,10 @@ def test_they_are_the_stored_copies_with_fresh_draws(prepared, monkeypatch):
 
     prepared.config["experiments"].pop("stored")
     advice = json.loads(prepared.voxloom("plan", "--json", "--hours", 500, "--on", "1xa100"))
-    own = advice["experiments"]["drawn"]["augmentation"]
-    assert own["on_the_fly_bytes"] == pytest.approx(500 * 3600 * 32000, rel=0.05)
-    assert own["stored_bytes"] == pytest.approx(500 * 3600 * 16000 * (2 + 1 / 0.9), rel=0.05)
-    assert own["chosen"] == "on the fly" and own["cores_for_each_device"] > 0
+    costs = advice["experiments"]["drawn"]["augmentation"]
+    assert costs["on_the_fly_bytes"] == pytest.approx(500 * 3600 * 32000, rel=0.05)
+    assert costs["stored_bytes"] == pytest.approx(500 * 3600 * 16000 * (2 + 1 / 0.9), rel=0.05)
+    assert costs["chosen"] == "on the fly" and costs["cores_for_each_device"] > 0
 
 
 @pytest.mark.parametrize(

@@ -209,8 +209,8 @@ def test_an_installed_package_adds_a_family_by_an_entry_point(tmp_path, monkeypa
     registry.installed.cache_clear()
     request.addfinalizer(registry.installed.cache_clear)
     config = {"output": tmp_path, "corpora": {"digits": {"format": "table", "path": "t.csv"}}}
-    own = project_of(config | {"experiments": {"e": gru(model="GRU")}}).experiments["e"]
-    assert (own.family.label, own.arch.width, own.train.lr) == ("gru", 96, 5e-3)
+    resolved = project_of(config | {"experiments": {"e": gru(model="GRU")}}).experiments["e"]
+    assert (resolved.family.label, resolved.arch.width, resolved.train.lr) == ("gru", 96, 5e-3)
     with pytest.raises(VoxloomError, match='Did you mean "gru"'):
         project_of(config | {"experiments": {"e": gru(model="grue")}})
 

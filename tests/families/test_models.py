@@ -14,10 +14,10 @@ def test_no_encoder_reads_padding_or_its_batch(model, frames):
     encoder = small_model(model).encoder
     fbank_btm = torch.randn(len(frames), max(frames), 80) * 9  # the padding is noise too
     together, kept_b = encoder(fbank_btm, torch.tensor(frames))
-    for at, own in enumerate(frames):
-        alone, _ = encoder(fbank_btm[at : at + 1, :own], torch.tensor([own]))
-        assert alone.shape[1] == kept_b[at] == max(1, -((encoder.lost_frames - own) // 4))
-        torch.testing.assert_close(together[at, : kept_b[at]], alone[0], atol=1e-4, rtol=0)
+    for row, length in enumerate(frames):
+        alone, _ = encoder(fbank_btm[row : row + 1, :length], torch.tensor([length]))
+        assert alone.shape[1] == kept_b[row] == max(1, -((encoder.lost_frames - length) // 4))
+        torch.testing.assert_close(together[row, : kept_b[row]], alone[0], atol=1e-4, rtol=0)
 
 
 def test_the_attention_decoder_is_causal_and_blind_to_padding():

@@ -96,7 +96,7 @@ def by_sherpa(path, text, speaker=0):
         "tokens": path.with_name("tokens.txt"),
     }
     vits = sherpa_onnx.OfflineTtsVitsModelConfig(
-        **{key: str(own) for key, own in files.items()}, noise_scale=0, noise_scale_w=0
+        **{key: str(path) for key, path in files.items()}, noise_scale=0, noise_scale_w=0
     )
     model = sherpa_onnx.OfflineTtsModelConfig(vits)
     tts = sherpa_onnx.OfflineTts(sherpa_onnx.OfflineTtsConfig(model, silence_scale=1))
@@ -215,9 +215,13 @@ def test_the_missing_parts_catch_up_while_the_rest_is_held(workspace):
     assert read_model_yaml(model)[0].arch.catch_up_steps == 0
 
     (workspace.folder / "words.txt").write_text("zed\tnine\n")
-    checkpoints = {own: own.stat().st_mtime_ns for own in model.parent.glob("checkpoints/step-*")}
+    checkpoints = {
+        path: path.stat().st_mtime_ns for path in model.parent.glob("checkpoints/step-*")
+    }
     workspace.snakemake("results/experiments/tuned/model")
-    assert checkpoints and all(own.stat().st_mtime_ns == at for own, at in checkpoints.items())
+    assert checkpoints and all(
+        path.stat().st_mtime_ns == written for path, written in checkpoints.items()
+    )
     assert "[nine](N AY1 N)" in workspace.voxloom("phonemize", "Zed", "--model", "tuned")
 
 

@@ -46,7 +46,7 @@ def test_made_audio_is_kept_and_scored(prepared, model):
         write(known | {"texts": dict.fromkeys(known["texts"], "kept")})
     prepared.run(prepared.job_command("decode", "it", "test"))
     records = list(read_records(prepared.project.paths.decoded("it", "test")))
-    assert [own["heard_in_real"] for own in records[:-1]] == ["kept"] * 4
+    assert [record["heard_in_real"] for record in records[:-1]] == ["kept"] * 4
     assert len(list(prepared.project.paths.audio("it", "test").iterdir())) == 2
 
 

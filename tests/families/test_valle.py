@@ -75,16 +75,16 @@ def test_cached_logits_equal_uncached_ones():
     for codes_b in new_bt.T:
         continuation.append(codes_b)
         cached.append(continuation.logits_bk)
-    for at in range(3):  # alone, with no padding either
-        own = [
-            Span(s.values[at : at + 1, : s.lengths_b[at]], s.lengths_b[at : at + 1])
+    for row in range(3):  # alone, with no padding either
+        alone = [
+            Span(s.values[row : row + 1, : s.lengths_b[row]], s.lengths_b[row : row + 1])
             for s in (text, prompt, speech)
         ]
         whole = Span(
-            torch.cat([own[2].values, new_bt[at].view(1, -1, 1)], 1), own[2].lengths_b + 12
+            torch.cat([alone[2].values, new_bt[row].view(1, -1, 1)], 1), alone[2].lengths_b + 12
         )
-        wanted = model(own[0], own[1], whole).logits_btk[0, -12:]
-        torch.testing.assert_close(torch.stack(cached)[:, at], wanted, atol=1e-4, rtol=0)
+        wanted = model(alone[0], alone[1], whole).logits_btk[0, -12:]
+        torch.testing.assert_close(torch.stack(cached)[:, row], wanted, atol=1e-4, rtol=0)
 
 
 def test_sampling_keeps_to_its_limits_and_escapes_a_loop():
@@ -135,9 +135,9 @@ def test_an_utterances_loss_is_its_own_in_every_prompt_mode(prepared, mode):
     assert batch.partner_frames_b.any() == (mode["prompt"] == "speaker")
     for stage in "ar", "nar":
         task = backend.task(stage, 1)
-        alone = [task.losses(batch.only(at), 1) for at in range(12)]
+        alone = [task.losses(batch.only(row), 1) for row in range(12)]
         for term, total in task.losses(batch, 1).items():
-            torch.testing.assert_close(sum(own[term] for own in alone), total)
+            torch.testing.assert_close(sum(sums[term] for sums in alone), total)
 
 
 def test_a_partner_is_another_utterance_of_the_same_voice(prepared):
@@ -182,7 +182,7 @@ def test_overfitted_on_ten_utterances_it_reproduces_their_codes(prepared):
         vectors = torch.randn(3, model.ar.end, 4)
         codes, means = model.nar_codes(text, none, speech, none.lengths_b, vectors)
     assert torch.equal(codes[real.mask], real.values[real.mask])
-    chosen = sum(vectors[at, codes[..., at]] for at in range(3))
+    chosen = sum(vectors[book, codes[..., book]] for book in range(3))
     assert (means - chosen)[real.mask].abs().mean() < 0.1 * chosen.std(), "it is sure of them"
 
 
@@ -194,8 +194,8 @@ def test_a_nar_model_that_knows_nothing_adds_no_noise_to_the_mean(tmp_path):
     later = backend.coder.vectors()[1:]
 
     def spoken(later_codes):
-        own = settings.model_copy(update={"later_codes": later_codes})
-        return backend.speak(model, [Request([2, 3], 0)], own)[0]
+        decode = settings.model_copy(update={"later_codes": later_codes})
+        return backend.speak(model, [Request([2, 3], 0)], decode)[0]
 
     later -= later.mean(1, keepdim=True)
     mean, likeliest = spoken("mean"), spoken("likeliest")
@@ -224,9 +224,9 @@ def small_encodec(folder, **config):
     model = EncodecModel(EncodecConfig(target_bandwidths=[1.5, 6.0], **shape | config)).eval()
     heard = resample(*read_audio(SAMPLE / "audio/train-000.opus"), 24_000)
     latents = model.encoder(torch.tensor(heard)[None, None])[0].T.detach()
-    for at, layer in enumerate(model.quantizer.layers):
+    for book, layer in enumerate(model.quantizer.layers):
         drawn = latents[torch.randint(len(latents), (len(layer.codebook.embed),))]
-        layer.codebook.embed.copy_((drawn - latents.mean(0)) / 2**at if at else drawn)
+        layer.codebook.embed.copy_((drawn - latents.mean(0)) / 2**book if book else drawn)
     model.save_pretrained(folder)
     return model
 

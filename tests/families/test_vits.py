@@ -76,8 +76,8 @@ def test_an_imported_model_is_fine_tuned_on_new_speakers_with_its_own_symbols(wo
         "discriminator_width": 64,
     }
     train = {"init_from": "imported", "steps": 1, "lr": 1e-9, "batch_seconds": 2}
-    own = {"size": "base", "arch": arch, "features": {"loudness": -23}, "augment": []}
-    workspace.config["experiments"] = {"tts": experiment("vits", train=train) | own}
+    base = {"size": "base", "arch": arch, "features": {"loudness": -23}, "augment": []}
+    workspace.config["experiments"] = {"tts": experiment("vits", train=train) | base}
     workspace.snakemake("results/experiments/tts/model")
     before, after = (
         Synthesizer(workspace.folder / name, noise=0, duration_noise=0)
@@ -104,7 +104,7 @@ def test_alignment_search_equals_brute_force(shapes, seed):
             [sum(t >= start for start in starts) for t in range(size)]
             for starts in itertools.combinations(range(1, size), length - 1)
         )
-        best = max(every, key=lambda tokens, own=own: own[range(len(tokens)), tokens].sum())
+        best = max(every, key=lambda tokens, table=own: table[range(len(tokens)), tokens].sum())
         assert path == best + [0] * (10 - size)
 
 
@@ -141,7 +141,8 @@ def test_winograd_equals_torch(kernel, dilation, size, length):
     wanted = F.conv1d(values.mT, weight.mT, padding="same", dilation=dilation).mT
     found, errors = winograd.convolve(values, weight, dilation), torch.randn_like(wanted)
     ours, theirs = (
-        (own, *torch.autograd.grad(own, (values, weight), errors)) for own in (found, wanted)
+        (output, *torch.autograd.grad(output, (values, weight), errors))
+        for output in (found, wanted)
     )
     torch.testing.assert_close(ours, theirs)
 
@@ -170,7 +171,7 @@ def plain_gan_losses(discriminator, real, made):
             found.append(hidden := hidden if layer is judge.end else F.leaky_relu(hidden, 0.1))
         return found
 
-    pairs = [(features(own, real), features(own, made)) for own in discriminator.judges]
+    pairs = [(features(judge, real), features(judge, made)) for judge in discriminator.judges]
     return [
         len(real) * sum((1 - a[-1]).square().mean() + b[-1].square().mean() for a, b in pairs),
         len(real) * sum((1 - b[-1]).square().mean() for _, b in pairs),
@@ -186,7 +187,9 @@ def test_the_discriminators_losses_and_gradients_equal_the_papers(methods):
 
     def with_gradients(losses):
         pairs = zip(losses, inputs, strict=True)
-        return [(loss, torch.autograd.grad(loss, own, retain_graph=True)) for loss, own in pairs]
+        return [
+            (loss, torch.autograd.grad(loss, weights, retain_graph=True)) for loss, weights in pairs
+        ]
 
     with methods():
         found = with_gradients(discriminator(real, made))

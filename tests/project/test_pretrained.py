@@ -117,25 +117,30 @@ def resolved(tmp_path, **experiments):
 
 
 def test_fine_tuning_starts_from_a_lower_rate(tmp_path):
-    own = resolved(
+    experiments = resolved(
         tmp_path,
         tuned={"pretrained": "asr", "corpus": "digits"},
         started=small(train={"init_from": "asr"}),
         chosen={"pretrained": "asr", "corpus": "digits", "train": {"lr": 0.5}},
         scaled={"pretrained": "asr", "corpus": "digits", "train": {"optimizer": "scaled_adam"}},
     )
-    assert [e.train.lr for e in own.values()] == pytest.approx([3e-3, 3e-4, 3e-4, 0.5, 3e-3])
-    assert (own["tuned"].arch, own["tuned"].features) == (own["asr"].arch, own["asr"].features)
+    assert [e.train.lr for e in experiments.values()] == pytest.approx(
+        [3e-3, 3e-4, 3e-4, 0.5, 3e-3]
+    )
+    assert (experiments["tuned"].arch, experiments["tuned"].features) == (
+        experiments["asr"].arch,
+        experiments["asr"].features,
+    )
 
 
 @pytest.mark.parametrize(
     "model", ["conformer_ctc", "transducer", "streaming_transducer", "vits", "valle"]
 )
 def test_a_stored_model_gives_an_experiment_its_family_and_shapes(tmp_path, model):
-    own = resolved(tmp_path, e={"pretrained": str(STORED / model), "corpus": "digits"})["e"]
+    tuned = resolved(tmp_path, e={"pretrained": str(STORED / model), "corpus": "digits"})["e"]
     spec = ModelSpec.load(STORED / model)
-    assert (own.family.label, own.arch, own.size) == (model, spec.settings.arch, "tiny")
-    assert (own.tokens.type, own.text.rules) == (spec.tokenizer.type, 1)
+    assert (tuned.family.label, tuned.arch, tuned.size) == (model, spec.settings.arch, "tiny")
+    assert (tuned.tokens.type, tuned.text.rules) == (spec.tokenizer.type, 1)
 
 
 @pytest.mark.parametrize(

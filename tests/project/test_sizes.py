@@ -36,10 +36,10 @@ def test_the_size_follows_the_hours(tmp_path, hours, wanted):
     values = {
         "output": tmp_path / "results",
         "corpora": {"c": table_of(tmp_path, hours)},
-        "experiments": {name: own | {"corpus": "c"} for name, own in experiments.items()},
+        "experiments": {name: settings | {"corpus": "c"} for name, settings in experiments.items()},
     }
     first = wanted.split()[0]
-    found = [own.size for own in project_of(values).experiments.values()]
+    found = [experiment.size for experiment in project_of(values).experiments.values()]
     assert found == [*wanted.split(), "tiny", "tiny", first, first]
     assert project_of(values, hours=1).experiments["conformer"].size == "tiny"
 

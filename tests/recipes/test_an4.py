@@ -81,8 +81,11 @@ def streaming_wers(paths, name):
         (stream := recognizer.stream()).accept(read_audio(file)[0])
         found[0].append(stream.finish())
     found += [sherpa_transcripts(model / "onnx", files, True, k) for k in (".onnx", ".int8.onnx")]
-    pairs = ([(normalize(c.text), t.text) for c, t in zip(cuts, own, strict=True)] for own in found)
-    return [error_rates(own)["wer"] for own in pairs]
+    pairs = (
+        [(normalize(c.text), t.text) for c, t in zip(cuts, transcripts, strict=True)]
+        for transcripts in found
+    )
+    return [error_rates(texts)["wer"] for texts in pairs]
 
 
 @pytest.mark.parametrize("mistake", ["rate", "shuffled"])

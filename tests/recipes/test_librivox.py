@@ -31,19 +31,24 @@ def test_chapters_become_clean_utterances_and_a_scored_model(workspace):
     judge = {"pretrained": "openai/whisper-base", "corpus": "all", "train": False}
     workspace.config["experiments"]["judge"] = judge
     workspace.snakemake()
-    heard = [own for own in read_records(paths.decoded("judge", "test")) if "hypothesis" in own]
-    wer = error_rates([(own["reference"], own["hypothesis"]) for own in heard])["wer"]
+    heard = [
+        record for record in read_records(paths.decoded("judge", "test")) if "hypothesis" in record
+    ]
+    wer = error_rates([(record["reference"], record["hypothesis"]) for record in heard])["wer"]
     before, after = (read_json(paths.scores(name, "test"))["wer"] for name in ("before", "asr"))
     print(f"{len(cuts)} cuts keep {kept:.1%} of the words, at {wer:.1%} WER by whisper-base")
     print(f"whisper-tiny on the held-out chapter: {before:.1%} before, {after:.1%} after")
     # whisper-base itself mishears a quarter of the words of one chapter's reader.
-    clear = [own for own in heard if not own["id"].startswith("chapter-29")]
-    assert error_rates([(own["reference"], own["hypothesis"]) for own in clear])["wer"] <= 0.05
+    clear = [record for record in heard if not record["id"].startswith("chapter-29")]
+    assert (
+        error_rates([(record["reference"], record["hypothesis"]) for record in clear])["wer"]
+        <= 0.05
+    )
     assert wer <= 0.11 and len(heard) == len(cuts)
     announcement = re.compile(
         r"li[bv]\w* ?[vb]ox|public domain|recording|end of (the )?(chap|pref|sec)"
     )
-    assert not [own for own in heard if announcement.search(own["hypothesis"])]
+    assert not [record for record in heard if announcement.search(record["hypothesis"])]
 
 
 def test_late_subtitles_are_corrected_and_bare_audio_is_labelled(workspace):
@@ -52,7 +57,9 @@ def test_late_subtitles_are_corrected_and_bare_audio_is_labelled(workspace):
     lines = (BOOK / "chapter-30.txt").read_text().splitlines()[2:12]
     for name in "late", "bare":
         soundfile.write(folder / f"{name}.flac", samples[: 70 * rate], rate)
-    cues = (f"01:{at:02d}.0 --> 01:{at:02d}.9\n{line}\n\n" for at, line in enumerate(lines))
+    cues = (
+        f"01:{second:02d}.0 --> 01:{second:02d}.9\n{line}\n\n" for second, line in enumerate(lines)
+    )
     (folder / "late.srt").write_text("".join(cues))
     segment = {"model": "facebook/wav2vec2-base-960h", "label_model": "openai/whisper-tiny"}
     corpus = {"format": "recordings", "path": "talks", "holdout": 0, "shards": 1}
@@ -63,7 +70,7 @@ def test_late_subtitles_are_corrected_and_bare_audio_is_labelled(workspace):
     cuts = list(read_cuts(paths.manifest("talks", "train")))
     assert all(cut.is_model_labelled == cut.id.startswith("bare") for cut in cuts)
     late, bare = (
-        " ".join(c.text for c in cuts if c.id.startswith(own)) for own in ("late", "bare")
+        " ".join(c.text for c in cuts if c.id.startswith(name)) for name in ("late", "bare")
     )
     assert f"{late} His eyes shone" == " ".join(" ".join(lines).split())  # no pause follows those
     assert "recordings are in the public domain" in bare

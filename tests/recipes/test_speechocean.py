@@ -24,11 +24,11 @@ CORPUS = SHARED / "speechocean762"
 def test_untuned_it_writes_what_transformers_writes(model):
     audio = [read_audio(path)[0] for path in sorted(CORPUS.rglob("*.opus"))[::64]]
     recognizer = Recognizer(model)
-    ours = [recognizer.transcribe(own).text for own in audio]
+    ours = [recognizer.transcribe(samples).text for samples in audio]
     pairs = zip(ours, published.stock_texts(find_model(model), audio), strict=True)
-    others = [(own, theirs) for own, theirs in pairs if own != theirs]
+    others = [(text, theirs) for text, theirs in pairs if text != theirs]
     # Where transformers loops until its limit, we stop.
-    assert all(theirs.startswith(own) and len(theirs) > 200 for own, theirs in others)
+    assert all(theirs.startswith(text) and len(theirs) > 200 for text, theirs in others)
     assert len(ours) > 30 and len(others) <= 1
 
 
@@ -36,7 +36,7 @@ def test_untuned_it_writes_what_transformers_writes(model):
 def test_the_defaults_lower_the_wer_here_and_in_transformers(workspace, name, most_share):
     load_example(workspace, "speechocean", "speechocean762")
     paths = workspace.project.paths
-    scores = [paths.scores(own, "test") for own in (f"{name}-stock", name)]
+    scores = [paths.scores(tried, "test") for tried in (f"{name}-stock", name)]
     workspace.snakemake(*(path.relative_to(workspace.folder) for path in scores))
     before, after = (read_json(path)["wer"] for path in scores)
     assert after <= most_share * before

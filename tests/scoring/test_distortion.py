@@ -12,8 +12,10 @@ def by_whole_table(first, second, band):
     table[0, 0] = 0
     for i, j in np.ndindex(n, m):
         if i * m // n - band <= j < (i + 1) * m // n + band:
-            own = np.linalg.norm(first[i] - second[j])
-            table[i + 1, j + 1] = own + min(table[i, j] + own, table[i, j + 1], table[i + 1, j])
+            distance = np.linalg.norm(first[i] - second[j])
+            table[i + 1, j + 1] = distance + min(
+                table[i, j] + distance, table[i, j + 1], table[i + 1, j]
+            )
     return table[n, m] / (n + m)
 
 

@@ -54,12 +54,12 @@ def batch_for(name, frames=(23, 14, 9), lengths=(3, 4, 2)):
             return draw.integers(0, 32, (size, 3), np.int16)
         return draw.integers(-9000, 9000, (size, SMALL[model]["features"]["hop"]), np.int16)
 
-    own = [features(size) for size in frames]
+    arrays = [features(size) for size in frames]
     partners = [features(size // 2 * name.endswith("speaker")) for size in frames]
-    rows, dtype = np.arange(len(frames)), own[0].dtype.type
+    rows, dtype = np.arange(len(frames)), arrays[0].dtype.type
     return Batch(
         list(map(str, rows)),
-        *(padded(own, dtype), np.array(list(map(len, own)))),
+        *(padded(arrays, dtype), np.array(list(map(len, arrays)))),
         *(padded([draw.integers(2, 9, size) for size in lengths], np.int64), np.array(lengths)),
         *(rows % 2, rows + 7),
         *(padded(partners, dtype), np.array(list(map(len, partners)))),

@@ -26,8 +26,8 @@ def imported(kind, path, **settings):
 
 def told(found):
     return [
-        (own.id, own.kind) if isinstance(own, Rejection) else (own.id, own.text, own.speaker)
-        for own in found
+        (row.id, row.kind) if isinstance(row, Rejection) else (row.id, row.text, row.speaker)
+        for row in found
     ]
 
 
@@ -43,7 +43,7 @@ def lay_out(folder, files):
 
 def tones(*names):
     """A different second of audio for each name."""
-    return {name: np.sin(np.arange(16000) / (5 + at)) / 2 for at, name in enumerate(names)}
+    return {name: np.sin(np.arange(16000) / (5 + number)) / 2 for number, name in enumerate(names)}
 
 
 def manifests(folder, **settings):
@@ -74,4 +74,4 @@ def utterance(kind, folder, name):
         "librispeech": {"1.trans.txt": f"{name} yes"},
         "kaldi": {"wav.scp": f"{name} {name}.wav", "text": f"{name} yes"},
     }[kind]
-    return {f"{folder}/{file}": own for file, own in (lists | tones(f"{name}.wav")).items()}
+    return {f"{folder}/{file}": content for file, content in (lists | tones(f"{name}.wav")).items()}

@@ -62,19 +62,22 @@ class Original:
                 self.weights[key] = (
                     values[..., None] if re.search("conv_[qkvo].weight", key) else values
                 )
-        own = self.model.config
+        config = self.model.config
         self.config = {
             "data": {
                 **{"sampling_rate": 22050, "filter_length": 1024, "hop_length": 256},
                 **{"text_cleaners": [], "add_blank": True, "n_speakers": speakers},
             },
             "model": {
-                **{"inter_channels": own.flow_size, "hidden_channels": own.hidden_size},
-                **{"filter_channels": own.ffn_dim, "n_heads": 2, "kernel_size": 3},
-                **{"n_layers": own.num_hidden_layers, "p_dropout": 0.1, "resblock": "1"},
+                **{"inter_channels": config.flow_size, "hidden_channels": config.hidden_size},
+                **{"filter_channels": config.ffn_dim, "n_heads": 2, "kernel_size": 3},
+                **{"n_layers": config.num_hidden_layers, "p_dropout": 0.1, "resblock": "1"},
                 **{"resblock_kernel_sizes": [3, 7, 11], "resblock_dilation_sizes": [[1, 3, 5]] * 3},
                 **{"upsample_rates": [8, 8, 2, 2], "upsample_kernel_sizes": [16, 16, 4, 4]},
-                **{"upsample_initial_channel": own.upsample_initial_channel, "gin_channels": voice},
+                **{
+                    "upsample_initial_channel": config.upsample_initial_channel,
+                    "gin_channels": voice,
+                },
             },
         }
         self.folder = folder

@@ -41,7 +41,7 @@ def _randomized(model):
 def whisper(folder, mel_bins=80, is_multilingual=True, **saving):
     tasks = ["translate", "transcribe", "startoflm", "startofprev", "nospeech", "notimestamps"]
     special = [f"<|{name}|>" for name in ["endoftext", "startoftranscript", *LANGUAGES, *tasks]]
-    ids = {name: at for at, name in enumerate([*sorted(ByteLevel.alphabet()), *special])}
+    ids = {name: token for token, name in enumerate([*sorted(ByteLevel.alphabet()), *special])}
     end, start = ids[special[0]], ids[special[1]]
     tokenizer = transformers.WhisperTokenizer(vocab=ids, merges=[])
     tokenizer.add_special_tokens({"additional_special_tokens": special[1:]})
@@ -76,7 +76,7 @@ def whisper(folder, mel_bins=80, is_multilingual=True, **saving):
 
 
 def ctc_model(folder, kind="wav2vec2", has_head=True):
-    name, own = CTC_MODELS[kind]
+    name, options = CTC_MODELS[kind]
     # The blank is not always the first.
     symbols = [
         "<s>",
@@ -90,13 +90,13 @@ def ctc_model(folder, kind="wav2vec2", has_head=True):
         **{"vocab_size": len(symbols), "pad_token_id": 1, "bos_token_id": 0, "conv_dim": [8] * 7},
         **{"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2},
         **{"num_attention_heads": 2, "num_conv_pos_embeddings": 8},
-        **{"num_conv_pos_embedding_groups": 2, **own},
+        **{"num_conv_pos_embedding_groups": 2, **options},
     )
     model = _randomized(getattr(transformers, name + ("ForCTC" if has_head else "Model"))(config))
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
     if has_head:
         model.lm_head.bias.data[[0, 2, 3]] = -20  # a trained model never writes these
-        ids = {symbol: at for at, symbol in enumerate(symbols)}
+        ids = {symbol: token for token, symbol in enumerate(symbols)}
         is_mms, vocabulary = kind == "mms", folder / "vocab.json"
         vocabulary.write_text(json.dumps({"deu": {"ä": 0}, "eng": ids} if is_mms else ids))
         language = {"target_lang": "eng"} if is_mms else {}
@@ -122,7 +122,9 @@ def stock_texts(folder, audio, **options):
     return texts
 
 
-AUDIO = [resample(*read_audio(SAMPLE / f"audio/train-00{at}.opus"), 16000) for at in range(3)]
+AUDIO = [
+    resample(*read_audio(SAMPLE / f"audio/train-00{number}.opus"), 16000) for number in range(3)
+]
 TEXTS = ["One, two.", "three", "Four five six!"]
 
 
@@ -136,10 +138,10 @@ def task_of(folder, **arch):
 
 
 def batch_of(tokenizer, audio=AUDIO, language="de"):
-    frames = [np.rint(whole_frames(own, 160) * 32767).astype(np.int16) for own in audio]
+    frames = [np.rint(whole_frames(samples, 160) * 32767).astype(np.int16) for samples in audio]
     tokens = [np.array(tokenizer.encode(text, language)) for text in TEXTS[: len(audio)]]
     sizes, lengths, rows = (
-        *(np.array(list(map(len, own))) for own in (frames, tokens)),
+        *(np.array(list(map(len, arrays))) for arrays in (frames, tokens)),
         np.arange(len(audio)),
     )
     features = padded(frames, np.int16)

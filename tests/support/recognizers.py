@@ -62,7 +62,7 @@ def sherpa_transcripts(folder, files, streams=False, kind=".onnx"):
     sherpa_onnx = pytest.importorskip("sherpa_onnx")
     loader = sherpa_onnx.OnlineRecognizer if streams else sherpa_onnx.OfflineRecognizer
     parts = {path.name.removesuffix(kind): str(path) for path in folder.glob(f"*{kind}")}
-    parts = {name: own for name, own in parts.items() if "." not in name}
+    parts = {name: part for name, part in parts.items() if "." not in name}
     ctc = "from_zipformer2_ctc" if streams else "from_zipformer_ctc"
     load = getattr(loader, ctc if "model" in parts else "from_transducer")
     recognizer = load(tokens=str(folder / "tokens.txt"), **parts)

@@ -39,13 +39,18 @@ def grid(**tiers):
 def cut_all(folder, files, model=None, is_scored=False, **settings):
     corpus = Corpus(format="recordings", path=lay_out(folder / "talks", files), **settings)
     cutter = Cutter(corpus, folder / "memory", model, model)
-    return [cutter.cut(own, is_scored) for own in recordings_of(corpus, "train")]
+    return [cutter.cut(recording, is_scored) for recording in recordings_of(corpus, "train")]
 
 
 def told(found):
     assert not found.fault
-    pieces = (own for _, pieces in found.channels for own in pieces)
+    pieces = (piece for _, pieces in found.channels for piece in pieces)
     return [
-        (own.text.strip(), own.left_out or own.speaker, round(own.start, 2), round(own.end, 2))
-        for own in pieces
+        (
+            piece.text.strip(),
+            piece.left_out or piece.speaker,
+            round(piece.start, 2),
+            round(piece.end, 2),
+        )
+        for piece in pieces
     ]

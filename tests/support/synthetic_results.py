@@ -10,7 +10,7 @@ from voxloom.jobs.runner import Context
 from voxloom.project.loading import load_project
 from voxloom.util.files import record_writer, write_json, write_text, write_tsv
 
-WORDS = [f"word{at}" for at in range(500)]
+WORDS = [f"word{number}" for number in range(500)]
 
 
 def project_with(table, experiments):
@@ -52,17 +52,21 @@ def random_project(error_rates, utterances):
     draw = random.Random(0)
     table = {
         split: [
-            {"id": f"{split}-{at}", "text": " ".join(draw.choices(WORDS, k=12))}
-            | {"speaker": f"s{at % 20}", "room": "ab"[at % 2], "seconds": draw.uniform(1, 12)}
-            for at in range(utterances)
+            {"id": f"{split}-{number}", "text": " ".join(draw.choices(WORDS, k=12))}
+            | {
+                "speaker": f"s{number % 20}",
+                "room": "ab"[number % 2],
+                "seconds": draw.uniform(1, 12),
+            }
+            for number in range(utterances)
         ]
         for split in ("train", "valid", "test")
     }
     project = project_with(
         table,
         {
-            name: {"model": "ctc", "corpus": "mine"} | {"seed": at}
-            for at, name in enumerate(error_rates)
+            name: {"model": "ctc", "corpus": "mine"} | {"seed": seed}
+            for seed, name in enumerate(error_rates)
         },
     )
     for name, rates in error_rates.items():

@@ -181,9 +181,11 @@ class Workspace:
 
     def train_command(self, name, model="conformer_ctc", arch=None, **train):
         """`name` may be NAME/STAGE."""
-        own, *stage = name.strip("/").split("/")
-        self.config["experiments"][own] = experiment(model, arch=arch or {}, train=train)
-        return self.job_command("train", own, *stage)
+        experiment_name, *stage = name.strip("/").split("/")
+        self.config["experiments"][experiment_name] = experiment(
+            model, arch=arch or {}, train=train
+        )
+        return self.job_command("train", experiment_name, *stage)
 
     def train(self, name, model="conformer_ctc", ok=True, fault=None, gpu=False, **train):
         return self.run(self.train_command(name, model, **train), ok, fault=fault, gpu=gpu)

@@ -92,7 +92,7 @@ def test_a_voice_reads_in_the_language_of_its_text(tmp_path):
         "experiments": {"usual": voice, "chosen": voice | {"tokens": {"language": "de-CH"}}},
     }
     voices = project_of(values).experiments.values()
-    assert [own.tokens.language for own in voices] == ["German", "de-CH"]
+    assert [voice.tokens.language for voice in voices] == ["German", "de-CH"]
 
 
 def test_a_mistyped_language_is_refused(tmp_path):
@@ -118,7 +118,10 @@ def sure(code, probability=0.95):
     ],
 )
 def test_a_corpus_has_a_second_language_only_on_clear_evidence(heard, decided):
-    assert CorpusLanguages(((own, "some words") for own in heard), list).of("more") == decided
+    assert (
+        CorpusLanguages(((probabilities, "some words") for probabilities in heard), list).of("more")
+        == decided
+    )
 
 
 def test_each_script_of_the_transcripts_has_its_own_language():

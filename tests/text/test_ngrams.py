@@ -43,8 +43,8 @@ ngram 2=2
 
 
 def sentences(count, seed=0, vocabulary=400):
-    draw, words = random.Random(seed), [f"w{at}" for at in range(vocabulary)]
-    weights = [(1 + at) ** -1.3 for at in range(vocabulary)]
+    draw, words = random.Random(seed), [f"w{rank}" for rank in range(vocabulary)]
+    weights = [(1 + rank) ** -1.3 for rank in range(vocabulary)]
     return [draw.choices(words, weights, k=draw.randint(1, 9)) for _ in range(count)]
 
 
@@ -56,10 +56,10 @@ def estimated(folder, text, order, prune=0):
 def textbook(text, order):
     """Chen and Goodman's equation 26, with nothing stored."""
     seen = Counter(
-        tuple(own[at : at + size])
-        for own in ([START, *words, END] for words in text)
+        tuple(padded[first : first + size])
+        for padded in ([START, *words, END] for words in text)
         for size in range(1, order + 1)
-        for at in range(len(own) - size + 1)
+        for first in range(len(padded) - size + 1)
     )
     del seen[START,]
     after = Counter(gram[1:] for gram in seen)
@@ -67,7 +67,7 @@ def textbook(text, order):
 
     @cache
     def discount(size, count):
-        n = Counter(own for gram, own in weight.items() if len(gram) == size)
+        n = Counter(count for gram, count in weight.items() if len(gram) == size)
         return count and count - (count + 1) * n[1] / (n[1] + 2 * n[2]) * n[count + 1] / n[count]
 
     def chance(context, word):
@@ -86,10 +86,12 @@ def textbook(text, order):
 def test_the_estimate_is_modified_kneser_ney(tmp_path, monkeypatch):
     monkeypatch.setattr(kneser_ney, "COUNTED_AT_ONCE", 100)
     lm, chance = estimated(tmp_path, text := sentences(600), 3), textbook(text, 3)
-    for own in sentences(8, seed=1, vocabulary=2000):
-        whole = START, *own, END
-        wanted = [chance(whole[max(0, at - 2) : at], whole[at]) for at in range(1, len(whole))]
-        assert np.exp(lm.log_probs(own)) == pytest.approx(wanted, rel=1e-4)
+    for sentence in sentences(8, seed=1, vocabulary=2000):
+        whole = START, *sentence, END
+        wanted = [
+            chance(whole[max(0, place - 2) : place], whole[place]) for place in range(1, len(whole))
+        ]
+        assert np.exp(lm.log_probs(sentence)) == pytest.approx(wanted, rel=1e-4)
     assert [path.name for path in tmp_path.iterdir()] == ["lm.arpa"]
 
 
@@ -110,8 +112,8 @@ def test_scores_equal_kenlms_on_our_arpa_file(order, prune, tmp_path):
         map(" ".join, unseen),
     )
     theirs = json.loads(subprocess.check_output(command, input="\n".join(lines), text=True))
-    for own, wanted in zip(unseen, theirs, strict=True):
-        assert np.divide(lm.log_probs(own), math.log(10)) == pytest.approx(wanted, abs=1e-5)
+    for sentence, wanted in zip(unseen, theirs, strict=True):
+        assert np.divide(lm.log_probs(sentence), math.log(10)) == pytest.approx(wanted, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -115,8 +115,10 @@ def test_a_model_that_writes_its_target_makes_no_errors():
     for _ in range(500):
         text = " ".join(draw.choices(units.split("|"), k=6))
         choices = {key: draw.choice(["keep", None]) for key in ("case", "punctuation", "tags")}
-        own = Normalizer(Text(rules=2, **choices))
-        assert split_words(own.scored(own.target(text))) == split_words(own.scored(text))
+        normalizer = Normalizer(Text(rules=2, **choices))
+        assert split_words(normalizer.scored(normalizer.target(text))) == split_words(
+            normalizer.scored(text)
+        )
 
 
 def texts_in(*tables):

@@ -100,8 +100,10 @@ def test_long_text_is_cut_into_sentences_and_loses_no_sound(tmp_path):
     tokenizer = load_tokenizer(tmp_path)
     sentences = tokenizer.sentences(text, "", False)
     assert sentences[1] == tokenizer.encode("你好！") and len(sentences) == 3 + 7
-    assert max(map(len, sentences)) <= 501 and not any(any(own[::2]) for own in sentences)
-    assert [token for own in sentences for token in own[1::2]] == tokenizer.encode(text)[1::2]
+    assert max(map(len, sentences)) <= 501 and not any(any(sentence[::2]) for sentence in sentences)
+    assert [token for sentence in sentences for token in sentence[1::2]] == tokenizer.encode(text)[
+        1::2
+    ]
 
 
 @pytest.mark.parametrize("kind", ["phoneme", pytest.param("espeak", marks=needs_espeak)])

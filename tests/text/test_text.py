@@ -87,8 +87,8 @@ def test_kept_tags_count_towards_the_size():
 @pytest.mark.parametrize("settings", [Text(), Text(rules=2), Text(tags="keep")])
 def test_unk_leaves_no_letters_behind(kind, settings):
     tokenizer = train_tokenizer(lambda: ["yes <unk> no"] * 9, Tokens(type=kind), text=settings)
-    for own in tokenizer, extend_tokenizer(tokenizer, ["yes <unk> no"]):
-        assert own.decode(own.encode("yes <unk> no")) == "yes no"
+    for variant in tokenizer, extend_tokenizer(tokenizer, ["yes <unk> no"]):
+        assert variant.decode(variant.encode("yes <unk> no")) == "yes no"
 
 
 def test_the_language_reaches_training_and_encoding():
@@ -136,7 +136,7 @@ def test_error_rates_equal_jiwers(seed):
     )
     scores = error_rates(list(zip(references, hypotheses, strict=True)))
     assert scores["wer"] == pytest.approx(jiwer.wer(references, hypotheses))
-    unspaced = ([text.replace(" ", "") for text in own] for own in (references, hypotheses))
+    unspaced = ([text.replace(" ", "") for text in texts] for texts in (references, hypotheses))
     assert scores["cer"] == pytest.approx(jiwer.cer(*unspaced))
 
 

@@ -71,7 +71,7 @@ def test_an_imported_table_may_hold_spaces_digits_and_repeats(tmp_path):
         ("ne 3\n", "ne 2\n", "is damaged: line 4 uses id 2 a second time"),
         ("ne 3\n", "", "is damaged: no token has id 3"),
         ("ne 3\n", "ne\n", "is damaged: line 4 is not a token"),
-        ("ne 3\n", "no 3\n", 'disagrees with tokenizer.model beside it about id 3, "no"'),
+        ("ne 3\n", "no 3\n", 'and tokenizer.model beside it disagree about id 3, "no"'),
     ],
 )
 def test_a_wrong_line_is_named(old, new, message, tmp_path):
@@ -104,8 +104,8 @@ def test_a_cut_or_missing_file_is_named(model, name, tmp_path):
 def test_a_flipped_byte_in_the_pieces_gives_no_traceback(tmp_path):
     path = copied("conformer_ctc", tmp_path) / "tokenizer.model"
     whole, refused = path.read_bytes(), 0
-    for at in range(len(whole)):
-        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
         try:
             load_tokenizer(path.parent).encode("four six")
         except VoxloomError as error:

@@ -22,7 +22,10 @@ QUICK = [
 
 @pytest.mark.parametrize(
     ("model", "stage"),
-    [pytest.param(*own, marks=[] if own in QUICK else pytest.mark.slow) for own in EVERY_TRAINING],
+    [
+        pytest.param(*training, marks=[] if training in QUICK else pytest.mark.slow)
+        for training in EVERY_TRAINING
+    ],
 )
 @pytest.mark.parametrize("layouts", [THREE, pytest.param(OTHERS, marks=pytest.mark.slow)])
 @pytest.mark.forks

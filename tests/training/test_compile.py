@@ -111,7 +111,7 @@ def test_a_failed_compiler_falls_back_step_by_step_and_says_so(prepared, monkeyp
         assert found.figures["frames"] == wanted.figures["frames"]
         assert found.figures["padded_frames"] % MULTIPLE == 0
     assert asked == [True, False] and compiled.compiler is None
-    first, second = (own.message for own in caplog.records if own.name == compile.log.name)
+    first, second = (record.message for record in caplog.records if record.name == compile.log.name)
     assert "without CUDA graphs" in first and "without `train.compile`" in second
     assert "Failed to find C compiler" in second
 

@@ -30,8 +30,8 @@ def toy_modules():
 
 
 def set_gradients(module, step):
-    for at, weight in enumerate(module.parameters()):
-        draw = torch.Generator().manual_seed(100 * step + at)
+    for number, weight in enumerate(module.parameters()):
+        draw = torch.Generator().manual_seed(100 * step + number)
         weight.grad = torch.randn(weight.shape, generator=draw) if weight.requires_grad else None
 
 

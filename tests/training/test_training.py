@@ -28,17 +28,17 @@ def test_scaled_adam_follows_the_papers_equations():
     weights = [nn.Parameter(torch.tensor(theta)) for theta in thetas]
     optimizer, moments = ScaledAdam(weights, 0.04), [[0, 0, 0, 0], [0, 0, 0, 0]]
     for t in range(1, 20):
-        for at, (theta, (m, v, n, w)) in enumerate(zip(thetas, moments, strict=True)):
+        for number, (theta, (m, v, n, w)) in enumerate(zip(thetas, moments, strict=True)):
             g = draw.normal(size=theta.shape) + theta
-            weights[at].grad, h = torch.tensor(g), (g * theta).sum()
-            m, v, n, w = moments[at] = (
+            weights[number].grad, h = torch.tensor(g), (g * theta).sum()
+            m, v, n, w = moments[number] = (
                 0.9 * m + 0.1 * g,
                 0.98 * v + 0.02 * g**2,
                 0.9 * n + 0.1 * h,
                 0.98 * w + 0.02 * h**2,
             )
             rate, r = 0.04 * np.sqrt(1 - 0.98**t) / (1 - 0.9**t), np.sqrt(np.mean(theta**2))
-            thetas[at] = (
+            thetas[number] = (
                 theta
                 - rate * r * m / (np.sqrt(v) + 1e-8)
                 - 0.1 * rate * n / (np.sqrt(w) + 1e-8) * theta

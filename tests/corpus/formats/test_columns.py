@@ -57,7 +57,8 @@ def test_a_duration_that_is_not_its_files_is_listed(tmp_path):
 _KALDI = {"wav.scp": "x call.wav\ny call.wav", "text": "x a\ny b"}
 _SEGMENTED = {"wav.scp": "r call.wav", "text": "x a\ny b"}
 _JSON = "\n".join(
-    json.dumps({"audio_filepath": "call.wav", "text": "a", "channel": at}) for at in (0, 1)
+    json.dumps({"audio_filepath": "call.wav", "text": "a", "channel": channel})
+    for channel in (0, 1)
 )
 
 
@@ -120,7 +121,9 @@ def test_a_bad_segment_blames_its_own_line(tmp_path):
     ],
 )
 def test_the_columns_of_a_list_are_told_apart(tmp_path, kind, lines, first):
-    rows = rows_of(tmp_path, kind, "\n".join(f"{at}.wav|{own}" for at, own in enumerate(lines)))
+    rows = rows_of(
+        tmp_path, kind, "\n".join(f"{number}.wav|{line}" for number, line in enumerate(lines))
+    )
     assert (rows[0].text, rows[0].speaker, rows[0].language) == first
 
 

@@ -37,9 +37,9 @@ from voxloom.util.errors import VoxloomError
 )
 def test_real_corpora(kind, path, sizes, seconds, speakers):
     found = imported(kind, SHARED / path)
-    cuts = [cut for own in found.values() for cut in own]
-    assert [own for own in cuts if isinstance(own, Rejection)] == []
-    assert {split: len(own) for split, own in found.items()} == sizes
+    cuts = [cut for part in found.values() for cut in part]
+    assert [cut for cut in cuts if isinstance(cut, Rejection)] == []
+    assert {split: len(cuts) for split, cuts in found.items()} == sizes
     assert sum(cut.duration for cut in cuts) == pytest.approx(seconds, abs=0.6, rel=0.01)
     assert len({cut.speaker for cut in cuts}) == speakers
     last = deserialize_cut(json.loads(json.dumps(cuts[-1].to_record())))
@@ -96,15 +96,17 @@ def test_a_file_list_as_spreadsheets_and_pandas_save_it(tmp_path, line):
 
 
 def test_libri_subsets_become_splits(tmp_path):
-    for at, subset in enumerate(
+    for speaker, subset in enumerate(
         ["train-clean-100", "train-other-500", "dev-clean", "test-clean", "test-other"]
     ):
-        chapter = f"{subset}/{at}/9/{at}-9"
-        lay_out(tmp_path, {f"{chapter}-0.flac": TONE, f"{chapter}.trans.txt": f"{at}-9-0 YES\n"})
+        chapter = f"{subset}/{speaker}/9/{speaker}-9"
+        lay_out(
+            tmp_path, {f"{chapter}-0.flac": TONE, f"{chapter}.trans.txt": f"{speaker}-9-0 YES\n"}
+        )
     lay_out(tmp_path, {"dev-clean/2/9/2-9-1.flac": TONE, "SPEAKERS.TXT": ""})
     found = imported("librispeech", tmp_path)
     sizes = {"train": 2, "valid": 2, "test": 2, "test-clean": 1, "test-other": 1}
-    assert {split: len(own) for split, own in found.items()} == sizes
+    assert {split: len(rows) for split, rows in found.items()} == sizes
     assert told(found["valid"]) == [("2-9-0", "YES", "2"), ("2-9-1", "empty text")]
 
 
@@ -130,8 +132,10 @@ def manifests(tmp_path):
     soundfile.write(tmp_path / "call.wav", np.stack([TONE, np.roll(TONE, 3) / 2], 1), 16000)
     recordings = lhotse.RecordingSet([lhotse.Recording.from_file(tmp_path / "call.wav")])
     supervisions = lhotse.SupervisionSet.from_segments(
-        lhotse.SupervisionSegment(name, "call", 0.25 + at / 4, 0.5, at, text=name, speaker=name)
-        for at, name in enumerate(["left", "right"])
+        lhotse.SupervisionSegment(
+            name, "call", 0.25 + channel / 4, 0.5, channel, text=name, speaker=name
+        )
+        for channel, name in enumerate(["left", "right"])
     )
     return recordings, supervisions
 
@@ -146,14 +150,19 @@ def test_lhotse_manifests_give_lhotses_audio(tmp_path, manifests, saved_as):
         lhotse.CutSet([cuts[0].truncate(offset=0.125)]).to_file(tmp_path / saved_as)
     found = imported("lhotse", tmp_path)["train"]
     assert told(found) == [("left", "left", "left"), ("right", "right", "right")]
-    for cut, own in zip(found, manifests[1], strict=True):
-        wanted = manifests[0][0].load_audio(own.channel, own.start, own.duration)
+    for cut, supervision in zip(found, manifests[1], strict=True):
+        wanted = manifests[0][0].load_audio(
+            supervision.channel, supervision.start, supervision.duration
+        )
         np.testing.assert_array_equal(samples_of(cut, 16000, Features()), wanted[0])
         np.testing.assert_array_equal(deserialize_cut(cut.to_record()).load_audio(), wanted)
 
 
 def test_lhotse_recordings_with_no_supervision_are_rejected_in_their_order(tmp_path, manifests):
-    recording, names = manifests[0][0].to_dict(), [f"unused-{at}" for at in range(20, 0, -1)]
+    recording, names = (
+        manifests[0][0].to_dict(),
+        [f"unused-{number}" for number in range(20, 0, -1)],
+    )
     lines = [json.dumps(recording | {"id": name}) for name in ["call", *names]]
     (tmp_path / "x_recordings_train.jsonl").write_text("\n".join(lines))
     manifests[1].to_file(tmp_path / "x_supervisions_train.jsonl")
@@ -164,7 +173,7 @@ def test_lhotse_cuts_that_would_be_misread_are_rejected(tmp_path, manifests):
     cut = lhotse.CutSet.from_manifests(*manifests).trim_to_supervisions(keep_overlapping=False)
     cut = next(iter(cut))
     odd = cut.drop_supervisions(), cut.drop_supervisions().pad(3)
-    lines = [json.dumps(own.to_dict()) for own in odd] + [
+    lines = [json.dumps(item.to_dict()) for item in odd] + [
         '{"supervisions": [7], "recording": 1}',
         "{",
     ]
@@ -198,10 +207,11 @@ def test_commands_run_only_when_allowed_and_once_for_a_recording(tmp_path):
 def test_a_lhotse_recipe_by_name(tmp_path):
     names = [f"{n:08b}" for n in range(60)]
     lay_out(
-        tmp_path, {f"{'_'.join(name)}.wav": TONE * (1 - at / 99) for at, name in enumerate(names)}
+        tmp_path,
+        {f"{'_'.join(name)}.wav": TONE * (1 - number / 99) for number, name in enumerate(names)},
     )
     found = imported("recipe", tmp_path, recipe="yesno", parts={"train": "train", "test": "test"})
-    assert [len(own) for own in found.values()] == [30, 30]
+    assert [len(cuts) for cuts in found.values()] == [30, 30]
     assert found["test"][0].text == "NO NO NO NO NO NO NO YES"
     with pytest.raises(VoxloomError, match='Did you mean "yesno"'):
         imported("recipe", tmp_path, recipe="yes_no")
@@ -241,7 +251,7 @@ def test_common_voice_releases(tmp_path, header, row):
         lay_out(
             tmp_path, {f"{name}.tsv": f"{header}\n{row.format(name)}\n", f"clips/{name}.mp3": TONE}
         )
-    found = {split: told(own) for split, own in imported("commonvoice", tmp_path).items()}
+    found = {split: told(cuts) for split, cuts in imported("commonvoice", tmp_path).items()}
     assert found["valid"] == [("dev", '"No," she said', "x")] and len(found) == 3
 
 

@@ -25,7 +25,7 @@ def imported(tmp_path_factory):
         rows = {
             split: unpacked(read_rows(corpus, split), folder / split) for split in corpus.sources
         }
-        return {split: list(to_cuts(own, 2)) for split, own in rows.items()}
+        return {split: list(to_cuts(part, 2)) for split, part in rows.items()}
 
     read.folder = folder
     return read
@@ -95,9 +95,9 @@ def test_a_shards_faults_are_named(tmp_path, imported):
 @pytest.fixture
 def cuts(tmp_path):
     def cut(name, samples):
-        own = lhotse.Recording.from_file(lay_out(tmp_path, {name: samples}) / name).to_cut()
-        own.supervisions = [lhotse.SupervisionSegment(name, own.recording_id, 0.5, 1, text=name)]
-        return own
+        cut = lhotse.Recording.from_file(lay_out(tmp_path, {name: samples}) / name).to_cut()
+        cut.supervisions = [lhotse.SupervisionSegment(name, cut.recording_id, 0.5, 1, text=name)]
+        return cut
 
     return cut("a.wav", SOUND), cut("b.wav", SOUND[::-1] / 2)
 
@@ -116,10 +116,10 @@ def test_mixed_and_transformed_cuts_sound_as_in_lhotse(tmp_path, imported, cuts,
     changed = change(*cuts)
     lhotse.CutSet([changed]).to_file(tmp_path / "cuts.jsonl.gz")
     found, whole = imported("lhotse", tmp_path)["train"], changed.load_audio()[0]
-    assert [cut.text for cut in found] == [own.text for own in changed.supervisions]
-    for cut, own in zip(found, changed.supervisions, strict=True):
-        wanted = whole[round(own.start * 16000) :][: len(heard(cut))]
-        assert cut.duration == pytest.approx(own.duration, abs=1e-3)
+    assert [cut.text for cut in found] == [supervision.text for supervision in changed.supervisions]
+    for cut, supervision in zip(found, changed.supervisions, strict=True):
+        wanted = whole[round(supervision.start * 16000) :][: len(heard(cut))]
+        assert cut.duration == pytest.approx(supervision.duration, abs=1e-3)
         assert np.abs(heard(cut) - wanted).mean() < 0.02
 
 
@@ -136,9 +136,11 @@ def test_a_mix_runs_no_command_unless_allowed(tmp_path, imported, cuts):
 
 def test_shar_is_read_with_its_splits(tmp_path, imported, cuts):
     parts = {"train": [cuts[0].truncate(offset=0.25), cuts[1]], "dev": [cuts[1]]}
-    for name, own in parts.items():
+    for name, members in parts.items():
         (tmp_path / "shar" / name).mkdir(parents=True)
-        lhotse.CutSet(own).to_shar(tmp_path / "shar" / name, {"recording": "flac"}, shard_size=1)
+        lhotse.CutSet(members).to_shar(
+            tmp_path / "shar" / name, {"recording": "flac"}, shard_size=1
+        )
     found = imported("lhotse", tmp_path / "shar")
     assert [cut.text for cut in found["train"] + found["valid"]] == ["a.wav", "b.wav", "b.wav"]
     assert heard(found["train"][0]) == pytest.approx(SOUND[8000:24000], abs=1e-4)

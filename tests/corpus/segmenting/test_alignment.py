@@ -82,7 +82,7 @@ def test_with_gaps_the_path_is_the_cheapest_of_all(seed):
 
     def cost_of(path):
         total, done, before = 0, 0, viterbi.IN_BLANK  # `done` tokens lie behind
-        for state, own in zip([*path, 3], [*costs, np.zeros(3)], strict=True):
+        for state, frame in zip([*path, 3], [*costs, np.zeros(3)], strict=True):
             was_gap, is_gap = before == viterbi.IN_GAP, state == viterbi.IN_GAP
             if (is_gap and done not in starts) or (was_gap and state == viterbi.IN_BLANK):
                 return np.inf
@@ -92,7 +92,7 @@ def test_with_gaps_the_path_is_the_cheapest_of_all(seed):
                     return np.inf
                 total, done = total + viterbi.SKIP * (state - done), state + 1
             total += gate * (was_gap != is_gap)
-            heard = own[[*tokens, 0][state] if state >= 0 else 0]
+            heard = frame[[*tokens, 0][state] if state >= 0 else 0]
             total, before = total + (min(heard, viterbi.STRAY) if is_gap else heard), state
         return total
 
@@ -103,37 +103,48 @@ def test_with_gaps_the_path_is_the_cheapest_of_all(seed):
 @pytest.mark.parametrize(("errors", "repeats"), [(0, 1), (0.2, 1), (0.03, 4)])
 def test_what_only_one_side_has_is_left_out_and_nothing_else(errors, repeats):
     every = sentences(80, 1) * repeats
-    said = [own for at, own in enumerate(every) if at % 80 not in (7, 30, 31, 79)]
-    written = [own for at, own in enumerate(every) if at % 80 not in (0, 19, 32, 50, 51, 52)]
+    said = [word for index, word in enumerate(every) if index % 80 not in (7, 30, 31, 79)]
+    written = [
+        word for index, word in enumerate(every) if index % 80 not in (0, 19, 32, 50, 51, 52)
+    ]
     heard, loudness, times = spoken(said, errors)
     pieces = cut(written, heard, loudness)
-    kept = [own for own in pieces if not own.left_out]
-    for own in kept:
+    kept = [piece for piece in pieces if not piece.left_out]
+    for piece in kept:
         inside = [
-            at for at, (start, end) in enumerate(times) if start < own.end and own.start < end
+            index
+            for index, (start, end) in enumerate(times)
+            if start < piece.end and piece.start < end
         ]
-        assert own.text == " ".join(said[at] for at in inside) and 1 <= own.end - own.start <= 15
-        assert own.start <= times[inside[0]][0] and times[inside[-1]][1] <= own.end
-    assert " ".join(own.text for own in kept) == " ".join(own for own in said if own in written)
-    unspoken = [own.text for own in pieces if own.left_out == UNSPOKEN]
+        assert (
+            piece.text == " ".join(said[index] for index in inside)
+            and 1 <= piece.end - piece.start <= 15
+        )
+        assert piece.start <= times[inside[0]][0] and times[inside[-1]][1] <= piece.end
+    assert " ".join(piece.text for piece in kept) == " ".join(
+        word for word in said if word in written
+    )
+    unspoken = [piece.text for piece in pieces if piece.left_out == UNSPOKEN]
     assert unspoken[:3] == [every[7], f"{every[30]} {every[31]}", every[79]]
-    assert sum(own.left_out == UNWRITTEN for own in pieces) >= 4 * repeats
+    assert sum(piece.left_out == UNWRITTEN for piece in pieces) >= 4 * repeats
 
 
 def test_a_chapter_is_found_in_its_whole_book():
     book = sentences(3000, 2)
     pieces = cut(book, *spoken(book[1500:1520], 0.05)[:2])
-    assert " ".join(own.text for own in pieces if not own.left_out) == " ".join(book[1500:1520])
+    assert " ".join(piece.text for piece in pieces if not piece.left_out) == " ".join(
+        book[1500:1520]
+    )
 
 
 def test_another_recordings_text_gives_no_utterance():
-    assert all(own.left_out for own in cut(sentences(30, 3), *spoken(sentences(30, 4))[:2]))
+    assert all(piece.left_out for piece in cut(sentences(30, 3), *spoken(sentences(30, 4))[:2]))
 
 
 def test_a_block_too_large_to_search_is_left_out(monkeypatch):
     monkeypatch.setattr(alignment, "MOST_CELLS", 10)
     text = sentences(3, 3)
-    assert all(own.left_out for own in cut(text, *spoken(text)[:2]))
+    assert all(piece.left_out for piece in cut(text, *spoken(text)[:2]))
 
 
 @pytest.mark.parametrize(
@@ -153,9 +164,9 @@ def test_numbers_and_abbreviations_align_and_stay_as_written(written, said):
     heard, loudness, times = spoken(["this is an announcement", said, "and that is the end"])
     pieces = cut([written], heard, loudness)
     assert pieces[0].text.strip() == "this is an announcement"
-    (own,) = (piece for piece in pieces if not piece.left_out)
-    assert own.text == written
-    assert times[0][1] < own.start <= times[1][0] and times[1][1] <= own.end < times[2][0]
+    (kept,) = (piece for piece in pieces if not piece.left_out)
+    assert kept.text == written
+    assert times[0][1] < kept.start <= times[1][0] and times[1][1] <= kept.end < times[2][0]
 
 
 def test_a_long_first_sound_is_not_clipped():
@@ -166,15 +177,15 @@ def test_a_long_first_sound_is_not_clipped():
 
 
 def test_a_long_sentence_is_cut_at_its_pauses():
-    text = ", ".join(own.lower().rstrip(".") for own in sentences(12, 5)) + "."
+    text = ", ".join(sentence.lower().rstrip(".") for sentence in sentences(12, 5)) + "."
     pieces = cut([text], *spoken([text])[:2], lengths=(2, 6))
-    assert " ".join(own.text for own in pieces) == text and len(pieces) > 4
-    assert all(own.text[-1] in ",." and 2 <= own.end - own.start <= 6 for own in pieces)
+    assert " ".join(piece.text for piece in pieces) == text and len(pieces) > 4
+    assert all(piece.text[-1] in ",." and 2 <= piece.end - piece.start <= 6 for piece in pieces)
 
 
 def test_sentence_ends_are_told_from_other_full_stops():
     words = words_of(of_transcript(["Title", "", "‘Stop!’ said Mr. J. Doe — twice.", "He _ran_"]))
-    assert [(own.text.strip(), own.ending) for own in words] == [
+    assert [(word.text.strip(), word.ending) for word in words] == [
         *(("Title", SENTENCE), ("‘Stop!’", CLAUSE), ("said", WORD), ("Mr.", WORD), ("J.", WORD)),
         *(("Doe —", CLAUSE), ("twice.", SENTENCE), ("He", WORD), ("ran", SENTENCE)),
     ]
@@ -188,7 +199,7 @@ def test_a_transcripts_names_and_times_are_not_its_words():
         "late?",
         "Bob Li: Well?",
     ]
-    found = [(own.text.strip(), own.speaker) for own in words_of(of_transcript(lines))]
+    found = [(word.text.strip(), word.speaker) for word in words_of(of_transcript(lines))]
     assert found == [("Good", "ANN"), ("morning.", "ANN")] + [
         (word, "Bob Li") for word in ("Is", "it", "late?", "Well?")
     ]

@@ -140,9 +140,9 @@ def test_what_an_ass_file_holds_besides_speech_is_named(tmp_path):
 
 def test_captions_that_roll_say_each_line_once(tmp_path):
     lines, cues = ["so today we", "talk about no", "no", "and about yes"], []
-    for at, (before, line) in enumerate(zip([" ", *lines], lines, strict=False)):
-        cues.append(f"00:0{2 * at}.000 --> 00:0{2 * at + 1}.990\n{before}\n<c>{line}</c>\n")
-        cues.append(f"00:0{2 * at + 1}.990 --> 00:0{2 * at + 2}.000\n{line}\n \n")
+    for number, (before, line) in enumerate(zip([" ", *lines], lines, strict=False)):
+        cues.append(f"00:0{2 * number}.000 --> 00:0{2 * number + 1}.990\n{before}\n<c>{line}</c>\n")
+        cues.append(f"00:0{2 * number + 1}.990 --> 00:0{2 * number + 2}.000\n{line}\n \n")
     (found,) = cut_all(tmp_path, {"talk.wav": NOISE, "talk.vtt": "\n".join(["WEBVTT\n", *cues])})
     assert told(found) == [(" ".join(lines), "", 0, 8.09)]
 
@@ -151,7 +151,7 @@ def test_what_cannot_be_an_utterance_is_listed(tmp_path):
     spans = [("A", 1, 4), ("B", 3, 6), ("A", 8, 8.3), ("B", 10, 28), ("A", 29, 40)]
     text = "".join(f"t 1 {who} {start} {end} said {start}\n" for who, start, end in spans)
     (found,) = cut_all(tmp_path, {"t.wav": NOISE, "t.stm": text})
-    assert [own[1] for own in told(found)] == [OVERLAP, OVERLAP, TOO_SHORT, "B", PAST_THE_END]
+    assert [piece[1] for piece in told(found)] == [OVERLAP, OVERLAP, TOO_SHORT, "B", PAST_THE_END]
     assert [row.speaker for row in found.rows("")] == ["t/B"]
 
 
@@ -207,7 +207,7 @@ def test_teams_counts_milliseconds_with_no_zeros_in_front(tmp_path):
 def test_each_side_of_a_call_is_cut_alone(tmp_path):
     files = {"t.wav": np.stack([NOISE, NOISE / 2], 1), "t.stm": "t A ann 1 4 hi\nt B bo 3 6 ho\n"}
     rows = cut_all(tmp_path, files)[0].rows("en")
-    assert [(own.id, own.channel) for own in rows] == [("t-00000900A", "A"), ("t-00002900B", "B")]
+    assert [(row.id, row.channel) for row in rows] == [("t-00000900A", "A"), ("t-00002900B", "B")]
 
 
 @pytest.mark.parametrize(
@@ -265,10 +265,10 @@ def test_a_real_textgrid_keeps_its_speakers(tmp_path):
 def digits(first, number):
     """A recording of the sample's utterances with a second between them, and its cues."""
     rows = list(csv.DictReader((SAMPLE / "train.csv").read_text().splitlines()))[first:][:number]
-    parts, cues, at = [], [], 0
+    parts, cues, clock = [], [], 0
     for row in rows:
         parts += [np.zeros(16000), resample(*read_audio(SAMPLE / row["audio"]), 16000)]
-        cues.append((at + 1, at := at + 1 + len(parts[-1]) / 16000, row["text"]))
+        cues.append((clock + 1, clock := clock + 1 + len(parts[-1]) / 16000, row["text"]))
     return np.concatenate([*parts, np.zeros(16000)]), cues
 
 
@@ -292,7 +292,7 @@ def test_a_label_that_changes_at_a_second_hearing_is_dropped():
             return next(self.answers)
 
     found = segmenter.labelled([Piece("", 0, 2)] * 3, [NOISE[:99]] * 3, Listener(), "")
-    assert [own.left_out for own in found] == ["", DOUBTFUL, DOUBTFUL]
+    assert [piece.left_out for piece in found] == ["", DOUBTFUL, DOUBTFUL]
 
 
 @pytest.mark.parametrize("family", ["conformer_ctc", "wav2vec2"])
@@ -358,9 +358,9 @@ def test_a_model_must_not_wait_for_the_corpus_that_it_cuts(workspace):
 @pytest.mark.forks
 def test_a_folder_of_recordings_becomes_a_scored_model(workspace):
     folder, said = workspace.folder / "talks", []
-    for at, suffix in enumerate([".m4a", ".mp4", ".webm", ".flac"]):
-        sound, cues = digits(8 * at, 8)
-        path = lay_out(folder, {f"{at}.srt": as_srt(cues)}) / f"{at}{suffix}"
+    for number, suffix in enumerate([".m4a", ".mp4", ".webm", ".flac"]):
+        sound, cues = digits(8 * number, 8)
+        path = lay_out(folder, {f"{number}.srt": as_srt(cues)}) / f"{number}{suffix}"
         if suffix == ".flac":
             soundfile.write(path, sound, 16000)
         else:
@@ -379,11 +379,13 @@ def test_a_folder_of_recordings_becomes_a_scored_model(workspace):
     assert "Where the minutes went" in paths.report.read_text()
 
     def splits():
-        return [list(read_cuts(paths.manifest("talks", own))) for own in ("train", "valid", "test")]
+        return [
+            list(read_cuts(paths.manifest("talks", split))) for split in ("train", "valid", "test")
+        ]
 
     before = splits()
-    assert [len({cut.audio.source for cut in own}) for own in before] == [2, 1, 1]
-    texts = [cut.text for cut in sorted(cut for own in before for cut in own)]
+    assert [len({cut.audio.source for cut in cuts}) for cuts in before] == [2, 1, 1]
+    texts = [cut.text for cut in sorted(cut for cuts in before for cut in cuts)]
     assert "".join(texts).replace(" ", "") == "".join(said).replace(" ", "")
     assert "Nothing to be done" in workspace.snakemake()
     assert "All prepared data is in use" in workspace.voxloom("clean")
@@ -393,4 +395,4 @@ def test_a_folder_of_recordings_becomes_a_scored_model(workspace):
     assert splits() == before
     (folder / "3.srt").write_text((folder / "3.srt").read_text().replace("\n\n", " indeed\n\n"))
     workspace.snakemake("manifests")
-    assert sum(cut.text.count("indeed") for own in splits() for cut in own) == 8
+    assert sum(cut.text.count("indeed") for cuts in splits() for cut in cuts) == 8

@@ -26,7 +26,7 @@ def decode_of(given, **choice):
 def test_the_short_spellings_of_a_language_model():
     assert decode_of({"lm": True}) == decode_of({"lm": {}}) == decode_of({"lm": {"order": 3}})
     assert decode_of({"lm": "a.arpa"}) == decode_of({"lm": {"arpa": "a.arpa"}})
-    assert [decode_of(own).beam for own in ({}, {"lm": False}, {"lm": True})] == [8, 8, 32]
+    assert [decode_of(given).beam for given in ({}, {"lm": False}, {"lm": True})] == [8, 8, 32]
     assert decode_of({"hotwords": ["a b"], "beam": 3}).beam == 3
 
 
@@ -45,8 +45,10 @@ def test_a_wrong_setting_is_refused_with_its_cure(given, choice, message):
 
 
 def test_tuning_finds_the_best_weights_and_keeps_those_that_are_given():
-    def rate(own):
-        return (own["weight"] - 1.4) ** 2 + (own["word_bonus"] - own["weight"] - 1.6) ** 2 / 9
+    def rate(weights):
+        return (weights["weight"] - 1.4) ** 2 + (
+            weights["word_bonus"] - weights["weight"] - 1.6
+        ) ** 2 / 9
 
     start = {"weight": 0.5, "word_bonus": 1.0, "letter_cost": 7.0}
     found = best_weights(rate, start, ["weight", "word_bonus"])

@@ -56,12 +56,12 @@ def test_labels_are_stable():
 )
 @pytest.mark.parametrize("size", ["tiny", "base"])
 def test_a_released_combination_is_the_same_in_any_spelling(label, spelling, size):
-    own, named = (Experiment(**s, corpus="c", size=size) for s in (spelling, {"model": label}))
-    assert (own.family.label, own.arch, own.decode) == (label, named.arch, named.decode)
-    preset, released = own.family.presets[size], format1_preset(label, size)
+    spelled, named = (Experiment(**s, corpus="c", size=size) for s in (spelling, {"model": label}))
+    assert (spelled.family.label, spelled.arch, spelled.decode) == (label, named.arch, named.decode)
+    preset, released = spelled.family.presets[size], format1_preset(label, size)
     assert preset.settings == released["settings"]
     assert preset.budget == Preset.from_json(released).budget
-    assert pickle.loads(pickle.dumps(own.arch)) == own.arch
+    assert pickle.loads(pickle.dumps(spelled.arch)) == spelled.arch
 
 
 @pytest.mark.parametrize(
@@ -100,8 +100,8 @@ def test_both_sizes_exist_and_every_key_is_documented(label):
     assert len(set(sections)) == len(sections)
     for size in "tiny", "base":
         assert Experiment(**CHOICES[label], corpus="c", size=size).size == size
-    own = [kind for kind in sections if issubclass(family.arch, kind)]
-    assert {key for kind in own for key in kind.model_fields} == set(family.arch.model_fields)
+    kinds = [kind for kind in sections if issubclass(family.arch, kind)]
+    assert {key for kind in kinds for key in kind.model_fields} == set(family.arch.model_fields)
     assert set(family.decode.model_fields) <= {
         key for kind in sections for key in kind.model_fields
     }
@@ -115,7 +115,7 @@ def other_value(key, value):
     if key == "spec_augment":
         return {"time_width": 3}
     if isinstance(value, tuple):
-        return [other_value(key, own) if key != "downsampling" else 1 for own in value]
+        return [other_value(key, item) if key != "downsampling" else 1 for item in value]
     if isinstance(value, bool):
         return not value
     if isinstance(value, int):
@@ -149,7 +149,7 @@ def test_tables_are_the_weights_with_a_row_for_each_token(label, arch):
 
 def batch_of(frames, texts):
     generator, zeros_b = np.random.default_rng(0), np.zeros(len(frames), np.int64)
-    features = padded([generator.normal(size=(own, 80)) for own in frames], np.float32)
+    features = padded([generator.normal(size=(size, 80)) for size in frames], np.float32)
     tokens = padded([np.array(text, np.int64) for text in texts], np.int64)
     lengths, names = np.array(list(map(len, texts))), list(map(str, frames))
     keys = np.array(frames)
@@ -171,11 +171,11 @@ def test_empty_targets_give_finite_losses_and_gradients(label, arch, texts):
     batch = batch_of([90, 41, 1], texts)
     losses = task.losses(batch, 1)
     sum(losses.values()).backward()
-    used = (own for name, own in task.model.named_parameters() if not name.endswith("spare"))
+    used = (weight for name, weight in task.model.named_parameters() if not name.endswith("spare"))
     assert all(weight.grad.isfinite().all() for weight in used)
-    alone = [task.losses(batch.only(at), 1) for at in range(3)]
+    alone = [task.losses(batch.only(row), 1) for row in range(3)]
     for name, total in losses.items():
-        assert total.item() == pytest.approx(sum(own[name].item() for own in alone), rel=1e-4)
+        assert total.item() == pytest.approx(sum(sums[name].item() for sums in alone), rel=1e-4)
     if "consistency" in arch:
         assert losses["consistency"] > 0
         return
@@ -198,7 +198,7 @@ def test_consistency_is_the_divergence_between_two_masked_copies():
     randomized(task.model)
     task.model.train()
     copies = batch, dataclasses.replace(batch, keys_b=~batch.keys_b)
-    first, second = (task.model.log_probs(task.encode(own, 5)[0]) for own in copies)
+    first, second = (task.model.log_probs(task.encode(copy, 5)[0]) for copy in copies)
     both = ((first.exp() - second.exp()) * (first - second)).sum()
     assert task.losses(batch, 5)["consistency"].item() == pytest.approx(both.item() / 2, rel=1e-4)
     assert both > 0 and task.terms(5)["consistency"].weight == pytest.approx(0.1 * 0.7)

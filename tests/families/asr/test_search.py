@@ -23,7 +23,7 @@ WEIGHTS = {"weight": 0.7, "word_bonus": 0.4, "letter_cost": 0.9, "boost": 1.1}
 @pytest.fixture(scope="module")
 def lm(tmp_path_factory):
     path = tmp_path_factory.mktemp("lm") / "lm.arpa"
-    estimate([own.split() for own in ("a b", "b a bb", "a a aab", "a b")], 3, 0, path)
+    estimate([text.split() for text in ("a b", "b a bb", "a a aab", "a b")], 3, 0, path)
     return read_ngrams(path)
 
 
@@ -31,25 +31,28 @@ def bonus(lm, tokens):
     """What fusion should add for a whole text."""
     spelled = "".join("" if token == 1 else SYMBOLS[token] for token in tokens)
     words = spelled.replace("▁", " ").lower().split()
-    new = sum(len(own) for own in words if own not in (*lm.words, *HOTWORDS))
+    new = sum(len(word) for word in words if word not in (*lm.words, *HOTWORDS))
     hot = {
-        at + n
-        for phrase, at in itertools.product(map(str.split, HOTWORDS), range(len(words)))
-        if words[at : at + len(phrase)] == phrase
+        first + n
+        for phrase, first in itertools.product(map(str.split, HOTWORDS), range(len(words)))
+        if words[first : first + len(phrase)] == phrase
         for n in range(len(phrase))
     }
-    letters = sum(1 if n >= 2 else 0.25 for at in hot for n in range(len(words[at])))
+    letters = sum(1 if n >= 2 else 0.25 for place in hot for n in range(len(words[place])))
     parts = sum(lm.log_probs(words)), len(words), -new, letters
     return sum(map(math.prod, zip(WEIGHTS.values(), parts, strict=True)))
 
 
 def chances(search):
-    found = {tuple(own.token for own in text): math.exp(score) for text, score in search.texts(0)}
+    found = {
+        tuple(emission.token for emission in text): math.exp(score)
+        for text, score in search.texts(0)
+    }
     return shares(found)
 
 
 def shares(chances):
-    return {text: own / sum(chances.values()) for text, own in chances.items()}
+    return {text: mass / sum(chances.values()) for text, mass in chances.items()}
 
 
 def ctc_frames(seed, frames, sharpness, size=4):
@@ -57,8 +60,8 @@ def ctc_frames(seed, frames, sharpness, size=4):
     return (sharpness * noise_sv).log_softmax(-1)
 
 
-def flat(search, at=0):
-    return [own[:2] for own in itertools.chain(*search.best(at))]
+def flat(search, row=0):
+    return [emission[:2] for emission in itertools.chain(*search.best(row))]
 
 
 @pytest.mark.parametrize("is_fused", [False, True])
@@ -70,7 +73,7 @@ def test_a_wide_ctc_beam_equals_brute_force(lm, is_fused, frames, seed):
         text = tuple(token for token, _ in itertools.groupby(path) if token)
         texts[text] += math.exp(sum(row[token] for row, token in zip(table, path, strict=True)))
     fusion = Fusion.of(SYMBOLS, lm, HOTWORDS)._replace(**WEIGHTS) if is_fused else None
-    wanted = {text: own * math.exp(is_fused * bonus(lm, text)) for text, own in texts.items()}
+    wanted = {text: mass * math.exp(is_fused * bonus(lm, text)) for text, mass in texts.items()}
     search = CtcSearch(1, Plan(1000, fusion))
     search.advance(log_probs_sv[None], [frames])
     assert chances(search) == pytest.approx(shares(wanted), rel=1e-3, abs=1e-9)
@@ -100,7 +103,9 @@ def test_a_ctc_beam_of_one_follows_the_likeliest_path(seed, frames):
     log_probs_sv, search = ctc_frames(seed, frames, 2), CtcSearch(1, Plan())
     search.advance(log_probs_sv[None], [frames])
     path = log_probs_sv.argmax(1).tolist()
-    assert flat(search) == [(t, at) for at, t in enumerate(path) if t and t != [0, *path][at]]
+    assert flat(search) == [
+        (t, frame) for frame, t in enumerate(path) if t and t != [0, *path][frame]
+    ]
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=200))
@@ -108,8 +113,10 @@ def test_a_ctc_beam_times_a_clear_path_exactly_and_is_sure_of_it(path):
     search = CtcSearch(1, Plan(4))
     for frame_1v in (8 * torch.eye(4)[path]).log_softmax(-1).split(1):
         search.advance(frame_1v[None], [1])
-    assert flat(search) == [(t, at) for at, t in enumerate(path) if t and t != [0, *path][at]]
-    assert all(own.confidence > 0.99 for own in itertools.chain(*search.best(0)))
+    assert flat(search) == [
+        (t, frame) for frame, t in enumerate(path) if t and t != [0, *path][frame]
+    ]
+    assert all(emission.confidence > 0.99 for emission in itertools.chain(*search.best(0)))
 
 
 @given(seed=st.integers(0, 99), chunk=st.integers(1, 40), sharpness=st.sampled_from([0.1, 1, 4]))
@@ -135,7 +142,7 @@ def test_a_transducer_search_is_blind_to_its_batch_and_a_beam_of_one_is_greedy()
     def found(beam, rows):
         search = TransducerSearch(len(kept_b[rows]), Plan(beam), model)
         search.advance(hidden_bsd[rows], kept_b[rows])
-        return [flat(search, at) for at in range(len(kept_b[rows]))]
+        return [flat(search, row) for row in range(len(kept_b[rows]))]
 
     context, greedy = [-1, 0], []
     for frame, audio_j in enumerate(model.joiner.from_audio(hidden_bsd[0])):

@@ -42,7 +42,7 @@ def checkpoint(folder, **changes):
         weight += torch.randn_like(weight) * 0.03
     options = {"exp_dir": Path("zipformer/exp"), "best_valid_loss": 0.1}
     torch.save({"model": theirs.state_dict(), **options}, folder / "epoch-9.pt")
-    lines = (f"{own} {at}\n" for at, own in enumerate([*TOKENS, "#0", "#1"]))
+    lines = (f"{symbol} {token}\n" for token, symbol in enumerate([*TOKENS, "#0", "#1"]))
     (folder / "tokens.txt").write_text("".join(lines), "utf-8")
     return theirs
 
@@ -59,7 +59,9 @@ def test_the_published_sizes_have_the_published_parameters(size, parameters):
     settings = Experiment(model="ctc", encoder="zipformer", size=size, corpus="c")
     spec = ModelSpec(settings, backend_of("conformer_ctc", 500).spec.tokenizer, 5)
     with torch.device("meta"):
-        assert sum(own.numel() for own in backend_for(spec).build().parameters()) == parameters
+        assert (
+            sum(weight.numel() for weight in backend_for(spec).build().parameters()) == parameters
+        )
     assert (settings.train.optimizer, settings.train.schedule) == ("scaled_adam", "eden")
 
 
@@ -69,10 +71,12 @@ def test_a_padded_batch_equals_icefall_on_each_utterance_alone(causal, tmp_path)
     theirs, frames = checkpoint(tmp_path, causal=causal), [411, 96, 201]
     ours, fbank_btm = imported(tmp_path), 3 * torch.randn(3, 411, 80) - 5
     hidden_bsd, kept_b = ours.encoder(fbank_btm, torch.tensor(frames))
-    for at, own in enumerate(frames):
-        wanted, kept = theirs.forward_encoder(fbank_btm[at : at + 1, :own], torch.tensor([own]))
-        assert kept_b[at] == kept
-        found = hidden_bsd[at : at + 1, :kept]
+    for row, length in enumerate(frames):
+        wanted, kept = theirs.forward_encoder(
+            fbank_btm[row : row + 1, :length], torch.tensor([length])
+        )
+        assert kept_b[row] == kept
+        found = hidden_bsd[row : row + 1, :kept]
         torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
         log_probs = theirs.ctc_output(wanted)[..., OUR_ORDER]
         torch.testing.assert_close(ours.log_probs(found), log_probs, atol=1e-4, rtol=0)

@@ -40,13 +40,15 @@ def test_the_fast_linear_layer_is_torchs(needs, monkeypatch):
     torch.manual_seed(0)
     shapes = zip([(3, 7, 5), (6, 5), (6,)], needs, strict=True)
     inputs, outer = (
-        [torch.randn(shape, requires_grad=own) for shape, own in shapes],
+        [torch.randn(shape, requires_grad=is_trained) for shape, is_trained in shapes],
         torch.randn(3, 7, 6),
     )
-    wanted = [own for own in inputs if own.requires_grad]
+    wanted = [tensor for tensor in inputs if tensor.requires_grad]
     ours, theirs = linear(*inputs), torch.nn.functional.linear(*inputs)
     torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(*(torch.autograd.grad(own, wanted, outer) for own in (ours, theirs)))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(output, wanted, outer) for output in (ours, theirs))
+    )
 
 
 @pytest.mark.parametrize("kind", ["whisper", "wav2vec2", "wavlm"])
@@ -64,7 +66,7 @@ def test_every_adapter_is_used_and_merging_keeps_the_output(tmp_path, kind):
             assert weight.grad is not None
             weight.data.normal_(std=0.3, generator=torch.Generator().manual_seed(0))
     plain.model.load_state_dict(lora.merged(task.model.state_dict(), settings))
-    after, merged = (own.losses(batch, 1)[task.watch.term].item() for own in (task, plain))
+    after, merged = (tried.losses(batch, 1)[task.watch.term].item() for tried in (task, plain))
     assert after == pytest.approx(merged, rel=1e-5) and after != pytest.approx(before.item())
 
 
@@ -150,7 +152,7 @@ def test_from_a_table_to_scores_for_each_kind_of_start(workspace, tmp_path, monk
     assert read_json(RunPaths(results / "tuned").identity)["inputs"]["revision"] == commit
     assert read_json(RunPaths(results / "new").identity)["auto"]["steps"] >= 3000
     scores = read_json(results / "tuned/eval/test.json")
-    counts = {name: own["utterances"] for name, own in scores["by_corpus"].items()}
+    counts = {name: part["utterances"] for name, part in scores["by_corpus"].items()}
     assert counts == {"digits": 3, "more": 1}  # long.wav repeats one of test
     assert "of more</small>" in (workspace.results / "report.html").read_text()
     assert Recognizer(results / "stock/model").transcribe(SPEECH).tokens
@@ -169,7 +171,7 @@ def test_from_a_table_to_scores_for_each_kind_of_start(workspace, tmp_path, monk
 @pytest.mark.forks
 def test_a_fine_tuning_can_be_planned(prepared, model):
     prepared.config["corpora"]["more"] = prepared.config["corpora"]["digits"]
-    own = experiment(model, corpus={"digits": 0.6, "more": 0.4}, train={"lora": True})
-    prepared.config["experiments"] = {"asr": own}
+    mixed = experiment(model, corpus={"digits": 0.6, "more": 0.4}, train={"lora": True})
+    prepared.config["experiments"] = {"asr": mixed}
     prepared.snakemake_command()
     assert "12 steps" in prepared.voxloom("plan", "--on", "1x3090")

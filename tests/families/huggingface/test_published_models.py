@@ -26,7 +26,7 @@ WHISPERS = {"plain": {}, "128 bins": {"mel_bins": 128}, "English": {"is_multilin
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     top = tmp_path_factory.mktemp("published")
-    made = {name: published.whisper(top / name, **own) for name, own in WHISPERS.items()}
+    made = {name: published.whisper(top / name, **options) for name, options in WHISPERS.items()}
     return made | {name: published.ctc_model(top / name, name) for name in published.CTC_MODELS}
 
 
@@ -43,7 +43,7 @@ def test_untuned_and_exported_models_write_what_transformers_writes(folders, nam
     )
     assert all(stock) and len(set(stock)) > (name in published.CTC_MODELS)
     recognizer = Recognizer(folders[name])
-    assert [recognizer.transcribe(own).text for own in AUDIO] == stock
+    assert [recognizer.transcribe(samples).text for samples in AUDIO] == stock
     backend = backend_for(ModelSpec.load(folders[name]))
     settings = backend.spec.settings.decode
     assert backend.texts(backend.load(folders[name]), AUDIO, [""] * 3, settings) == stock
@@ -92,12 +92,12 @@ def test_an_utterances_gradient_is_the_same_in_any_batch(folders, name):
 
     def gradient(*batches):
         model.zero_grad(set_to_none=False)
-        sum(task.losses(own, 1)[term] for own in batches).backward()
+        sum(task.losses(part, 1)[term] for part in batches).backward()
         return torch.cat([w.grad.flatten() for w in model.parameters() if w.grad is not None])
 
     alone = gradient(*map(batch.only, range(3)))
-    for own in batch, pad(batch, Shape(5, 1100, 72)):
-        assert (gradient(own) - alone).norm() < 1e-6 * alone.norm()
+    for variant in batch, pad(batch, Shape(5, 1100, 72)):
+        assert (gradient(variant) - alone).norm() < 1e-6 * alone.norm()
     model.eval()
     assert (gradient(batch) - alone).norm() > 1e-3 * alone.norm(), "training masks the input"
 
@@ -113,9 +113,9 @@ def test_mixed_precision_follows_fp32_on_text_with_no_language(folders, name, ha
 
 
 def test_a_part_that_the_preset_gives_a_rate_can_be_frozen(folders):
-    own = {"pretrained": str(folders["wav2vec2"]), "corpus": "a", "train": {"freeze": "head"}}
+    frozen = {"pretrained": str(folders["wav2vec2"]), "corpus": "a", "train": {"freeze": "head"}}
     corpora = {"a": {"format": "table", "path": "a.csv"}}
-    train = project_of({"corpora": corpora, "experiments": {"x": own}}).experiments["x"].train
+    train = project_of({"corpora": corpora, "experiments": {"x": frozen}}).experiments["x"].train
     assert (train.freeze, train.lr_scale) == (("head",), {"feature_extractor": 0})
 
 
@@ -158,7 +158,7 @@ def test_whisper_keeps_case_and_punctuation_and_takes_the_language(folders):
     cases = {"Hi, Bo!": "Hi, Bo!", "IT'S ME": "it's me", "OK.": "OK.", "你好。": "你好。"}
     assert {text: tokenizer.decode(tokenizer.encode(text)) for text in cases} == cases
     firsts = [tokenizer.encode("a", language)[0] for language in ("de", "zh-CN", "EN", "tlh", "")]
-    assert [tokenizer.symbols[at].strip("<|>") for at in firsts] == [
+    assert [tokenizer.symbols[token].strip("<|>") for token in firsts] == [
         "de",
         "zh",
         "en",
@@ -213,15 +213,18 @@ def without_a_weight(folder):
 @pytest.mark.parametrize(
     ("damage", "said"),
     [
-        (lambda at: edit(at, model_type="bert"), "of type bert. Voxloom fine-tunes and runs"),
-        (lambda at: edit(at, quantization_config={"bits": 4}), "is quantised"),
-        (lambda at: edit(at, d_model=None), "has no `d_model`"),
-        (lambda at: edit(at, d_model=32), "cannot be loaded"),
-        (lambda at: (at / "config.json").write_text("{"), "config.json is damaged"),
-        (lambda at: (at / "tokenizer.json").unlink(), "Copy tokenizer.json"),
-        (lambda at: (at / "tokenizer.json").write_text("{}"), "Copy tokenizer.json"),
-        (lambda at: (at / "model.safetensors").unlink(), "has no model.safetensors"),
-        (lambda at: (at / "model.safetensors").write_text("version 1"), "cannot be loaded"),
+        (
+            lambda folder: edit(folder, model_type="bert"),
+            "of type bert. Voxloom fine-tunes and runs",
+        ),
+        (lambda folder: edit(folder, quantization_config={"bits": 4}), "is quantised"),
+        (lambda folder: edit(folder, d_model=None), "has no `d_model`"),
+        (lambda folder: edit(folder, d_model=32), "cannot be loaded"),
+        (lambda folder: (folder / "config.json").write_text("{"), "config.json is damaged"),
+        (lambda folder: (folder / "tokenizer.json").unlink(), "Copy tokenizer.json"),
+        (lambda folder: (folder / "tokenizer.json").write_text("{}"), "Copy tokenizer.json"),
+        (lambda folder: (folder / "model.safetensors").unlink(), "has no model.safetensors"),
+        (lambda folder: (folder / "model.safetensors").write_text("version 1"), "cannot be loaded"),
         (without_a_weight, "lack model.encoder.conv1.bias"),
     ],
 )
@@ -263,8 +266,8 @@ def test_an_export_replaces_only_an_export(folders, tmp_path):
     ],
 )
 def test_settings_that_cannot_work_are_refused_before_any_job(folders, keys, said):
-    own = {"pretrained": str(folders["plain"]), "corpus": "mine"} | keys
+    tuned = {"pretrained": str(folders["plain"]), "corpus": "mine"} | keys
     with pytest.raises(VoxloomError, match=said):
         project_of(
-            {"corpora": {"mine": {"format": "table", "path": "a.csv"}}, "experiments": {"a": own}}
+            {"corpora": {"mine": {"format": "table", "path": "a.csv"}}, "experiments": {"a": tuned}}
         )
