@@ -35,7 +35,7 @@ class UnknownKeyError(ValueError):
 
 
 class SettingError(UnknownKeyError):
-    """A complaint about one key below the group that is being checked."""
+    """An error in one key of the group that is being validated."""
 
     def __init__(self, name: str, complaint: str) -> None:
         ValueError.__init__(self, complaint)
@@ -55,11 +55,11 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
+    def _known_keys(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
         fields = cls.model_fields
-        for name in given:
+        for name in values:
             if name not in fields:
                 # In braces, `speed: 0,9` is a speed of 0 and a key 9.
                 hint = DECIMALS if str(name).isdigit() else did_you_mean(str(name), fields)
@@ -67,7 +67,7 @@ class Settings(BaseModel):
         # A key with nothing after it (its lines commented out, say) means the default.
         return {
             name: as_choice(value, _choices(fields[name].annotation))
-            for name, value in given.items()
+            for name, value in values.items()
             if value is not None
         }
 
@@ -78,10 +78,10 @@ def _choices(annotation: Any) -> list[str]:
     return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
-def as_choice(given: Any, choices: Container[str]) -> Any:
-    """`BF16` is a choice too, however it is typed. Other values stay as they are."""
-    plain = isinstance(given, str) and unicodedata.normalize("NFKC", given).strip().lower()
-    return plain if plain and plain in choices else given
+def as_choice(value: Any, choices: Container[str]) -> Any:
+    """Match a choice in any case or width, so `BF16` is `bf16`. Other values are unchanged."""
+    plain = isinstance(value, str) and unicodedata.normalize("NFKC", value).strip().lower()
+    return plain if plain and plain in choices else value
 
 
 def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
@@ -94,17 +94,17 @@ def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def dotted(values: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+def dotted(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each value that is not a group, under a name such as `train.lr`."""
     for name, value in values.items():
         if isinstance(value, dict):
-            yield from dotted(value, f"{above}{name}.")
+            yield from dotted(value, f"{prefix}{name}.")
         else:
-            yield f"{above}{name}", value
+            yield f"{prefix}{name}", value
 
 
-def _as_range(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else (given, given)
+def _as_range(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value, value)
 
 
 def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
@@ -113,8 +113,8 @@ def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
-def as_list(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [given]
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 Range = Annotated[tuple[float, float], BeforeValidator(_as_range), AfterValidator(_ordered)]

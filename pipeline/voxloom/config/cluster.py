@@ -46,33 +46,33 @@ class NodeType(Settings):
 
     def spread(self, devices: int) -> tuple[int, int]:
         """Nodes, and devices on each. Slurm gives every node of a job the same number of GPUs."""
-        each = self.gpus or self.cpus
-        nodes = -(-devices // each)
+        per_node = self.gpus or self.cpus
+        nodes = -(-devices // per_node)
         if devices % nodes:
             raise VoxloomError(
-                f"`devices: {devices}` cannot be spread evenly over {nodes} nodes of {each}. "
+                f"`devices: {devices}` cannot be spread evenly over {nodes} nodes of {per_node}. "
                 f"Use {devices // nodes * nodes} or {-(-devices // nodes) * nodes}."
             )
         return nodes, devices // nodes
 
     def request(self, cpus: int, gpus: int = 0, nodes: int = 1) -> Resources:
         """The executor plugin's resources for a job with this much on each node."""
-        wanted: Resources = {
+        resources: Resources = {
             "slurm_partition": self.partition,
             "cpus_per_task": min(cpus, self.cpus),
         }
         if self.constraint:
-            wanted["constraint"] = self.constraint
+            resources["constraint"] = self.constraint
         if gpus and self.gpus:
             model = f"{self.gpu_model}:" if self.gpu_model else ""
             if "-" in model:  # which the plugin's `gres` does not take
-                wanted["slurm_extra"] = f"--gpus-per-node={model}{gpus}"
+                resources["slurm_extra"] = f"--gpus-per-node={model}{gpus}"
             else:
                 # `gres` is for each node, where the plugin's `gpu` is a total. One task takes all.
-                wanted |= {"gres": f"gpu:{model}{gpus}", "tasks_per_gpu": 0}
+                resources |= {"gres": f"gpu:{model}{gpus}", "tasks_per_gpu": 0}
         if nodes > 1:
-            wanted |= {"nodes": nodes, "tasks": nodes, "mpi": "srun"}  # only `mpi` jobs may srun
-        return wanted
+            resources |= {"nodes": nodes, "tasks": nodes, "mpi": "srun"}  # only `mpi` jobs may srun
+        return resources
 
     def memory_mb(self, first_mb: int, doublings: int) -> int:
         return int(min(first_mb * 2**doublings, self.memory_gb * 1000))

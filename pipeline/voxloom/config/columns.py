@@ -33,10 +33,10 @@ MAX_JSON = 200_000_000  # characters in one JSON value; a .json manifest is a si
 BLOCK = 1 << 17  # characters that are searched for a split's name at a time
 SEARCH_VERSION = 1  # raise it when a table could give another split column, as answers are cached
 LARGE_TABLE = 1 << 24  # bytes
-MOST_OTHER_LABELS = 10  # a column with more values that are no split's name is about something else
-LAST_CELL = "last cell"  # the name of that column in a list with no header
+MAX_OTHER_LABELS = 10  # a column with more values that name no split is not a split column
+LAST_CELL = "last cell"  # the name of the last column in a list with no header
 _NO_LABEL = ("na", "n/a", "nan", "null", "none", "-")
-_ABOUT_SPLITS = re.compile(r"(^|_)(split|subset|set|dataset|partition|part|fold)($|_)")
+_SPLIT_HEADING = re.compile(r"(^|_)(split|subset|set|dataset|partition|part|fold)($|_)")
 
 
 def _with_units(*names: str) -> tuple[str, ...]:
@@ -91,14 +91,14 @@ def column_called(name: str, known: Aliases) -> str | None:
     return next((column for column, names in known.items() if column_name(name) in names), None)
 
 
-def as_columns(given: Any) -> Any:
+def as_columns(value: Any) -> Any:
     """`audio|text` and `audio, text` are lists too."""
-    if isinstance(given, str):
-        return re.split(r"\s*[|,]\s*", given.strip())
-    names = list(given.values()) if isinstance(given, dict) else given
+    if isinstance(value, str):
+        return re.split(r"\s*[|,]\s*", value.strip())
+    names = list(value.values()) if isinstance(value, dict) else value
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise ValueError("should be a list of names, as [audio, text], or pairs, as {text: words}.")
-    return given
+    return value
 
 
 def check_columns(columns: Columns, corpus_format: str) -> None:
@@ -112,26 +112,28 @@ def check_columns(columns: Columns, corpus_format: str) -> None:
         raise ValueError("needs `columns` as pairs, such as {text: pred_text}.")
     known = PIPED if is_piped else TABLE
     named = [name for name in columns if not is_list or column_name(name) != SKIP]
-    found = [column_called(name, known) for name in named]
-    for name, column in zip(named, found, strict=True):
+    resolved = [column_called(name, known) for name in named]
+    for name, column in zip(named, resolved, strict=True):
         if not column:
             hint = did_you_mean(name, [*known, SKIP] if is_list else known)
             raise ValueError(f'has "{name}" in `columns`, which is no column. {hint}')
-        if found.count(column) > 1 + (is_piped and column == "text"):
+        if resolved.count(column) > 1 + (is_piped and column == "text"):
             raise ValueError(f"names {column} twice in `columns`. Write `{SKIP}` for one.")
-    if is_list and not ("text" in found and ("audio" in found or (is_piped and "id" in found))):
+    if is_list and not (
+        "text" in resolved and ("audio" in resolved or (is_piped and "id" in resolved))
+    ):
         raise ValueError("needs both audio and text in `columns`.")
 
 
-def chosen(columns: Columns) -> dict[str, str]:
+def configured_names(columns: Columns) -> dict[str, str]:
     """The header's name for each column that the config gives one, or `skip`."""
     pairs = columns.items() if isinstance(columns, dict) else ()
     return {column_called(column, TABLE) or column: column_name(name) for column, name in pairs}
 
 
 def aliases(known: Aliases, columns: Columns) -> Aliases:
-    """The names that each column goes by, once the config has had its say."""
-    named = chosen(columns)
+    """The header names accepted for each column, after applying the `columns` setting."""
+    named = configured_names(columns)
     usual = {column: tuple(n for n in known[column] if n not in named.values()) for column in known}
     return usual | {column: () if name == SKIP else (name,) for column, name in named.items()}
 
@@ -144,7 +146,7 @@ class Header(NamedTuple):
     end: int  # the number of its last line; 0 if the config gives the columns
 
     def position(self, names: Iterable[str]) -> int:
-        """Of the first of these names that it has."""
+        """The index of the first of these names that the header has."""
         return self.names.index(next(filter(self.names.__contains__, names)))
 
 
@@ -156,15 +158,15 @@ def find_header(lines: list[str], columns: Columns) -> Header | None:
             return sum(len(cells) == len(columns) for _, cells in table_records(lines, separator))
 
         return Header(max("\t|;,", key=fits), list(map(column_name, columns)), 0)
-    known, found = aliases(TABLE, columns), []
+    known, headers = aliases(TABLE, columns), []
     for separator in SEPARATORS:
         for number, cells in table_records(lines, separator):
             names = list(map(column_name, cells))
             if all(set(names) & set(known[needed]) for needed in ("audio", "text")):
                 breaks = len(re.findall(r"\r\n?|\n", separator.join(cells)))
-                found.append(Header(separator, names, number + breaks))
+                headers.append(Header(separator, names, number + breaks))
                 break
-    return min(found, key=lambda header: header.end, default=None)
+    return min(headers, key=lambda header: header.end, default=None)
 
 
 def list_header(cells: Sequence[str]) -> list[str] | None:
@@ -208,8 +210,8 @@ def split_label(cell: str) -> str:
 
 
 def is_split_in(column: str, label: str) -> bool:
-    """In a column that is not called `split`. Under a heading like it, `cv_test` counts too."""
-    if _ABOUT_SPLITS.search(column):
+    """Whether a label names a split. Under a heading such as `subset`, `cv_test` counts too."""
+    if _SPLIT_HEADING.search(column):
         return any(
             is_split_name(label[word.start() :]) for word in re.finditer("[a-z]+", label[:80])
         )
@@ -232,7 +234,7 @@ class SplitColumn(NamedTuple):
 
     name: str
     splits: tuple[str, ...]  # those of train, valid and test that get rows from it
-    is_named: bool  # it is called `split`, or `columns` chose it; else its values gave it away
+    is_named: bool  # it is called `split`, or `columns` chose it; else inferred from its values
 
 
 class ColumnLabels:
@@ -240,18 +242,18 @@ class ColumnLabels:
 
     def __init__(self, columns: Columns) -> None:
         self.named = aliases(TABLE, columns)["split"]
-        self._is_settled = "split" in chosen(columns)
+        self._is_configured = "split" in configured_names(columns)
         self._used = {SKIP, *itertools.chain(*aliases(JSON_TABLE, columns).values())}
         self._labels: dict[str, set[str]] = {}
         self._others: dict[str, int] = {}  # how many of a column's labels are no split's name
         self._has_rows = False
-        self.add_names(self.named if self._is_settled else ())
+        self.add_names(self.named if self._is_configured else ())
 
     def may_hold_splits(self, name: str) -> bool:
         if name in self.named:
             return True
-        is_free = not self._is_settled and name not in self._used
-        return is_free and self._others.get(name, 0) <= MOST_OTHER_LABELS
+        is_free = not self._is_configured and name not in self._used
+        return is_free and self._others.get(name, 0) <= MAX_OTHER_LABELS
 
     def add_names(self, names: Iterable[str]) -> None:
         """A header's columns, which are there even if no row is."""
@@ -282,49 +284,49 @@ class ColumnLabels:
         return {split for label in self._labels[name] if (split := self._split_of(name, label))}
 
     def _divides_rows(self, name: str) -> bool:
-        """One that also holds other values counts, so that the import stops and asks about them."""
-        splits, is_about_splits = self._splits(name), bool(_ABOUT_SPLITS.search(name))
+        """A column with other values too counts, so that the import stops and asks about them."""
+        splits, has_split_heading = self._splits(name), bool(_SPLIT_HEADING.search(name))
         if not self.may_hold_splits(name) or splits <= {"train"}:
             return False
         if self._others.get(name):
-            return "train" in splits or is_about_splits
+            return "train" in splits or has_split_heading
         if len(splits) > 1:
             return True
         # "valid" alone is as likely to be a verdict on the row, and "test" in a list its text.
-        is_clear = is_about_splits or ("test" in splits and name != LAST_CELL)
+        is_clear = has_split_heading or ("test" in splits and name != LAST_CELL)
         return is_clear and "" in self._labels[name]
 
-    def dividing(self) -> list[str]:
+    def dividing_columns(self) -> list[str]:
         """The columns that keep some rows apart for scoring, whatever they are called."""
         return [name for name in self._labels if self._divides_rows(name)]
 
     def split_column(self) -> SplitColumn | None:
         named = [name for name in self.named if name in self._labels]
         # A `split` that says only train may be left from an export, beside the true column.
-        telling = [
+        informative = [
             name for name in named if self._others.get(name) or self._splits(name) - {"train"}
         ]
-        if (name := next(iter(telling or self.dividing() or named), None)) is None:
+        if (name := next(iter(informative or self.dividing_columns() or named), None)) is None:
             return None
-        found = {"train", *splits_of_labels(self._labels[name]).values()}
+        splits = {"train", *splits_of_labels(self._labels[name]).values()}
         if self._others.get(name):  # these rows are no reason to train on the scored ones
-            found |= self._splits(name)
-        return SplitColumn(name, tuple(filter(found.__contains__, SPLIT_WORDS)), name in named)
+            splits |= self._splits(name)
+        return SplitColumn(name, tuple(filter(splits.__contains__, SPLIT_WORDS)), name in named)
 
     def unseen_splits(self) -> set[str]:
         """The splits whose names, further down, could change what `split_column` gives."""
-        found = self.split_column()
-        if found and len(self._splits(found.name)) == len(SPLIT_WORDS):
+        column = self.split_column()
+        if column and len(self._splits(column.name)) == len(SPLIT_WORDS):
             return set()
-        hopeful = [
+        candidates = [
             self._splits(name)
             for name in self._labels
             if name in self.named or not self._others.get(name) or self._splits(name)
             if self.may_hold_splits(name)
         ]
-        if not hopeful:
+        if not candidates:
             return set()
-        return set(SPLIT_WORDS) - set.intersection(*(list(filter(None, hopeful)) or [set()]))
+        return set(SPLIT_WORDS) - set.intersection(*(list(filter(None, candidates)) or [set()]))
 
 
 def find_split_column(
@@ -342,7 +344,11 @@ def find_split_column(
         return None
     is_in_order = isinstance(columns, tuple) and columns
     is_left_out = is_in_order and "split" not in map(column_name, columns)
-    if is_left_out or chosen(columns).get("split") == SKIP or not all(map(os.path.isfile, tables)):
+    if (
+        is_left_out
+        or configured_names(columns).get("split") == SKIP
+        or not all(map(os.path.isfile, tables))
+    ):
         return None
     stamps = list(map(stamp_of, tables))
     is_large = sum(stamp[0] for stamp in stamps if stamp) > LARGE_TABLE
@@ -374,7 +380,7 @@ def _cache_file(*settings: object) -> Path:
 
 
 def _add_parquet(path: Path, labels: ColumnLabels) -> None:
-    """Reads only the columns of words, never the audio."""
+    """Reads only the string and label columns, never the audio."""
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path) as table:
@@ -424,8 +430,8 @@ def _add_text(
 
         def unseen() -> set[str]:
             # JSON may lack a key in its first rows. In a large file, the import finds that out.
-            is_open = has_keys and not is_large and not labels.split_column()
-            return labels.unseen_splits() or (set(SPLIT_WORDS) if is_open else set())
+            is_undecided = has_keys and not is_large and not labels.split_column()
+            return labels.unseen_splits() or (set(SPLIT_WORDS) if is_undecided else set())
 
         if has_keys and block.lstrip().startswith("["):
             blocks = iter([block + file.read(MAX_JSON)] if unseen() else [])
@@ -440,7 +446,7 @@ def _add_text(
 
 
 def _next_block(file: IO[str]) -> str:
-    """It ends with a line, and if one is near, with a line that closes a quoted cell."""
+    """A block ends at a line's end, and outside a quoted cell if that closes nearby."""
     block = file.read(BLOCK) + file.readline(MAX_LINE)
     quotes, more = block.count('"'), list[str]()
     while quotes % 2 and len(more) < HEADER_WITHIN:
@@ -450,7 +456,7 @@ def _next_block(file: IO[str]) -> str:
 
 
 @lru_cache
-def _as_cell(split: str) -> list[re.Pattern[bytes]]:
+def _cell_patterns(split: str) -> list[re.Pattern[bytes]]:
     """A pattern for each stem, as `re` finds a literal many times faster than a choice of words."""
     words = SPLIT_WORDS[split].split("|")
     stems = [word for word in words if sum(map(word.startswith, words)) == 1]
@@ -465,7 +471,7 @@ def _as_cell(split: str) -> list[re.Pattern[bytes]]:
 def _mentions(block: str, splits: set[str]) -> bool:
     """Whether a cell in this text may name one of these splits."""
     text = block.encode(errors="replace").lower()
-    return any(pattern.search(text) for split in splits for pattern in _as_cell(split))
+    return any(pattern.search(text) for split in splits for pattern in _cell_patterns(split))
 
 
 def _json_rows(text: str) -> _Rows:
@@ -488,8 +494,8 @@ def _table_parser(header: Header, columns: Columns) -> Callable[[str], _Rows]:
 
     def parse(text: str) -> _Rows:
         for _, cells in table_records(io.StringIO(text), header.separator, audio):
-            written = cells[audio].strip() if audio < len(cells) else ""
-            if written and column_name(written) != header.names[audio]:
+            audio_cell = cells[audio].strip() if audio < len(cells) else ""
+            if audio_cell and column_name(audio_cell) != header.names[audio]:
                 yield dict(zip(header.names, cells, strict=False))
 
     return parse

@@ -1,4 +1,4 @@
-"""Settings of a corpus."""
+"""Settings of a corpus: how it is read, segmented, audited and split."""
 
 import re
 from functools import cached_property
@@ -27,25 +27,24 @@ from voxloom.config.layouts import Sources, sources_in
 from voxloom.config.paths import shard_names
 from voxloom.util.errors import did_you_mean
 
-# Settings for cutting a corpus's recordings and auditing its transcripts.
-
-
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 
+STANDARD_SPLITS = ("train", "valid", "test")
 
-def _as_seconds(given: Any) -> float:
+
+def _as_seconds(value: Any) -> float:
     """From seconds, or from a time such as 01:00:00."""
-    found = re.fullmatch(r"(-?)(\d{1,9}(?::\d\d){0,2}(?:\.\d+)?)", str(given).strip())
-    if not found:
-        raise ValueError(f'has "{given}". Write `auto`, seconds, or a time such as "01:00:00".')
-    parts = reversed(found[2].split(":"))
-    return sum(float(found[1] + part) * 60.0**place for place, part in enumerate(parts))
+    match = re.fullmatch(r"(-?)(\d{1,9}(?::\d\d){0,2}(?:\.\d+)?)", str(value).strip())
+    if not match:
+        raise ValueError(f'has "{value}". Write `auto`, seconds, or a time such as "01:00:00".')
+    parts = reversed(match[2].split(":"))
+    return sum(float(match[1] + part) * 60.0**power for power, part in enumerate(parts))
 
 
-def _as_offsets(given: Any) -> Any:
-    if isinstance(given, dict):
-        return {name: _as_seconds(offset) for name, offset in given.items()}
-    return given if given == "auto" else _as_seconds(given)
+def _as_offsets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_seconds(offset) for name, offset in value.items()}
+    return value if value == "auto" else _as_seconds(value)
 
 
 class Segment(Settings):
@@ -74,12 +73,12 @@ class Segment(Settings):
     timecode and WebVTT's `X-TIMESTAMP-MAP`."""
 
     def offset_of(self, recording: str) -> float | None:
-        """None, if it is to be found."""
-        given = self.offset.get(recording) if isinstance(self.offset, dict) else self.offset
-        return None if isinstance(given, str) else given
+        """None where the offset is to be detected."""
+        offset = self.offset.get(recording) if isinstance(self.offset, dict) else self.offset
+        return None if isinstance(offset, str) else offset
 
     @model_validator(mode="after")
-    def _leaves_room(self) -> Self:
+    def _check_lengths(self) -> Self:
         if self.max_seconds < self.min_seconds + 1:
             raise ValueError("needs a `max_seconds` that is at least 1 above its `min_seconds`.")
         return self
@@ -95,9 +94,6 @@ class Audit(Settings):
     `auto` follows from the corpus, and also finds texts and audio that are cut off."""
     language: str | None = None
     """For utterances that name none, as a code such as `de`."""
-
-
-STANDARD_SPLITS = ("train", "valid", "test")
 
 
 class HeldOut(Settings):
@@ -150,9 +146,9 @@ class Corpus(Settings):
 
     @field_validator("holdout", "segment", "audit", mode="before")
     @classmethod
-    def _short_form(cls, given: Any, info: ValidationInfo) -> Any:
+    def _short_form(cls, value: Any, info: ValidationInfo) -> Any:
         key = "share" if info.field_name == "holdout" else "model"
-        return {key: given} if isinstance(given, str | int | float) else given
+        return {key: value} if isinstance(value, str | int | float) else value
 
     @field_validator("encoding")
     @classmethod
@@ -166,7 +162,7 @@ class Corpus(Settings):
         return name
 
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _consistent(self) -> Self:
         if (self.format in ("an4", "recipe") or self.download) and (self.splits or not self.path):
             raise ValueError(f"needs `path` and no `splits`: {self.format} brings its own splits.")
         if bool(self.path) == bool(self.splits):
@@ -202,23 +198,23 @@ class Corpus(Settings):
     def sources(self) -> Sources:
         """The lists or folders that each of the corpus's own splits is read from."""
         if self.path is None:
-            return {split: list(places) for split, places in self.splits.items()}
+            return {split: list(paths) for split, paths in self.splits.items()}
         if self.parts:
             return {split: [self.path] for split in self.parts}
         if not (column := self.split_column):
-            return self._laid_out
-        return dict.fromkeys(column.splits, self._laid_out["train"]) | self._laid_out
+            return self._layout_sources
+        return dict.fromkeys(column.splits, self._layout_sources["train"]) | self._layout_sources
 
     @cached_property
-    def _laid_out(self) -> Sources:
+    def _layout_sources(self) -> Sources:
         """The splits that the names of the files and folders under `path` give."""
-        coming = [download.name for download in self.downloads]
-        return sources_in(self.format, self.path, coming) if self.path else {}
+        archives = [download.name for download in self.downloads]
+        return sources_in(self.format, self.path, archives) if self.path else {}
 
     @cached_property
     def split_column(self) -> SplitColumn | None:
         """The column by which the tables under `path` that would be trained on are divided."""
-        if not (tables := self._laid_out.get("train")):
+        if not (tables := self._layout_sources.get("train")):
             return None
         column = find_split_column(self.format, tables, self.encoding, self.columns)
         is_kept = column and (len(column.splits) > 1 or self.format in ("table", "nemo"))
@@ -227,8 +223,8 @@ class Corpus(Settings):
     @property
     def import_settings(self) -> dict[str, Any]:
         """The settings that shape what is imported, less those at their defaults."""
-        shaping = {"format", "columns", "encoding", "allow_commands", "recipe", "options", "parts"}
-        values = self.model_dump(mode="json", include=shaping, exclude_defaults=True)
+        keys = {"format", "columns", "encoding", "allow_commands", "recipe", "options", "parts"}
+        values = self.model_dump(mode="json", include=keys, exclude_defaults=True)
         if self.segment.language:
             values["language"] = self.segment.language
         return values | {"split_column": True} if self.split_column else values

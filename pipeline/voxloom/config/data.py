@@ -46,10 +46,10 @@ class Copy(Settings):
 
     @field_validator("noise", "reverb", mode="before")
     @classmethod
-    def _short_form(cls, given: Any) -> Any:
-        if given == "simulated" or given is True:
+    def _short_form(cls, value: Any) -> Any:
+        if value == "simulated" or value is True:
             return {}
-        return {"path": given} if isinstance(given, str) else given
+        return {"path": value} if isinstance(value, str) else value
 
     @property
     def is_random(self) -> bool:
@@ -172,7 +172,7 @@ class Filter(Settings):
     """Faster speech too: its audio is likely cut short."""
 
     @model_validator(mode="after")
-    def _leaves_room(self) -> Self:
+    def _min_below_max(self) -> Self:
         for name in ("duration", "chars_per_second"):
             low, high = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
             if low > high:

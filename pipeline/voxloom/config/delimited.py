@@ -11,14 +11,14 @@ MAX_LINE = 100_000  # characters in a line or a record: about two hours of speec
 Records = Iterator[tuple[int, list[str]]]  # each record's first line number, and its cells
 
 
-def _parsed(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def _csv_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
 def quoted_cells(line: str, separator: str) -> list[str] | None:
     """None unless this is exactly one well-quoted record."""
     try:
-        (cells,) = _parsed([line], separator)
+        (cells,) = _csv_rows([line], separator)
     except (csv.Error, ValueError):
         return None
     return cells
@@ -58,7 +58,7 @@ def whole_records(
         span = [line]
         if '"' in line:
             try:
-                cells = next(_parsed(continued(span), separator))
+                cells = next(_csv_rows(continued(span), separator))
             except csv.Error:
                 cells = []
             if span[1:] and (not cells or _holds_rows(span, cells, separator, audio)):
@@ -107,14 +107,14 @@ def list_records(
 ) -> Iterator[tuple[int, list[str], int]]:
     """Each record's line number, its cells up to the last filled one, and how many it has in all.
 
-    A quote is part of the text, unless a CSV writer was at work.
+    A quote is part of the text, unless the line looks CSV-quoted.
     """
-    spreadsheets = separator if separator in ";," else ""
+    csv_separator = separator if separator in ";," else ""
     for number, text in whole_records(lines, separator, audio):
         text = text.strip().removesuffix("\x1a")
-        filled = text.rstrip(f"| \t{spreadsheets}")
+        filled = text.rstrip(f"| \t{csv_separator}")
         if filled and not re.fullmatch("sep=.?", filled):
-            between = spreadsheets or ("|" if "|" in filled else "\t")
-            is_csv = spreadsheets or re.search('^"|""|[\r\n]', filled)
-            cells = (is_csv and quoted_cells(filled, between)) or filled.split(between)
-            yield number, cells, len(cells) + text[len(filled) :].count(between)
+            delimiter = csv_separator or ("|" if "|" in filled else "\t")
+            is_csv = csv_separator or re.search('^"|""|[\r\n]', filled)
+            cells = (is_csv and quoted_cells(filled, delimiter)) or filled.split(delimiter)
+            yield number, cells, len(cells) + text[len(filled) :].count(delimiter)

@@ -8,7 +8,7 @@ class Download(NamedTuple):
     """One archive of a corpus, and the checksum that it must have."""
 
     url: str
-    checksum: str  # sha256:…, md5:…, or contents:… for the files in an archive that is made anew
+    checksum: str  # sha256:…, md5:…, or contents:… for the files in an archive built on request
 
     @property
     def name(self) -> str:
@@ -16,7 +16,7 @@ class Download(NamedTuple):
 
     @property
     def hours(self) -> int:
-        """Of training audio, for a well-known archive."""
+        """The hours of training audio in a well-known archive, or else 0."""
         named = self.name.rpartition("-")[2] if self.name.startswith("train-") else ""
         usual = {"LJSpeech-1.1": 24, "data_aishell": 150}
         return int(named) if named.isdecimal() else usual.get(self.name, 0)

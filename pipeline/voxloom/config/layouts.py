@@ -1,4 +1,4 @@
-"""Where each corpus format keeps its splits. With no data on the disk, the usual ones stand."""
+"""Where each corpus format keeps its splits. With no data on the disk, the usual are assumed."""
 
 import itertools
 import os
@@ -11,22 +11,8 @@ from typing import TypeVar
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aiff", ".aif", ".oga")
 MEDIA_SUFFIXES = (  # read through FFmpeg
     *(".m4a", ".m4b", ".aac", ".wma", ".amr", ".ac3", ".mka", ".weba", ".ape", ".wv", ".mp2"),
-    *(
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".webm",
-        ".ts",
-        ".m2ts",
-        ".mpeg",
-        ".mkv",
-        ".avi",
-        ".wmv",
-        ".flv",
-        ".3gp",
-        ".mpg",
-        ".mts",
-    ),
+    *(".mp4", ".m4v", ".mov", ".webm", ".ts", ".m2ts", ".mpeg", ".mkv", ".avi", ".wmv", ".flv"),
+    *(".3gp", ".mpg", ".mts"),
 )
 SOUND_SUFFIXES = AUDIO_SUFFIXES + MEDIA_SUFFIXES
 Sources = dict[str, list[Path]]  # a split -> the lists or folders that it is read from
@@ -41,7 +27,7 @@ _SPLIT_NAME = re.compile(
 )
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 Part = TypeVar("Part")
-MOST_ENTRIES = 2000  # a folder with more holds utterances or speakers, so it is not searched
+MAX_ENTRIES = 2000  # a folder with more holds utterances or speakers, so it is not searched
 
 
 @lru_cache(1024)
@@ -61,19 +47,19 @@ def is_split_name(name: str) -> bool:
 
 def with_train(splits: dict[str, list[Part]]) -> dict[str, list[Part]]:
     """A `path` is always trained on. With no train, valid takes its place, or else a lone test."""
-    spare = next((split for split in SPLIT_WORDS if split in splits), "train")
-    return {"train" if split == spare else split: parts for split, parts in splits.items()}
+    fallback = next((split for split in SPLIT_WORDS if split in splits), "train")
+    return {"train" if split == fallback else split: parts for split, parts in splits.items()}
 
 
-def _by_name(places: Iterable[Path]) -> Sources:
-    """With several tests, each is also scored alone."""
-    found = Sources()
-    for place in sorted(places):
-        found.setdefault(split_named(place.name) or "train", []).append(place)
-    found = with_train(found)
-    tests = found.get("test", [])
-    alone = [place for place in tests if len(tests) > 1 and re.fullmatch(r"\w[\w-]*", place.name)]
-    return found | {place.name: [place] for place in alone if place.name != "test"}
+def _by_name(paths: Iterable[Path]) -> Sources:
+    """Group paths by the split in their names. Several test sets are each also scored alone."""
+    sources = Sources()
+    for path in sorted(paths):
+        sources.setdefault(split_named(path.name) or "train", []).append(path)
+    sources = with_train(sources)
+    tests = sources.get("test", [])
+    alone = [path for path in tests if len(tests) > 1 and re.fullmatch(r"\w[\w-]*", path.name)]
+    return sources | {path.name: [path] for path in alone if path.name != "test"}
 
 
 def _whole(path: Path) -> Sources:
@@ -84,11 +70,11 @@ def _entries(path: Path) -> list[Path]:
     """What a folder holds, unless it is too large to be a folder of splits."""
     try:
         with os.scandir(path) as listing:
-            names = [entry.name for entry in itertools.islice(listing, MOST_ENTRIES + 1)]
+            names = [entry.name for entry in itertools.islice(listing, MAX_ENTRIES + 1)]
     except OSError:
         return []
     visible = (path / name for name in sorted(names) if not name.startswith((".", "_")))
-    return list(visible) if len(names) <= MOST_ENTRIES else []
+    return list(visible) if len(names) <= MAX_ENTRIES else []
 
 
 def _subsets(path: Path, has_own_data: bool = False) -> Sources:
@@ -97,10 +83,10 @@ def _subsets(path: Path, has_own_data: bool = False) -> Sources:
     Train beside a scored split settles it. Otherwise a name such as `val` may be a speaker's, and
     counts only where the folder holds nothing else.
     """
-    inner = [place for place in _entries(path) if place.is_dir()]
-    named = [place for place in inner if split_named(place.name)]
-    splits = {split_named(place.name) for place in named}
-    if ("train" in splits and len(splits) > 1) or (named and named == inner and not has_own_data):
+    folders = [folder for folder in _entries(path) if folder.is_dir()]
+    named = [folder for folder in folders if split_named(folder.name)]
+    splits = {split_named(folder.name) for folder in named}
+    if ("train" in splits and len(splits) > 1) or (named and named == folders and not has_own_data):
         return _by_name(named)
     return _whole(path)
 
@@ -128,15 +114,15 @@ def _folder(path: Path) -> Sources:
 def _kaldi(path: Path) -> Sources:
     """Recipes keep copies such as `train_sp` and `dev_clean_hires` beside the originals."""
     plain = [path / name for name in ("train", "dev", "valid", "test") if (path / name).is_dir()]
-    taken = {None, *(split_named(place.name) for place in plain)}
+    taken = {None, *(split_named(folder.name) for folder in plain)}
     others = [
-        place
-        for place in _entries(path)
-        if split_named(place.name) not in taken and os.path.exists(place / "wav.scp")  # noqa: PTH110
+        folder
+        for folder in _entries(path)
+        if split_named(folder.name) not in taken and os.path.exists(folder / "wav.scp")  # noqa: PTH110
     ]
-    prefixes = tuple(f"{place.name}_" for place in others)
-    inner = plain + [place for place in others if not place.name.startswith(prefixes)]
-    return _by_name(inner) if inner and not (path / "wav.scp").exists() else _whole(path)
+    prefixes = tuple(f"{folder.name}_" for folder in others)
+    folders = plain + [folder for folder in others if not folder.name.startswith(prefixes)]
+    return _by_name(folders) if folders and not (path / "wav.scp").exists() else _whole(path)
 
 
 def _lhotse(path: Path) -> Sources:
@@ -157,15 +143,15 @@ def _lhotse(path: Path) -> Sources:
 
 def _by_file(path: Path, suffixes: tuple[str, ...]) -> Sources:
     """The split is in a file's name, as in `train-00000-of-00002`, or in a folder's above it."""
-    found = Sources()
+    sources = Sources()
     for file in sorted(path.rglob("[!.]*")) if path.is_dir() else ():
         parts = file.relative_to(path).parts
         if file.name.lower().endswith(suffixes) and not any(p.startswith(".") for p in parts):
             named = map(split_named, reversed(parts))
-            found.setdefault(next(filter(None, named), ""), []).append(file)
-    if others := found.pop("", []):  # beside a train split, they are named as unused
-        found = {"train": others} | found
-    return with_train(found) or _whole(path)
+            sources.setdefault(next(filter(None, named), ""), []).append(file)
+    if others := sources.pop("", []):  # beside a train split, they are named as unused
+        sources = {"train": others} | sources
+    return with_train(sources) or _whole(path)
 
 
 def _wenet(path: Path) -> Sources:
@@ -213,8 +199,8 @@ LAYOUTS: dict[str, Callable[[Path], Sources]] = {
 }
 
 
-def sources_in(kind: str, path: Path, coming: list[str]) -> Sources:
-    """`coming` names the archives that are downloaded, which may not be there yet."""
-    if coming and LAYOUTS[kind] is _subsets:
-        return _by_name(path / name for name in coming)
-    return LAYOUTS[kind](path)
+def sources_in(corpus_format: str, path: Path, archives: list[str]) -> Sources:
+    """`archives` names the archives that are downloaded, which may not be there yet."""
+    if archives and LAYOUTS[corpus_format] is _subsets:
+        return _by_name(path / name for name in archives)
+    return LAYOUTS[corpus_format](path)

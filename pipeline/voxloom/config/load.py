@@ -1,4 +1,4 @@
-"""Read YAML into settings, with errors that name the file, the line and the cure."""
+"""Read YAML into settings, with errors that name the file, the line and the fix."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from voxloom.util.errors import VoxloomError, did_you_mean
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000  # after aliases are expanded
-# What pasting and input methods leave, which looks right and is no YAML.
+# Text left by pasting or by input methods, which looks right but is not YAML.
 LOOKALIKES = {
     r"^```": "it is a Markdown fence. Remove it",
     r"^ *[\xa0\u3000]|:[\xa0\u3000]": "it holds a no-break or wide space. Type a plain one",
@@ -108,8 +108,8 @@ def validate(kind: type[S], values: Any, source: str, places: Places | None = No
 
 def place_of(keys: tuple[str, ...], places: Places, source: str) -> str:
     """The file and line of this setting, or else of the nearest one above it."""
-    found = (places.get(keys[:size]) for size in range(len(keys), 0, -1))
-    return next(filter(None, found), source)
+    candidates = (places.get(keys[:size]) for size in range(len(keys), 0, -1))
+    return next(filter(None, candidates), source)
 
 
 def _describe(problems: Sequence[Any]) -> tuple[tuple[str, ...], str]:
@@ -118,7 +118,7 @@ def _describe(problems: Sequence[Any]) -> tuple[tuple[str, ...], str]:
     keys = tuple(
         part for part in map(str, problem["loc"]) if "[" not in part and "constrained-" not in part
     )
-    cause, given = problem.get("ctx", {}).get("error"), problem["input"]
+    cause, value = problem.get("ctx", {}).get("error"), problem["input"]
     if isinstance(cause, UnknownKeyError):
         return (*keys, *cause.name.split(".")), str(cause)
     if cause:
@@ -126,17 +126,17 @@ def _describe(problems: Sequence[Any]) -> tuple[tuple[str, ...], str]:
     if problem["type"] == "missing":
         return keys, "is missing. Add it."
     if problem["type"] == "string_pattern_mismatch":
-        return keys, f'is "{given}". Use only letters, digits, "_" and "." (in names, also "-").'
+        return keys, f'is "{value}". Use only letters, digits, "_" and "." (in names, also "-").'
     if problem["type"] in ("model_type", "dict_type"):
         return keys, "should hold `key: value` pairs, with a space after each colon."
     if problem["type"] == "tuple_type":
         return keys, "should be a list: put it in [brackets]."
-    shown = f'is "{str(given)[:60]}"'
+    shown = f'is "{str(value)[:60]}"'
     if problem["type"] == "literal_error":
         choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        return keys, f"{shown}. {did_you_mean(str(given), choices)}"
-    if re.fullmatch(r"\d+,\d{1,2}|0,\d+", str(given)):
+        return keys, f"{shown}. {did_you_mean(str(value), choices)}"
+    if re.fullmatch(r"\d+,\d{1,2}|0,\d+", str(value)):
         return keys, f"{shown}. {DECIMALS}"
-    wanted = problem["msg"].removeprefix("Input ").split(", unable")[0]
+    expected = problem["msg"].removeprefix("Input ").split(", unable")[0]
     or_auto = len(problems) > 1 and problems[1]["loc"][-1] == "literal['auto']"
-    return keys, f"{shown}, but it {wanted}{', or auto' if or_auto else ''}."
+    return keys, f"{shown}, but it {expected}{', or auto' if or_auto else ''}."

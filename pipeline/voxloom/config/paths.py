@@ -34,8 +34,8 @@ def is_published(folder: Path) -> bool:
 
 def published_weights(folder: Path) -> list[Path]:
     """The files that `transformers` takes the weights from."""
-    found = (sorted(folder.glob(pattern)) for pattern in PUBLISHED_WEIGHTS)
-    return next(filter(None, found), [])
+    matches = (sorted(folder.glob(pattern)) for pattern in PUBLISHED_WEIGHTS)
+    return next(filter(None, matches), [])
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Paths:
 
     @property
     def progress(self) -> Path:
-        """Where this process's jobs say how far they are."""
+        """Where this process's jobs report their progress."""
         return self.output / "logs" / "progress" / str(os.getpid())
 
     @property
@@ -131,7 +131,7 @@ class Paths:
         return self.prepared(corpus, "segments", source, f"{shard}.jsonl.gz")
 
     def remembered(self, corpus: str, source: str) -> Path:
-        """What models heard in a split's recordings."""
+        """The cache of models' outputs for a split's recordings."""
         return self.prepared(corpus, "segments", source, "heard")
 
     def minutes(self, corpus: str) -> Path:
@@ -144,7 +144,7 @@ class Paths:
         return self.prepared(corpus, "audit", source, f"{shard}.parts")
 
     def kept_out(self, corpus: str) -> Path:
-        """The suspects that train loses."""
+        """The suspects that are removed from train."""
         return self.prepared(corpus, "audit", "kept_out.json")
 
     def audit_summary(self, corpus: str) -> Path:
@@ -188,14 +188,14 @@ class Paths:
         return self.prepared("+lms", key)
 
     def heard_by(self, model: str) -> Path:
-        """What a model that judges voices hears in the real recordings."""
+        """The cache of the ASR judge's transcripts of the real recordings."""
         return self.prepared("+heard", model)
 
     def fetched(self, model: str) -> Path:
         return self.prepared("+models", model)
 
     def revision(self, model: str) -> Path:
-        """The commit that a model on the hub is held at."""
+        """The commit that a model on the hub is pinned to."""
         return self.output / "settings" / "revisions" / f"{model}.json"
 
     def experiment(self, name: str) -> Path:
@@ -234,19 +234,19 @@ class SearchPaths:
 
 
 class Archive:
-    """One copy of one shard."""
+    """The feature files of one augmented copy of one shard."""
 
     def __init__(self, stem: Path) -> None:
         self.arrays = stem.with_suffix(".h5")
         self.cuts = stem.with_suffix(".jsonl.gz")
-        self.summary = stem.with_suffix(".json")  # written last, so it vouches for the others
+        self.summary = stem.with_suffix(".json")  # written last, so the others are complete
 
     def exists(self) -> bool:
         return all(path.exists() for path in (self.arrays, self.cuts, self.summary))
 
 
 class RunPaths:
-    """One training's files. Only `finished` is declared, since Snakemake deletes what is."""
+    """One training's files. Snakemake deletes declared outputs, so only `finished` is one."""
 
     def __init__(self, experiment: Path, stage: str = "") -> None:
         self.experiment, self.stage = experiment, stage
@@ -266,7 +266,7 @@ class RunPaths:
         self.pace = folder / "speed" / "pace.json"
         self.failed = folder / "failed"
         self.set_aside = folder / "set-aside"
-        self.live = folder / ".live"  # how the processes of the present attempt talk
+        self.live = folder / ".live"  # messages between the current attempt's processes
         self.lock = folder / ".lock"
         self.ending = self.live / "ending.json"
         self.stop = self.live / "stop"

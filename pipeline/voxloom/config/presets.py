@@ -43,7 +43,7 @@ class Preset:
         return replace(self, settings=merged(self.settings, settings))
 
     def for_tokens(self, symbols: Collection[str], known: Collection[str]) -> "Preset":
-        """For a model with the tokens `own` that starts from one with the tokens `known`."""
+        """For a model with the tokens `symbols` that starts from one with the tokens `known`."""
         is_new = len(set(symbols) - set(known)) > len(symbols) / 2
         return replace(self, budget=self.new_head_budget or self.budget) if is_new else self
 

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, model_validator
 from voxloom.config.base import AutoInt, SettingError, Settings, UserPath
 
 
-def _as_number(given: Any) -> Any:
-    return int(given) if isinstance(given, str) and given.strip().isdecimal() else given
+def _as_number(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
 
 
 class Text(Settings):
@@ -29,10 +29,10 @@ class Text(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _other_keys_choose_rules_2(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("rules") is not None:
-            return given
-        return given | {"rules": 2} if any(v is not None for v in given.values()) else given
+    def _other_keys_choose_rules_2(cls, raw: Any) -> Any:
+        if not isinstance(raw, dict) or raw.get("rules") is not None:
+            return raw
+        return raw | {"rules": 2} if any(v is not None for v in raw.values()) else raw
 
     @model_validator(mode="after")
     def _rules_1_has_no_options(self) -> Self:
@@ -69,8 +69,8 @@ class Tokens(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_lexicon_chooses_reading_2(cls, given: Any) -> Any:
-        return given | {"reading": 2} if isinstance(given, dict) and given.get("lexicon") else given
+    def _a_lexicon_chooses_reading_2(cls, raw: Any) -> Any:
+        return raw | {"reading": 2} if isinstance(raw, dict) and raw.get("lexicon") else raw
 
     @model_validator(mode="after")
     def _keys_apply(self) -> Self:

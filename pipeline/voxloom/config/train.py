@@ -50,9 +50,9 @@ class Lora(Settings):
         return 2.0 if self.alpha == "auto" else self.alpha / self.rank
 
 
-def _as_section(given: Any) -> Any:
+def _as_section(value: Any) -> Any:
     """`true` is the section with its defaults, and `false` is none."""
-    return {"true": {}, "false": None}.get(str(given).strip().lower(), given)
+    return {"true": {}, "false": None}.get(str(value).strip().lower(), value)
 
 
 class Train(Settings):

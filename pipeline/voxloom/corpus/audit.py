@@ -1,4 +1,4 @@
-"""Which transcripts are wrong, judged by how a recogniser does on the rest of their corpus."""
+"""Find wrong transcripts, from a recogniser's errors on the whole corpus, and duplicates."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -18,16 +18,23 @@ from voxloom.text.normalize import normalize, words
 
 OTHER_WORDS, TEXT_CUT_OFF, AUDIO_CUT_OFF = "other words", "text cut off", "audio cut off"
 HOPELESS_CER = 0.6  # a recogniser that is this bad on most of a corpus cannot judge it
-LEAST_CER, CER_SPREADS = 0.35, 4.0
-COMPARED = 50  # transcripts, which show how well one fits by chance
-LEAST_RUN, RUN_SPREADS = 3.5, 4.0  # letters
-LEAST_ERRORS = 5  # letters: one misheard short word proves nothing
+MIN_CER_LIMIT, CER_SPREADS = 0.35, 4.0
+BASELINE_TEXTS = 50  # unrelated transcripts, which show how well one fits by chance
+MIN_RUN, RUN_SPREADS = 3.5, 4.0  # letters
+MIN_ERRORS = 5  # letters: one misrecognised short word proves nothing
 ENOUGH_UTTERANCES = 10  # for a speaker to have limits of their own
 NEIGHBOURS = (1, -1, 2, -2)
 
+# Duplicates.
+RATE = 8000
+SLACK_SECONDS = 0.08  # that an encoder may add
+SHORTEST_TEXT = 12  # bytes. A word such as "yes" comes too often to compare each one's audio
+NEAREST = 3  # of those with the same text, the nearest in length
+MIN_CORRELATION = 0.9  # of two waveforms. A second take of a sentence is far below
+
 
 class Heard(NamedTuple):
-    """An utterance's transcript, and what the recogniser wrote."""
+    """An utterance's reference transcript, and the recogniser's hypothesis."""
 
     reference: str
     hypothesis: str
@@ -35,8 +42,8 @@ class Heard(NamedTuple):
     language: str = ""
 
 
-class Verdict(NamedTuple):
-    """`reasons` has the place and the fault of each suspect."""
+class AuditResult(NamedTuple):
+    """Each utterance's CER, and in `reasons` the index and the fault of each suspect."""
 
     cers: NDArray[np.float64]
     reasons: dict[int, str]
@@ -44,75 +51,83 @@ class Verdict(NamedTuple):
     max_cer: float  # for a speaker like the corpus as a whole
 
 
-def judged(utterances: Sequence[Heard], max_cer: float | None = None) -> Verdict:
-    """The utterances are in the corpus's own order."""
-    found = [
+def judged(utterances: Sequence[Heard], max_cer: float | None = None) -> AuditResult:
+    """Find the suspects among utterances, which are in the corpus's own order."""
+    disagreements = [
         disagreement(utterance.reference, utterance.hypothesis, utterance.language)
         for utterance in utterances
     ]
-    cers, letters, unwritten, unheard = np.array(found, float).reshape(-1, 4).T
-    usual, by_speaker = float(np.median(cers)), defaultdict(list)
+    cers, letters, inserted, deleted = np.array(disagreements, float).reshape(-1, 4).T
+    median_cer, by_speaker = float(np.median(cers)), defaultdict(list)
     for row, utterance in enumerate(utterances):
         by_speaker[utterance.speaker].append(row)
     if max_cer is not None:
-        return Verdict(
+        return AuditResult(
             cers,
             dict.fromkeys(np.flatnonzero(cers > max_cer).tolist(), OTHER_WORDS),
-            usual,
+            median_cer,
             max_cer,
         )
 
     def limits(values: NDArray[np.float64], spreads: float) -> NDArray[np.float64]:
         """Each speaker has their own, so that a strong accent is not taken for an error."""
-        common, limits = _fence(values, spreads), np.empty(len(values))
+        common, limits = _outlier_limit(values, spreads), np.empty(len(values))
         for rows in by_speaker.values():
-            theirs = _fence(values[rows], spreads) if len(rows) >= ENOUGH_UTTERANCES else common
-            limits[rows] = max(theirs, (theirs + common) / 2)
+            speaker_limit = (
+                _outlier_limit(values[rows], spreads) if len(rows) >= ENOUGH_UTTERANCES else common
+            )
+            limits[rows] = max(speaker_limit, (speaker_limit + common) / 2)
         return limits
 
-    is_other = cers > limits(cers, CER_SPREADS).clip(min=LEAST_CER)
+    is_other = cers > limits(cers, CER_SPREADS).clip(min=MIN_CER_LIMIT)
     # A strong accent has as many errors as a wrong text, but its letters fit better than chance.
-    others = [utterance.reference for utterance in utterances[:: -(-len(utterances) // COMPARED)]]
+    others = [
+        utterance.reference for utterance in utterances[:: -(-len(utterances) // BASELINE_TEXTS)]
+    ]
     for row in np.flatnonzero(~is_other & (cers > HOPELESS_CER)).tolist():
         reference, hypothesis, _, language = utterances[row]
         is_other[row] = is_like_chance(reference, hypothesis, others, language)
-    is_other &= cers * letters >= np.minimum(LEAST_ERRORS, 0.9 * letters)
+    is_other &= cers * letters >= np.minimum(MIN_ERRORS, 0.9 * letters)
     faults = {
-        AUDIO_CUT_OFF: unheard > LEAST_RUN + limits(unheard, RUN_SPREADS),
-        TEXT_CUT_OFF: unwritten > LEAST_RUN + limits(unwritten, RUN_SPREADS),
+        AUDIO_CUT_OFF: deleted > MIN_RUN + limits(deleted, RUN_SPREADS),
+        TEXT_CUT_OFF: inserted > MIN_RUN + limits(inserted, RUN_SPREADS),
     }
     reasons = dict.fromkeys(np.flatnonzero(is_other).tolist(), OTHER_WORDS)
-    for (reason, is_faulty), run in zip(faults.items(), (unheard, unwritten), strict=True):
-        explains = cers * letters - run < (letters - unheard) / 2  # the rest agrees
+    for (reason, is_faulty), run in zip(faults.items(), (deleted, inserted), strict=True):
+        explains = cers * letters - run < (letters - deleted) / 2  # the rest agrees
         reasons |= dict.fromkeys(
             np.flatnonzero(is_faulty & (explains | ~is_other)).tolist(), reason
         )
-    return Verdict(cers, reasons, usual, max(LEAST_CER, _fence(cers, CER_SPREADS)))
+    return AuditResult(
+        cers, reasons, median_cer, max(MIN_CER_LIMIT, _outlier_limit(cers, CER_SPREADS))
+    )
 
 
-def _fence(values: NDArray[np.float64], spreads: float) -> float:
-    """From quantiles that the wrong transcripts themselves hardly move."""
+def _outlier_limit(values: NDArray[np.float64], spreads: float) -> float:
+    """median + spreads * (Q3 - median), which the wrong transcripts themselves hardly move."""
     middle, high = np.quantile(values, [0.5, 0.75])
     return float(middle + spreads * (high - middle))
 
 
-def true_texts(utterances: Sequence[Heard], verdict: Verdict) -> Iterator[tuple[int, int]]:
+def true_texts(utterances: Sequence[Heard], result: AuditResult) -> Iterator[tuple[int, int]]:
     """Each suspect whose audio says another's transcript, and that other: a neighbour where rows
     have shifted, or another suspect where two were swapped."""
-    wrong = [row for row, reason in verdict.reasons.items() if reason == OTHER_WORDS]
-    holders = defaultdict(list)
+    wrong = [row for row, reason in result.reasons.items() if reason == OTHER_WORDS]
+    rows_by_pair = defaultdict(list)
     for row in wrong:
         for pair in _word_pairs(utterances[row].reference):
-            holders[pair].append(row)
+            rows_by_pair[pair].append(row)
     for row in wrong:
-        heard = utterances[row]
-        alike = Counter(
-            other for pair in _word_pairs(heard.hypothesis) for other in holders[pair][:20]
+        suspect = utterances[row]
+        similar = Counter(
+            other for pair in _word_pairs(suspect.hypothesis) for other in rows_by_pair[pair][:20]
         )
         near = (row + step for step in NEIGHBOURS if 0 <= row + step < len(utterances))
-        for other in (*near, *(other for other, _ in alike.most_common(2))):
-            cer = disagreement(utterances[other].reference, heard.hypothesis, heard.language).cer
-            if cer < min(verdict.max_cer, verdict.cers[row] / 2):
+        for other in (*near, *(other for other, _ in similar.most_common(2))):
+            cer = disagreement(
+                utterances[other].reference, suspect.hypothesis, suspect.language
+            ).cer
+            if cer < min(result.max_cer, result.cers[row] / 2):
                 yield row, other
                 break
 
@@ -121,18 +136,8 @@ def _word_pairs(text: str) -> list[tuple[str, str]]:
     return list(itertools.pairwise(words(text)))
 
 
-# Utterances that are the same audio, also after it was encoded or levelled anew.
-
-
-RATE = 8000
-SLACK_SECONDS = 0.08  # that an encoder may add
-SHORTEST_TEXT = 12  # bytes. A word such as "yes" comes too often to compare each one's audio
-NEAREST = 3  # of those with the same text, the nearest in length
-LEAST_CORRELATION = 0.9  # of two waveforms. A second take of a sentence is far below
-
-
 def duplicates(cuts: Sequence[Cut]) -> Iterator[tuple[int, int]]:
-    """The place of each, and that of an earlier one that it repeats."""
+    """The index of each duplicate and of its original, even if re-encoded or at another level."""
     first_with: dict[str, int] = {}
     by_text = defaultdict(list)
     for row, cut in enumerate(cuts):
@@ -147,19 +152,19 @@ def duplicates(cuts: Sequence[Cut]) -> Iterator[tuple[int, int]]:
 
     for group in by_text.values():
         group.sort(key=lambda row: cuts[row].duration)
-        for place, row in enumerate(group):
-            for other in group[max(0, place - NEAREST) : place]:
+        for position, row in enumerate(group):
+            for other in group[max(0, position - NEAREST) : position]:
                 is_near = cuts[row].duration - cuts[other].duration <= SLACK_SECONDS
-                if is_near and _correlation(samples(row), samples(other)) > LEAST_CORRELATION:
+                if is_near and _correlation(samples(row), samples(other)) > MIN_CORRELATION:
                     yield max(row, other), min(row, other)
 
 
 def _correlation(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
-    """At the best of the shifts that an encoder may bring."""
-    reach = round(SLACK_SECONDS * RATE)
-    size = scipy.fft.next_fast_len(max(len(first), len(second)) + 2 * reach, real=True)
+    """Normalised cross-correlation, at the best of the lags that an encoder may add."""
+    max_lag = round(SLACK_SECONDS * RATE)
+    size = scipy.fft.next_fast_len(max(len(first), len(second)) + 2 * max_lag, real=True)
     products = scipy.fft.irfft(
         scipy.fft.rfft(first, size) * scipy.fft.rfft(second, size).conj(), size
     )
-    best = np.abs(np.roll(products, reach)[: 2 * reach + 1]).max()
+    best = np.abs(np.roll(products, max_lag)[: 2 * max_lag + 1]).max()
     return float(best / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-20))

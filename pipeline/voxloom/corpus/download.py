@@ -14,24 +14,24 @@ from voxloom.util.errors import VoxloomError
 from voxloom.util.files import atomic, remove
 
 
-def download(wanted: Download, folder: Path) -> None:
+def download(source: Download, folder: Path) -> None:
     """Files that the folder already has are left as they are."""
-    kind, _, digest = wanted.checksum.partition(":")
+    kind, _, digest = source.checksum.partition(":")
     work = folder.absolute().with_name(f".{folder.absolute().name}.download")
     mismatch = VoxloomError(
-        f"{wanted.url} does not have the checksum {wanted.checksum}, so nothing was unpacked. Run "
+        f"{source.url} does not have the checksum {source.checksum}, so nothing was unpacked. Run "
         "again; if it differs again, the server holds another file."
     )
     pooch.get_logger().disabled = True
     try:
-        checksum = None if kind == "contents" else wanted.checksum
-        name = wanted.url.rpartition("/")[2]
-        archive = Path(pooch.retrieve(wanted.url, checksum, name, work, progressbar=True))
+        checksum = None if kind == "contents" else source.checksum
+        name = source.url.rpartition("/")[2]
+        archive = Path(pooch.retrieve(source.url, checksum, name, work, progressbar=True))
     except ValueError:
         raise mismatch from None
     except OSError as error:
         raise VoxloomError(
-            f"{wanted.url} could not be downloaded ({error}). Run again, or unpack it into "
+            f"{source.url} could not be downloaded ({error}). Run again, or unpack it into "
             f"{folder} yourself and remove `download`."
         ) from None
     unpacked = work / "unpacked"

@@ -31,13 +31,13 @@ SHARED_SECONDS = 0.5  # of one recording; neighbouring cuts may share a margin
 CANDIDATE_DISTANCE, MATCH_DISTANCE = 20, 28
 MEAN_DISTANCES = (10, 16, 19, 23)  # that one, two, three and more matching landmarks may have
 TIME_SLACK, EDGE_SECONDS = 0.06, 0.25
-MOST_IN_A_BUCKET, LOOKED_UP_AT_ONCE = 16, 200_000
+MAX_BUCKET_SIZE, LOOKUP_BATCH = 16, 200_000
 _NUMBERED_SPEAKER = regex.compile(r"(?i)(speaker|spkr?|s)?[\W_]*(\d*|\w)")
 
 
 @dataclass(frozen=True)
 class Fingerprints:
-    """Of some utterances. The last two arrays have a row for each landmark."""
+    """The fingerprints of a set of utterances. The last two arrays have a row for each landmark."""
 
     ids: NDArray[np.uint64]
     speakers: NDArray[np.uint64]
@@ -68,41 +68,41 @@ class Fingerprints:
 
     @classmethod
     def joined(cls, parts: Sequence["Fingerprints"]) -> Self:
-        every = [part.arrays for part in (FingerprintWriter("").finish(), *parts)]
-        return cls(*(np.concatenate([part[name] for part in every]) for name in every[0]))
+        arrays = [part.arrays for part in (FingerprintWriter("").finish(), *parts)]
+        return cls(*(np.concatenate([part[name] for part in arrays]) for name in arrays[0]))
 
     def select(self, is_kept: NDArray[np.bool_]) -> "Fingerprints":
         *by_row, seconds, codes = self.arrays.values()
-        landmarks = is_kept[self._owners]
+        landmarks = is_kept[self._landmark_rows]
         kept = (values[is_kept] for values in by_row)
         return Fingerprints(*kept, seconds[landmarks], codes[landmarks])  # type: ignore[call-arg]
 
     @cached_property
     def sounds(self) -> NDArray[np.uint64]:
-        """Equal for the very same samples."""
+        """A hash of each utterance's audio, equal only for identical samples."""
         return mixed(self.recordings, self.starts.view(np.uint64), self.durations.view(np.uint64))
 
     def find_in(self, other: "Fingerprints") -> Rows:
         """For each utterance, one of the other's that shares its audio, or NO_MATCH."""
-        found = lookup(self.sounds, other.sounds)
-        return self._completed(found, other, np.full(len(self), len(other)))
+        matches = lookup(self.sounds, other.sounds)
+        return self._add_inexact_matches(matches, other, np.full(len(self), len(other)))
 
     def find_earlier(self) -> Rows:
         """For each utterance, an earlier one that shares its audio, or NO_MATCH."""
         rows, first = np.arange(len(self)), lookup(self.sounds, self.sounds)
-        return self._completed(np.where(first < rows, first, NO_MATCH), self, rows)
+        return self._add_inexact_matches(np.where(first < rows, first, NO_MATCH), self, rows)
 
-    def _completed(self, found: Rows, other: "Fingerprints", ends: Rows) -> Rows:
-        """Only the other's rows before each one's `ends` count."""
+    def _add_inexact_matches(self, matches: Rows, other: "Fingerprints", ends: Rows) -> Rows:
+        """Match by overlap, then by landmarks. Only the other's rows before `ends` count."""
         if not len(self) or not len(other):
-            return found
+            return matches
         for rows, others in self._overlapping(other):
-            is_new = (found[rows] == NO_MATCH) & (others < ends[rows])
-            found[rows[is_new]] = others[is_new]
-        for row, other_row, shift in self._candidates(other, found == NO_MATCH, ends):
-            if found[row] == NO_MATCH and self._agrees(row, other, other_row, shift):
-                found[row] = other_row
-        return found
+            is_new = (matches[rows] == NO_MATCH) & (others < ends[rows])
+            matches[rows[is_new]] = others[is_new]
+        for row, other_row, shift in self._candidates(other, matches == NO_MATCH, ends):
+            if matches[row] == NO_MATCH and self._agrees(row, other, other_row, shift):
+                matches[row] = other_row
+        return matches
 
     def _overlapping(self, other: "Fingerprints") -> Iterator[tuple[Rows, Rows]]:
         """Pairs of cuts that share a stretch of one recording."""
@@ -111,84 +111,98 @@ class Fingerprints:
         # The recordings are laid end to end on one time axis.
         span = 1 + max((side.starts + side.durations).max() for side in (self, other))
         starts = span * numbers[rows] + self.starts[rows]
-        theirs = span * lookup(other.recordings, other.recordings) + other.starts
-        order = np.argsort(theirs, kind="stable")
-        ends = (theirs + other.durations)[order]
+        other_starts = span * lookup(other.recordings, other.recordings) + other.starts
+        order = np.argsort(other_starts, kind="stable")
+        ends = (other_starts + other.durations)[order]
         is_furthest = ends == np.maximum.accumulate(ends)
         furthest = np.maximum.accumulate(np.where(is_furthest, np.arange(len(ends)), 0))
-        after = theirs[order].searchsorted(starts)
+        after = other_starts[order].searchsorted(starts)
         last = len(order) - 1
-        for places in furthest[(after - 1).clip(0)], *((after + n).clip(0, last) for n in (0, 1)):
-            others = order[places]
-            shared = np.minimum(starts + self.durations[rows], ends[places])
-            shared -= np.maximum(starts, theirs[others])
+        for positions in (
+            furthest[(after - 1).clip(0)],
+            *((after + n).clip(0, last) for n in (0, 1)),
+        ):
+            others = order[positions]
+            shared = np.minimum(starts + self.durations[rows], ends[positions])
+            shared -= np.maximum(starts, other_starts[others])
             shorter = np.minimum(self.durations[rows], other.durations[others])
             is_shared = shared > np.minimum(SHARED_SECONDS, shorter / 2)
             yield rows[is_shared], others[is_shared]
 
     @cached_property
-    def _owners(self) -> NDArray[np.int32]:
+    def _landmark_rows(self) -> NDArray[np.int32]:
         return np.repeat(np.arange(len(self), dtype=np.int32), self.landmark_counts)
 
     @cached_property
-    def _firsts(self) -> NDArray[np.int64]:
+    def _landmark_offsets(self) -> NDArray[np.int64]:
         return np.concatenate([[0], self.landmark_counts.cumsum(dtype=np.int64)])
 
     def _candidates(
-        self, other: "Fingerprints", is_open: NDArray[np.bool_], ends: Rows
+        self, other: "Fingerprints", is_unmatched: NDArray[np.bool_], ends: Rows
     ) -> list[tuple[int, int, float]]:
         """Two rows with a landmark alike, and the shift between them. Each of eight hash tables
         takes a run of the bits, long enough that few landmarks share it by chance."""
-        asked, codes = np.flatnonzero(is_open[self._owners]), other.landmark_codes
-        if not len(asked) or not len(codes):
+        pending, codes = np.flatnonzero(is_unmatched[self._landmark_rows]), other.landmark_codes
+        if not len(pending) or not len(codes):
             return []
         bits, pairs = min(32, max(12, len(codes).bit_length() + 2)), []
         for table in range(8):
             keys = _run_of_bits(codes, table, bits)
             order = np.argsort(keys, kind="stable")
             keys = keys[order]
-            for part in np.array_split(asked, 1 + len(asked) // LOOKED_UP_AT_ONCE):
-                wanted = _run_of_bits(self.landmark_codes[part], table, bits)
-                by_key = np.argsort(wanted)  # a search in order stays in the cache
-                ours, wanted = part[by_key], wanted[by_key]
-                places = keys.searchsorted(wanted)
-                for _ in range(MOST_IN_A_BUCKET):
-                    is_in = (places < len(keys)) & (keys[places.clip(0, len(keys) - 1)] == wanted)
+            for part in np.array_split(pending, 1 + len(pending) // LOOKUP_BATCH):
+                query_keys = _run_of_bits(self.landmark_codes[part], table, bits)
+                by_key = np.argsort(query_keys)  # a search in order stays in the cache
+                queries, query_keys = part[by_key], query_keys[by_key]
+                positions = keys.searchsorted(query_keys)
+                for _ in range(MAX_BUCKET_SIZE):
+                    is_in = (positions < len(keys)) & (
+                        keys[positions.clip(0, len(keys) - 1)] == query_keys
+                    )
                     if not is_in.any():
                         break
-                    ours, wanted, places = ours[is_in], wanted[is_in], places[is_in]
-                    theirs = order[places]
-                    is_near = (
-                        _distance(self.landmark_codes[ours], codes[theirs]) <= CANDIDATE_DISTANCE
+                    queries, query_keys, positions = (
+                        queries[is_in],
+                        query_keys[is_in],
+                        positions[is_in],
                     )
-                    is_near &= other._owners[theirs] < ends[self._owners[ours]]
-                    pairs.append(ours[is_near] * len(codes) + theirs[is_near])
-                    places = places + 1
-        ours, theirs = np.divmod(np.unique(np.concatenate([np.zeros(0, int), *pairs])), len(codes))
-        shifts = other.landmark_seconds[theirs] - self.landmark_seconds[ours]
-        rows = self._owners[ours].tolist(), other._owners[theirs].tolist()
+                    hits = order[positions]
+                    is_near = (
+                        _distance(self.landmark_codes[queries], codes[hits]) <= CANDIDATE_DISTANCE
+                    )
+                    is_near &= other._landmark_rows[hits] < ends[self._landmark_rows[queries]]
+                    pairs.append(queries[is_near] * len(codes) + hits[is_near])
+                    positions = positions + 1
+        queries, hits = np.divmod(np.unique(np.concatenate([np.zeros(0, int), *pairs])), len(codes))
+        shifts = other.landmark_seconds[hits] - self.landmark_seconds[queries]
+        rows = self._landmark_rows[queries].tolist(), other._landmark_rows[hits].tolist()
         return sorted(zip(*rows, shifts.tolist(), strict=True))
 
     def _landmarks(self, row: int) -> Landmarks:
-        first, last = self._firsts[row : row + 2]
+        first, last = self._landmark_offsets[row : row + 2]
         return Landmarks(self.landmark_seconds[first:last], self.landmark_codes[first:last])
 
     def _agrees(self, row: int, other: "Fingerprints", other_row: int, shift: float) -> bool:
         """Whether most landmarks match wherever the two overlap at this shift. One word can sound
         the same twice, so a few matches count only if one utterance lies inside the other."""
-        ours, theirs = self._landmarks(row), other._landmarks(other_row)
-        seconds, lengths = ours.seconds + shift, (self.durations[row], other.durations[other_row])
-        nearest = ((theirs.seconds[1:] + theirs.seconds[:-1]) / 2).searchsorted(seconds)
-        distances = _distance(ours.codes, theirs.codes[nearest])
+        landmarks, other_landmarks = self._landmarks(row), other._landmarks(other_row)
+        seconds, lengths = (
+            landmarks.seconds + shift,
+            (self.durations[row], other.durations[other_row]),
+        )
+        nearest = ((other_landmarks.seconds[1:] + other_landmarks.seconds[:-1]) / 2).searchsorted(
+            seconds
+        )
+        distances = _distance(landmarks.codes, other_landmarks.codes[nearest])
         is_hit = (distances <= MATCH_DISTANCE) & (
-            abs(theirs.seconds[nearest] - seconds) < TIME_SLACK
+            abs(other_landmarks.seconds[nearest] - seconds) < TIME_SLACK
         )
         start, end = max(0, shift), min(lengths[0] + shift, lengths[1])
         hits = int(np.count_nonzero(is_hit))
         edge = EDGE_SECONDS * (hits > 2)  # where a cut changes the landmarks
         inside = [
             np.count_nonzero((start + edge < times) & (times < end - edge))
-            for times in (seconds, theirs.seconds)
+            for times in (seconds, other_landmarks.seconds)
         ]
         mean = distances[is_hit].mean() if hits else np.inf
         # Landmarks in a pause are lost in noise, which very close matches make up for.
@@ -225,7 +239,7 @@ class FingerprintWriter:
 
 
 def speaker_hash(corpus: str, speaker: str) -> int:
-    """A name is the same person in every corpus. A mere number is not, nor is no name."""
+    """A name is the same person in every corpus. A number or an empty name is local to one."""
     return hashing.number(speaker, corpus if _NUMBERED_SPEAKER.fullmatch(speaker) else "")
 
 
@@ -240,13 +254,13 @@ def mixed(*columns: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return state
 
 
-def lookup(wanted: NDArray[np.uint64], keys: NDArray[np.uint64]) -> Rows:
-    """The first place of each wanted value among the keys, or NO_MATCH."""
+def lookup(queries: NDArray[np.uint64], keys: NDArray[np.uint64]) -> Rows:
+    """The first index of each query among the keys, or NO_MATCH."""
     if not len(keys):
-        return np.full(len(wanted), NO_MATCH)
+        return np.full(len(queries), NO_MATCH)
     distinct, firsts = np.unique(keys, return_index=True)
-    places = distinct.searchsorted(wanted).clip(0, len(distinct) - 1)
-    return np.where(distinct[places] == wanted, firsts[places], NO_MATCH)
+    positions = distinct.searchsorted(queries).clip(0, len(distinct) - 1)
+    return np.where(distinct[positions] == queries, firsts[positions], NO_MATCH)
 
 
 def _run_of_bits(codes: NDArray[np.uint64], table: int, bits: int) -> NDArray[np.uint32]:

@@ -13,18 +13,18 @@ from voxloom.corpus.formats import read_rows
 from voxloom.corpus.formats.rows import Row
 from voxloom.util.errors import VoxloomError
 
-ALL_MEASURED_UP_TO = 16  # after that, each row with a falling chance
-CHARACTERS_A_SECOND, BYTES_A_SECOND = 14, 16_000  # where no header tells
+ALL_MEASURED_UP_TO = 16  # rows; after that, ever fewer are measured
+CHARACTERS_PER_SECOND, BYTES_PER_SECOND = 14, 16_000  # where no header tells
 
 
 def estimated_hours(corpus: Corpus, enough: float) -> float | None:
     """It stops reading at `enough`. None where the corpus cannot be read yet, or not quickly."""
-    places = corpus.sources.get("train", [])
-    if corpus.format == "recipe" or not all(map(Path.exists, places)):
+    paths = corpus.sources.get("train", [])
+    if corpus.format == "recipe" or not all(map(Path.exists, paths)):
         return sum(part.hours for part in corpus.downloads) or None
     seconds = 0.0
     try:
-        for length in _lengths(corpus, places):
+        for length in _lengths(corpus, paths):
             if (seconds := seconds + length) >= 3600 * enough:
                 break
     except (VoxloomError, OSError):  # the import says what is wrong
@@ -32,10 +32,10 @@ def estimated_hours(corpus: Corpus, enough: float) -> float | None:
     return seconds / 3600
 
 
-def _lengths(corpus: Corpus, places: list[Path]) -> Iterator[float]:
+def _lengths(corpus: Corpus, paths: list[Path]) -> Iterator[float]:
     """A row that is not measured is taken to be as long as the last few that were."""
     measured: list[float] = []
-    for number, row in enumerate(_rows(corpus, places)):
+    for number, row in enumerate(_rows(corpus, paths)):
         if row.end is not None and not row.end_is_doubtful:
             yield row.end - row.start
         elif not measured or number % (1 + number // ALL_MEASURED_UP_TO) == 0:
@@ -45,17 +45,17 @@ def _lengths(corpus: Corpus, places: list[Path]) -> Iterator[float]:
             yield sum(measured) / len(measured)
 
 
-def _rows(corpus: Corpus, places: list[Path]) -> Iterator[Row]:
+def _rows(corpus: Corpus, paths: list[Path]) -> Iterator[Row]:
     if corpus.format != "recordings":
         return (row for row in read_rows(corpus, "train") if isinstance(row, Row))
-    files = (file for place in places for file in _recordings(place))
+    files = (file for path in paths for file in _recordings(path))
     return (Row("", "", file, "") for file in files)
 
 
-def _recordings(place: Path) -> list[Path]:
-    if not place.is_dir():
-        return [place]
-    return [file for file in sorted(place.rglob("[!.]*")) if file.suffix.lower() in SOUND_SUFFIXES]
+def _recordings(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [file for file in sorted(path.rglob("[!.]*")) if file.suffix.lower() in SOUND_SUFFIXES]
 
 
 def _seconds(row: Row) -> float:
@@ -64,5 +64,5 @@ def _seconds(row: Row) -> float:
             header = soundfile.info(io.BytesIO(row.packed()) if row.packed else row.audio)
             return max(0.0, min(header.duration, 10**6) - row.start)
     if not row.text and isinstance(row.audio, Path):
-        return row.audio.stat().st_size / BYTES_A_SECOND
-    return len(row.text.encode()) / CHARACTERS_A_SECOND
+        return row.audio.stat().st_size / BYTES_PER_SECOND
+    return len(row.text.encode()) / CHARACTERS_PER_SECOND

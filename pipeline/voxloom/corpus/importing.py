@@ -28,9 +28,6 @@ from voxloom.data.cuts import Cut, Recording
 from voxloom.text.normalize import words
 from voxloom.util.threads import ordered_map, shared_cache
 
-# Decode a recording once, and find what is wrong with it or with a stretch of it.
-
-
 WINDOW = 256  # samples that share a peak and a count of clipped ones
 SILENT_PEAK = 1e-6
 CLIPPED_PEAK, CLIPPED_SHARE = 0.999, 0.005
@@ -40,9 +37,15 @@ SHORTFALL_SECONDS = 0.25  # MP3 headers are commonly off by 60 ms
 CHANNEL_NAMES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 ALL_CHANNELS = ("mono", "stereo", "both", "all", "mix", "average", *NO_VALUE)
 
+OVERHANG = 0.05  # seconds by which a segment may pass the end of its audio, and be trimmed
+ROUNDING = 0.5  # seconds by which a duration may miss the audio's, and mean all of it
+CACHED_RECORDINGS = 2000  # each takes 1.4 MB for an hour of 16 kHz
+SHORTEST = 0.025  # one analysis window
+LONGEST = 3600.0  # an utterance is held in memory; a recording may be of any length
+
 
 @dataclass(frozen=True)
-class Measured:
+class RecordingStats:
     """What one pass over a recording found, enough to judge any stretch of it."""
 
     samples: int
@@ -51,7 +54,7 @@ class Measured:
     digest: str
     peaks: NDArray[np.float32]
     clipped: NDArray[np.int16]
-    doubt: str  # why it may have been cut short
+    truncation_warning: str  # why it may have been cut short
     channel: int | None  # the one that was read; None is the mean of all
     landmarks: Landmarks
 
@@ -62,11 +65,12 @@ class Measured:
         return float(self.clipped[first // WINDOW : -(-last // WINDOW)].sum()) / (last - first)
 
 
-def measure(audio: Path | Command, wanted: int | str | None) -> Measured:
+def measure(audio: Path | Command, requested: int | str | None) -> RecordingStats:
+    """Decode a recording once, for all that is needed to check any stretch of it."""
     digest, samples = hashlib.sha256(), 0
     peaks, clipped = [np.zeros(0, np.float32)], [np.zeros(0, np.int16)]
     with open_audio(audio) as file:
-        channel = _channel(audio, wanted, file.channels)
+        channel = _channel(audio, requested, file.channels)
         finder, cancelled = LandmarkFinder(file.samplerate), Counter[int | None]()
         for channels in channel_blocks(file):
             block, alone = mono(channels, channel)
@@ -78,13 +82,13 @@ def measure(audio: Path | Command, wanted: int | str | None) -> Measured:
             peaks.append(levels.max(axis=1))
             # Float files may pass full scale unharmed.
             clipped.append(((levels >= CLIPPED_PEAK) & (levels <= 1)).sum(axis=1, dtype=np.int16))
-        doubt = _doubt(audio, file, samples)
-        found = samples, file.samplerate, file.channels, digest.hexdigest()[:16]
+        truncation_warning = _truncation_warning(audio, file, samples)
+        summary = samples, file.samplerate, file.channels, digest.hexdigest()[:16]
     # The manifest names the one channel, so that no other program averages them either.
     if cancelled.total() > 2 * cancelled.pop(None, 0):
         return measure(audio, cancelled.most_common(1)[0][0])
     windows = np.concatenate(peaks), np.concatenate(clipped)
-    return Measured(*found, *windows, doubt, channel, finder.finish())
+    return RecordingStats(*summary, *windows, truncation_warning, channel, finder.finish())
 
 
 def channel_index(name: str) -> int | None:
@@ -93,20 +97,20 @@ def channel_index(name: str) -> int | None:
     return int(number[1]) if number else CHANNEL_NAMES.get(name.lower())
 
 
-def _channel(audio: Path | Command, wanted: int | str | None, channels: int) -> int | None:
-    if wanted is None:
+def _channel(audio: Path | Command, requested: int | str | None, channels: int) -> int | None:
+    if requested is None:
         return None
     # A mono file is often one side of a call that has been split already.
-    if isinstance(wanted, str) and (channels == 1 or wanted.lower() in ALL_CHANNELS):
+    if isinstance(requested, str) and (channels == 1 or requested.lower() in ALL_CHANNELS):
         return None
-    index = channel_index(wanted) if isinstance(wanted, str) else wanted
+    index = channel_index(requested) if isinstance(requested, str) else requested
     if index is None or not 0 <= index < channels:
         cure = f"its channels are numbered 0 to {channels - 1}, and A and B are the first two"
-        raise AudioError(audio, "bad segment", f"it has no channel {str(wanted)[:40]}; {cure}")
+        raise AudioError(audio, "bad segment", f"it has no channel {str(requested)[:40]}; {cure}")
     return index
 
 
-def _doubt(audio: Path | Command, file: soundfile.SoundFile, samples: int) -> str:
+def _truncation_warning(audio: Path | Command, file: soundfile.SoundFile, samples: int) -> str:
     """Raises where the header is exact and promises more. libsndfile hides that, but logs it."""
     promised = file.frames
     if sizes := re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info):
@@ -136,22 +140,15 @@ def _ogg_ends(path: Path) -> bool:
     return bool(flags and flags[0] & 4)
 
 
-OVERHANG = 0.05  # seconds by which a segment may pass the end of its audio, and be trimmed
-ROUNDING = 0.5  # seconds by which a duration may miss the audio's, and mean all of it
-RECORDINGS_HELD = 2000  # each takes 1.4 MB for an hour of 16 kHz
-SHORTEST = 0.025  # one analysis window
-LONGEST = 3600.0  # an utterance is held in memory; a recording may be of any length
-
-
 def to_cuts(
     rows: Iterable[Row | Rejection],
     threads: int,
     warn: Callable[[Rejection], object] = id,
     prints: FingerprintWriter | None = None,
 ) -> Iterator[Cut | Rejection]:
-    """`warn` is told of each row that is kept with a doubt, and `prints` is given each cut."""
+    """`warn` gets each warning about a row that is kept, and `prints` gets each cut."""
     # The cache keeps a long recording from being decoded once for each of its segments.
-    measured = shared_cache(RECORDINGS_HELD)(measure)
+    cached_measure = shared_cache(CACHED_RECORDINGS)(measure)
     sources: dict[str, str] = {}
 
     def check(
@@ -160,31 +157,23 @@ def to_cuts(
         if isinstance(row, Rejection):
             return row.source, row, {}, None
         if not words(row.text):
-            return (
-                row.source,
-                Rejection(row.id, row.source, "empty text", "it has no words"),
-                {},
-                None,
-            )
+            rejection = Rejection(row.id, row.source, "empty text", "it has no words")
+            return row.source, rejection, {}, None
         try:
             f"{row.id}{row.text}{row.speaker}{row.language}{row.audio}".encode()
-            found = measured(row.audio, row.channel)
-            first, last, doubts = _span(row, found)
-            landmarks = found.landmarks.between(first / found.rate, last / found.rate)
-            return row.source, _cut(row, found, first, last), doubts, landmarks
+            stats = cached_measure(row.audio, row.channel)
+            first, last, doubts = _span(row, stats)
+            landmarks = stats.landmarks.between(first / stats.rate, last / stats.rate)
+            return row.source, _cut(row, stats, first, last), doubts, landmarks
         except UnicodeError:
             detail = "its name or its text is not Unicode; rename it, or type it again"
             return row.source, Rejection(row.id, row.source, "malformed row", detail), {}, None
         except AudioError as error:
-            detail = f"{row.audio}: {_cure(row, error)}"
-            return (
-                row.source,
-                Rejection(row.id, row.source, error.kind, detail, str(row.audio)),
-                {},
-                None,
-            )
+            detail = f"{row.audio}: {_error_detail(row, error)}"
+            rejection = Rejection(row.id, row.source, error.kind, detail, str(row.audio))
+            return row.source, rejection, {}, None
 
-    for source, cut, doubts, landmarks in ordered_map(check, map(_recorded, rows), threads):
+    for source, cut, doubts, landmarks in ordered_map(check, map(_log_row, rows), threads):
         if isinstance(cut, Rejection):
             yield cut
         elif earlier := sources.get(cut.id):
@@ -199,7 +188,7 @@ def to_cuts(
             yield cut
 
 
-def _recorded(row: Row | Rejection) -> Row | Rejection:
+def _log_row(row: Row | Rejection) -> Row | Rejection:
     if isinstance(row, Rejection):
         return row
     if isinstance(row.audio, Path):
@@ -211,67 +200,68 @@ def _recorded(row: Row | Rejection) -> Row | Rejection:
     return row
 
 
-def _cure(row: Row, error: AudioError) -> str:
+def _error_detail(row: Row, error: AudioError) -> str:
     is_relative = row.written and not Path(row.written).is_absolute()
     if error.kind == "missing audio" and is_relative and isinstance(row.audio, Path):
         parts = Path(row.written).parts
         folder = row.audio.parents[len(parts) - 1]
         tails = (Path(*parts[first:]) for first in range(1, len(parts)))
-        found = next((tail for tail in tails if os.path.exists(folder / tail)), None)  # noqa: PTH110
-        advice = f', so write "{found}"' if found else ""
+        existing = next((tail for tail in tails if os.path.exists(folder / tail)), None)  # noqa: PTH110
+        advice = f', so write "{existing}"' if existing else ""
         return f"there is no such file; paths in a table start from the table's folder{advice}"
     return error.detail
 
 
-def _span(row: Row, found: Measured) -> tuple[int, int, dict[str, str]]:
-    """Its first and last sample, and what is doubtful about it."""
-    samples, rate = found.samples, found.rate
-    first, wanted = round(row.start * rate), samples if row.end is None else round(row.end * rate)
-    if row.end_is_rough and abs(wanted - samples) <= ROUNDING * rate:
-        wanted = samples
+def _span(row: Row, stats: RecordingStats) -> tuple[int, int, dict[str, str]]:
+    """The row's first and last sample, and any warnings about it."""
+    samples, rate = stats.samples, stats.rate
+    first, end = (
+        round(row.start * rate),
+        samples if row.end is None else round(row.end * rate),
+    )
+    if row.end_is_rough and abs(end - samples) <= ROUNDING * rate:
+        end = samples
     # A clip that is as long as its times say, and ends before they do, has its source's times.
-    misfit = abs(wanted - first - samples)
-    if row.may_be_cut_already and misfit <= ROUNDING * rate and misfit < wanted - samples:
-        first, wanted = 0, samples
+    misfit = abs(end - first - samples)
+    if row.may_be_cut_already and misfit <= ROUNDING * rate and misfit < end - samples:
+        first, end = 0, samples
     mismatch = ""
-    if row.end_is_doubtful and wanted != samples:
-        used = "all of it" if wanted > samples else "only its start"
-        mismatch = (
-            f"it is {wanted / rate:g} s and its audio {samples / rate:g} s, so {used} is used"
-        )
-        wanted = min(wanted, samples)
-    last = min(wanted, samples)
+    if row.end_is_doubtful and end != samples:
+        used = "all of it" if end > samples else "only its start"
+        mismatch = f"it is {end / rate:g} s and its audio {samples / rate:g} s, so {used} is used"
+        end = min(end, samples)
+    last = min(end, samples)
     if samples < SHORTEST * rate:
         raise AudioError(row.audio, "empty audio", f"it holds {samples} samples; copy it again")
-    if wanted > samples + OVERHANG * rate or last - first < SHORTEST * rate:
-        span = f"{row.start:g} s to {wanted / rate:g} s is no part of its {samples / rate:g} s"
+    if end > samples + OVERHANG * rate or last - first < SHORTEST * rate:
+        span = f"{row.start:g} s to {end / rate:g} s is no part of its {samples / rate:g} s"
         raise AudioError(row.audio, "bad segment", f"{span}; give start and end in seconds")
     if last - first > LONGEST * rate:
         raise AudioError(row.audio, "too long", "it is over an hour; cut it with start and end")
-    if found.is_silent(first, last):
+    if stats.is_silent(first, last):
         raise AudioError(row.audio, "silent audio", "every sample is zero; record it again")
-    clipped = found.clipped_share(first, last)
+    clipped = stats.clipped_share(first, last)
     doubts = {
         "clipping": clipped > CLIPPED_SHARE and f"{clipped:.1%} of its samples are at full scale",
-        "a trimmed end": wanted > last and f"it passed its audio by {(wanted - last) / rate:.3f} s",
+        "a trimmed end": end > last and f"it passed its audio by {(end - last) / rate:.3f} s",
         "a duration unlike its audio's": mismatch,
-        "audio that may be cut short": last == samples and found.doubt,
+        "audio that may be cut short": last == samples and stats.truncation_warning,
     }
     return first, last, {kind: detail for kind, detail in doubts.items() if detail}
 
 
-def _names_one(row: Row) -> bool:
+def _names_channel(row: Row) -> bool:
     """Whether the row chose its channel. One that was chosen for it leaves its id alone."""
     return row.channel is not None and str(row.channel).lower() not in ALL_CHANNELS
 
 
-def _cut(row: Row, found: Measured, first: int, last: int) -> Cut:
-    samples, rate, digest = found.samples, found.rate, found.digest
+def _cut(row: Row, stats: RecordingStats, first: int, last: int) -> Cut:
+    samples, rate, digest = stats.samples, stats.rate, stats.digest
     source, stem = row.audio, "piped"
     if isinstance(source, Path):
         source, stem = source.absolute(), source.stem
-    needs_channel = row.id_needs_channel and found.channel is not None and _names_one(row)
-    cut_id = f"{row.id}-ch{found.channel}" if needs_channel else row.id
+    needs_channel = row.id_needs_channel and stats.channel is not None and _names_channel(row)
+    cut_id = f"{row.id}-ch{stats.channel}" if needs_channel else row.id
     name = cut_id if last - first == samples else f"{stem}-{digest[:8]}"
     return Cut(
         cut_id,
@@ -279,7 +269,7 @@ def _cut(row: Row, found: Measured, first: int, last: int) -> Cut:
         *row.labels,
         audio_digest=f"{digest}:{first}:{last}",
         start=first / rate,
-        channel=0 if found.channels == 1 else found.channel,
-        recording=Recording(name, source, rate, samples, found.channels),
+        channel=0 if stats.channels == 1 else stats.channel,
+        recording=Recording(name, source, rate, samples, stats.channels),
         is_model_labelled=row.is_model_labelled,
     )

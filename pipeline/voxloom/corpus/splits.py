@@ -28,7 +28,7 @@ from voxloom.text.words import split_words
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, count
 
-SPLITS = ("train", "valid", "test")  # a row's split is stored as its place here
+SPLITS = ("train", "valid", "test")  # a row's split is stored as its index here
 TRAIN, VALID, TEST = range(3)
 LEFT_OUT, UNDECIDED = 3, -1
 Splits = NDArray[np.int8]
@@ -38,7 +38,7 @@ USUAL_SHARE, WANTED_WORDS = 0.05, 1000
 LARGEST_SHARES = {VALID: 0.2, TEST: 0.1}  # of a small corpus
 ENOUGH_SPEAKERS = 8
 LARGEST_GROUP, LARGEST_RECORDING = 0.25, 0.42  # shares that a split of whole ones may come to
-LEAST_TRAINED = 0.15
+MIN_TRAIN_SHARE = 0.15
 STRETCHES, LONGEST_STRETCH_SECONDS = 30, 120
 
 
@@ -64,21 +64,21 @@ class SplitHistory:
         )
 
     def recall(self, rows: Fingerprints) -> Splits:
-        """By a row's audio, whatever it is called now; or by its id, if it was recorded anew."""
+        """Each row's earlier split, matched by its audio; or by its id, if it was re-recorded."""
         known = self.rows
-        places = lookup(mixed(rows.ids, rows.sounds), mixed(known.ids, known.sounds))
-        is_open = places == NO_MATCH
-        places[is_open] = rows.select(is_open).find_in(known)
-        places = np.where(places == NO_MATCH, lookup(rows.ids, known.ids), places)
-        return np.append(self.splits, np.int8(UNDECIDED))[places]
+        matches = lookup(mixed(rows.ids, rows.sounds), mixed(known.ids, known.sounds))
+        is_unmatched = matches == NO_MATCH
+        matches[is_unmatched] = rows.select(is_unmatched).find_in(known)
+        matches = np.where(matches == NO_MATCH, lookup(rows.ids, known.ids), matches)
+        return np.append(self.splits, np.int8(UNDECIDED))[matches]
 
     def updated(self, rows: Fingerprints, splits: Splits, by: str = "") -> "SplitHistory":
         """Rows that have gone are kept, as they may come back."""
         is_gone, is_used = lookup(self.rows.sounds, rows.sounds) == NO_MATCH, splits != LEFT_OUT
-        every = Fingerprints.joined([rows.select(is_used), self.rows.select(is_gone)])
+        all_rows = Fingerprints.joined([rows.select(is_used), self.rows.select(is_gone)])
         by_speaker = self.by_speaker or (by == "speaker" and not len(self.rows))
         return SplitHistory(
-            every, np.concatenate([splits[is_used], self.splits[is_gone]]), by_speaker
+            all_rows, np.concatenate([splits[is_used], self.splits[is_gone]]), by_speaker
         )
 
 
@@ -89,23 +89,23 @@ class Pool(NamedTuple):
     words: NDArray[np.uint32]
     has_speaker: Mask
     is_model_labelled: Mask
-    places: NDArray[np.float64]  # in [0, 1), by a hash of the id
+    positions: NDArray[np.float64]  # in [0, 1), by a hash of the id
 
     @classmethod
     def of(cls, cuts: Iterable[Cut], prints: Fingerprints) -> Self:
         columns: list[array[Any]] = [array(code) for code in "IBBd"]
         for cut in cuts:
             words = cut.text.count(" ") + 1 if cut.text.isascii() else len(split_words(cut.text))
-            place = hashing.number("holdout", cut.id) / 2**64
-            row = words, bool(cut.named_speaker), cut.is_model_labelled, place
+            position = hashing.number("holdout", cut.id) / 2**64
+            row = words, bool(cut.named_speaker), cut.is_model_labelled, position
             for column, value in zip(columns, row, strict=True):
                 column.append(value)
-        sizes, named, labelled, places = map(np.asarray, columns)
-        return cls(prints, sizes, named.astype(bool), labelled.astype(bool), places)
+        sizes, named, labelled, positions = map(np.asarray, columns)
+        return cls(prints, sizes, named.astype(bool), labelled.astype(bool), positions)
 
 
-class Drawn(NamedTuple):
-    """Each row's split, and what kept the rows of the newly drawn ones together."""
+class Assignment(NamedTuple):
+    """Each row's split, and the unit that was held out whole, such as "speaker"."""
 
     splits: Splits
     by: str
@@ -122,12 +122,12 @@ class Holdout:
         self._words = pool.words * ~pool.is_model_labelled
         share, enough = corpus.holdout.share, WANTED_WORDS / max(1, scale * self._words.sum())
         self._shares = {
-            split: float(np.clip(enough, USUAL_SHARE, most)) if share == "auto" else share
-            for split, most in LARGEST_SHARES.items()
+            split: float(np.clip(enough, USUAL_SHARE, largest)) if share == "auto" else share
+            for split, largest in LARGEST_SHARES.items()
             if SPLITS[split] in corpus.held_out
         }
 
-    def draw(self, known: Splits) -> Drawn:
+    def draw(self, known: Splits) -> Assignment:
         """A model's labels are never scored, so they stay in train."""
         known = np.where(self._pool.is_model_labelled & (known != LEFT_OUT), np.int8(TRAIN), known)
         drawn = self._of_new_rows(known)
@@ -140,23 +140,25 @@ class Holdout:
             drawn = self._of_new_rows(np.where(is_kept, known, np.int8(UNDECIDED)))
         return self._checked(drawn)
 
-    def _of_new_rows(self, known: Splits) -> Drawn:
+    def _of_new_rows(self, known: Splits) -> Assignment:
         if not self._shares or UNDECIDED not in known:
-            return Drawn(known.clip(min=TRAIN), "")
-        copies, ways = self._pool.prints.find_earlier(), list(self._ways())
-        for by in ways:
-            drawn = Drawn(self._by_units(known, _connected(self._keys(by), copies), by), by)
+            return Assignment(known.clip(min=TRAIN), "")
+        duplicates, groupings = self._pool.prints.find_earlier(), list(self._groupings())
+        for by in groupings:
+            drawn = Assignment(
+                self._by_units(known, _connected(self._keys(by), duplicates), by), by
+            )
             if self._is_balanced(known, drawn):
                 return drawn
         trained = self._words[drawn.splits == TRAIN].sum() / max(1, self._words.sum())
-        if not self._has_all(drawn.splits) or trained < LEAST_TRAINED:
+        if not self._has_all(drawn.splits) or trained < MIN_TRAIN_SHARE:
             # Windows that overlap in a chain make one unit of a whole recording.
-            by = "stretch" if "stretch" in ways else by
+            by = "stretch" if "stretch" in groupings else by
             units = np.unique(self._keys(by), return_inverse=True)[1]
-            drawn = Drawn(self._by_units(known, units, by), by)
+            drawn = Assignment(self._by_units(known, units, by), by)
         return drawn
 
-    def _ways(self) -> Iterator[str]:
+    def _groupings(self) -> Iterator[str]:
         """What may be held out whole, best first."""
         pool, is_used = self._pool, ~self._pool.is_model_labelled
         if self._corpus.holdout.by != "auto":
@@ -186,23 +188,23 @@ class Holdout:
     def _by_units(self, known: Splits, units: Rows, by: str) -> Splits:
         """A unit with an earlier row follows it. Valid takes new ones from one end of a hash's
         range and test from the other, until each has its share of the new words."""
-        pool, asked, is_new = self._pool, self._corpus.holdout, known == UNDECIDED
+        pool, holdout, is_new = self._pool, self._corpus.holdout, known == UNDECIDED
         of_unit = np.full(units.max() + 1, UNDECIDED, np.int8)
         for split in TEST, VALID, TRAIN:
             of_unit[units[(known == split) & ~pool.is_model_labelled]] = split
-        sizes, places = np.bincount(units, self._words * is_new), np.ones(len(of_unit))
-        is_by_id = asked.by == "utterance" and asked.share != "auto"
+        sizes, positions = np.bincount(units, self._words * is_new), np.ones(len(of_unit))
+        is_by_id = holdout.by == "utterance" and holdout.share != "auto"
         keys = pool.prints.sounds if by == "utterance" else self._keys(by)
-        np.minimum.at(places, units, mixed(keys) / 2**64)
+        np.minimum.at(positions, units, mixed(keys) / 2**64)
         if is_by_id:
-            places = pool.places[np.unique(units, return_index=True)[1]]
+            positions = pool.positions[np.unique(units, return_index=True)[1]]
         for split, share in self._shares.items():
-            ranks = places if split == VALID else 1 - places
+            ranks = positions if split == VALID else 1 - positions
             free = np.flatnonzero((of_unit == UNDECIDED) & (sizes > 0))
             free, is_empty = free[np.argsort(ranks[free], kind="stable")], split not in of_unit
             goal = share * (self._words.sum() if is_empty else sizes.sum())
             room = self._largest(split, by) if is_empty else 2 * goal
-            taken = free[ranks[free] < share] if is_by_id else _filled(free, sizes, goal, room)
+            taken = free[ranks[free] < share] if is_by_id else _take_units(free, sizes, goal, room)
             if is_empty and len(free) and not len(taken):
                 taken = (free if is_by_id else free[np.argsort(sizes[free], kind="stable")])[:1]
             others = sum(other not in of_unit for other in {TRAIN, *self._shares} - {split})
@@ -214,7 +216,7 @@ class Holdout:
         share = LARGEST_RECORDING if self._is_cut_here and by == "recording" else LARGEST_GROUP
         return max(share, 1.5 * self._shares[split]) * self._words.sum()
 
-    def _is_balanced(self, known: Splits, drawn: Drawn) -> bool:
+    def _is_balanced(self, known: Splits, drawn: Assignment) -> bool:
         """Whether each split that is new is near enough to its share."""
         sizes = {split: self._words[drawn.splits == split].sum() for split in self._shares}
         return self._has_all(drawn.splits) and all(
@@ -226,7 +228,7 @@ class Holdout:
     def _has_all(self, splits: Splits) -> bool:
         return all((splits == split).any() for split in (TRAIN, *self._shares))
 
-    def _checked(self, drawn: Drawn) -> Drawn:
+    def _checked(self, drawn: Assignment) -> Assignment:
         if not self._shares or self._has_all(drawn.splits):
             return drawn
         by, is_used = self._corpus.holdout.by, ~self._pool.is_model_labelled
@@ -242,7 +244,7 @@ class Holdout:
         raise VoxloomError(f"train has {has}, too few to hold out {held}. {cure}")
 
 
-def _filled(units: Rows, sizes: NDArray[Any], goal: float, room: float) -> Rows:
+def _take_units(units: Rows, sizes: NDArray[Any], goal: float, room: float) -> Rows:
     """The first units that come near the goal together. One that would leave no room is skipped."""
     taken, total = [], 0.0
     for unit in units:

@@ -19,7 +19,7 @@ from voxloom.corpus.fingerprints import (
 from voxloom.util import hashing
 
 # A shorter sentence, such as "thank you", is in any large text.
-FEWEST_WORDS = 4
+MIN_WORDS = 4
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class TrainedOn:
 
     @classmethod
     def of_splits(cls, train: Iterable[Path], valid: Iterable[Path]) -> "TrainedOn":
-        """From the fingerprints of manifests. `plan`'s trial and an earlier release have none."""
+        """From the fingerprints of manifests. Timing runs and earlier releases have none."""
         splits = (
             (Fingerprints.load(path), flag)
             for flag, paths in enumerate([train, valid])
@@ -56,7 +56,7 @@ class TrainedOn:
 
     @classmethod
     def union(cls, parts: Sequence["TrainedOn"]) -> "TrainedOn":
-        """Of their rows, each once. A language model is not handed on, so no sentence is."""
+        """Their rows, each once. A language model is not inherited, so no sentence is."""
         rows = Fingerprints.joined([part.rows for part in parts])
         is_valid = np.concatenate([cls().is_valid, *(part.is_valid for part in parts)])
         keys = mixed(rows.sounds, rows.speakers, is_valid.astype(np.uint64))
@@ -79,10 +79,10 @@ class TrainedOn:
 
     def has_read(self, words: Sequence[str]) -> bool:
         """Whether its language model's text held this sentence."""
-        if len(words) < FEWEST_WORDS or not len(self.sentences):
+        if len(words) < MIN_WORDS or not len(self.sentences):
             return False
-        place = self.sentences.searchsorted(wanted := np.uint64(sentence_hash(words)))
-        return bool(wanted in self.sentences[place : place + 1])
+        index = self.sentences.searchsorted(key := np.uint64(sentence_hash(words)))
+        return bool(key in self.sentences[index : index + 1])
 
 
 def sentence_hash(words: Sequence[str]) -> int:

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-LONGEST_LINE, MOST_LINES = 2000, 200  # of a message
+LONGEST_LINE, MAX_LINES = 2000, 200  # of a message
 MAKE_AGAIN = "Delete it, and `snakemake` makes it again."
-# What would break a line, steer a terminal, or turn the rest of the line around.
+# Line breaks, terminal control codes and bidirectional overrides.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
@@ -29,20 +29,24 @@ class DamagedFileError(VoxloomError, ValueError):
         super().__init__(f"{path} is damaged. {cure}")
 
 
+class UnfitMachineError(VoxloomError):
+    """A job's machine has one of `voxloom doctor`'s errors, which no retry can fix."""
+
+
 def escaped(text: str) -> str:
     """On one line, with control characters spelled out as in Python: \\t, \\n, \\x1b."""
-    return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def shortened(text: str, most: int) -> str:
-    """Escaped, and without its middle if it is long: a message ends with its cure."""
+    """Escaped, and without its middle if it is long: a message ends with its advice."""
     if len(text) > most:
         half = most // 2
         text = f"{text[:half]}[… {len(text) - 2 * half:,} characters …]{text[-half:]}"
     return escaped(text)
 
 
-def printable(text: str, most_lines: int | None = MOST_LINES) -> str:
+def printable(text: str, most_lines: int | None = MAX_LINES) -> str:
     """Lines that are safe to print, whatever they quote."""
     lines = text.split("\n")
     if most_lines and len(lines) > most_lines:
@@ -76,9 +80,9 @@ def duration(seconds: float) -> str:
 
 
 def first_sentence(error: Exception) -> str:
-    """The start of a library's message, to quote inside one of ours."""
-    said = str(error).strip().partition("\n")[0].partition(". ")[0]
-    return said[:300].rstrip(".:") or type(error).__name__
+    """The start of a library's message, to quote inside a `VoxloomError`."""
+    sentence = str(error).strip().partition("\n")[0].partition(". ")[0]
+    return sentence[:300].rstrip(".:") or type(error).__name__
 
 
 def hub_cure(error: BaseException, repository: str) -> str | None:
@@ -101,18 +105,18 @@ def hub_cure(error: BaseException, repository: str) -> str | None:
     return None
 
 
-def check_format(found: object, newest: int, what: object) -> None:
+def check_format(version: object, newest: int, what: object) -> None:
     """Refuse a stored file that this release cannot be sure to read whole."""
-    if not isinstance(found, int) or not 1 <= found <= newest:
+    if not isinstance(version, int) or not 1 <= version <= newest:
         raise VoxloomError(
-            f"{what} has format version {found}, and this Voxloom reads up to {newest}. "
+            f"{what} has format version {version}, and this Voxloom reads up to {newest}. "
             "Upgrade Voxloom to open it."
         )
 
 
 def explain_os_error(error: OSError) -> str:
     where = f" ({shortened(str(error.filename), 1000)})" if error.filename else ""
-    # Some libraries give only the words.
+    # Some libraries give the message but no errno.
     if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
         return (
             f"The disk is full{where}. Nothing that was saved is lost: free some space and run "
@@ -123,18 +127,8 @@ def explain_os_error(error: OSError) -> str:
     return printable(f"{error.strerror or error}{where}. Check the path and its permissions.")
 
 
-# The error that no retry can cure.
-
-
-class UnfitMachineError(VoxloomError):
-    """A job met one of `voxloom doctor`'s errors on the machine that it was to run on."""
-
-
-# What differs between two sets of settings, in words.
-
-
 def changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    """Such as "train.lr changed from 0.003 to 0.001"."""
+    """What differs between two sets of settings, as in "train.lr changed from 0.003 to 0.001"."""
     for name in old | new:
         before, after = old.get(name), new.get(name)
         if isinstance(before, dict) and isinstance(after, dict):

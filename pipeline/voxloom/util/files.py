@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and the same bytes each time they are made."""
+"""Atomic, reproducible writing of files, and reading that names a damaged one."""
 
 import csv
 import gzip
@@ -96,16 +96,16 @@ def gzip_writer(path: Path) -> Iterator[gzip.GzipFile]:
     with (
         atomic(path) as partial,
         partial.open("wb") as raw,
-        gzip.GzipFile("", "wb", compresslevel=3, fileobj=raw, mtime=0) as packed,
+        gzip.GzipFile("", "wb", compresslevel=3, fileobj=raw, mtime=0) as compressed,
     ):
-        yield packed
+        yield compressed
 
 
 @contextmanager
 def record_writer(path: Path) -> Iterator[Callable[[Record], object]]:
     """Write gzipped JSON Lines."""
-    with gzip_writer(path) as packed:
-        yield lambda record: packed.write(
+    with gzip_writer(path) as compressed:
+        yield lambda record: compressed.write(
             _printable(json.dumps(record, ensure_ascii=False)) + b"\n"
         )
 
@@ -139,7 +139,7 @@ def _as_text(cell: str) -> str:
 
 
 def stamp_of(path: str | Path) -> Stamp:
-    """What changes when a file does.
+    """A file's size and times, which change when it does.
 
     The status-change time is part of it, because `unzip` and `rsync -a` restore the other.
     """
@@ -151,6 +151,6 @@ def stamp_of(path: str | Path) -> Stamp:
 
 
 def free_bytes(path: Path) -> int:
-    """On the disk that holds this path, or will."""
+    """The free space on the disk that holds this path, or will."""
     whole = path.absolute()
     return shutil.disk_usage(next(filter(Path.exists, (whole, *whole.parents)))).free

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 
 def key(*parts: object) -> str:
-    """A short name for settings. A setting at its declared default leaves it alone."""
+    """A short hash of settings. A setting at its declared default does not change it."""
     return hashlib.sha256(_canonical(parts)).hexdigest()[:10]
 
 

@@ -47,12 +47,12 @@ class Checksums:
         """Each file's path from the folder, and the checksums that it may have. It has two while
         it is being replaced, and none if a release that kept no checksums wrote it."""
         try:
-            about = read_json(self.path)
-            check_format(about["format"], FORMAT, self.path)
+            stored = read_json(self.path)
+            check_format(stored["format"], FORMAT, self.path)
             # The list travels with a model from elsewhere, and must not reach out of its folder.
             return {
                 name: list(checksums)
-                for name, checksums in about["files"].items()
+                for name, checksums in stored["files"].items()
                 if Path(name).parts and not {"/", ".."} & set(Path(name).parts)
             }
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -108,9 +108,9 @@ def _exclusively(folder: Path) -> Iterator[None]:
 
 def files_under(folder: Path) -> list[str]:
     """The paths, from the folder, of all that is not hidden."""
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    relative = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return sorted(
-        path.as_posix() for path in found if not any(part[0] == "." for part in path.parts)
+        path.as_posix() for path in relative if not any(part[0] == "." for part in path.parts)
     )
 
 
@@ -119,10 +119,10 @@ def new_place(set_aside: Path) -> Path:
     number = len(list(set_aside.glob("*")))
     while True:
         number += 1
-        place = set_aside / f"{number}-{datetime.now().astimezone():%Y-%m-%d-%H%M%S}"
+        folder = set_aside / f"{number}-{datetime.now().astimezone():%Y-%m-%d-%H%M%S}"
         with suppress(FileExistsError):  # another job has just taken it
-            place.mkdir(parents=True)
-            return place
+            folder.mkdir(parents=True)
+            return folder
 
 
 def set_aside_files(root: Path, paths: Sequence[Path], reason: str) -> None:
@@ -130,18 +130,18 @@ def set_aside_files(root: Path, paths: Sequence[Path], reason: str) -> None:
     if not (names := [path.relative_to(root) for path in paths]):
         return
     # A run that was set aside has taken a copy of its model's whole folder along.
-    for place in sorted((root / SET_ASIDE).glob("*"), reverse=True):
-        if all(_is_copy(place / name, root / name) for name in names):
+    for folder in sorted((root / SET_ASIDE).glob("*"), reverse=True):
+        if all(_is_copy(folder / name, root / name) for name in names):
             for path in paths:
                 path.unlink()
             break
     else:
-        place = new_place(root / SET_ASIDE)
+        folder = new_place(root / SET_ASIDE)
         for name in names:
-            (place / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).rename(place / name)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).rename(folder / name)
     shown = (str(name) for name in names if name.name[0] != ".")
-    log.warning("Set aside in %s, %s: %s.", place, reason, some(shown))
+    log.warning("Set aside in %s, %s: %s.", folder, reason, some(shown))
 
 
 def _is_copy(copy: Path, path: Path) -> bool:

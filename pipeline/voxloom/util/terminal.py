@@ -1,4 +1,4 @@
-"""A job's share of the terminal. Its log file gets every line, whatever is left out here."""
+"""A job's output on the terminal: filtered log lines and progress. Its log file gets all."""
 
 import json
 import logging

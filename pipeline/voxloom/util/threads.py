@@ -1,4 +1,4 @@
-"""Work on threads, in bounded memory."""
+"""Thread helpers: an ordered map in bounded memory, a shared cache and a periodic call."""
 
 import functools
 import threading
@@ -25,17 +25,17 @@ def ordered_map(work: Callable[[A], B], items: Iterable[A], threads: int) -> Ite
 
 
 def shared_cache(size: int) -> Callable[[Callable[P, B]], Callable[P, B]]:
-    """As `lru_cache`, but threads that ask for the same thing at once make it only once."""
+    """As `lru_cache`, but threads that ask for the same value at once compute it only once."""
 
-    def decorate(make: Callable[P, B]) -> Callable[P, B]:
-        cached, turn = functools.lru_cache(size)(make), threading.Lock()
+    def decorate(function: Callable[P, B]) -> Callable[P, B]:
+        cached, guard = functools.lru_cache(size)(function), threading.Lock()
 
         @functools.lru_cache(1024)
         def lock_for(*_: Hashable) -> threading.Lock:
             return threading.Lock()
 
         def shared(*arguments: P.args, **named: P.kwargs) -> B:
-            with turn:
+            with guard:
                 lock = lock_for(*arguments)
             with lock:
                 return cached(*arguments, **named)  # type: ignore[arg-type]
@@ -43,9 +43,6 @@ def shared_cache(size: int) -> Callable[[Callable[P, B]], Callable[P, B]]:
         return shared
 
     return decorate
-
-
-# Work that a background thread repeats.
 
 
 class Repeating:

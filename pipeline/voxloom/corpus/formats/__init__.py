@@ -17,9 +17,9 @@ from voxloom.corpus.formats import (
     wenet,
 )
 from voxloom.corpus.formats.entries import Entry, read_entries
-from voxloom.corpus.formats.repeated_ids import long_id, told_apart
+from voxloom.corpus.formats.repeated_ids import long_id, with_unique_ids
 from voxloom.corpus.formats.rows import BadRowError, Rejection, Row
-from voxloom.corpus.formats.unused_files import remark_leftovers
+from voxloom.corpus.formats.unused_files import remark_unused_files
 
 READERS: dict[str, Callable[[Corpus, str], Iterator[Row | Rejection]]] = {
     "table": table.read_table,
@@ -42,12 +42,12 @@ READERS: dict[str, Callable[[Corpus, str], Iterator[Row | Rejection]]] = {
 
 def read_rows(corpus: Corpus, source: str) -> Iterator[Row | Rejection]:
     if source == "train":
-        remark_leftovers(corpus)
+        remark_unused_files(corpus)
     read = partial(READERS[corpus.format], corpus, source)
     # The other formats define their ids, so one that repeats is a mistake.
     if corpus.format not in (*TABLE_FORMATS, *PIPED_FORMATS, "wenet"):
         return read()
-    return told_apart(read, corpus.sources[source][0].parent)
+    return with_unique_ids(read, corpus.sources[source][0].parent)
 
 
 def other_columns(corpus: Corpus, split: str, ids: Collection[str]) -> dict[str, dict[str, str]]:
@@ -59,7 +59,7 @@ def other_columns(corpus: Corpus, split: str, ids: Collection[str]) -> dict[str,
     }
     if not (row_of := readers.get(corpus.format)):
         return {}
-    found: dict[str, dict[str, str]] = {}
+    cells_by_id: dict[str, dict[str, str]] = {}
     stems = {name.rpartition("-")[0] for name in ids}  # of the ids that were made longer
     paths = corpus.sources.get(split) or corpus.sources.get("train", [])  # or it is held out
     for entry in (entry for path in paths for entry in read_entries(path, corpus)):
@@ -70,5 +70,5 @@ def other_columns(corpus: Corpus, split: str, ids: Collection[str]) -> dict[str,
                     longer if (longer := long_id(row_of(entry), paths[0].parent)) in ids else name
                 )
         if name in ids:
-            found[name] = dict(entry.others)
-    return found
+            cells_by_id[name] = dict(entry.others)
+    return cells_by_id

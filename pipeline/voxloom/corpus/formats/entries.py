@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 
 def read_entries(path: Path, corpus: Corpus, split_column: str | None = None) -> Iterator[Entry]:
-    """`split_column` names that column, where its values gave it away."""
+    """`split_column` names that column, where it was inferred from its values."""
     if corpus.format == "nemo":
         known = columns.NEMO
     elif columns.is_json(read_lines(path, corpus.encoding, MAX_JSON)):
@@ -57,8 +57,8 @@ def _remark_unused(path: Path, names: Iterable[str]) -> None:
         remark(path, f"these columns are not used: {some(unused, 30)}. {cure}")
 
 
-def _require_chosen(path: Path, corpus: Corpus, present: Iterable[str]) -> None:
-    for name in columns.chosen(corpus.columns).values():
+def _require_configured(path: Path, corpus: Corpus, present: Iterable[str]) -> None:
+    for name in columns.configured_names(corpus.columns).values():
         if name != SKIP and name not in present:
             hint = did_you_mean(name, present)
             raise VoxloomError(f'{path} has no column "{name}", which `columns` names. {hint}')
@@ -70,11 +70,11 @@ def from_records(
     seen: dict[str, None] = {}
     used: set[str] = set()
     times = {*names["start"], *names.get("end", ())}
-    for found in records:
-        if isinstance(found, Rejection):
-            yield Entry(path, found.source, {}, fault=found.detail)
+    for item in records:
+        if isinstance(item, Rejection):
+            yield Entry(path, item.source, {}, fault=item.detail)
             continue
-        record = {column_name(key): _unwrapped(value) for key, value in found[1].items()}
+        record = {column_name(key): _unwrapped(value) for key, value in item[1].items()}
         filled = {
             key: value
             for key, value in record.items()
@@ -100,8 +100,8 @@ def from_records(
             if name not in headings.values() and not isinstance(value, list | dict)
         }
         fault = f"its {nested[0]} is no single value" if nested else ""
-        yield Entry(path, found[0], values, headings, "", fault, others)
-    _require_chosen(path, corpus, seen)
+        yield Entry(path, item[0], values, headings, "", fault, others)
+    _require_configured(path, corpus, seen)
     _remark_unused(path, (name for name in seen if name not in used))
 
 
@@ -119,21 +119,23 @@ def _unwrapped(value: Any) -> Any:
 
 def _from_cells(path: Path, corpus: Corpus, names: Aliases) -> Iterator[Entry]:
     separator, header, header_end = _header(path, names, corpus)
-    _require_chosen(path, corpus, header)
+    _require_configured(path, corpus, header)
     headings = {
         column: name
         for column, aliases in names.items()
         if (name := next(filter(header.__contains__, aliases), None)) is not None
     }
     _remark_unused(path, (name for name in header if name not in headings.values()))
-    places = {column: header.index(name) for column, name in headings.items()}
+    positions = {column: header.index(name) for column, name in headings.items()}
     unused = {
-        name: index for index, name in enumerate(header) if name and index not in places.values()
+        name: index for index, name in enumerate(header) if name and index not in positions.values()
     }
     lines = itertools.islice(read_lines(path, corpus.encoding), header_end, None)
-    for number, cells in table_records(lines, separator, places["audio"], header_end + 1):
+    for number, cells in table_records(lines, separator, positions["audio"], header_end + 1):
         values = {
-            column: cells[index].strip() for column, index in places.items() if index < len(cells)
+            column: cells[index].strip()
+            for column, index in positions.items()
+            if index < len(cells)
         }
         is_header = "/" not in values.get("audio", "") and all(
             column_name(values.get(column, "")) in names[column] for column in ("audio", "text")
@@ -168,7 +170,7 @@ def _header(path: Path, names: Aliases, corpus: Corpus) -> Header:
         return header
     first = next(filter(None, map(str.strip, lines)), "")
     audio, text = (
-        columns.chosen(corpus.columns).get(column, column) for column in ("audio", "text")
+        columns.configured_names(corpus.columns).get(column, column) for column in ("audio", "text")
     )
     raise VoxloomError(
         f'{path} has no header with the columns "{audio}" and "{text}" in its first '

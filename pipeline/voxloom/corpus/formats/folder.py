@@ -10,11 +10,11 @@ from voxloom.corpus.formats.rows import Rejection, Row
 def read_folder(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     folders = corpus.sources[split]
     for folder in folders:
-        for found in with_texts_beside(folder, (".txt", ".lab"), corpus.encoding):
-            if isinstance(found, Rejection):
-                yield found
+        for item in with_texts_beside(folder, (".txt", ".lab"), corpus.encoding):
+            if isinstance(item, Rejection):
+                yield item
                 continue
-            audio, source, text = found
+            audio, source, text = item
             inner = audio.relative_to(folder)
             name = id_of(str(folder.name / inner if len(folders) > 1 else inner))
             yield Row(name, source, audio, text, inner.parts[0] if len(inner.parts) > 1 else "")

@@ -1,4 +1,4 @@
-"""What an import read, so that edits are noticed, and what it passed over, so that it is named."""
+"""Log what an import reads, so that edits are noticed, and what it skips, to warn of that."""
 
 import json
 import sysconfig
@@ -57,12 +57,12 @@ def watch(kind: Kind, path: Path) -> Path:
 
 def watch_audio(path: Path) -> None:
     watch("audio", path)
-    if path.suffix.lower() in MEDIA_SUFFIXES and not has_pyav():  # so that its arrival is noticed
+    if path.suffix.lower() in MEDIA_SUFFIXES and not has_pyav():  # to notice when it is installed
         watch("lists", Path(sysconfig.get_path("platlib"), "av", "__init__.py"))
 
 
 def remark(place: Path, text: str) -> None:
-    """Say what is unused at `place`. The same text about several places makes one warning."""
+    """Warn of unused data at `place`. The same text about several places makes one warning."""
     if recorder := _current.get():
         places = recorder.remarks.setdefault(text, [])
         if str(place) not in places[-1:]:

@@ -34,13 +34,13 @@ def _read_folder(folder: Path, corpus: Corpus) -> Iterator[Row | Rejection]:
         speakers = _by_utterance(by_speaker)
     for listing in filter(None, (recordings, texts, segments, speakers, languages, sides)):
         yield from listing.repeats
-    for what, labels in ("speaker", speakers), ("language", languages):
+    for label_kind, labels in ("speaker", speakers), ("language", languages):
         if labels is not None and (unnamed := [name for name in texts if name not in labels]):
-            log.warning("%s names no %s for %s.", labels.path, what, some(unnamed))
+            log.warning("%s names no %s for %s.", labels.path, label_kind, some(unnamed))
     _remark_unused(folder, recordings, segments)
     channels = _channels(sides) if sides else {}
     # A file that is listed twice holds two sides of a call, which must not be mixed.
-    listings = Counter(written for _, written in recordings.values()) if sides else Counter()
+    listings = Counter(wav_entry for _, wav_entry in recordings.values()) if sides else Counter()
     listed = recordings if segments is None else segments
     for name, (source, text) in texts.items():
         try:
@@ -112,13 +112,13 @@ def _segment(line: str) -> tuple[str, float, float | None, str | None]:
 
 
 def _audio(recordings: Keyed, name: str, corpus: Corpus) -> Path | Command:
-    source, written = recordings.get(name, ("", ""))
-    if not written:
+    source, wav_entry = recordings.get(name, ("", ""))
+    if not wav_entry:
         raise BadRowError(f"add {name} and its file to {recordings.path}", "missing audio")
-    if written.endswith("|"):
-        return command(written.removesuffix("|").strip(), source, corpus)
-    if re.search(r"\.ark:\d+$", written):
+    if wav_entry.endswith("|"):
+        return command(wav_entry.removesuffix("|").strip(), source, corpus)
+    if re.search(r"\.ark:\d+$", wav_entry):
         raise BadRowError(
             "it is in a Kaldi archive; write it out with wav-copy", "unreadable audio"
         )
-    return locate(written.strip('"'), recordings.path)
+    return locate(wav_entry.strip('"'), recordings.path)

@@ -1,6 +1,7 @@
 """Lhotse manifests: cuts, or recordings and supervisions. Each supervision is an utterance.
 
 They are read as plain JSON: Lhotse's own reader would run a manifest's commands, and unpickle it.
+Only mixed cuts and recordings with transforms need Lhotse, which gets a sanitised copy of them.
 """
 
 import logging
@@ -29,33 +30,37 @@ from voxloom.util.errors import VoxloomError, did_you_mean, first_sentence, some
 from voxloom.util.files import Record, stamp_of
 from voxloom.util.threads import shared_cache
 
+log = logging.getLogger(__name__)
+GENERATED = Path("made.flac")  # stands for audio that has no file yet
+_NOT_AUDIO = ("features", "custom", "alignment")  # Lhotse unpickles some of these
+
 
 def read_lhotse(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     recordings: dict[str, tuple[Record, Path]] = {}
     others = [path for path in corpus.sources[split] if not _holds_recordings(path, corpus)]
     for path in (path for path in corpus.sources[split] if path not in others):
-        for found in json_objects(path, corpus.encoding):
-            if isinstance(found, Rejection):
-                yield found
+        for item in json_objects(path, corpus.encoding):
+            if isinstance(item, Rejection):
+                yield item
                 continue
-            source, record = found
+            source, record = item
             name = str(record.get("id"))
             first, listing = recordings.setdefault(name, (record, path))
             if first != record:
                 yield Rejection(name, source, "duplicate id", f"{listing} has it too; rename one")
     used = set()
     for path in others:
-        for found in json_objects(path, corpus.encoding):
-            if isinstance(found, Rejection):
-                yield found
+        for item in json_objects(path, corpus.encoding):
+            if isinstance(item, Rejection):
+                yield item
                 continue
-            source, record = found
+            source, record = item
             if "recording_id" in record:
                 used.add(name := str(record["recording_id"]))
                 recording, listing = recordings.get(name, (None, path))
                 yield from supervision_rows([record], recording, 0, source, listing, corpus)
             else:
-                yield from _of_cut(record, source, path, corpus)
+                yield from _cut_rows(record, source, path, corpus)
     for name, (_, listing) in recordings.items():
         if name not in used:
             yield Rejection(name, str(listing), "empty text", "it has no supervision")
@@ -66,10 +71,10 @@ def _holds_recordings(path: Path, corpus: Corpus) -> bool:
     return "sources" in next(records, {})
 
 
-def _of_cut(cut: Record, source: str, path: Path, corpus: Corpus) -> Iterator[Row | Rejection]:
+def _cut_rows(cut: Record, source: str, path: Path, corpus: Corpus) -> Iterator[Row | Rejection]:
     name, supervisions = str(cut.get("id", "")), cut.get("supervisions")
     if "tracks" in cut:
-        yield from of_mix(cut, source, path, corpus)
+        yield from _mix_rows(cut, source, path, corpus)
     elif not supervisions or not isinstance(supervisions, list):
         yield Rejection(name, source, "empty text", "it has no supervision")
     else:
@@ -105,21 +110,21 @@ def supervision_rows(
             row = partial(
                 Row, str(supervision["id"]), source, text=text, speaker=speaker, language=language
             )
-            wanted = list(map(int, as_list(supervision.get("channel", 0))))
-            if not (found := _source_for(recording, wanted)):
-                place = source, listing, corpus
-                made = stretch_of(recording, wanted, (start, end), *place)
-                yield row(MADE, packed=made)
+            channels = list(map(int, as_list(supervision.get("channel", 0))))
+            if not (audio_source := _source_for(recording, channels)):
+                origin = source, listing, corpus
+                load = _audio_loader(recording, channels, (start, end), *origin)
+                yield row(GENERATED, packed=load)
                 continue
-            kind, written, channel = found
+            kind, location, channel = audio_source
             audio: Path | Command
             packed = None
             if kind == "shar":
-                audio, packed = audio_of(cut_id, listing)
-            elif kind == "command" or written.startswith("pipe:"):
-                audio = command(written.removeprefix("pipe:"), source, corpus)
+                audio, packed = _shar_audio(cut_id, listing)
+            elif kind == "command" or location.startswith("pipe:"):
+                audio = command(location.removeprefix("pipe:"), source, corpus)
             else:
-                audio = locate(written, listing)
+                audio = locate(location, listing)
             yield row(audio, start=start, end=end, channel=channel, packed=packed)
         except BadRowError as error:
             yield error.of(name, source)
@@ -127,40 +132,31 @@ def supervision_rows(
             yield BadRowError(f"it is not as Lhotse writes it ({error!r})").of(name, source)
 
 
-def _source_for(recording: Record, wanted: list[int]) -> tuple[str, str, int | None] | None:
+def _source_for(recording: Record, channels: list[int]) -> tuple[str, str, int | None] | None:
     """The type and the name of the source that holds these channels, and which of its own to read,
-    if not all. None where the audio must be made."""
+    if not all. None where Lhotse must compute the audio."""
     if any(transform["name"] != "Resample" for transform in recording.get("transforms") or ()):
         return None
-    for place in recording["sources"]:
-        if place["type"] not in ("file", "command", "shar"):
+    for source in recording["sources"]:
+        if source["type"] not in ("file", "command", "shar"):
             raise BadRowError(
-                f"its source is a {place['type']}; save it as a file", "missing audio"
+                f"its source is a {source['type']}; save it as a file", "missing audio"
             )
-        held = list(map(int, place["channels"]))
-        if sorted(wanted) == sorted(held):
-            return place["type"], place["source"], None
-        if len(wanted) == 1 and wanted[0] in held:
-            return place["type"], place["source"], held.index(wanted[0])
+        available = list(map(int, source["channels"]))
+        if sorted(channels) == sorted(available):
+            return source["type"], source["source"], None
+        if len(channels) == 1 and channels[0] in available:
+            return source["type"], source["source"], available.index(channels[0])
     return None
 
 
-# What only Lhotse itself can make: mixed cuts, and recordings with transforms.
-#
-# It is given a copy of the manifest in which every source is a local file or an allowed command.
-
-
-MADE = Path("made.flac")
-_NOT_AUDIO = ("features", "custom", "alignment")  # Lhotse unpickles some of these
-
-
-def of_mix(cut: Record, source: str, listing: Path, corpus: Corpus) -> Iterator[Row | Rejection]:
+def _mix_rows(cut: Record, source: str, listing: Path, corpus: Corpus) -> Iterator[Row | Rejection]:
     name = str(cut.get("id", ""))
     try:
-        with _explained():
+        with _as_bad_row():
             from lhotse.cut import MixedCut
 
-            safe = _safe(cut, source, listing, corpus)
+            safe = _sanitized(cut, source, listing, corpus)
             safe.pop("type", None)
             mix = MixedCut.from_dict(safe)
             supervisions, rate = list(mix.supervisions), mix.sampling_rate
@@ -170,7 +166,7 @@ def of_mix(cut: Record, source: str, listing: Path, corpus: Corpus) -> Iterator[
     whole = cache(lambda: mix.load_audio().mean(axis=0))
 
     def part(start: float, end: float) -> bytes:
-        with _explained():
+        with _as_bad_row():
             return as_flac(whole()[max(0, round(start * rate)) : round(end * rate)], rate)
 
     if not supervisions:
@@ -186,7 +182,7 @@ def of_mix(cut: Record, source: str, listing: Path, corpus: Corpus) -> Iterator[
         yield Row(
             row,
             source,
-            MADE,
+            GENERATED,
             text,
             speaker,
             language,
@@ -194,14 +190,14 @@ def of_mix(cut: Record, source: str, listing: Path, corpus: Corpus) -> Iterator[
         )
 
 
-def stretch_of(
-    recording: Record, channels: list[int], span: tuple[float, float], *place: Any
+def _audio_loader(
+    recording: Record, channels: list[int], span: tuple[float, float], *origin: Any
 ) -> Callable[[], bytes]:
-    """`place` is the row's source, its list and its corpus."""
-    safe = _safe(recording, *place)
+    """`origin` is the row's source, its list and its corpus."""
+    safe = _sanitized(recording, *origin)
 
     def make() -> bytes:
-        with _explained():
+        with _as_bad_row():
             from lhotse import Recording
 
             loaded = Recording.from_dict(safe)
@@ -211,42 +207,40 @@ def stretch_of(
     return make
 
 
-def _safe(value: Any, source: str, listing: Path, corpus: Corpus) -> Any:
+def _sanitized(value: Any, source: str, listing: Path, corpus: Corpus) -> Any:
+    """A copy of a manifest in which every source is a local file or an allowed command."""
     if isinstance(value, list):
-        return [_safe(item, source, listing, corpus) for item in value]
+        return [_sanitized(item, source, listing, corpus) for item in value]
     if not isinstance(value, dict):
         return value
     if "source" not in value:
         kept = (key for key in value if key not in _NOT_AUDIO)
-        return {key: _safe(value[key], source, listing, corpus) for key in kept}
-    kind, written = value.get("type"), str(value["source"])
-    if kind == "command" or written.startswith("pipe:"):
-        line = command(written.removeprefix("pipe:"), source, corpus).line
+        return {key: _sanitized(value[key], source, listing, corpus) for key in kept}
+    kind, location = value.get("type"), str(value["source"])
+    if kind == "command" or location.startswith("pipe:"):
+        line = command(location.removeprefix("pipe:"), source, corpus).line
         return value | {"type": "command", "source": line}
     if kind != "file":
         raise BadRowError(f"its source is a {kind}; save it as a file", "missing audio")
-    if not (path := locate(written, listing)).is_file():
+    if not (path := locate(location, listing)).is_file():
         raise BadRowError(f"{path}: there is no such file; check the path", "missing audio")
     return value | {"source": str(path.absolute())}
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_bad_row() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     except (BadRowError, VoxloomError):
         raise
     except Exception as error:  # it asserts, and its back ends raise what they like
-        said = first_sentence(error)
-        raise BadRowError(f"Lhotse cannot make its audio ({said})") from None
+        reason = first_sentence(error)
+        raise BadRowError(f"Lhotse cannot make its audio ({reason})") from None
 
 
-# Lhotse's Shar: the audio of cuts.N.jsonl.gz is in recording.N.tar, under each cut's id.
-
-
-def audio_of(cut_id: str, listing: Path) -> tuple[Path, Callable[[], bytes]]:
-    """Its name in the shard, and how to get its bytes."""
+def _shar_audio(cut_id: str, listing: Path) -> tuple[Path, Callable[[], bytes]]:
+    """Its name, and how to read it. Shar keeps cuts.N's audio in recording.N.tar, by cut id."""
     number = listing.name.partition(".")[2].partition(".")[0]
     shard = listing.with_name(f"recording.{number}.tar")
     members = _members(shard, str(stamp_of(shard))).get(cut_id)
@@ -273,15 +267,10 @@ def _content(shard: Path, member: TarInfo) -> bytes:
         return content_of(archive, member)
 
 
-# Any corpus that Lhotse has a recipe for.
-
-
-log = logging.getLogger(__name__)
-
-
 def read_recipe(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    """Any corpus that Lhotse has a recipe for."""
     _watch_all(corpus.sources[split][0])
-    parts = _prepared(corpus)
+    parts = _run_recipe(corpus)
     wanted = corpus.parts.get(split) or _for_training(list(parts))
     named = {*wanted, *(name for names in corpus.parts.values() for name in names)}
     if split == next(iter(corpus.sources)) and (unused := sorted(set(parts) - named)):
@@ -293,10 +282,8 @@ def read_recipe(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
         for supervision in parts[name]["supervisions"]:
             supervisions[supervision.recording_id].append(supervision.to_dict())
         recordings = {recording.id: recording.to_dict() for recording in parts[name]["recordings"]}
-        if bare := [
-            recording_id for recording_id in recordings if recording_id not in supervisions
-        ]:
-            log.warning("These recordings of %s have no text: %s.", name, some(bare))
+        if untranscribed := [key for key in recordings if key not in supervisions]:
+            log.warning("These recordings of %s have no text: %s.", name, some(untranscribed))
         source, listing = f"{corpus.recipe}, part {name}", corpus.sources[split][0]
         for recording_id in dict.fromkeys([*recordings, *supervisions]):
             yield from supervision_rows(
@@ -320,8 +307,8 @@ def _watch_all(path: Path) -> None:
             watch("audio" if name.lower().endswith(SOUND_SUFFIXES) else "lists", folder / name)
 
 
-def _prepared(corpus: Corpus) -> dict[str, Any]:
-    from lhotse import recipes  # it brings torch
+def _run_recipe(corpus: Corpus) -> dict[str, Any]:
+    from lhotse import recipes  # slow: it imports torch
 
     known = [name.removeprefix("prepare_") for name in dir(recipes) if name.startswith("prepare_")]
     if corpus.recipe not in known:
@@ -332,8 +319,8 @@ def _prepared(corpus: Corpus) -> dict[str, Any]:
     try:
         with TemporaryDirectory() as scratch:
             prepare = getattr(recipes, f"prepare_{corpus.recipe}")
-            made = prepare(corpus.path, **{"output_dir": scratch} | options)
-            parts = {"train": made} if "recordings" in made else made
+            manifests = prepare(corpus.path, **{"output_dir": scratch} | options)
+            parts = {"train": manifests} if "recordings" in manifests else manifests
             return {
                 name: {kind: list(part[kind]) for kind in ("recordings", "supervisions")}
                 for name, part in parts.items()

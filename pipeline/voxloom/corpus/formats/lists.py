@@ -50,14 +50,14 @@ def read_lines(
 def filled_lines(
     path: Path, encoding: str, longest: int = MAX_LINE, advice: str = ADVICE
 ) -> Iterator[tuple[str, str]]:
-    """Each line that holds something, after its file and number."""
+    """Each non-empty line, as its source ("FILE, line N") and its text."""
     for number, line in enumerate(read_lines(path, encoding, longest, advice), start=1):
         if filled := line.strip().removesuffix("\x1a"):
             yield f"{path}, line {number}", filled
 
 
 class Keyed(dict[str, tuple[str, str]]):
-    """Lines of `KEY REST`, as each key's source and rest."""
+    """A file of `KEY REST` lines, as a map from each key to its source and its rest."""
 
     def __init__(self, path: Path, encoding: str, longest: int = MAX_LINE) -> None:
         self.path = path
@@ -73,11 +73,11 @@ class Keyed(dict[str, tuple[str, str]]):
 def json_objects(path: Path, encoding: str) -> Iterator[tuple[str, Record] | Rejection]:
     """JSON Lines, or one JSON list."""
     _, first = next(filled_lines(path, encoding, MAX_JSON), ("", ""))
-    for found in (_json_list if first.startswith("[") else _json_lines)(path, encoding):
-        if isinstance(found, Rejection) or isinstance(found[1], dict):
-            yield found
+    for item in (_json_list if first.startswith("[") else _json_lines)(path, encoding):
+        if isinstance(item, Rejection) or isinstance(item[1], dict):
+            yield item
         else:
-            yield Rejection("", found[0], "malformed row", "write it as a JSON object, in {}")
+            yield Rejection("", item[0], "malformed row", "write it as a JSON object, in {}")
 
 
 def _json_lines(path: Path, encoding: str) -> Iterator[tuple[str, Any] | Rejection]:

@@ -17,7 +17,7 @@ from voxloom.corpus.formats.unpack import as_flac
 from voxloom.util.errors import VoxloomError, first_sentence, some
 from voxloom.util.files import Record
 
-ROWS_AT_ONCE = 32
+BATCH_ROWS = 32
 _SAMPLES = ("bytes", "array")  # the parts of an audio column that hold the audio itself
 
 
@@ -58,7 +58,7 @@ def _entries(
 
 
 def _records(path: Path, names: columns.Aliases, with_audio: bool) -> Iterator[tuple[str, Record]]:
-    """Each row, after the name of its audio column."""
+    """The name of the audio column, and each row."""
     try:
         import pyarrow.parquet
     except ImportError:
@@ -82,16 +82,16 @@ def _records(path: Path, names: columns.Aliases, with_audio: bool) -> Iterator[t
                 for name, labels in columns.class_names(schema).items()
                 if columns.column_name(name) not in (*names["speaker"], *names["id"])
             }
-            wanted = None if with_audio else _without_samples(schema, key)
-            for batch in file.iter_batches(ROWS_AT_ONCE, columns=wanted):
+            to_read = None if with_audio else _without_samples(schema, key)
+            for batch in file.iter_batches(BATCH_ROWS, columns=to_read):
                 for record in batch.to_pylist():
                     for name in classes.keys() & record.keys():
                         record[name] = columns.class_name(record[name], classes[name])
                     yield key, record
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        said = first_sentence(error)
+        reason = first_sentence(error)
         raise VoxloomError(
-            f"{path} is no whole Parquet file ({said}). Download it again; in a clone of a "
+            f"{path} is no whole Parquet file ({reason}). Download it again; in a clone of a "
             "repository, run `git lfs pull`."
         ) from None
 

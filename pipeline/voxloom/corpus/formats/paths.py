@@ -13,46 +13,50 @@ from voxloom.corpus.formats.rows import Rejection
 from voxloom.util.errors import VoxloomError
 
 FOLDERS_ABOVE = 4
-ABOUT_THE_CORPUS = re.compile("readme|licen[cs]e|copying|credits|notes|speakers|metadata")
+DOCUMENTATION_FILE = re.compile("readme|licen[cs]e|copying|credits|notes|speakers|metadata")
 
 
-def id_of(written: str, start: float | None = None) -> str:
+def id_of(listed_path: str, start: float | None = None) -> str:
     """For a row that has none: the audio's path less its suffix, and where the row starts."""
-    path = PurePosixPath(written.replace("\\", "/"))
+    path = PurePosixPath(listed_path.replace("\\", "/"))
     name = str(path.with_suffix("") if path.suffix.lower() in SOUND_SUFFIXES else path)
     return f"{name}-{round(start * 1000)}" if start else name
 
 
-def locate(written: str, listing: Path, kind: Kind = "audio") -> Path:
-    """Other toolkits' paths start where they ran: here, beside the list, or in a folder above."""
-    written = written.replace("\\", "/")
+def locate(listed_path: str, listing: Path, kind: Kind = "audio") -> Path:
+    """Resolve a path from where its toolkit may have run: beside the list, here, or above."""
+    listed_path = listed_path.replace("\\", "/")
     starts = listing.parent, Path(), *listing.absolute().parents[1 : 1 + FOLDERS_ABOVE]
-    return _first_file((start / written for start in starts), kind) or listing.parent / written
+    return (
+        _first_file((start / listed_path for start in starts), kind) or listing.parent / listed_path
+    )
 
 
-def _first_file(places: Iterable[Path], kind: Kind) -> Path | None:
-    return next(filter(os.path.isfile, (as_on_disk(place, kind) for place in places)), None)
+def _first_file(paths: Iterable[Path], kind: Kind) -> Path | None:
+    return next(filter(os.path.isfile, (as_on_disk(path, kind) for path in paths)), None)
 
 
 def as_on_disk(path: Path, kind: Kind = "audio") -> Path:
-    """macOS stores an accent in a file's name apart from its letter, where lists join them."""
+    """The path in the disk's Unicode form: macOS stores names as NFD, where lists have NFC."""
     watch(kind, path)
     if str(path).isascii() or os.path.exists(path):  # noqa: PTH110 (it never raises)
         return path
-    found = Path()
+    resolved = Path()
     for part in path.parts:
         forms = part, *(unicodedata.normalize(form, part) for form in ("NFC", "NFD"))
-        found = next(filter(os.path.exists, (found / form for form in forms)), found / part)
-    watch(kind, found.with_name(unicodedata.normalize("NFD", found.name)))
-    return watch(kind, found)
+        resolved = next(
+            filter(os.path.exists, (resolved / form for form in forms)), resolved / part
+        )
+    watch(kind, resolved.with_name(unicodedata.normalize("NFD", resolved.name)))
+    return watch(kind, resolved)
 
 
 def find_audio(*stems: Path) -> Path:
     """The first that exists, as it is or with an audio suffix. Else the first, as a WAV."""
     suffixes = "", *AUDIO_SUFFIXES, *map(str.upper, AUDIO_SUFFIXES)
-    found = _first_file((Path(f"{stem}{end}") for stem in stems for end in suffixes), "audio")
+    existing = _first_file((Path(f"{stem}{end}") for stem in stems for end in suffixes), "audio")
     has_suffix = stems[0].suffix.lower() in SOUND_SUFFIXES
-    return found or (stems[0] if has_suffix else Path(f"{stems[0]}.wav"))
+    return existing or (stems[0] if has_suffix else Path(f"{stems[0]}.wav"))
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -101,12 +105,12 @@ def with_texts_beside(
                 remark(audio, "not used, as no text lies beside it.")
             else:
                 watch("audio", audio)
-                wanted, *_ = [watch("lists", audio.with_suffix(ending)) for ending in endings]
-                cure = f"put its words in {wanted.name} beside it"
-                yield Rejection(audio.stem, str(audio), "empty text", cure, str(wanted))
+                expected, *_ = [watch("lists", audio.with_suffix(ending)) for ending in endings]
+                cure = f"put its words in {expected.name} beside it"
+                yield Rejection(audio.stem, str(audio), "empty text", cure, str(expected))
         for key, name in texts.items():
             is_paired = any(key[: dot.start()] in stems for dot in re.finditer(r"\.", key))
-            if not is_paired and not ABOUT_THE_CORPUS.match(key):
+            if not is_paired and not DOCUMENTATION_FILE.match(key):
                 cure = "put its audio beside it, or remove it"
                 yield Rejection(name.partition(".")[0], str(inner / name), "missing audio", cure)
 

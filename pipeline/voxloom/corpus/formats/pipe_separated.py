@@ -30,9 +30,6 @@ from voxloom.corpus.formats.split_column import entries_of
 from voxloom.corpus.formats.table import table_rows, utterance_id
 from voxloom.util.errors import VoxloomError
 
-# Tell the text from the speaker and the language, in a list that has no header.
-
-
 Cells = Sequence[str]
 _LANGUAGE = re.compile(r"[a-z]{2,3}([-_][a-z]{2,4})?|english|chinese|japanese|korean", re.I)
 _COMMON_LANGUAGE = re.compile("ZH|EN|JP|JA|KO|YUE")  # as multilingual voice lists write them
@@ -42,9 +39,11 @@ _FULL_NAME = re.compile(r"[A-Z][\w.'-]*( [A-Z0-9][a-z\d.'-]*){1,2}")
 # Words with spaces, punctuation, or a long run of a script that has no spaces.
 _SENTENCE = re.compile(r"\S\s+\S|[,!?，。！？、]|\w{3}\.$|[\u0e00-\u0eff\u3040-\u9fff]{6}")
 
+SAMPLED_LINES = 2000  # lines that decide what the columns are
+
 
 def guess_columns(columns: Sequence[Cells], path: Path, may_be_normalized: bool) -> Cells | None:
-    """The names of the columns after the first, or None where they are in doubt."""
+    """For a list with no header: the names of the columns after the first, or None if unclear."""
     if any(all(cell.lower().endswith(SOUND_SUFFIXES) for cell in column) for column in columns):
         return None
     if may_be_normalized and len(columns) % 2 == 0 and _has_two_texts(columns, path):
@@ -58,8 +57,8 @@ def guess_columns(columns: Sequence[Cells], path: Path, may_be_normalized: bool)
 
 
 def _has_sentences(column: Cells) -> bool:
-    found = sum(bool(_SENTENCE.search(c)) and not _FULL_NAME.fullmatch(c) for c in column)
-    return found > len(column) / 5
+    sentences = sum(bool(_SENTENCE.search(c)) and not _FULL_NAME.fullmatch(c) for c in column)
+    return sentences > len(column) / 5
 
 
 def _is_label(column: Cells) -> bool:
@@ -96,10 +95,10 @@ def _has_two_texts(columns: Sequence[Cells], path: Path) -> bool:
         return True
     plain, last = map(list, zip(*pairs, strict=True))
     compared = pairs[:: 1 + len(pairs) // 200]
-    alike = (
+    similarities = (
         difflib.SequenceMatcher(None, a.lower(), b.lower(), False).ratio() for a, b in compared
     )
-    if sum(ratio > 0.6 for ratio in alike) >= len(compared) / 2:
+    if sum(ratio > 0.6 for ratio in similarities) >= len(compared) / 2:
         return True
     # A text has one normalised form, while a speaker comes with many texts.
     has_repeats = len(set(pairs)) >= 1.3 * min(len(set(plain)), len(set(last)))
@@ -114,12 +113,6 @@ def _has_two_texts(columns: Sequence[Cells], path: Path) -> bool:
     return True
 
 
-# Lists whose cells lie between `|`, read as named values.
-
-
-SAMPLED = 2000  # lines that decide what the columns are
-
-
 class Line(NamedTuple):
     """One line of a list, or several if a quoted cell holds line breaks."""
 
@@ -129,7 +122,7 @@ class Line(NamedTuple):
 
 
 def read_list(path: Path, corpus: Corpus, split_column: str | None = None) -> Iterator[Entry]:
-    """`split_column` names that column, where its values gave it away."""
+    """`split_column` names that column, where it was inferred from its values."""
     header = [column_name(name) for name in corpus.columns] or _header(path, corpus)
     columns = [column_called(name, PIPED) or SKIP for name in header]
     if split_column in header:
@@ -147,18 +140,11 @@ def read_list(path: Path, corpus: Corpus, split_column: str | None = None) -> It
             if list_header(line.cells):
                 continue
             if header:
-                yield (
-                    line,
-                    {
-                        name: line.cells[index]
-                        for name, index in unused.items()
-                        if line.cells[index:]
-                    },
-                )
+                yield line, {name: line.cells[i] for name, i in unused.items() if line.cells[i:]}
             else:
-                yield _less_split(line, split_column)
+                yield _without_split(line, split_column)
 
-    columns = columns or list(_inferred(lambda: (line for line, _ in lines()), path, corpus))
+    columns = columns or list(_infer_columns(lambda: (line for line, _ in lines()), path, corpus))
     for line, others in lines():
         try:
             values = _values(line.cells, columns)
@@ -171,9 +157,11 @@ def read_list(path: Path, corpus: Corpus, split_column: str | None = None) -> It
 
 
 def _lines(path: Path, corpus: Corpus) -> Iterator[Line]:
-    separator = list_separator(list(itertools.islice(read_lines(path, corpus.encoding), SAMPLED)))
-    given = [column_called(name, PIPED) for name in corpus.columns]
-    audio = given.index("audio") if "audio" in given else 0
+    separator = list_separator(
+        list(itertools.islice(read_lines(path, corpus.encoding), SAMPLED_LINES))
+    )
+    columns = [column_called(name, PIPED) for name in corpus.columns]
+    audio = columns.index("audio") if "audio" in columns else 0
     for number, cells, size in list_records(read_lines(path, corpus.encoding), separator, audio):
         yield Line(f"{path}, line {number}", cells, size)
 
@@ -183,7 +171,7 @@ def _header(path: Path, corpus: Corpus) -> list[str]:
     return list(map(column_name, first)) if list_header(first) else []
 
 
-def _less_split(line: Line, split_column: str | None) -> tuple[Line, dict[str, str]]:
+def _without_split(line: Line, split_column: str | None) -> tuple[Line, dict[str, str]]:
     """In a list with no header, the other columns are told apart once the split is taken out."""
     named = unnamed_cells(line.cells)
     if split_column is None:
@@ -227,7 +215,7 @@ def _values(cells: list[str], columns: Cells) -> dict[str, str]:
     return values | {"audio": audio.replace("\\", "/")}
 
 
-def _inferred(lines: Callable[[], Iterator[Line]], path: Path, corpus: Corpus) -> Cells:
+def _infer_columns(lines: Callable[[], Iterator[Line]], path: Path, corpus: Corpus) -> Cells:
     shapes: Counter[tuple[int, int]] = Counter()  # by cells up to the last filled, and all cells
     for _, cells, size in lines():
         if len(cells) > 1:
@@ -242,11 +230,11 @@ def _inferred(lines: Callable[[], Iterator[Line]], path: Path, corpus: Corpus) -
     if width == 2:
         return "audio", "text"
     full = (line for line in lines() if len(line.cells) == width)
-    step = 1 + sum(count for shape, count in shapes.items() if shape[0] == width) // SAMPLED
+    step = 1 + sum(count for shape, count in shapes.items() if shape[0] == width) // SAMPLED_LINES
     sample = list(itertools.islice(full, 0, None, step))
     rows = ([normalize("NFC", cell.strip()) for cell in cells[1:]] for _, cells, _ in sample)
-    if found := guess_columns(list(zip(*rows, strict=True)), path, corpus.format == "ljspeech"):
-        return "audio", *found
+    if guessed := guess_columns(list(zip(*rows, strict=True)), path, corpus.format == "ljspeech"):
+        return "audio", *guessed
     source, cells, _ = sample[0]
     example = ", ".join(["audio", "speaker", *[SKIP] * (width - 3), "text"])
     raise VoxloomError(
@@ -256,10 +244,8 @@ def _inferred(lines: Callable[[], Iterator[Line]], path: Path, corpus: Corpus) -
     )
 
 
-# LJ Speech's `id|text|normalized text` and Piper's `id|speaker|text`, or just `id|text`.
-
-
 def read_ljspeech(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    """LJ Speech's `id|text|normalized text` and Piper's `id|speaker|text`, or just `id|text`."""
     folders = {path: _audio_folders(path.parent) for path in corpus.sources[split]}
     entries = entries_of(corpus, split, read_list)
     return table_rows(entries, lambda entry: _ljspeech_row(entry, folders[entry.table]))
@@ -281,10 +267,8 @@ def _ljspeech_row(entry: Entry, folders: list[Path]) -> Row:
     return Row(name, entry.source, audio, text, speaker, language)
 
 
-# File lists of speech synthesis toolkits: `path|text`, perhaps with a speaker and a language.
-
-
 def read_filelist(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    """File lists of TTS toolkits: `path|text`, perhaps with a speaker and a language."""
     return table_rows(entries_of(corpus, split, read_list), _filelist_row)
 
 
@@ -303,9 +287,9 @@ def _filelist_row(entry: Entry) -> Row:
     )
 
 
-def _audio(written: str, listing: Path) -> Path:
-    audio = locate(written, listing)
-    if "/" in written or os.path.isfile(audio):  # noqa: PTH113 (it never raises)
+def _audio(listed_path: str, listing: Path) -> Path:
+    audio = locate(listed_path, listing)
+    if "/" in listed_path or os.path.isfile(audio):  # noqa: PTH113 (it never raises)
         return audio
     # Piper's lists give bare names.
-    return find_audio(*(listing.parent / folder / written for folder in ("", "wavs", "wav")))
+    return find_audio(*(listing.parent / folder / listed_path for folder in ("", "wavs", "wav")))

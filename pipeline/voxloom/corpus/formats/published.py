@@ -13,10 +13,12 @@ from voxloom.corpus.formats.paths import audio_among, find_audio, walk, with_tex
 from voxloom.corpus.formats.rows import Rejection, Row
 from voxloom.corpus.formats.split_column import entries_of
 
-# AISHELL-1: `wav/SPLIT/SPEAKER/ID.wav`, with all texts in `transcript/`.
+_AN4_LINE = re.compile(r"(?P<text>.*)\((?P<id>[^()]+)\)")
+_SENTENCE_MARKS = re.compile(r"</?s>", re.IGNORECASE)
 
 
 def read_aishell(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    """AISHELL-1: `wav/SPLIT/SPEAKER/ID.wav`, with all texts in `transcript/`."""
     for subset in corpus.sources[split]:
         root = subset.absolute().parent.parent
         texts = Keyed(root / "transcript" / "aishell_transcript_v0.8.txt", corpus.encoding)
@@ -36,14 +38,8 @@ def read_aishell(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
                     yield Rejection(name, source, "missing audio", f"put it under {root / 'wav'}")
 
 
-# CMU AN4: `etc/an4_<split>.fileids` and `.transcription`, with audio under `wav/`.
-
-
-_LINE = re.compile(r"(?P<text>.*)\((?P<id>[^()]+)\)")
-_MARKS = re.compile(r"</?s>", re.IGNORECASE)
-
-
 def read_an4(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    """CMU AN4: `etc/an4_<split>.fileids` and `.transcription`, with audio under `wav/`."""
     listing, transcription = corpus.sources[split]
     files: dict[str, tuple[PurePosixPath, str]] = {}
     for source, line in filled_lines(listing, corpus.encoding):
@@ -54,24 +50,22 @@ def read_an4(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
 
     unused = dict(files)
     for source, line in filled_lines(transcription, corpus.encoding):
-        if not (found := _LINE.fullmatch(line)):
+        if not (match := _AN4_LINE.fullmatch(line)):
             yield Rejection("", source, "malformed row", "end the line with its (id)")
-        elif (name := found["id"].strip()) not in files:
+        elif (name := match["id"].strip()) not in files:
             yield Rejection(name, source, "missing audio", f"add its file to {listing}")
         else:
             unused.pop(name, None)
             file = files[name][0]
             audio = find_audio(listing.parent.parent / "wav" / file)
-            text = _MARKS.sub(" ", found["text"]).strip()
+            text = _SENTENCE_MARKS.sub(" ", match["text"]).strip()
             yield Row(name, source, audio, text, speaker=file.parent.name, language="en")
     for name, (_, source) in unused.items():
         yield Rejection(name, source, "empty text", f"add its line to {transcription}")
 
 
-# Common Voice, any release: one language's tables, with its audio under `clips/`.
-
-
 def read_commonvoice(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    """Common Voice, any release: one language's tables, with its audio under `clips/`."""
     return table.table_rows(entries_of(corpus, split), commonvoice_row)
 
 
@@ -82,10 +76,8 @@ def commonvoice_row(entry: Entry) -> Row:
     return replace(row, audio=audio, written="")
 
 
-# LibriSpeech: `SPEAKER/CHAPTER/ID.flac`, with their texts in a `.trans.txt` beside them.
-
-
 def read_librispeech(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    """LibriSpeech: `SPEAKER/CHAPTER/ID.flac`, with their texts in a `.trans.txt` beside them."""
     for subset in corpus.sources[split]:
         for folder, files in walk(subset):
             unused = {audio.stem: audio for audio in audio_among(folder, files)}
@@ -101,14 +93,12 @@ def read_librispeech(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
                 )
 
 
-# LibriTTS: `SPEAKER/CHAPTER/ID.wav`, with `ID.normalized.txt` beside it.
-
-
 def read_libritts(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    """LibriTTS: `SPEAKER/CHAPTER/ID.wav`, with `ID.normalized.txt` beside it."""
     for folder in corpus.sources[split]:
-        for found in with_texts_beside(folder, (".normalized.txt",), corpus.encoding):
-            if isinstance(found, Rejection):
-                yield found
+        for item in with_texts_beside(folder, (".normalized.txt",), corpus.encoding):
+            if isinstance(item, Rejection):
+                yield item
                 continue
-            audio, source, text = found
+            audio, source, text = item
             yield Row(audio.stem, source, audio, text, audio.stem.partition("_")[0], "en")

@@ -13,11 +13,11 @@ from pathlib import Path
 from voxloom.corpus.formats.rows import BadRowError, Rejection, Row
 from voxloom.util import hashing
 
-# Where more rows than this share repeat an id, it names something other than the utterance.
+# If a larger share of the rows repeat an id, the id names something other than the utterance.
 ACCIDENTAL_REPEATS = 0.05
 
 
-def told_apart(
+def with_unique_ids(
     read: Callable[[], Iterable[Row | Rejection]], folder: Path
 ) -> Iterator[Row | Rejection]:
     """The rows, with an id of its own for each stretch of audio. `read` is called twice.

@@ -1,4 +1,4 @@
-"""What every importer yields."""
+"""What every importer yields, `Row` or `Rejection`, and parsers for times and commands."""
 
 import math
 import re
@@ -32,7 +32,7 @@ class Row:
     channel: int | str | None = None
     end_is_rough: bool = False  # it comes from a duration that may have been rounded
     end_is_doubtful: bool = False  # that duration may be in another unit, so a mismatch is listed
-    id_needs_channel: bool = False  # the id was made up, and another channel's row may share it
+    id_needs_channel: bool = False  # the id was generated, and another channel's row may share it
     # No other row cuts its audio, so the times may be those of a recording that it was cut from.
     may_be_cut_already: bool = False
     is_model_labelled: bool = False
@@ -55,7 +55,7 @@ class Rejection:
     source: str
     kind: str  # a few words, by which rejections are counted
     detail: str
-    audio: str = ""  # the file whose repair would cure it
+    audio: str = ""  # the file to repair
 
     @property
     def reason(self) -> str:
@@ -82,18 +82,18 @@ def command(line: str, source: str, corpus: Corpus) -> Command:
     return Command(line)
 
 
-def seconds(written: object, what: str, commas_separate: bool = False) -> float:
+def seconds(value: object, what: str, commas_separate: bool = False) -> float:
     """`75.5`, `75,5`, `1,075.5`, `1:15.5` or `00:01:15,500`."""
-    plain = "".join(unicodedata.normalize("NFKC", str(written)).split())
+    plain = "".join(unicodedata.normalize("NFKC", str(value)).split())
     plain = re.sub(r"(?<=\d)(s|secs?|seconds?)$", "", plain)
     # Those who write decimal commas separate their cells with something else.
     if commas_separate and re.fullmatch(r"[1-9]\d{0,2},\d{3}", plain):
-        raise BadRowError(f'its {what} "{written}" could be thousands or decimals; drop the comma')
+        raise BadRowError(f'its {what} "{value}" could be thousands or decimals; drop the comma')
     plain = re.sub(r"[.,](?=\d{3}[.,])", "", plain).replace(",", ".")
     try:
         parts = [float(part) for part in plain.split(":")]
     except ValueError:
         parts = [math.nan]
     if not all(0 <= part < 1e9 for part in parts) or len(parts) > 3:
-        raise BadRowError(f'its {what} is "{str(written)[:40]}"; write seconds, such as 12.5')
-    return sum(part * 60**place for place, part in enumerate(reversed(parts)))
+        raise BadRowError(f'its {what} is "{str(value)[:40]}"; write seconds, such as 12.5')
+    return sum(part * 60**power for power, part in enumerate(reversed(parts)))

@@ -41,17 +41,17 @@ class _Tables:
             yield from (self._read if with_audio else self._skim)(path, self.corpus, name)
 
     def labels(self) -> Labels:
-        """Of every row. Stops if another column divides the rows in another way."""
+        """The labels of all rows. Stops if another column divides the rows in another way."""
         labels: Labels = {}
         others, first_clash = ColumnLabels(self.corpus.columns), dict[str, str]()
         for entry in filter(_is_row, self.entries(with_audio=False)):
             labels.setdefault(label := _label(entry), entry.source)
             others.add_row(entry.others)
             for name in filter(others.may_hold_splits, entry.others):
-                if _meaning(split_label(entry.others[name])) != _meaning(label):
+                if _split_or_train(split_label(entry.others[name])) != _split_or_train(label):
                     first_clash.setdefault(name, entry.source)
         if self.column and not self.column.is_named:
-            for name in filter(first_clash.__contains__, others.dividing()):
+            for name in filter(first_clash.__contains__, others.dividing_columns()):
                 raise VoxloomError(
                     f'{first_clash[name]}: the columns "{self.column.name}" and "{name}" name '
                     f"different splits. {self.how_to_choose(name)}"
@@ -71,8 +71,8 @@ class _Tables:
 
     @property
     def how_to_ignore(self) -> str:
-        given = self.corpus.columns
-        if self.corpus.format in PIPED_FORMATS or (given and isinstance(given, tuple)):
+        columns = self.corpus.columns
+        if self.corpus.format in PIPED_FORMATS or (columns and isinstance(columns, tuple)):
             return "To ignore the column, call it `skip`, as in `columns: [audio, text, skip]`."
         return "To ignore the column, give the corpus `columns: {split: skip}`."
 
@@ -86,7 +86,7 @@ def entries_of(
     """`skim` is a quicker `read` that may leave out audio that is inside the table."""
     paths = corpus.sources[split]
     if corpus.splits:
-        for sharing, group in itertools.groupby(paths, lambda path: _sharing(corpus, path)):
+        for sharing, group in itertools.groupby(paths, lambda path: _splits_sharing(corpus, path)):
             # Files that several splits share are one table, of which each may hold one split.
             for same in [list(group)] if len(sharing) > 1 else ([path] for path in group):
                 yield from _of_listed(_Tables(corpus, same, read, skim or read), split, sharing)
@@ -103,7 +103,7 @@ def _column_of(corpus: Corpus, paths: list[Path]) -> SplitColumn | None:
     return find_split_column(corpus.format, paths, corpus.encoding, corpus.columns)
 
 
-def _sharing(corpus: Corpus, path: Path) -> list[str]:
+def _splits_sharing(corpus: Corpus, path: Path) -> list[str]:
     """The splits that are read from this table."""
     return [split for split, paths in corpus.sources.items() if path in paths]
 
@@ -116,7 +116,7 @@ def _label(entry: Entry) -> str:
     return split_label(entry.values.get("split", ""))
 
 
-def _meaning(label: str) -> str:
+def _split_or_train(label: str) -> str:
     return split_named(label) or "train"
 
 
@@ -137,7 +137,7 @@ def _undivided(tables: _Tables) -> Iterator[Entry]:
             unused = "its split column is not used, as it names no train, valid or test."
             remark(entry.table, NO_TRAIN if is_scored else unused)
         yield entry
-    for name in labels.dividing():
+    for name in labels.dividing_columns():
         raise VoxloomError(
             f'{some(map(str, tables.paths))}: far from its first rows, the column "{name}" names '
             f"a scored split, which would be trained on. {tables.how_to_choose(name)}"
@@ -158,14 +158,14 @@ def _standard_splits(tables: _Tables) -> dict[str, str]:
         )
     splits = splits_of_labels(labels)
     for label, split in splits.items():
-        if split not in _sharing(tables.corpus, path):
+        if split not in _splits_sharing(tables.corpus, path):
             others = some(map(str, tables.corpus.sources.get(split, [])))
             clash = f"but {split} is read from {others}" if others else "which no earlier row has"
             raise VoxloomError(
                 f'{labels[label]} has the split "{label}"{where}, {clash}. List each split\'s '
                 f"tables under `splits`, in place of `path`. {tables.how_to_ignore}"
             )
-        if split != _meaning(label):
+        if split != _split_or_train(label):
             remark(path, f'its rows of "{label}": {NO_TRAIN}')
     return splits
 
@@ -178,7 +178,7 @@ def _of_whole_corpus(tables: _Tables, split: str) -> Iterator[Entry]:
             yield entry if named else _unlabelled(entry)
 
 
-def _naming(split: str, labels: Labels) -> set[str]:
+def _labels_for(split: str, labels: Labels) -> set[str]:
     """The labels that mean this split: its very name, or else `dev` for `valid` and the like."""
     meaning = split_named(split) if split.isalpha() else None
     if split != meaning and split.lower() in labels:
@@ -194,7 +194,7 @@ def _of_listed(tables: _Tables, split: str, sharing: list[str]) -> Iterator[Entr
         yield from _undivided(tables)
         return
     labels, path = tables.labels(), tables.paths[0]
-    wanted, named = _naming(split, labels), some(filter(None, labels))
+    wanted, named = _labels_for(split, labels), some(filter(None, labels))
     if not wanted and len(sharing) > 1:
         raise VoxloomError(
             f"{path} has no row of the split {split}; its split column has {named or 'nothing'}. "
@@ -202,11 +202,11 @@ def _of_listed(tables: _Tables, split: str, sharing: list[str]) -> Iterator[Entr
         )
     if not wanted or (len(sharing) == 1 and set(labels) <= {*wanted, ""}):
         if not wanted:
-            said = f"it has {named or 'nothing'}, and `splits` makes it all {split}."
-            remark(path, f"its split column is not used: {said}")
+            detail = f"it has {named or 'nothing'}, and `splits` makes it all {split}."
+            remark(path, f"its split column is not used: {detail}")
         yield from tables.entries()
         return
-    claimed = {label for name in sharing for label in _naming(name, labels)}
+    claimed = {label for name in sharing for label in _labels_for(name, labels)}
     if unclaimed := [label for label in labels if label and label not in claimed]:
         _check_unclaimed(tables, labels, unclaimed, split)
     for entry in tables.entries():

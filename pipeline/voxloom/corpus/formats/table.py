@@ -13,27 +13,26 @@ from voxloom.corpus.formats.paths import as_on_disk, id_of, locate
 from voxloom.corpus.formats.rows import NO_VALUE, BadRowError, Rejection, Row, seconds
 from voxloom.corpus.formats.split_column import entries_of
 
-# A table with a row for each utterance, as a spreadsheet or a script saves it.
-
-
 _UNKNOWN = ("", *NO_VALUE)
-DISAGREEMENT = 0.05  # seconds by which a duration may differ from its start and end
+DURATION_TOLERANCE = 0.05  # seconds by which a duration may differ from its start and end
 
 
 def read_table(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     return table_rows(entries_of(corpus, split), table_row)
 
 
-def table_rows(entries: Iterable[Entry], make: Callable[[Entry], Row]) -> Iterator[Row | Rejection]:
+def table_rows(
+    entries: Iterable[Entry], to_row: Callable[[Entry], Row]
+) -> Iterator[Row | Rejection]:
     for entry in entries:
         try:
-            yield make(entry)
+            yield to_row(entry)
         except BadRowError as error:
             yield error.of(entry.values.get("id") or entry.values.get("audio"), entry.source)
 
 
 def utterance_id(entry: Entry) -> str:
-    """Its own, or one made from its audio and its start."""
+    """The row's id, or one derived from its audio's path and its start."""
     try:
         start = _time(entry, "start")
     except BadRowError:
@@ -51,7 +50,7 @@ def _time(entry: Entry, column: str) -> float | None:
     return number / 1000 if entry.headings[column].endswith("_ms") else number
 
 
-def _written(entry: Entry) -> str:
+def _audio_path(entry: Entry) -> str:
     """Hugging Face's `file_name` is right where `path` is empty, or leads to someone's cache."""
     written = entry.values.get("audio", "").replace("\\", "/")
     other, folder = entry.others.get("file_name", "").replace("\\", "/"), entry.table.parent
@@ -64,7 +63,7 @@ def table_row(entry: Entry) -> Row:
     if entry.fault:
         raise BadRowError(entry.fault)
     values, table = entry.values, entry.table
-    written = _written(entry)
+    written = _audio_path(entry)
     if not PurePosixPath(written).name:
         raise BadRowError("its audio cell names no file")
     start, end, duration = (_time(entry, column) for column in ("start", "end", "duration"))
@@ -74,7 +73,7 @@ def table_row(entry: Entry) -> Row:
         end = (start or 0) + duration
     elif duration and end and start is None and duration < end:
         start = end - duration
-    elif duration and end and abs(end - (start or 0) - duration) > DISAGREEMENT:
+    elif duration and end and abs(end - (start or 0) - duration) > DURATION_TOLERANCE:
         remark(table, "its duration column is not used, as it disagrees with start and end.")
     return Row(
         id=values.get("id") or id_of(written, start),
@@ -94,10 +93,8 @@ def table_row(entry: Entry) -> Row:
     )
 
 
-# NeMo manifests: JSON Lines with `audio_filepath` and `text`, and perhaps `offset`.
-
-
 def read_nemo(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
+    """NeMo manifests: JSON Lines with `audio_filepath` and `text`, and perhaps `offset`."""
     return table_rows(entries_of(corpus, split), partial(nemo_row, encoding=corpus.encoding))
 
 

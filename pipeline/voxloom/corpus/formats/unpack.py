@@ -21,7 +21,7 @@ from voxloom.util.errors import VoxloomError, first_sentence
 from voxloom.util.files import atomic
 
 LARGEST_MEMBER = 1 << 30  # bytes
-_OURS = re.compile(r"[0-9a-f]{20}\.\w+")
+_UNPACKED_NAME = re.compile(r"[0-9a-f]{20}\.\w+")
 
 
 def unpacked(rows: Iterable[Row | Rejection], folder: Path) -> Iterator[Row | Rejection]:
@@ -45,7 +45,7 @@ def unpacked(rows: Iterable[Row | Rejection], folder: Path) -> Iterator[Row | Re
         used.add(path.name)
         yield replace(row, audio=path, packed=None, written="")
     for path in folder.glob("??/*"):
-        if _OURS.fullmatch(path.name) and path.name not in used:
+        if _UNPACKED_NAME.fullmatch(path.name) and path.name not in used:
             path.unlink()
 
 
@@ -67,8 +67,8 @@ def open_tar(path: Path) -> Iterator[tarfile.TarFile]:
         with tarfile.open(path) as archive:
             yield archive
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        said = first_sentence(error)
-        raise VoxloomError(f"{path} is no whole tar file ({said}). Copy it again.") from None
+        reason = first_sentence(error)
+        raise VoxloomError(f"{path} is no whole tar file ({reason}). Copy it again.") from None
 
 
 def content_of(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:

@@ -1,4 +1,4 @@
-"""Name what looks like data in a corpus's folder, but belongs to none of its splits."""
+"""Warn of what looks like data in a corpus's folder, but belongs to none of its splits."""
 
 import re
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from voxloom.corpus.formats.split_column import NO_TRAIN
 from voxloom.util.errors import VoxloomError
 
 
-def _holds_audio(place: Path) -> bool:
-    names = (name for _, files in walk(place) for name in files) if place.is_dir() else [place.name]
+def _holds_audio(path: Path) -> bool:
+    names = (name for _, files in walk(path) for name in files) if path.is_dir() else [path.name]
     return any(name.lower().endswith(SOUND_SUFFIXES) for name in names)
 
 
@@ -22,27 +22,27 @@ _LOOKS_LIKE_DATA: dict[str, Callable[[Path], bool]] = {
     "recordings": _holds_audio,
     "librispeech": _holds_audio,
     "libritts": _holds_audio,
-    "aishell": lambda place: place.name.endswith(".tar.gz") or _holds_audio(place),
-    "kaldi": lambda place: watch("lists", place / "wav.scp").exists(),
-    "lhotse": lambda place: ".json" in place.name.lower(),
-    "commonvoice": lambda place: place.suffix.lower() == ".tsv",
-    "ljspeech": lambda place: place.suffix.lower() == ".csv",
+    "aishell": lambda path: path.name.endswith(".tar.gz") or _holds_audio(path),
+    "kaldi": lambda path: watch("lists", path / "wav.scp").exists(),
+    "lhotse": lambda path: ".json" in path.name.lower(),
+    "commonvoice": lambda path: path.suffix.lower() == ".tsv",
+    "ljspeech": lambda path: path.suffix.lower() == ".csv",
 }
 
 
 _SHARDS = {"parquet": (".parquet",), "wenet": TAR_SUFFIXES}
-_ALSO_NAMES = ("dev", "val")  # of people
+_PERSONAL_NAMES = ("dev", "val")  # split names that may also be a speaker's
 
 
-def remark_leftovers(corpus: Corpus) -> None:
+def remark_unused_files(corpus: Corpus) -> None:
     """Stops where a folder of a scored split would be trained on."""
     pooled = corpus.sources["train"]
     # Under `splits`, the user has chosen each place.
-    for place in pooled if corpus.path else ():
-        if place != corpus.path and split_named(place.name) in ("valid", "test"):
-            remark(place, NO_TRAIN)
+    for path in pooled if corpus.path else ():
+        if path != corpus.path and split_named(path.name) in ("valid", "test"):
+            remark(path, NO_TRAIN)
     if corpus.format in _SHARDS and corpus.path and corpus.path.is_dir():
-        read = {place for places in corpus.sources.values() for place in places}
+        read = {path for places in corpus.sources.values() for path in places}
         for file in (folder / name for folder, names in walk(corpus.path) for name in names):
             is_shard = file.name.lower().endswith(_SHARDS[corpus.format])
             if is_shard and read.isdisjoint([file, *file.parents]):
@@ -54,11 +54,11 @@ def remark_leftovers(corpus: Corpus) -> None:
         _check_for_scored_folders(corpus.path)
     if corpus.path is None or (is_read_whole and corpus.path in pooled):
         return
-    used = {place for places in corpus.sources.values() for place in places}
-    used |= {place.parent for place in used}  # a folder of Shar's lists
-    for place in _listed(pooled[0].parent if corpus.format == "aishell" else corpus.path):
-        if place not in used and looks_like_data(place):
-            remark(place, "not used. To use it, give the corpus `splits:` in place of `path`.")
+    used = {path for places in corpus.sources.values() for path in places}
+    used |= {path.parent for path in used}  # a folder of Shar's lists
+    for path in _listed(pooled[0].parent if corpus.format == "aishell" else corpus.path):
+        if path not in used and looks_like_data(path):
+            remark(path, "not used. To use it, give the corpus `splits:` in place of `path`.")
 
 
 def _check_for_scored_folders(root: Path) -> None:
@@ -68,28 +68,28 @@ def _check_for_scored_folders(root: Path) -> None:
         if any(name.lower().endswith(SOUND_SUFFIXES) for name in names):
             inner = folder.relative_to(root)
             named = (path for path in [*reversed(inner.parents), inner] if split_named(path.name))
-            place = next(named, Path())
-            found[root / place] = split_named(place.name)
+            path = next(named, Path())
+            found[root / path] = split_named(path.name)
     splits = set(found.values())
-    for place in (place for place, split in found.items() if split in ("valid", "test")):
-        first_word = re.findall("[a-z]+", place.name.lower())[0]
-        is_clear = is_split_name(place.name) and first_word not in _ALSO_NAMES
+    for path in (path for path, split in found.items() if split in ("valid", "test")):
+        first_word = re.findall("[a-z]+", path.name.lower())[0]
+        is_clear = is_split_name(path.name) and first_word not in _PERSONAL_NAMES
         if len(splits) > 1 and (is_clear or "train" in splits):
             raise VoxloomError(
-                f"{place} is named like a scored split, but `path` would train on it with the rest "
+                f"{path} is named like a scored split, but `path` would train on it with the rest "
                 f"of {root}. In place of `path`, name each split's own folders, as in `splits: "
-                f"{{train: [A, B], {found[place]}: {place}}}`. If it is for training, write "
+                f"{{train: [A, B], {found[path]}: {path}}}`. If it is for training, write "
                 f"`splits: {{train: {root}}}`."
             )
         if len(splits) == 1:
-            remark(place, NO_TRAIN)
-        elif place.parent == root:
+            remark(path, NO_TRAIN)
+        elif path.parent == root:
             cure = "If it is one, name each split's own folders under `splits:`."
-            remark(place, f"named like a scored split, but taken for a speaker or a topic. {cure}")
+            remark(path, f"named like a scored split, but taken for a speaker or a topic. {cure}")
 
 
 def _listed(folder: Path) -> list[Path]:
     if not folder.is_dir():
         return []
     places = watch("folders", folder).iterdir()
-    return sorted(place for place in places if not place.name.startswith((".", "__MACOSX")))
+    return sorted(path for path in places if not path.name.startswith((".", "__MACOSX")))

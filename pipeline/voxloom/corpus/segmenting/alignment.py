@@ -1,4 +1,8 @@
-"""Forced alignment: give a transcript's words their times, and find what only one side has."""
+"""Forced alignment: give a transcript's words their times, and find what only one side has.
+
+Exact matches between a CTC model's greedy hypothesis and the transcript are anchors. They divide a
+recording into short blocks, so that aligning it takes time in proportion to its length.
+"""
 
 import bisect
 import itertools
@@ -29,9 +33,6 @@ from voxloom.text.tokenizers.base import UNKNOWN, Tokenizer
 from voxloom.text.tokenizers.files import SPACE
 from voxloom.text.words import UNSPACED
 
-# A transcript's words as they are written, and the tokens that a CTC model hears for each.
-
-
 _WORD = regex.compile(
     rf"(?:[\p{{Ps}}\p{{Pi}}]*[{UNSPACED}]\p{{M}}*[\p{{Po}}\p{{Pe}}\p{{Pf}}]*"
     rf"|(?:(?!--)[^\s{UNSPACED}—])+(?:—|--)*|\S) ?"
@@ -39,10 +40,28 @@ _WORD = regex.compile(
 _SPOKEN = regex.compile(r"[\p{L}\p{N}&%+=]")
 _OPENS_LOWER = regex.compile(r"\P{L}{0,3}\p{Ll}")
 # A full stop that ends no sentence.
-_SHORTENED = regex.compile(rf"\P{{L}}*((?!etc)(?i:{'|'.join(TITLES)}|e\.g|i\.e)|[A-HJ-Z])\. ?")
+_ABBREVIATION = regex.compile(rf"\P{{L}}*((?!etc)(?i:{'|'.join(TITLES)}|e\.g|i\.e)|[A-HJ-Z])\. ?")
 # Numbers, signs, initials and words with no vowel can be read in many ways.
 _UNSURE = regex.compile(r"[\p{N}\p{S}&%@]|\p{L}\.\p{L}|\b[b-df-hj-np-tv-xzB-DF-HJ-NP-TV-XZ]{2,}\b")
 _CAPITALS = regex.compile(r"\P{L}*\p{Lu}{2,5}s?\P{L}*")
+
+BLANK = 0
+KEPT = 6  # tokens in each frame
+
+Ints = NDArray[np.int64]
+SEED_BITS = 44  # of the tokens in a first match: about 11 letters, or 5 Han characters
+WIDE = 400  # tokens between two matches, above which that stretch is searched on its own
+MAX_DEPTH = 6
+NEAR, DRIFT = 150, 0.25  # two matches agree within this many tokens, and this relative drift
+
+# Costs are in nats.
+MAX_FRAME_COST, MAX_COST_IF_UNSURE = 7.0, 3.0  # a model is often sure of a wrong letter
+GAP_COSTS = np.array([5.0, 9.0, 12.0], np.float32)  # of a gap after a sentence, a clause or a word
+BLANK_COST = 7.5  # for a second of blanks inside a word
+BLOCK_TOKENS = 100
+MOST_CELLS = 200_000_000  # frames times tokens, in a block that has no match inside
+PAUSE_SECONDS, LONGEST_READING_SECONDS = 0.25, 2.5
+APART_SECONDS = 1.0  # between two stretches of speech that the text lacks
 
 
 def words_of(passages: Iterable[Piece]) -> list[Piece]:
@@ -67,7 +86,7 @@ def words_of(passages: Iterable[Piece]) -> list[Piece]:
 
 def _ending(word: str) -> int:
     ending = ending_of(word)
-    return WORD if ending == SENTENCE and _SHORTENED.fullmatch(word) else ending
+    return WORD if ending == SENTENCE and _ABBREVIATION.fullmatch(word) else ending
 
 
 def _in_context(words: list[Piece]) -> Iterator[Piece]:
@@ -85,7 +104,7 @@ def space_of(tokenizer: Tokenizer) -> int | None:
     return tokenizer.symbols.index(SPACE) if SPACE in tokenizer.symbols else None
 
 
-def spelled(
+def _tokenize_words(
     words: list[Piece], tokenizer: Tokenizer, language: str
 ) -> list[tuple[list[int], bool]]:
     """Each word's tokens, and whether they are only a guess at how it is read."""
@@ -99,14 +118,18 @@ def spelled(
 
     @lru_cache(50_000)
     def spell(text: str) -> tuple[list[int], bool]:
-        tokens, said = encode(text), read_aloud(text, language)
+        tokens, verbalized = encode(text), read_aloud(text, language)
         # A model that writes digits needs no number spelled out.
-        if said != text and (UNKNOWN in tokens or not tokens or not regex.search(r"\d", text)):
-            tokens = encode(said)
+        if verbalized != text and (
+            UNKNOWN in tokens or not tokens or not regex.search(r"\d", text)
+        ):
+            tokens = encode(verbalized)
         if UNKNOWN in tokens:
-            tokens = encode(plain(said))
+            tokens = encode(plain(verbalized))
         is_unsure = (
-            said != text or _UNSURE.search(text) or (has_lower_case and _CAPITALS.fullmatch(text))
+            verbalized != text
+            or _UNSURE.search(text)
+            or (has_lower_case and _CAPITALS.fullmatch(text))
         )
         known = [token for token in tokens if token != UNKNOWN]
         return known or [UNKNOWN] * len(text), bool(known and is_unsure)
@@ -114,15 +137,11 @@ def spelled(
     return [spell(word.text.strip()) for word in words]
 
 
-# What a CTC model heard in a recording, in memory that does not grow with its vocabulary.
-
-
-BLANK = 0
-KEPT = 6  # tokens in each frame
-
-
 class Posteriors(NamedTuple):
-    """t: frames, k: each frame's likeliest tokens, the best first."""
+    """A recording's top-k CTC posteriors, so that memory does not grow with the vocabulary.
+
+    t: frames, k: each frame's likeliest tokens, the best first.
+    """
 
     tokens_tk: NDArray[np.int32]
     costs_tk: NDArray[np.float16]  # how far each one's log-probability is below the best's
@@ -136,18 +155,18 @@ class Posteriors(NamedTuple):
         and texts disagree about where words end."""
         tokens, costs = [np.zeros((0, KEPT), np.int32)], [np.zeros((0, KEPT), np.float16)]
         for block in blocks:
-            lacking = max(0, KEPT - block.shape[1])
-            costs_tv = np.pad(-block, ((0, 0), (0, lacking)), constant_values=np.inf)
+            padding = max(0, KEPT - block.shape[1])
+            costs_tv = np.pad(-block, ((0, 0), (0, padding)), constant_values=np.inf)
             if space:
                 costs_tv[:, BLANK] = -np.logaddexp(block[:, BLANK], block[:, space])
                 costs_tv[:, space] += 0.01  # so that it is never first
             best_tk = costs_tv.argsort(axis=1)[:, :KEPT]
-            own_tk = np.take_along_axis(costs_tv, best_tk, axis=1)
+            best_costs_tk = np.take_along_axis(costs_tv, best_tk, axis=1)
             tokens.append(best_tk.astype(np.int32))
-            costs.append((own_tk - own_tk[:, :1]).clip(max=1000).astype(np.float16))
+            costs.append((best_costs_tk - best_costs_tk[:, :1]).clip(max=1000).astype(np.float16))
         return cls(np.concatenate(tokens), np.concatenate(costs), frame_seconds)
 
-    def written(self, first: int, last: int, space: int | None) -> list[int]:
+    def best_tokens(self, first: int, last: int, space: int | None) -> list[int]:
         """The best path's tokens in these frames, with its spaces."""
         best_t, second_t = self.tokens_tk[first:last, :2].T
         is_space_t = (best_t == BLANK) & (second_t == space)
@@ -161,48 +180,40 @@ class Posteriors(NamedTuple):
         return best_t[frames], frames
 
 
-# Places where a model's greedy text and a transcript surely agree.
-#
-# They divide a recording into short blocks, so that aligning it takes time in step with its length.
-
-
-Numbers = NDArray[np.int64]
-SEED_BITS = 44  # of the tokens in a first match: about 11 letters, or 5 Han characters
-WIDE = 400  # tokens between two matches, above which that stretch is searched on its own
-MOST_DEPTH = 6
-NEAR, DRIFT = 150, 0.25  # two matches bear each other out if they are this close, and in step
-
-
 class Match(NamedTuple):
-    """A run of tokens that is the same in both."""
+    """A run of tokens that hypothesis and reference share: its start in each, and its size."""
 
-    heard: int
-    written: int
+    hypothesis: int
+    reference: int
     size: int
 
 
-def firm_matches(heard: Numbers, written: Numbers) -> Iterator[Match]:
-    """In order. A short one may be chance, so it counts only between two that bear it out."""
-    shares = np.unique(written, return_counts=True)[1] / max(1, len(written))
+def _anchors(hypothesis: Ints, reference: Ints) -> Iterator[Match]:
+    """Reliable matches, in order. A short one may be chance, so it needs two that agree with it."""
+    shares = np.unique(reference, return_counts=True)[1] / max(1, len(reference))
     size = math.ceil(SEED_BITS / max(2, -float((shares * np.log2(shares)).sum())))
-    found = list(_matches(_seeds(heard, size), _seeds(written, size), size, (0, 0), 0))
-    for index, anchor in enumerate(found):
-        is_inner = 0 < index < len(found) - 1
-        is_borne_out = (
-            is_inner and _in_step(found[index - 1], anchor) and _in_step(anchor, found[index + 1])
+    matches = list(_matches(_seeds(hypothesis, size), _seeds(reference, size), size, (0, 0), 0))
+    for index, anchor in enumerate(matches):
+        is_inner = 0 < index < len(matches) - 1
+        is_supported = (
+            is_inner
+            and _are_consistent(matches[index - 1], anchor)
+            and _are_consistent(anchor, matches[index + 1])
         )
-        if is_borne_out or anchor.size >= 3 * size:
+        if is_supported or anchor.size >= 3 * size:
             yield anchor
 
 
-def _in_step(first: Match, second: Match) -> bool:
-    heard = second.heard - first.heard - first.size
-    written = second.written - first.written - first.size
-    return max(heard, written) < NEAR and abs(heard - written) <= 3 + DRIFT * min(heard, written)
+def _are_consistent(first: Match, second: Match) -> bool:
+    hypothesis = second.hypothesis - first.hypothesis - first.size
+    reference = second.reference - first.reference - first.size
+    return max(hypothesis, reference) < NEAR and abs(hypothesis - reference) <= 3 + DRIFT * min(
+        hypothesis, reference
+    )
 
 
-def _seeds(tokens: Numbers, size: int) -> Numbers:
-    """A hash of the `size` tokens that start at each place."""
+def _seeds(tokens: Ints, size: int) -> Ints:
+    """A hash of the `size` tokens that start at each position."""
     seeds = np.zeros(max(0, len(tokens) - size + 1), np.int64)
     for offset in range(size):
         seeds = seeds * 1_000_003 + tokens[offset : offset + len(seeds)]
@@ -210,132 +221,126 @@ def _seeds(tokens: Numbers, size: int) -> Numbers:
 
 
 def _matches(
-    heard: Numbers, written: Numbers, size: int, origin: tuple[int, int], depth: int
+    hypothesis: Ints, reference: Ints, size: int, origin: tuple[int, int], depth: int
 ) -> Iterator[Match]:
     """As in patience diff: a seed that is common in the whole may be rare between two matches."""
-    runs, ends = _runs(*_chain(*_pairs(heard, written)), size), (0, 0)
-    for run in [*runs, Match(len(heard), len(written), 0)] if runs else ():
-        between = heard[ends[0] : run.heard], written[ends[1] : run.written]
-        if depth < MOST_DEPTH and min(map(len, between)) > WIDE:
+    runs, ends = _runs(*_chain(*_pairs(hypothesis, reference)), size), (0, 0)
+    for run in [*runs, Match(len(hypothesis), len(reference), 0)] if runs else ():
+        between = hypothesis[ends[0] : run.hypothesis], reference[ends[1] : run.reference]
+        if depth < MAX_DEPTH and min(map(len, between)) > WIDE:
             yield from _matches(
                 *between, size, (origin[0] + ends[0], origin[1] + ends[1]), depth + 1
             )
         if run.size:
-            yield Match(origin[0] + run.heard, origin[1] + run.written, run.size)
-        ends = run.heard + run.size, run.written + run.size
+            yield Match(origin[0] + run.hypothesis, origin[1] + run.reference, run.size)
+        ends = run.hypothesis + run.size, run.reference + run.size
 
 
-def _pairs(heard: Numbers, written: Numbers) -> tuple[Numbers, Numbers]:
-    """A seed that comes equally often in both is paired in order. They are sorted as `heard`."""
-    ours, theirs = heard.argsort(kind="stable"), written.argsort(kind="stable")
-    left, right = heard[ours], written[theirs]
-    first, own_first = right.searchsorted(left), left.searchsorted(left)
+def _pairs(hypothesis: Ints, reference: Ints) -> tuple[Ints, Ints]:
+    """A seed that comes equally often in both is paired in order. Sorted as `hypothesis`."""
+    left_order, right_order = hypothesis.argsort(kind="stable"), reference.argsort(kind="stable")
+    left, right = hypothesis[left_order], reference[right_order]
+    first, left_first = right.searchsorted(left), left.searchsorted(left)
     is_even = (
-        right.searchsorted(left, "right") - first == left.searchsorted(left, "right") - own_first
+        right.searchsorted(left, "right") - first == left.searchsorted(left, "right") - left_first
     )
-    partners = np.full(len(heard), -1)
-    partners[ours[is_even]] = theirs[(first + np.arange(len(left)) - own_first)[is_even]]
+    partners = np.full(len(hypothesis), -1)
+    partners[left_order[is_even]] = right_order[
+        (first + np.arange(len(left)) - left_first)[is_even]
+    ]
     return np.flatnonzero(partners >= 0), partners[partners >= 0]
 
 
-def _chain(heard: Numbers, written: Numbers) -> tuple[Numbers, Numbers]:
+def _chain(hypothesis: Ints, reference: Ints) -> tuple[Ints, Ints]:
     """The longest series of pairs that goes forward in both."""
     tops: list[int] = []
-    holders: list[int] = []
-    before = np.full(len(written), -1)
-    for index, place in enumerate(written.tolist()):
-        pile = bisect.bisect_left(tops, place)
-        tops[pile : pile + 1], holders[pile : pile + 1] = [place], [index]
+    top_indices: list[int] = []
+    previous = np.full(len(reference), -1)
+    for index, position in enumerate(reference.tolist()):
+        pile = bisect.bisect_left(tops, position)
+        tops[pile : pile + 1], top_indices[pile : pile + 1] = [position], [index]
         if pile:
-            before[index] = holders[pile - 1]
-    for pile in range(len(holders) - 1, 0, -1):
-        holders[pile - 1] = before[holders[pile]]
-    return heard[holders], written[holders]
+            previous[index] = top_indices[pile - 1]
+    for pile in range(len(top_indices) - 1, 0, -1):
+        top_indices[pile - 1] = previous[top_indices[pile]]
+    return hypothesis[top_indices], reference[top_indices]
 
 
-def _runs(heard: Numbers, written: Numbers, size: int) -> list[Match]:
-    is_new = (np.diff(heard, prepend=-2) != 1) | (np.diff(written, prepend=-2) != 1)
+def _runs(hypothesis: Ints, reference: Ints, size: int) -> list[Match]:
+    is_new = (np.diff(hypothesis, prepend=-2) != 1) | (np.diff(reference, prepend=-2) != 1)
     starts = np.flatnonzero(is_new)
-    sizes = np.diff(starts, append=len(heard)) + size - 1
-    return list(map(Match, heard[starts].tolist(), written[starts].tolist(), sizes.tolist()))
-
-
-# Give a transcript's words their times, and find what only the text or only the audio has.
-
-
-# Costs are in nats.
-MOST_FOR_A_FRAME, MOST_IF_UNSURE = 7.0, 3.0  # a model is often sure of a wrong letter
-GATES = np.array([5.0, 9.0, 12.0], np.float32)  # of a gap after a sentence, a clause or a word
-WAIT = 7.5  # for a second of blanks inside a word
-BLOCK_TOKENS = 100
-MOST_CELLS = 200_000_000  # frames times tokens, in a block that has no match inside
-PAUSE_SECONDS, LONGEST_READING_SECONDS = 0.25, 2.5
-APART_SECONDS = 1.0  # between two stretches of speech that the text lacks
+    sizes = np.diff(starts, append=len(hypothesis)) + size - 1
+    return list(map(Match, hypothesis[starts].tolist(), reference[starts].tolist(), sizes.tolist()))
 
 
 def aligned(
-    words: list[Piece], heard: Posteriors, tokenizer: Tokenizer, language: str = ""
+    words: list[Piece], posteriors: Posteriors, tokenizer: Tokenizer, language: str = ""
 ) -> list[Piece]:
     """The words with their times, and the speech between them, in the recording's order."""
-    spellings = spelled(words, tokenizer, language)
+    spellings = _tokenize_words(words, tokenizer, language)
     sizes = [len(tokens) for tokens, _ in spellings]
     tokens_n = np.fromiter(
         itertools.chain.from_iterable(spelling for spelling, _ in spellings), np.int32
     )
-    limits = [MOST_IF_UNSURE if is_unsure else MOST_FOR_A_FRAME for _, is_unsure in spellings]
-    most_n, starts_w = np.repeat(np.array(limits, np.float32), sizes), np.cumsum([0, *sizes])
-    gates_w = GATES[[SENTENCE, *(word.ending for word in words)]]
-    path_t = np.full(len(heard.tokens_tk), IN_GAP, np.int32)
-    for (first, low), (last, high) in itertools.pairwise(_corners(heard, tokens_n, starts_w)):
+    limits = [MAX_COST_IF_UNSURE if is_unsure else MAX_FRAME_COST for _, is_unsure in spellings]
+    max_costs_n, starts_w = np.repeat(np.array(limits, np.float32), sizes), np.cumsum([0, *sizes])
+    gap_costs_w = GAP_COSTS[[SENTENCE, *(word.ending for word in words)]]
+    path_t = np.full(len(posteriors.tokens_tk), IN_GAP, np.int32)
+    for (first, low), (last, high) in itertools.pairwise(
+        _block_starts(posteriors, tokens_n, starts_w)
+    ):
         frames, span = slice(first, last), slice(starts_w[low], starts_w[high])
         if 0 < (last - first) * (span.stop - span.start) <= MOST_CELLS:
-            found_t = best_path(
-                *(heard.tokens_tk[frames], heard.costs_tk[frames].astype(np.float32)),
-                *(tokens_n[span], most_n[span]),
-                *(
-                    (starts_w[low : high + 1] - span.start).astype(np.int32),
-                    gates_w[low : high + 1],
-                ),
-                WAIT * heard.frame_seconds,
+            block_starts_w = (starts_w[low : high + 1] - span.start).astype(np.int32)
+            block_path_t = best_path(
+                *(posteriors.tokens_tk[frames], posteriors.costs_tk[frames].astype(np.float32)),
+                *(tokens_n[span], max_costs_n[span]),
+                *(block_starts_w, gap_costs_w[low : high + 1]),
+                BLANK_COST * posteriors.frame_seconds,
             )
-            path_t[frames] = np.where(found_t < 0, found_t, found_t + span.start)
-    _widen(path_t, heard, most_n == MOST_IF_UNSURE)
-    return list(_timed(words, heard, tokenizer, path_t, starts_w))
+            path_t[frames] = np.where(block_path_t < 0, block_path_t, block_path_t + span.start)
+    _widen(path_t, posteriors, max_costs_n == MAX_COST_IF_UNSURE)
+    return list(_timed(words, posteriors, tokenizer, path_t, starts_w))
 
 
-def _corners(
-    heard: Posteriors, tokens_n: NDArray[np.int32], starts_w: NDArray[np.int64]
+def _block_starts(
+    posteriors: Posteriors, tokens_n: NDArray[np.int32], starts_w: NDArray[np.int64]
 ) -> Iterator[tuple[int, int]]:
     """The frame and the word at which each block starts, and then both ends."""
-    greedy, frames = heard.greedy()
-    found = [(0, 0)]
-    for match in firm_matches(greedy.astype(np.int64), tokens_n.astype(np.int64)):
+    greedy, frames = posteriors.greedy()
+    points = [(0, 0)]
+    for match in _anchors(greedy.astype(np.int64), tokens_n.astype(np.int64)):
         # Well inside it, as its ends may reach by chance into what the other lacks.
         margin = min(match.size // 3, BLOCK_TOKENS // 4)
-        inside = match.written + margin, match.written + match.size - margin
+        inside = match.reference + margin, match.reference + match.size - margin
         for word in range(*starts_w.searchsorted(inside)):
-            frame = int(frames[match.heard + starts_w[word] - match.written])
-            if frame > found[-1][0] and word > found[-1][1]:
-                found.append((frame, word))
-    found.append((len(heard.tokens_tk), len(starts_w) - 1))
-    yield (last := found[0])
-    for anchor, after in itertools.pairwise(found[1:]):
+            frame = int(frames[match.hypothesis + starts_w[word] - match.reference])
+            if frame > points[-1][0] and word > points[-1][1]:
+                points.append((frame, word))
+    points.append((len(posteriors.tokens_tk), len(starts_w) - 1))
+    yield (last := points[0])
+    for anchor, after in itertools.pairwise(points[1:]):
         is_long = after[0] - last[0] > 10 * BLOCK_TOKENS
         if is_long or starts_w[after[1]] - starts_w[last[1]] > BLOCK_TOKENS:
             yield (last := anchor)
-    yield found[-1]
+    yield points[-1]
 
 
-def _widen(path_t: NDArray[np.int32], heard: Posteriors, is_unsure_n: NDArray[np.bool_]) -> None:
+def _widen(
+    path_t: NDArray[np.int32], posteriors: Posteriors, is_unsure_n: NDArray[np.bool_]
+) -> None:
     """A number may be read at more length than was guessed, so it takes speech up to a pause."""
-    is_stray_t = (path_t == IN_GAP) & (heard.tokens_tk[:, 0] != BLANK)
+    is_stray_t = (path_t == IN_GAP) & (posteriors.tokens_tk[:, 0] != BLANK)
     frames = np.flatnonzero(is_stray_t | (path_t >= 0))
-    is_stray, is_apart = is_stray_t[frames], np.diff(frames) > PAUSE_SECONDS / heard.frame_seconds
+    is_stray, is_apart = (
+        is_stray_t[frames],
+        np.diff(frames) > PAUSE_SECONDS / posteriors.frame_seconds,
+    )
     changes = 1 + np.flatnonzero(is_apart | (is_stray[1:] != is_stray[:-1]))
     for first, last in itertools.pairwise(
         [0, *changes.tolist(), len(frames)] if len(frames) else ()
     ):
-        seconds = (frames[last - 1] - frames[first]) * heard.frame_seconds
+        seconds = (frames[last - 1] - frames[first]) * posteriors.frame_seconds
         if is_stray[first] and seconds <= LONGEST_READING_SECONDS:
             beside = [first - 1] if first and not is_apart[first - 1] else []
             beside += [last] if last < len(frames) and not is_apart[last - 1] else []
@@ -346,12 +351,12 @@ def _widen(path_t: NDArray[np.int32], heard: Posteriors, is_unsure_n: NDArray[np
 
 def _timed(
     words: list[Piece],
-    heard: Posteriors,
+    posteriors: Posteriors,
     tokenizer: Tokenizer,
     path_t: NDArray[np.int32],
     starts_w: NDArray[np.int64],
 ) -> Iterator[Piece]:
-    step, best_t = heard.frame_seconds, heard.tokens_tk[:, 0]
+    step, best_t = posteriors.frame_seconds, posteriors.tokens_tk[:, 0]
     spoken = np.flatnonzero(path_t >= 0)
     edges_w = path_t[spoken].searchsorted(starts_w).tolist()
     strays = np.flatnonzero((path_t == IN_GAP) & (best_t != BLANK))
@@ -363,7 +368,7 @@ def _timed(
         ):
             if len(frames):
                 text = tokenizer.decode(
-                    heard.written(frames[0], frames[-1] + 1, space_of(tokenizer))
+                    posteriors.best_tokens(frames[0], frames[-1] + 1, space_of(tokenizer))
                 )
                 times = float(frames[0] * step), float((frames[-1] + 1) * step)
                 yield Piece(f"{text} ", *times, ending=SENTENCE, left_out=UNWRITTEN)

@@ -1,4 +1,4 @@
-"""Find what the clock of a file of cues reads when its recording starts.
+"""Find the offset between the times of a file's cues and its recording.
 
 It is nearly always 0. Broadcast timecode starts at one hour or at ten, and the WebVTT of a stream
 counts from a timestamp of its video. An offset must put the cues inside the recording, and on its
@@ -20,17 +20,17 @@ from voxloom.corpus.segmenting.transcripts import EARLY_SECONDS, OVERHANG_SECOND
 STEP = 0.1  # seconds
 PAUSES, PASSAGES = 4, 60  # seconds: the two scales at which cues are compared with speech
 HOUR = 3600
-FEWEST_CUES = 10  # for the speech to overrule times that lie inside the recording
-LEAST_TIMECODE = 60  # seconds; a smaller one would seem to explain any cue that ends late
+MIN_CUES = 10  # for the speech to overrule times that lie inside the recording
+MIN_TIMECODE = 60  # seconds; a smaller one would seem to explain any cue that ends late
 OPENING_SECONDS = 300  # within which a programme's first cue comes
 STRAY_SHARE = 0.02  # of cues, such as a title at 00:00:00, that are on another clock
-MOST = 0.9  # of the cues
+MAJORITY = 0.9  # of the cues
 # Correlations between the cues and the speech.
-CLEAR, CLEARLY_BETTER = 0.3, 0.25
+MIN_CORRELATION, MIN_GAIN = 0.3, 0.25
 
 
-def _changes(steps: NDArray[np.float64], scale: int) -> NDArray[np.float64]:
-    """Less their mean over `scale` seconds, so that a long silence does not outweigh the pauses."""
+def _high_pass(steps: NDArray[np.float64], scale: int) -> NDArray[np.float64]:
+    """Subtract the mean over `scale` seconds, so a long silence does not outweigh the pauses."""
     return steps - uniform_filter1d(steps, round(scale / STEP))
 
 
@@ -54,7 +54,7 @@ class _Fit:
         is_inside = (starts >= -EARLY_SECONDS) & (starts < self.seconds)
         return float((is_inside & (ends <= self.seconds + OVERHANG_SECONDS)).mean())
 
-    def _shown(self, offset: float, steps: int) -> NDArray[np.float64]:
+    def _cue_mask(self, offset: float, steps: int) -> NDArray[np.float64]:
         """1 for each step that is in a cue."""
         edges = ((self._programme - offset) / STEP).round().clip(0, steps).astype(int)
         starts, ends = (np.bincount(edge, minlength=steps + 1) for edge in edges.T)
@@ -62,12 +62,12 @@ class _Fit:
 
     def correlation(self, offset: float, scale: int = PAUSES) -> float:
         """At its best within half a second, since cues are timed by eye."""
-        found, speech = [0.0], _changes(self._speech, scale)
+        correlations, speech = [0.0], _high_pass(self._speech, scale)
         for shift in np.arange(-5, 6) * STEP:
-            shown = _changes(self._shown(offset + shift, len(speech)), scale)
-            if (spread := shown.std() * speech.std()) > 1e-6:
-                found.append(float((shown * speech).mean() / spread))
-        return max(found)
+            mask = _high_pass(self._cue_mask(offset + shift, len(speech)), scale)
+            if (spread := mask.std() * speech.std()) > 1e-6:
+                correlations.append(float((mask * speech).mean() / spread))
+        return max(correlations)
 
     def better_than(self, offset: float, scale: int) -> float | None:
         """The best offset that keeps the cues inside the recording, if it is clearly better."""
@@ -75,10 +75,10 @@ class _Fit:
         if (lags := round((self.seconds + OVERHANG_SECONDS - span) / STEP)) < 1:
             return None
         size = 2 * len(self._speech) + lags
-        speech, shown = _changes(self._speech, scale), self._shown(self.first, size)
-        scores = np.fft.irfft(np.fft.rfft(speech, size) * np.fft.rfft(shown).conj(), size)
+        speech, mask = _high_pass(self._speech, scale), self._cue_mask(self.first, size)
+        scores = np.fft.irfft(np.fft.rfft(speech, size) * np.fft.rfft(mask).conj(), size)
         best = self.first - STEP * int(scores[:lags].argmax())
-        needed = max(CLEAR, self.correlation(offset, scale) + CLEARLY_BETTER)
+        needed = max(MIN_CORRELATION, self.correlation(offset, scale) + MIN_GAIN)
         return best if self.correlation(best, scale) >= needed else None
 
 
@@ -92,24 +92,28 @@ def offset_of(
     stated = [offset * (abs(offset) > STEP) for offset in _stated(fit, clock, mapped)]
     hour = (fit.first + EARLY_SECONDS) // HOUR * HOUR
     candidates = list(dict.fromkeys([*stated, *[hour] * (fit.share_inside(0) < 1), 0]))
-    most = max(map(fit.share_inside, candidates))
-    offset, *others = (other for other in candidates if fit.share_inside(other) >= MOST * most)
+    best_share = max(map(fit.share_inside, candidates))
+    offset, *others = (
+        other for other in candidates if fit.share_inside(other) >= MAJORITY * best_share
+    )
     for other in others:
-        if fit.correlation(other) > fit.correlation(offset) + CLEARLY_BETTER:
+        if fit.correlation(other) > fit.correlation(offset) + MIN_GAIN:
             offset = other
-    is_as_written = not offset and fit.share_inside(0) >= MOST
-    if is_as_written and len(pieces) < FEWEST_CUES:
+    is_as_written = not offset and fit.share_inside(0) >= MAJORITY
+    if is_as_written and len(pieces) < MIN_CUES:
         return 0
 
     best = fit.better_than(offset, PAUSES)
     if best is None and not is_as_written:
         best = fit.better_than(offset, PASSAGES)
-    is_usual = fit.first - offset < OPENING_SECONDS and fit.share_inside(0) < MOST
-    is_plain = not offset or offset in stated or (is_usual and most >= MOST)
-    is_borne_out = max(fit.correlation(offset, scale) for scale in (PAUSES, PASSAGES)) >= CLEAR
-    if most and best is None and (is_plain or is_borne_out):
+    is_usual = fit.first - offset < OPENING_SECONDS and fit.share_inside(0) < MAJORITY
+    is_plain = not offset or offset in stated or (is_usual and best_share >= MAJORITY)
+    fits_speech = (
+        max(fit.correlation(offset, scale) for scale in (PAUSES, PASSAGES)) >= MIN_CORRELATION
+    )
+    if best_share and best is None and (is_plain or fits_speech):
         return offset
-    guess = best if best is not None else offset if most else fit.first
+    guess = best if best is not None else offset if best_share else fit.first
     hint = f"they suit its speech best from {as_clock(best)}; " if best is not None else ""
     raise BadRowError(
         f"its cues run from {as_clock(fit.first)} to {as_clock(fit.times.max())}, and the "
@@ -128,7 +132,7 @@ def _stated(fit: _Fit, clock: Clock, mapped: TimestampMap | None) -> Iterator[fl
         # Conversion loses the stream's clock. It mostly started at the mapped time, or else at 0.
         yield from (mapped.local, mapped.local - mapped.timestamp)
     for start in (clock.timecode, clock.first_timestamp) if fit.share_inside(0) < 1 else ():
-        if start and LEAST_TIMECODE <= start <= fit.first + EARLY_SECONDS:
+        if start and MIN_TIMECODE <= start <= fit.first + EARLY_SECONDS:
             yield start
 
 

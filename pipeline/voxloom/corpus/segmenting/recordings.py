@@ -16,9 +16,9 @@ from voxloom.audio import media
 from voxloom.audio.samples import AudioError, Samples, open_audio, stream_audio
 from voxloom.config.corpus import SOUND_SUFFIXES, Corpus
 from voxloom.corpus.formats.import_log import remark
-from voxloom.corpus.formats.paths import ABOUT_THE_CORPUS, folded, id_of, walk
+from voxloom.corpus.formats.paths import DOCUMENTATION_FILE, folded, id_of, walk
 from voxloom.corpus.formats.rows import Rejection, Row
-from voxloom.corpus.formats.unused_files import remark_leftovers
+from voxloom.corpus.formats.unused_files import remark_unused_files
 from voxloom.corpus.importing import channel_index, measure
 from voxloom.corpus.segmenting import subtitles
 from voxloom.corpus.segmenting.segments import RATE, Loudness, Piece
@@ -27,15 +27,20 @@ from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, check_format, some
 from voxloom.util.files import Record, atomic, read_records
 
-# The recordings in a folder, and the text that lies beside each.
-
-
 # The first is preferred.
 TIMED, SUBSTATION, LOOSE = (".textgrid", ".stm", ".vtt", ".srt"), (".ass", ".ssa"), (".txt", ".lab")
 
+VERSION = 1  # raise it when the cached arrays change
+DECODER_VERSION = 2  # raise it when some file decodes to other samples
+Arrays = dict[str, NDArray[Any]]
+
+FORMAT = 1  # of the stored segments
+# A label that means someone else in each recording.
+_GENERIC = re.compile(r"(?i)((speaker|spk|person|voice|说话人|发言人)[ _-]?)?(\d{1,2}|[a-z])")
+
 
 class Found(NamedTuple):
-    """One recording."""
+    """A recording's audio file, and the text files beside it."""
 
     name: str
     audio: Path
@@ -46,16 +51,18 @@ class Found(NamedTuple):
 def recordings_of(corpus: Corpus, source: str) -> list[Found]:
     """Sorted by name."""
     if source == "train":
-        remark_leftovers(corpus)
-    places, found = corpus.sources[source], []
-    for place in places:
-        top = place.parent if place.is_file() else place
-        for folder, names in _beside(place) if place.is_file() else walk(place):
+        remark_unused_files(corpus)
+    paths, recordings = corpus.sources[source], []
+    for path in paths:
+        top = path.parent if path.is_file() else path
+        for folder, names in _beside(path) if path.is_file() else walk(path):
             for audio, texts in _paired(folder, names, corpus):
-                inner = audio.relative_to(top)
-                name = id_of(str(top.name / inner if len(places) > 1 else inner))
-                found.append(Found(name, audio, inner.parts[0] if inner.parts[1:] else "", texts))
-    return sorted(found)
+                relative = audio.relative_to(top)
+                name = id_of(str(top.name / relative if len(paths) > 1 else relative))
+                recordings.append(
+                    Found(name, audio, relative.parts[0] if relative.parts[1:] else "", texts)
+                )
+    return sorted(recordings)
 
 
 def _beside(audio: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -81,11 +88,11 @@ def _paired(folder: Path, names: list[str], corpus: Corpus) -> Iterator[tuple[Pa
         shared += [(file, bool(size))] * (kind == ".stm")
         if size and kind in TIMED + SUBSTATION + LOOSE:
             beside[".".join(parts[:size])].append((".".join(parts[size:]), file))
-        elif kind != ".stm" and (size or not ABOUT_THE_CORPUS.match(parts[0])):
+        elif kind != ".stm" and (size or not DOCUMENTATION_FILE.match(parts[0])):
             why = "Voxloom reads no such file" if size else "no recording has its name"
             remark(file, f"not used, as {why}.")
-    texts = {file: _chosen(beside[stem], corpus) for stem, file in audio.items()}
-    _lend_stm_files(shared, texts, corpus.encoding)
+    texts = {file: _best_texts(beside[stem], corpus) for stem, file in audio.items()}
+    _assign_stm_files(shared, texts, corpus.encoding)
     yield from texts.items()
 
 
@@ -94,14 +101,16 @@ def stm_name(names: Container[str], audio: Path) -> str | None:
     return next((name for name in (audio.stem, audio.name) if name in names), None)
 
 
-def _lend_stm_files(
+def _assign_stm_files(
     files: list[tuple[Path, bool]], texts: dict[Path, list[Path]], encoding: str
 ) -> None:
     """An STM file is also the text of each recording that it names and that has no other.
 
     Each file comes with whether it is named after a recording.
     """
-    bare = {name: audio for audio in texts if not texts[audio] for name in (audio.stem, audio.name)}
+    without_text = {
+        name: audio for audio in texts if not texts[audio] for name in (audio.stem, audio.name)
+    }
     owners = {text: audio for audio, chosen in texts.items() for text in chosen}
     for file, is_paired in files:
         try:
@@ -112,9 +121,13 @@ def _lend_stm_files(
             continue
         if is_paired and len(names) < 2:
             continue
-        for name in names & bare.keys():
-            texts[bare[name]].append(file)
-        unused = names - bare.keys() - {stm_name(names, owners[file]) if file in owners else None}
+        for name in names & without_text.keys():
+            texts[without_text[name]].append(file)
+        unused = (
+            names
+            - without_text.keys()
+            - {stm_name(names, owners[file]) if file in owners else None}
+        )
         if unused == names:
             remark(file, "not used, as no recording that lacks a text has its name.")
         elif unused:
@@ -122,7 +135,7 @@ def _lend_stm_files(
             remark(file, f"its lines about {some(sorted(unused))} are not used, {why}.")
 
 
-def _chosen(texts: list[tuple[str, Path]], corpus: Corpus) -> list[Path]:
+def _best_texts(texts: list[tuple[str, Path]], corpus: Corpus) -> list[Path]:
     """Each text comes with what its name adds to the recording's, such as a language."""
     language = (corpus.segment.language or "").lower()
     # A transcript needs a model. With one, it is safer than ASS, which is often a translation.
@@ -140,67 +153,51 @@ def _chosen(texts: list[tuple[str, Path]], corpus: Corpus) -> list[Path]:
     return [text for tag, text in texts if rank(tag, text) == best]
 
 
-# A recording's sound, and what has been worked out from it before.
-
-
-VERSION = 1  # raise it when what is remembered changes
-DECODER_VERSION = 2  # raise it when some file decodes to other samples
-Arrays = dict[str, NDArray[Any]]
-
-
 class Sound:
-    """One channel of a recording, or their mean."""
+    """One channel of a recording, or their mean, with a cache of what is computed from it."""
 
-    def __init__(self, found: Found, channel: str | None, memory: Path) -> None:
-        self._audio, self._channel = found.audio, channel
-        self._stem = memory / hashing.key(found.name, channel)
+    def __init__(self, recording: Found, channel: str | None, cache_folder: Path) -> None:
+        self._audio, self._channel = recording.audio, channel
+        self._stem = cache_folder / hashing.key(recording.name, channel)
         self.clock = media.Clock()
-        with open_audio(found.audio) as file:  # which names any fault
-            self._digest = hashing.file_digest(found.audio)
+        with open_audio(recording.audio) as file:  # which names any fault
+            self._digest = hashing.file_digest(recording.audio)
             if file.format == media.FORMAT:
                 with suppress(media.MediaError):  # a user's own file in that format
-                    self.clock = media.clock_of(found.audio)
+                    self.clock = media.clock_of(recording.audio)
         self.loudness = Loudness(self.remembered("levels", DECODER_VERSION, self._levels)["levels"])
 
     def _levels(self) -> Arrays:
-        found = measure(self._audio, self._channel)  # it tells a file that is cut short
-        if found.samples < found.rate // 10 or found.is_silent(0, found.samples):
+        stats = measure(self._audio, self._channel)  # raises for a truncated file
+        if stats.samples < stats.rate // 10 or stats.is_silent(0, stats.samples):
             raise AudioError(self._audio, "silent audio", "it holds no sound; record it again")
         levels = Loudness.of(self.blocks(RATE)).levels
-        # The same file may decode otherwise after an upgrade. Only then must a model hear it again.
-        stored = _loaded(self._stem.with_suffix(".levels.npz"))
+        # The same file may decode otherwise after an upgrade. Only then must a model run again.
+        stored = _load_arrays(self._stem.with_suffix(".levels.npz"))
         if not np.array_equal(stored.get("levels", ()), levels):
-            for what in "heard", "labels":
-                self._stem.with_suffix(f".{what}.npz").unlink(missing_ok=True)
+            for kind in "heard", "labels":
+                self._stem.with_suffix(f".{kind}.npz").unlink(missing_ok=True)
         return {"levels": levels}
 
     def blocks(self, rate: int) -> Iterator[Samples]:
         return stream_audio(self._audio, rate, channel=channel_index(self._channel or ""))
 
-    def remembered(self, what: str, settings: object, make: Callable[[], Arrays]) -> Arrays:
-        path = self._stem.with_suffix(f".{what}.npz")
+    def remembered(self, kind: str, settings: object, compute: Callable[[], Arrays]) -> Arrays:
+        path = self._stem.with_suffix(f".{kind}.npz")
         key = hashing.key(VERSION, self._digest, settings)
-        if (stored := _loaded(path)).get("key") == key:
+        if (stored := _load_arrays(path)).get("key") == key:
             return stored
-        made = make()
+        arrays = compute()
         with atomic(path) as partial, partial.open("wb") as file:
-            np.savez(file, key=key, **made)  # type: ignore[arg-type]
-        return made
+            np.savez(file, key=key, **arrays)  # type: ignore[arg-type]
+        return arrays
 
 
-def _loaded(path: Path) -> Arrays:
+def _load_arrays(path: Path) -> Arrays:
     """Nothing, if the file is missing or damaged."""
     with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
         return dict(stored)
     return {}
-
-
-# What the jobs that cut recordings store, and the rows that an import makes of it.
-
-
-FORMAT = 1
-# A label that means someone else in each recording.
-_GENERIC = re.compile(r"(?i)((speaker|spk|person|voice|说话人|发言人)[ _-]?)?(\d{1,2}|[a-z])")
 
 
 @dataclass

@@ -66,7 +66,7 @@ _OPENERS = _LOWER_CASE_WORDS | _words(
     "in on at for to by with as if when my our your his her their one two three just first second "
     "also und aber ein eine die et mais un une pero una"
 )
-# Labels that are spoken, with or without a number after them.
+# Words before a colon that are speech, with or without a number after them.
 _SIGNPOSTS = _words(
     "note remember look listen first firstly second secondly third thirdly finally lastly next "
     "again now so well okay ok yes no and but then also one two three step rule tip hint warning "
@@ -113,12 +113,12 @@ class Label(NamedTuple):
 
 
 def label_of(text: str, start: int = 0) -> Label | None:
-    if not (found := _LABEL.match(text, start)):
+    if not (match := _LABEL.match(text, start)):
         return None
-    if name := " ".join(_ASIDES.sub(" ", found[1]).split()):  # less (he/him) and (V.O.)
-        return Label(name, _shape(name), found.end())
-    bracketed = regex.fullmatch(r"\[([^\[\]]+)\].*", found[1])
-    return Label(bracketed[1], Shape.MARKED, found.end()) if bracketed else None
+    if name := " ".join(_ASIDES.sub(" ", match[1]).split()):  # less (he/him) and (V.O.)
+        return Label(name, _shape(name), match.end())
+    bracketed = regex.fullmatch(r"\[([^\[\]]+)\].*", match[1])
+    return Label(bracketed[1], Shape.MARKED, match.end()) if bracketed else None
 
 
 def _shape(name: str) -> Shape:
@@ -169,13 +169,17 @@ def names_in(cues: list[list[Line]]) -> set[str]:
                     after_break.add(label)
             is_break = not text or ending_of(text) == SENTENCE
     counts = Counter(label.name for label in labels)
-    sure = [label for label in labels if label.shape is Shape.MARKED] + [
+    certain = [label for label in labels if label.shape is Shape.MARKED] + [
         label
         for label in (*openings, *after_break)
         if label.shape is Shape.PROPER and counts[label.name] > 1
     ]
-    found = [*sure, *_of_meeting(openings, counts, filled), *_of_turns(after_break, counts, filled)]
-    return voices | {label.name for label in found}
+    speakers = [
+        *certain,
+        *_of_meeting(openings, counts, filled),
+        *_of_turns(after_break, counts, filled),
+    ]
+    return voices | {label.name for label in speakers}
 
 
 def _of_meeting(openings: list[Label], counts: Counter[str], cues: int) -> Iterator[Label]:
@@ -210,14 +214,14 @@ def _of_turns(labels: set[Label], counts: Counter[str], cues: int) -> Iterator[L
         or (label.shape in (Shape.CASELESS, Shape.PHRASE) and label.size <= 4)
     }.values()
     names = [label for label in short if label.shape is not Shape.PHRASE]
-    regulars = [label for label in names if counts[label.name] > 1]
+    recurring = [label for label in names if counts[label.name] > 1]
     full_names = [label for label in names if label.shape is Shape.PROPER and label.size > 1]
     has_speakers = (
-        sum(label.shape is Shape.PROPER for label in regulars) > 1
-        or (len(names) > 1 and sum(counts[label.name] for label in regulars) >= TURNS_SHARE * cues)
+        sum(label.shape is Shape.PROPER for label in recurring) > 1
+        or (len(names) > 1 and sum(counts[label.name] for label in recurring) >= TURNS_SHARE * cues)
         or len(full_names) >= max(2, SINGLE_TURNS_SHARE * cues)
     )
-    kinds = {(label.shape, label.size > 1) for label in regulars}
+    kinds = {(label.shape, label.size > 1) for label in recurring}
     for label in short if has_speakers else ():
         # A sentence would start with a capital.
         is_full_name = label.size > 1 and (label.shape is Shape.PROPER or label.name.islower())
@@ -271,7 +275,7 @@ def turns(lines: list[Line], names: set[str], speaker: str) -> Iterator[tuple[st
 
 def _inner_labels(text: str, names: set[str]) -> Iterator[tuple[int, Label]]:
     """A known speaker may also take over within a line, after a sentence's end."""
-    colons = (found.start() for found in regex.finditer("[:：]", text)) if names else ()
+    colons = (match.start() for match in regex.finditer("[:：]", text)) if names else ()
     for before, colon in itertools.pairwise([0, *colons]):
         for boundary in _NEXT_TURN.finditer(text, max(before, colon - LONGEST_LABEL), colon):
             if (label := label_of(text, boundary.end())) and label.name in names:

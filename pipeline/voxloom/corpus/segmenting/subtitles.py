@@ -35,7 +35,7 @@ _TIER_HEADER = re.compile(r'"(?:Interval|Text)Tier"\n(?:.*\n){3}[^\d\n]*(\d{1,9}
 
 
 class Cue(NamedTuple):
-    """Its lines are as the file has them."""
+    """A timed stretch of text, with its lines as the file has them."""
 
     start: float
     end: float
@@ -55,7 +55,7 @@ class TimestampMap(NamedTuple):
 
 
 def wrapped(difference: float) -> float:
-    """Between two MPEG timestamps, whose clock starts again after 26.5 hours."""
+    """Unwrap the difference of two MPEG timestamps, whose clock restarts after 26.5 hours."""
     period = MPEG_WRAP / MPEG_RATE
     return difference - period * round(difference / period)
 
@@ -66,7 +66,7 @@ def check_size(path: Path) -> None:
 
 
 def subtitles(path: Path, encoding: str) -> tuple[list[Cue], TimestampMap | None]:
-    """SRT and WebVTT. Parsers of these pass over a damaged cue, and give its text to another."""
+    """Read SRT or WebVTT. Libraries skip a damaged cue, and give its text to another."""
     cues: list[Cue] = []
     block: list[str] = []  # the lines since the last empty one
     lines = block  # where text goes: until the first cue, nowhere
@@ -76,11 +76,11 @@ def subtitles(path: Path, encoding: str) -> tuple[list[Cue], TimestampMap | None
         if block is not lines and block and not _NOT_A_CUE.match(block[0]):
             lines.extend(block)
 
-    every = [raw.strip().removesuffix("\x1a") for raw in read_lines(path, encoding)]
-    counts_milliseconds = _counts_milliseconds(every)
-    for number, line in enumerate(every, start=1):
+    stripped = [raw.strip().removesuffix("\x1a") for raw in read_lines(path, encoding)]
+    counts_milliseconds = _counts_milliseconds(stripped)
+    for number, line in enumerate(stripped, start=1):
         source = f"{path}, line {number}"
-        if found := _TIMES.fullmatch(line):
+        if match := _TIMES.fullmatch(line):
             if block is not lines:
                 del block[-1:]  # the cue's number or name
             elif block and block[-1].isdecimal():
@@ -88,7 +88,7 @@ def subtitles(path: Path, encoding: str) -> tuple[list[Cue], TimestampMap | None
             close()
             start, end = (
                 _time(f"{clock}.{(fraction or '0').zfill(3 * counts_milliseconds)}", source)
-                for clock, fraction in (found.group(1, 2), found.group(3, 4))
+                for clock, fraction in (match.group(1, 2), match.group(3, 4))
             )
             if end < start:
                 raise VoxloomError(f"{source}: the cue ends before it starts. Mend it.")
@@ -121,12 +121,12 @@ def _counts_milliseconds(lines: list[str]) -> bool:
     return is_unpadded and has_three_digits and all(map(_TEAMS_TIMES.fullmatch, times))
 
 
-def _time(written: str, source: str) -> float:
+def _time(value: str, source: str) -> float:
     try:
-        return seconds(written, "time")
+        return seconds(value, "time")
     except BadRowError:
         raise VoxloomError(
-            f'{source}: "{written.strip()[:40]}" is no time. Write it as 0:01:02.50.'
+            f'{source}: "{value.strip()[:40]}" is no time. Write it as 0:01:02.50.'
         ) from None
 
 
@@ -217,24 +217,24 @@ def _stm(path: Path, encoding: str, *_: int) -> dict[str, list[Cue]]:
 
 
 def textgrid(path: Path) -> Tiers:
-    """Its tiers of intervals."""
+    """The interval tiers of a Praat TextGrid."""
     from praatio.utilities.textgrid_io import parseTextgridStr
 
     with watch("lists", path).open("rb") as raw:  # Praat writes UTF-8, or UTF-16 with its mark
         encoding = "utf-16" if raw.read(2) in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8"
-    written = read_lines(path, encoding, advice="Save it as UTF-8 text.")
-    lines = [" ".join(line.replace("\x1a", "").split()) for line in written]
+    raw_lines = read_lines(path, encoding, advice="Save it as UTF-8 text.")
+    lines = [" ".join(line.replace("\x1a", "").split()) for line in raw_lines]
     if not (filled := list(filter(None, lines))):
         return {}
     text = "\n".join([*filled[:2], "", *filled[2:], ""])  # the layout that praatio expects
     cues, repeats = Tiers(), Counter[str]()
     try:
-        found = parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]
+        parsed = parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]
         sizes = [int(size) for size in _TIER_HEADER.findall(text)]
-        tiers = list(zip(found, sizes, strict=True))
-        promised = re.search(r"<exists>\n[^\d\n]*(\d{1,9})", text)
-        if promised and len(tiers) < int(promised[1]):
-            raise ValueError(f"it has {len(tiers)} of its {promised[1]} tiers")
+        tiers = list(zip(parsed, sizes, strict=True))
+        declared = re.search(r"<exists>\n[^\d\n]*(\d{1,9})", text)
+        if declared and len(tiers) < int(declared[1]):
+            raise ValueError(f"it has {len(tiers)} of its {declared[1]} tiers")
         for tier, size in tiers:
             name, entries = tier["name"], tier["entries"]
             if len(entries) < size:  # praatio stops at the damage, and says nothing
@@ -254,8 +254,8 @@ def textgrid(path: Path) -> Tiers:
 
 def _last_good_line(lines: list[str]) -> int:
     text, position = "\n".join([*lines, ""]), 0
-    while found := _TEXTGRID_LINE.match(text, position):
-        position = found.end()
+    while match := _TEXTGRID_LINE.match(text, position):
+        position = match.end()
     return text.count("\n", 0, position)
 
 

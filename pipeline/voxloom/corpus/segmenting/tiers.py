@@ -23,7 +23,7 @@ from voxloom.text.tags import TAG
 from voxloom.util.errors import VoxloomError, some
 
 AMBIGUOUS = "ambiguous tiers"  # a kind of fault, which stops the run
-MOST_TIERS = 200  # each is compared with each
+MAX_TIERS = 200  # each is compared with each
 SAME_TIME_SECONDS = 0.02
 SAME_WORDS_SHARE = 0.8
 
@@ -74,7 +74,7 @@ _NOT_DIALOGUE = _pattern(
 
 
 class Tier(NamedTuple):
-    """Its cues are those that hold words."""
+    """A tier or a style, with only the cues that hold words."""
 
     name: str
     role: Role
@@ -85,17 +85,19 @@ class Tier(NamedTuple):
 def of_textgrid(path: Path, tiers: Tiers, wanted: tuple[str, ...]) -> list[Cue]:
     """Each tier's speaker is its name, less what says its role: `ann - words`, `tx@ann`."""
     has_codes = any(name.lower() == "tx" for name in tiers)
-    found = [Tier(name, *_role(name, has_codes), cues) for name, cues in _spoken(tiers).items()]
-    chosen = _chosen(path, found, wanted, "tier")
+    candidates = [
+        Tier(name, *_role(name, has_codes), cues) for name, cues in _spoken(tiers).items()
+    ]
+    chosen = _choose(path, candidates, wanted, "tier")
     return [cue._replace(speaker=tier.speaker) for tier in chosen for cue in tier.cues]
 
 
 def of_styles(path: Path, styles: Tiers, wanted: tuple[str, ...]) -> list[Cue]:
-    found = [
+    candidates = [
         Tier(name, Role.ANNOTATION if _NOT_DIALOGUE.search(name) else Role.UNKNOWN, name, cues)
         for name, cues in _spoken(styles).items()
     ]
-    return [cue for style in _chosen(path, found, wanted, "style") for cue in style.cues]
+    return [cue for style in _choose(path, candidates, wanted, "style") for cue in style.cues]
 
 
 def _spoken(tiers: Tiers) -> Tiers:
@@ -107,7 +109,7 @@ def _spoken(tiers: Tiers) -> Tiers:
 
 
 def _role(name: str, has_codes: bool) -> tuple[Role, str]:
-    """And the speaker."""
+    """The role and the speaker that a tier's name gives."""
     kind, at_sign, speaker = name.partition("@")
     for role, code in _CODES.items() if at_sign or has_codes else ():
         if code.fullmatch(kind.strip().lower()):
@@ -125,9 +127,9 @@ def _role(name: str, has_codes: bool) -> tuple[Role, str]:
     return role, (speaker or owner or rest).strip(" _-.:()[]")
 
 
-def _chosen(path: Path, tiers: list[Tier], wanted: tuple[str, ...], noun: str) -> list[Tier]:
-    if len(tiers) > MOST_TIERS:
-        raise VoxloomError(f"{path} has over {MOST_TIERS} {noun}s. Remove those with no speech.")
+def _choose(path: Path, tiers: list[Tier], wanted: tuple[str, ...], noun: str) -> list[Tier]:
+    if len(tiers) > MAX_TIERS:
+        raise VoxloomError(f"{path} has over {MAX_TIERS} {noun}s. Remove those with no speech.")
     chosen = [tier for tier in tiers if any(_matches(tier.name, name) for name in wanted)]
     if wanted and not chosen:
         remark(path, f"it has none of `segment.{noun}s`, so its own names choose.")
@@ -158,8 +160,8 @@ def _transcripts(tiers: list[Tier], noun: str) -> list[Tier]:
     dropped, unclear = set[str](), []
     for first, second in itertools.combinations(kept, 2):
         if _are_parallel(first, second):
-            if lesser := _lesser(first, second):
-                dropped.add(lesser.name)
+            if redundant := _redundant(first, second):
+                dropped.add(redundant.name)
             else:
                 unclear.append([first, second])
     for pair in unclear:
@@ -169,7 +171,7 @@ def _transcripts(tiers: list[Tier], noun: str) -> list[Tier]:
 
 
 def _are_parallel(first: Tier, second: Tier) -> bool:
-    """Whether they are two accounts of the same speech."""
+    """Whether the two tiers annotate the same speech."""
     are_named = Role.UNKNOWN not in (first.role, second.role)
     if are_named and first.speaker != second.speaker and first.role is second.role:
         return _share_covered(first, second) > 0.8 and _share_covered(second, first) > 0.8
@@ -187,7 +189,7 @@ def _times(tier: Tier) -> NDArray[np.float64]:
 
 
 def _share_covered(tier: Tier, by: Tier) -> float:
-    """Of the time in `tier`'s cues."""
+    """The share of the time in `tier`'s cues that `by`'s cues cover."""
     edges = np.maximum.accumulate(_times(by).ravel())  # so that no two cues overlap
     covered = np.cumsum(np.diff(edges, prepend=edges[0]) * (np.arange(len(edges)) % 2))
     times = _times(tier)
@@ -195,7 +197,7 @@ def _share_covered(tier: Tier, by: Tier) -> float:
 
 
 def _share_aligned(tier: Tier, other: Tier) -> float:
-    """Of `tier`'s cues, those that start where one of `other`'s does, and end where one does."""
+    """The share of `tier`'s cues that start where one of `other`'s does, and end likewise."""
     is_aligned = np.ones(len(tier.cues), bool)
     for edges, others in zip(_times(tier).T, np.sort(_times(other).T), strict=True):
         nearby = others.searchsorted([edges - SAME_TIME_SECONDS, edges + SAME_TIME_SECONDS])
@@ -203,17 +205,19 @@ def _share_aligned(tier: Tier, other: Tier) -> float:
     return float(is_aligned.mean())
 
 
-def _lesser(first: Tier, second: Tier) -> Tier | None:
+def _redundant(first: Tier, second: Tier) -> Tier | None:
     """Of two parallel tiers, the one to pass over, if that is clear."""
-    ours, theirs = (
+    first_words, second_words = (
         Counter(word for cue in tier.cues for word in words(" ".join(cue.lines)))
         for tier in (first, second)
     )
-    shared = (ours & theirs).total()
-    if shared >= SAME_WORDS_SHARE * max(ours.total(), theirs.total()):
+    shared = (first_words & second_words).total()
+    if shared >= SAME_WORDS_SHARE * max(first_words.total(), second_words.total()):
         return first if second.speaker and not first.speaker else second
-    if shared >= SAME_WORDS_SHARE * min(ours.total(), theirs.total()):
-        part, whole = (first, second) if ours.total() < theirs.total() else (second, first)
+    if shared >= SAME_WORDS_SHARE * min(first_words.total(), second_words.total()):
+        part, whole = (
+            (first, second) if first_words.total() < second_words.total() else (second, first)
+        )
         return part if part.speaker == whole.speaker or whole.role is Role.TRANSCRIPT else None
     order = [Role.TRANSCRIPT, Role.WORDS, Role.UNKNOWN, Role.PHONETIC]
     better, lesser = sorted([first, second], key=lambda tier: order.index(tier.role))

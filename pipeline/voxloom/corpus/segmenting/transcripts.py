@@ -34,11 +34,8 @@ from voxloom.text.normalize import words
 from voxloom.text.tags import TAG
 from voxloom.util.errors import VoxloomError, some
 
-# From the lines of subtitles and transcripts to what was said, and by whom.
-
-
 ROLLING_SHARE = 0.25  # of cues that start with their predecessor's end, in captions that roll
-MOST_ROLLING_LINES = 20  # on the screen at once
+MAX_ROLLING_LINES = 20  # on the screen at once
 LABELLED_SHARE = 0.05  # of a transcript's lines that start with a name, if it names speakers
 BILINGUAL_SHARE = 0.6  # of cues with a line in each of two scripts
 OVERLAP_SECONDS, EARLY_SECONDS, OVERHANG_SECONDS = 0.3, 0.5, 2.0  # that cues are often off by
@@ -57,6 +54,8 @@ _HEADING = regex.compile(r"(\[[^\[\]]{1,100}\](?=\s)|\S.{0,99}?(?=\s\s|\t))\s++\
 _LETTER, _NOT_LATIN = regex.compile(r"\p{L}"), regex.compile(r"[^\P{L}\p{Latin}\p{Common}]")
 _ITALICS = regex.compile(r"(?<![\p{L}\d])_+|(?<!_)_++(?![\p{L}\d])")
 
+Channels = dict[str | None, list[Piece]]  # each is cut on its own
+
 
 def of_cues(cues: list[Cue], are_subtitles: bool) -> list[Piece]:
     """In order of time. A cue gives a piece for each speaker in it."""
@@ -71,22 +70,27 @@ def of_cues(cues: list[Cue], are_subtitles: bool) -> list[Piece]:
             if words(text)
         ]
         return _with_overlaps(spoken, spoken)
-    every = _unrolled(_lines_of(cues))
-    names, speaker, found, voiced = speaker_labels.names_in(every), "", list[Piece](), list[Piece]()
+    cue_lines = _unrolled(_lines_of(cues))
+    names, speaker, pieces, voiced = (
+        speaker_labels.names_in(cue_lines),
+        "",
+        list[Piece](),
+        list[Piece](),
+    )
     has_names = any(cue.speaker for cue in cues)  # so a cue with none is not the last speaker's
-    for cue, lines in zip(cues, every, strict=True):
+    for cue, lines in zip(cues, cue_lines, strict=True):
         turns = list(speaker_labels.turns(lines, names, "" if has_names else speaker))
-        speaker, known = turns[-1][0] if turns else speaker, len(found)
+        speaker, known = turns[-1][0] if turns else speaker, len(pieces)
         for name, group in itertools.groupby(turns, lambda turn: turn[0]):
             if words(text := _SOUND.sub(" ", "\n".join(line for _, line in group))):
-                found.append(_piece(text, cue, name))
+                pieces.append(_piece(text, cue, name))
         if lines and lines[0].voice:
-            voiced += found[known : known + 1]
-    return _with_overlaps(found, voiced)
+            voiced += pieces[known : known + 1]
+    return _with_overlaps(pieces, voiced)
 
 
 def _with_overlaps(pieces: list[Piece], firsts: list[Piece]) -> list[Piece]:
-    """Marks the times that several cues share. `firsts` has a piece for each that is someone's."""
+    """Mark the times that several speakers share. `firsts` has a piece for each named cue."""
     speaking = defaultdict[tuple[float, float], set[str]](set)
     for piece in firsts:
         speaking[piece.start, piece.end].add(piece.speaker)
@@ -128,8 +132,8 @@ def of_transcript(lines: Iterable[str]) -> list[Piece]:
 
 
 def _as_label(line: str) -> str:
-    found = _HEADING.fullmatch(line)
-    if not found or not speaker_labels.is_name_like(name := " ".join(found[1].split())):
+    match = _HEADING.fullmatch(line)
+    if not match or not speaker_labels.is_name_like(name := " ".join(match[1].split())):
         return line
     return f"[{name.strip('[]')}]:"
 
@@ -140,7 +144,7 @@ def as_timed(
     """For when cues keep their own times. Those that share their time cannot be cut apart."""
     edges = np.array([(0, 0), *(gap for gap in gaps if gap[1] - gap[0] >= GAP_SECONDS)], float)
     missing = np.cumsum(np.c_[np.zeros(len(edges)), np.diff(edges)])  # seconds, up to each edge
-    found: list[Piece] = []
+    timed: list[Piece] = []
     for _, group in itertools.groupby(pieces, lambda piece: (piece.start, piece.end)):
         piece, *others = group
         if others:  # one cue with several speakers, or with a cue for each line
@@ -156,8 +160,8 @@ def as_timed(
         elif after - before > min(GAP_SECONDS, (end - start) / 2):
             piece = piece._replace(left_out=IN_A_GAP)
         start, end = (min(max(0.0, time), seconds) for time in (start, end))
-        found.append(piece._replace(start=start, end=end))
-    return _without_overlaps(found)
+        timed.append(piece._replace(start=start, end=end))
+    return _without_overlaps(timed)
 
 
 def _without_overlaps(pieces: list[Piece]) -> list[Piece]:
@@ -166,20 +170,22 @@ def _without_overlaps(pieces: list[Piece]) -> list[Piece]:
         b.start + OVERLAP_SECONDS < a.end <= b.end for a, b in itertools.pairwise(pieces)
     )
     do_roll = overlaps >= max(2, ROLLING_SHARE * len(pieces))
-    found, longest = list(pieces), 0  # of those so far, the one that ends last
-    for place, piece in enumerate(pieces[1:], start=1):
-        before = found[longest]
+    result, longest = list(pieces), 0  # of those so far, the one that ends last
+    for index, piece in enumerate(pieces[1:], start=1):
+        before = result[longest]
         # A cue that comes and goes within another is someone else's, even if neither has a name.
         is_within = before.end > piece.end + OVERLAP_SECONDS and not do_roll
         is_within &= before.end - before.start <= LONGEST_CUE_SECONDS
         is_other = before.speaker != piece.speaker or is_within
         if is_other and before.end > piece.start + OVERLAP_SECONDS:
-            for each in longest, place:
-                found[each] = found[each]._replace(left_out=found[each].left_out or OVERLAP)
+            for overlapping in longest, index:
+                result[overlapping] = result[overlapping]._replace(
+                    left_out=result[overlapping].left_out or OVERLAP
+                )
         elif before.end > piece.start:
-            found[longest] = before._replace(end=piece.start)
-        longest = place if piece.end >= found[longest].end else longest
-    return found
+            result[longest] = before._replace(end=piece.start)
+        longest = index if piece.end >= result[longest].end else longest
+    return result
 
 
 def _piece(text: str, cue: Cue, speaker: str) -> Piece:
@@ -206,7 +212,7 @@ def _unrolled(cues: list[list[Line]]) -> list[list[Line]]:
 
     def new_part(before: list[Line], lines: list[Line]) -> list[Line]:
         text = "".join(f"{line.text}\n" for line in lines)
-        for first in range(max(0, len(before) - MOST_ROLLING_LINES), len(before)):
+        for first in range(max(0, len(before) - MAX_ROLLING_LINES), len(before)):
             old = "\n".join(line.text for line in before[first:])
             if text.startswith((f"{old}\n", f"{old} ")) and lines[0].voice in voices(before):
                 rest = text[len(old) :].strip().splitlines()
@@ -222,12 +228,6 @@ def _unrolled(cues: list[list[Line]]) -> list[list[Line]]:
     return new if repeats >= max(2, ROLLING_SHARE * len(cues)) else cues
 
 
-# Read the text that lies beside a recording, whatever its kind.
-
-
-Channels = dict[str | None, list[Piece]]  # each is cut on its own
-
-
 class Text(NamedTuple):
     """What was said in a recording."""
 
@@ -235,20 +235,20 @@ class Text(NamedTuple):
     timestamp_map: TimestampMap | None = None
 
 
-def text_of(found: Found, corpus: Corpus, can_align: bool) -> Text:
-    path, *others = found.texts
+def text_of(recording: Found, corpus: Corpus, can_align: bool) -> Text:
+    path, *others = recording.texts
     if others:
         cure = f"{some(other.name for other in others)} could be its text too"
         raise BadRowError(f"{cure}; set `segment.language`", "ambiguous text")
     is_loose = path.suffix.lower() in LOOSE
     if is_loose and not can_align:
         raise BadRowError("set `segment.model` to a CTC model, to align it", "text with no times")
-    with open_audio(found.audio) as file:
+    with open_audio(recording.audio) as file:
         is_mono = file.channels == 1
     try:
         subtitles.check_size(path)
         if path.suffix.lower() == ".stm":
-            text = Text(_of_stm(path, corpus.encoding, found.audio, is_mono))
+            text = Text(_of_stm(path, corpus.encoding, recording.audio, is_mono))
         else:
             text = _of_one_channel(path, corpus, can_align)
     except (VoxloomError, OSError) as error:
