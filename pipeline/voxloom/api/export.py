@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 def export(
     folder: Path, output: Path, to: str = "onnx", int8: bool = False, segment: int | None = None
 ) -> list[Path]:
-    """`int8` adds a quantised copy of each ONNX file."""
+    """Write the export to `output`. `int8` adds a quantised copy of each ONNX file."""
     if int8 and to != "onnx":
         raise VoxloomError("`--int8` is for ONNX files. Leave it out.")
     if int8 and not importlib.util.find_spec("onnxruntime"):
@@ -41,7 +41,7 @@ def export(
     names = backend.export_names(folder) if to == "onnx" else list(TRANSFORMERS_FILES)
     names += [_int8_name(name) for name in names if int8 and name.endswith(".onnx")]
     # Only the model's own files can be compared yet. A refusal now spares minutes of work.
-    _refuse_others_files(output, names, folder if to == "onnx" else None)
+    _refuse_foreign_files(output, names, folder if to == "onnx" else None)
 
     is_new, staging = not output.exists(), partial_path(output / "export")
     try:
@@ -53,26 +53,26 @@ def export(
     finally:
         remove(staging)
         if is_new:
-            with suppress(OSError):  # it holds the export
+            with suppress(OSError):  # not empty if the export succeeded
                 output.rmdir()
     if saved.get("lm") or saved.get("hotwords"):
         log.warning("The export holds the network alone, without its language model or hotwords.")
     return [output / path.relative_to(staging) for path in files]
 
 
-def _refuse_others_files(output: Path, names: Iterable[str], new: Path | None) -> list[str]:
-    """Returns the names of the files that are not Voxloom's but are the same as in `new`."""
+def _refuse_foreign_files(output: Path, names: Iterable[str], new: Path | None) -> list[str]:
+    """Refuse to overwrite the user's files. Returns those that equal their copy in `new`."""
     checksums, replaceable = export_checksums(output), unlisted_export(output)
     if (output / "model.yaml").exists():
         replaceable -= set(own_files(output))
-    others = [
+    foreign = [
         name
         for name in names
         if os.path.lexists(output / name)
         and not (name in replaceable or checksums.is_unedited(name))
     ]
-    same = [name for name in others if new and have_same_bytes(output / name, new / name)]
-    if refused := [name for name in others if name not in same]:
+    same = [name for name in foreign if new and have_same_bytes(output / name, new / name)]
+    if refused := [name for name in foreign if name not in same]:
         raise VoxloomError(
             f"{output} has {some(refused)}, which Voxloom did not write, or which changed since "
             "it did. Nothing was replaced. Name another `--output`, or move those files away."
@@ -82,11 +82,13 @@ def _refuse_others_files(output: Path, names: Iterable[str], new: Path | None) -
 
 def _move_in(staging: Path, output: Path) -> None:
     names, checksums = files_under(staging), export_checksums(output)
-    same = _refuse_others_files(output, names, staging)
+    same = _refuse_foreign_files(output, names, staging)
     changed = {name for name in names if not have_same_bytes(output / name, staging / name)}
     unlisted = unlisted_export(output)
     earlier = [name for name in sorted({*checksums.files, *unlisted}) if (output / name).is_file()]
-    stale = [name for name in earlier if name not in names and _needs(output, name) & changed]
+    stale = [
+        name for name in earlier if name not in names and _dependencies(output, name) & changed
+    ]
     perhaps_edited = sorted(unlisted & changed)
     set_aside_files(
         output, [output / name for name in (*perhaps_edited, *stale)], "from an earlier export"
@@ -95,8 +97,8 @@ def _move_in(staging: Path, output: Path) -> None:
     checksums.move_in(staging, [name for name in names if name not in same])
 
 
-def _needs(output: Path, name: str) -> set[str]:
-    """The files of its export without which this one is stale."""
+def _dependencies(output: Path, name: str) -> set[str]:
+    """The files of the same export whose replacement makes this one stale."""
     if not name.endswith(".onnx"):
         return {"config.json", "model.safetensors"} if name in TRANSFORMERS_FILES else set()
     graph = name.replace(".int8.onnx", ".onnx")
@@ -109,15 +111,15 @@ def _int8_name(graph: str) -> str:
 
 
 def _quantized(path: Path) -> Path:
-    """The weights of its matrix products. They keep to 7 bits, which cannot overflow on AVX2."""
+    """A copy with quantised MatMul weights. They use 7 bits, which cannot overflow on AVX2."""
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
     model = onnx.load(path)
     del model.graph.value_info[:]  # the quantiser transposes weights, and would trip on old shapes
-    # Position codes are constants too, and ONNX Runtime scales the columns of matrices only.
-    others = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) != 2}
-    skipped = [node.name for node in model.graph.node if others.intersection(node.input)]
+    # Positional encodings are constants too, and ONNX Runtime quantises only matrices by column.
+    non_matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) != 2}
+    skipped = [node.name for node in model.graph.node if non_matrices.intersection(node.input)]
     logging.disable(logging.WARNING)  # it gives advice for other kinds of model
     try:
         with atomic(target := path.with_name(_int8_name(path.name))) as partial:

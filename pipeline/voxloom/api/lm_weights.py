@@ -27,7 +27,7 @@ from voxloom.text.normalize import Normalizer
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError
 
-MOST_UTTERANCES, MOST_ROUNDS = 500, 3
+MAX_UTTERANCES, MAX_ROUNDS = 500, 3
 CHOICES = {
     "weight": (0, 0.15, 0.3, 0.5, 0.75, 1, 1.4, 2, 2.8),
     "word_bonus": (-2, -1, 0, 1, 2, 3, 4.5, 6),
@@ -45,11 +45,11 @@ def tuned(
     text: Text,
     device: str,
 ) -> tuple[Weights, float, float]:
-    """The weights, the WER with no language model, and the WER with those weights."""
+    """The tuned weights, the WER with no language model, and the WER with those weights."""
     backend = backend_for(ModelSpec.load(folder).for_decoding(decode), find_model)
     assert isinstance(backend, RecognizerBackend)
     short = (cut for cut in valid if cut.duration <= max(PIECE_SECONDS))
-    if not (cuts := heapq.nsmallest(MOST_UTTERANCES, short, lambda cut: hashing.number(cut.id))):
+    if not (cuts := heapq.nsmallest(MAX_UTTERANCES, short, lambda cut: hashing.number(cut.id))):
         raise VoxloomError(
             f"Valid has no utterance of at most {max(PIECE_SECONDS):g} s to tune on. Give "
             "`decode.lm` a `weight`, a `word_bonus` and a `letter_cost`."
@@ -67,17 +67,18 @@ def tuned(
 
 
 def best_weights(rate: Callable[[Weights], float], start: Weights, free: list[str]) -> Weights:
-    """One weight at a time, and then all at once, as they make up for each other.
+    """Coordinate descent over the `free` weights, then a joint step, as they interact.
 
-    No weight at all wins if it does better.
+    All are set to zero if that gives a lower error rate.
     """
     best = start
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         for key in free:
             best = min([best, *(best | {key: float(choice)} for choice in CHOICES[key])], key=rate)
-    places = (CHOICES[key].index(best[key]) for key in free)
+    indices = (CHOICES[key].index(best[key]) for key in free)
     near = (
-        CHOICES[key][max(0, place - 1) : place + 2] for key, place in zip(free, places, strict=True)
+        CHOICES[key][max(0, index - 1) : index + 2]
+        for key, index in zip(free, indices, strict=True)
     )
     moves = (
         dict(zip(free, map(float, values), strict=True)) for values in itertools.product(*near)
@@ -92,20 +93,20 @@ def _scorer(
     batches, seconds = [], np.array([cut.duration for cut in cuts], np.float32)
     for rows in micro_batches(np.arange(len(cuts)), seconds, DECODE_BATCH_SECONDS):
         audio = (samples_of(cuts[row], backend.sample_rate, backend.features) for row in rows)
-        heard = [backend.encode(model, samples) for samples in audio]
-        kept_b = torch.tensor(list(map(len, heard)), device=heard[0].device)
-        batches.append(([cuts[row] for row in rows], pad_sequence(heard, True), kept_b))
+        encoded = [backend.encode(model, samples) for samples in audio]
+        kept_b = torch.tensor(list(map(len, encoded)), device=encoded[0].device)
+        batches.append(([cuts[row] for row in rows], pad_sequence(encoded, True), kept_b))
 
     def error_rate(settings: FusedDecode) -> float:
         scored = normalizer.scored
         pairs = [
             Transcripts(
                 scored(cut.text, cut.language),
-                scored(backend.text_of(found), cut.language),
+                scored(backend.text_of(emissions), cut.language),
                 cut.language or normalizer.settings.language or "",
             )
             for batch, hidden_bsd, kept_b in batches
-            for cut, found in zip(
+            for cut, emissions in zip(
                 batch, backend.search(model, hidden_bsd, kept_b, settings), strict=True
             )
         ]

@@ -1,4 +1,4 @@
-"""A recogniser as the jobs that cut, audit and judge use it."""
+"""A recogniser for the jobs that segment, audit and score audio, and a cache of its transcripts."""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ CONTEXT_SECONDS = 1.0  # on each side of a window
 
 
 class Hearing:
-    """Its weights are loaded when they are first needed."""
+    """A saved recogniser with its default `decode` settings. Its weights are loaded lazily."""
 
     def __init__(self, folder: Path, device: str = "cpu") -> None:
         backend = backend_for(ModelSpec.load(folder), find_model)
@@ -52,11 +52,11 @@ class Hearing:
         return self._backend.texts(self._model, audio, languages, self._settings)
 
     def with_languages(self, corpus: Iterable[Cut]) -> Callable[[Cut], Cut]:
-        """Decides the language of the cuts that name none. The function fills it in."""
+        """A function that fills in the language of the cuts that name none."""
         return self._backend.with_languages(self._model, corpus, self._settings)
 
     def language_of(self, audio: Iterable[Samples], named: str) -> str:
-        """Of one recording, from some of its utterances."""
+        """A recording's language: `named`, or else detected from some of its utterances."""
         if not self._backend.guesses_language(self._model, named, self._settings):
             return named
         detect = partial(self._backend.detect_language, self._model)
@@ -68,7 +68,7 @@ class Hearing:
         )
 
     def log_probs(self, blocks: Iterable[Samples]) -> Iterator[NDArray[np.float32]]:
-        """Of audio of any length, a window at a time."""
+        """CTC log-probabilities of audio of any length, a window at a time."""
         assert self.frame_seconds
         longest = self._backend.spec.longest_seconds or max(WINDOW_SECONDS)
         size = round(float(np.clip(longest, *WINDOW_SECONDS)) / self.frame_seconds)
@@ -76,26 +76,23 @@ class Hearing:
             round(CONTEXT_SECONDS / self.frame_seconds),
             round(self.frame_seconds * self.rate),
         )
-        held, before = np.zeros(0, np.float32), 0
+        buffer, before = np.zeros(0, np.float32), 0
         for block in blocks:
-            held = np.concatenate([held, block])
-            while len(held) >= (needed := (before + size + context) * hop):
-                yield self._of_window(held[:needed])[before : before + size]
-                held, before = held[(before + size - context) * hop :], context
-        if len(held) >= self.rate // 10:
-            yield self._of_window(held)[before:]
+            buffer = np.concatenate([buffer, block])
+            while len(buffer) >= (needed := (before + size + context) * hop):
+                yield self._window_log_probs(buffer[:needed])[before : before + size]
+                buffer, before = buffer[(before + size - context) * hop :], context
+        if len(buffer) >= self.rate // 10:
+            yield self._window_log_probs(buffer)[before:]
 
     @torch.inference_mode()
-    def _of_window(self, samples: Samples) -> NDArray[np.float32]:
+    def _window_log_probs(self, samples: Samples) -> NDArray[np.float32]:
         with without_cudnn_attention:
             return self._backend.log_probs(self._model, samples).float().cpu().numpy()
 
 
-# What a recogniser has heard already, kept in parts so that no audio is heard twice.
-
-
 class Heard(dict[str, str]):
-    """Each recording's text, by the caller's key. Another model's parts are removed."""
+    """A cache of transcripts by the caller's key, stored in parts. Other models' are removed."""
 
     def __init__(self, folder: Path, model_digests: Iterable[str | None]) -> None:
         self._folder, self._model = folder, hashing.key(VERSIONS["decode"], list(model_digests))
@@ -103,7 +100,7 @@ class Heard(dict[str, str]):
             if not part.name.startswith(self._model):
                 part.unlink(missing_ok=True)
                 continue
-            with suppress(OSError, EOFError, ValueError, zlib.error):  # it is heard again
+            with suppress(OSError, EOFError, ValueError, zlib.error):  # it is decoded again
                 self.update(next(read_records(part))["texts"])
 
     def add(self, part: dict[str, str]) -> None:

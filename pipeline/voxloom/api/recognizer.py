@@ -28,10 +28,7 @@ from voxloom.text.tokenizers.base import tidy
 from voxloom.text.words import UNSPACED
 from voxloom.util.errors import VoxloomError
 
-# From a recogniser's tokens to words with times and confidences.
-
-
-# A model says only when a token starts, so a word's last token is given this long.
+# A model gives only a token's start time, so a word's last token is given this duration.
 LAST_TOKEN_FRAMES = 20
 _WORD = regex.compile(rf"[{UNSPACED}][\p{{M}}\p{{P}}ำຳ]*|[^\s{UNSPACED}]+")
 
@@ -46,33 +43,33 @@ class Word:
     confidence: float | None  # from 0 to 1; None if the model's family gives none
 
 
-def words_of(found: Sequence[Emission], spell: Callable[[Iterable[int]], str]) -> list[Word]:
+def words_of(emissions: Sequence[Emission], spell: Callable[[Iterable[int]], str]) -> list[Word]:
+    """Group tokens into words, with their times and confidences."""
     text, owners, first = [], list[range](), 0
-    for last in range(1, len(found) + 1):
-        spelled = spell(emission.token for emission in found[first:last])
+    for last in range(1, len(emissions) + 1):
+        spelled = spell(emission.token for emission in emissions[first:last])
         # A byte-level token may hold only a part of a character.
-        if not spelled.endswith("\ufffd") or last == len(found) or last - first > 3:
+        if not spelled.endswith("\ufffd") or last == len(emissions) or last - first > 3:
             text.append(spelled)
             owners += [range(first, last)] * len(spelled)
             first = last
     matches, tokens = list(_WORD.finditer(whole := "".join(text))), []
     for match in matches:
-        places = range(*match.span())
-        letters = [
-            place for place in places if whole[place].isalnum()
-        ] or places  # no punctuation is said
+        offsets = range(*match.span())
+        # Punctuation is not spoken, so it does not count towards the word's span.
+        letters = [offset for offset in offsets if whole[offset].isalnum()] or offsets
         tokens.append(range(owners[letters[0]].start, owners[letters[-1]].stop))
-    starts = [found[span.start].frame for span in tokens]
+    starts = [emissions[span.start].frame for span in tokens]
     words = []
     for match, span, start, limit in zip(matches, tokens, starts, [*starts[1:], math.inf]):  # noqa: B905
-        last_token = found[span.stop - 1]
+        last_token = emissions[span.stop - 1]
         end = min(last_token.frame + LAST_TOKEN_FRAMES, limit, last_token.until or math.inf)
-        # A space of its own after the word is its last chance to have gone on.
-        is_closed = span.stop < len(found) and spell([found[span.stop].token]).isspace()
-        chances = [each.confidence for each in found[span.start : span.stop + is_closed]]
-        sure = None if None in chances else round(math.prod(each or 0 for each in chances), 4)
+        # A separate space token counts too: it is the evidence that the word ends here.
+        is_closed = span.stop < len(emissions) and spell([emissions[span.stop].token]).isspace()
+        probs = [emission.confidence for emission in emissions[span.start : span.stop + is_closed]]
+        confidence = None if None in probs else round(math.prod(prob or 0 for prob in probs), 4)
         times = (round(frame * FRAME_SECONDS, 2) for frame in (start, max(end, start + 1)))
-        words.append(Word(match[0], next(times), next(times), sure))
+        words.append(Word(match[0], next(times), next(times), confidence))
     return words
 
 
@@ -95,16 +92,16 @@ class Recognizer:
         `decode` takes the family's `decode:` keys, such as `method="greedy"`, in place of those
         that the model was saved with.
         """
-        found = find_model(folder)
-        spec = ModelSpec.load(found)
+        model_dir = find_model(folder)
+        spec = ModelSpec.load(model_dir)
         if spec.settings.family.role != "recognizes":
             raise VoxloomError(f"{folder} holds a {spec.settings.model}, which is no recogniser.")
-        self._decode = search_settings(found, spec.settings.family, decode)
+        self._decode = search_settings(model_dir, spec.settings.family, decode)
         self._backend = backend = cast(
             RecognizerBackend[Any], backend_for(spec.for_decoding(self._decode), find_model)
         )
         backend.prepare(self._decode)
-        self._model = backend.load(found, device)
+        self._model = backend.load(model_dir, device)
         self.sample_rate: int = backend.sample_rate
 
     def transcribe(
@@ -134,21 +131,17 @@ class Recognizer:
 
 
 class Stream:
-    """Made by `Recognizer.stream`. Apart from the text so far, its state has a fixed size."""
+    """Returned by `Recognizer.stream`. Apart from the text so far, its state has a fixed size."""
 
     def __init__(
         self,
-        frames: TokenStream,
+        tokens: TokenStream,
         fbank: Fbank,
         backend: RecognizerBackend[Any],
         rates: tuple[int, int],
     ) -> None:
-        self._frames, self._fbank, self._tokenizer = (
-            frames,
-            FbankStream(fbank),
-            backend.spec.tokenizer,
-        )
-        self._backend = backend
+        self._tokens, self._fbank = tokens, FbankStream(fbank)
+        self._backend, self._tokenizer = backend, backend.spec.tokenizer
         self._resampler = soxr.ResampleStream(*rates, 1) if rates[0] != rates[1] else None
         self._final_text, self._final_tokens, self._length = "", 0, 0
         self._finished = False
@@ -156,7 +149,7 @@ class Stream:
     def accept(self, samples: ArrayLike) -> str:
         """Take a chunk of any length; return the text so far. Beam search may revise its end."""
         self._feed(_checked(samples), last=False)
-        final, tentative = self._frames.best(has_ended=False)
+        final, tentative = self._tokens.best(has_ended=False)
         self._final_text += self._tokenizer.spell(
             emission.token for emission in final[self._final_tokens :]
         )
@@ -167,10 +160,12 @@ class Stream:
 
     def finish(self) -> Transcript:
         self._feed(np.zeros(0, np.float32), last=True)
-        self._frames.accept(rest := self._fbank.finish(), last=True)
-        final, tentative = self._frames.best()
-        found = placed(final + tentative, self._backend.subsampling, 0, self._length + len(rest))
-        return _transcript(found, self._backend)
+        self._tokens.accept(rest := self._fbank.finish(), last=True)
+        final, tentative = self._tokens.best()
+        emissions = placed(
+            final + tentative, self._backend.subsampling, 0, self._length + len(rest)
+        )
+        return _transcript(emissions, self._backend)
 
     def _feed(self, samples: Samples, last: bool) -> None:
         if self._finished:
@@ -178,17 +173,17 @@ class Stream:
         self._finished = last
         if self._resampler:
             samples = self._resampler.resample_chunk(samples, last)
-        self._frames.accept(frames := self._fbank.accept(samples))
+        self._tokens.accept(frames := self._fbank.accept(samples))
         self._length += len(frames)
 
 
-def _transcript(found: list[Emission], backend: RecognizerBackend[Any]) -> Transcript:
+def _transcript(emissions: list[Emission], backend: RecognizerBackend[Any]) -> Transcript:
     tokenizer = backend.spec.tokenizer
     return Transcript(
-        backend.text_of(found),
-        [tokenizer.symbols[emission.token] for emission in found],
-        [round(emission.frame * FRAME_SECONDS, 2) for emission in found],
-        words_of(found, backend.spell),
+        backend.text_of(emissions),
+        [tokenizer.symbols[emission.token] for emission in emissions],
+        [round(emission.frame * FRAME_SECONDS, 2) for emission in emissions],
+        words_of(emissions, backend.spell),
     )
 
 

@@ -1,4 +1,4 @@
-"""Cut one recording into utterances, in the way that the text beside it allows."""
+"""Segment a recording into utterances: by its subtitles, forced alignment or pseudo-labels."""
 
 import itertools
 import json
@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -34,22 +34,23 @@ from voxloom.corpus.segmenting.transcripts import Text, text_of
 from voxloom.families.language_id import SAMPLED
 from voxloom.scoring.disagreement import disagreement
 
-if TYPE_CHECKING:
-    from voxloom.api.offline_recognizer import Hearing
-
-
 LABELLED_AT_ONCE = 32
+VAD_WINDOW = 512  # samples, as Silero's detector takes them
+SENTENCE_PAUSE_SECONDS = 0.5
+# Each piece is decoded again at this speed, because a hallucination seldom repeats.
+RECHECK_SPEED, MAX_RECHECK_CER = 1.1, 0.1
+LETTERS_PER_SECOND = (2.0, 40.0)
 
 
 class Model(NamedTuple):
     """A recogniser, and a digest of its files."""
 
-    hearing: "Hearing"
+    hearing: Hearing
     digest: str
 
 
 class Cutter:
-    """What a model heard is kept in `memory`, so that an edited text or a kill costs little."""
+    """Segments recordings. Model outputs are cached in `memory`, so that a rerun costs little."""
 
     def __init__(
         self, corpus: Corpus, memory: Path, aligner: Model | None, labeller: Model | None
@@ -59,30 +60,32 @@ class Cutter:
         self._language = corpus.segment.language or ""
         self._lengths = corpus.segment.min_seconds, corpus.segment.max_seconds
 
-    def cut(self, found: Found, is_scored: bool) -> Segmented:
-        watch_audio(found.audio)
-        texts = [str(watch("lists", text)) for text in found.texts]
-        result = Segmented(found.name, str(found.audio), "".join(texts[:1]), found.speaker)
+    def cut(self, recording: Found, is_scored: bool) -> Segmented:
+        watch_audio(recording.audio)
+        texts = [str(watch("lists", text)) for text in recording.texts]
+        result = Segmented(
+            recording.name, str(recording.audio), "".join(texts[:1]), recording.speaker
+        )
         try:
             text = (
-                text_of(found, self._corpus, bool(self._aligner))
+                text_of(recording, self._corpus, bool(self._aligner))
                 if texts
                 else Text({None: self._may_label(is_scored)})
             )
             for channel, written in text.channels.items():
-                sound = Sound(found, channel, self._memory)
+                sound = Sound(recording, channel, self._memory)
                 if not texts:
-                    pieces = self._labelled(sound)
+                    pieces = self._pseudo_labelled(sound)
                 elif self._aligner:
                     pieces = self._aligned(sound, written, self._aligner)
                 else:
-                    pieces = self._as_timed(sound, written, found, text)
+                    pieces = self._as_timed(sound, written, recording, text)
                 result.channels.append((channel, pieces))
                 result.seconds += sound.loudness.seconds
         except BadRowError as error:
             result.channels, result.fault = [], (error.kind, str(error))
         except AudioError as error:
-            result.channels, result.fault = [], (error.kind, f"{found.audio}: {error.detail}")
+            result.channels, result.fault = [], (error.kind, f"{recording.audio}: {error.detail}")
         if not result.fault and all(p.left_out for _, pieces in result.channels for p in pieces):
             cure = "check that the text is this recording's" if texts else "no speech was sure"
             result.fault = "no utterance", f"{cure}; left_out.tsv says where its time went"
@@ -97,70 +100,56 @@ class Cutter:
         return []
 
     def _as_timed(
-        self, sound: Sound, written: list[Piece], found: Found, text: Text
+        self, sound: Sound, written: list[Piece], recording: Found, text: Text
     ) -> list[Piece]:
         if self._labeller:
-            remark(found.texts[0], "its times stand, as `segment.model` has no CTC head.")
-        loudness, offset = sound.loudness, self._corpus.segment.offset_of(found.name)
+            remark(recording.texts[0], "its times stand, as `segment.model` has no CTC head.")
+        loudness, offset = sound.loudness, self._corpus.segment.offset_of(recording.name)
         if offset is None:
-            offset = offset_of(found.name, written, loudness, sound.clock, text.timestamp_map)
+            offset = offset_of(recording.name, written, loudness, sound.clock, text.timestamp_map)
             if offset:
-                said = f"its clock is taken to read {as_clock(offset)} when its recording starts."
-                remark(found.texts[0], f"{said} `segment.offset` can say otherwise.")
+                note = f"its clock is taken to read {as_clock(offset)} when its recording starts."
+                remark(recording.texts[0], f"{note} `segment.offset` can say otherwise.")
         timed = transcripts.as_timed(written, loudness.seconds, offset, sound.clock.gaps)
         return list(joined(timed, loudness, self._lengths, GIVEN))
 
     def _aligned(self, sound: Sound, written: list[Piece], aligner: Model) -> list[Piece]:
         hearing = aligner.hearing
 
-        def listen() -> Arrays:
-            heard = hearing.posteriors(sound.blocks(hearing.rate))
-            return {"tokens": heard.tokens_tk, "costs": heard.costs_tk}
+        def compute() -> Arrays:
+            posteriors = hearing.posteriors(sound.blocks(hearing.rate))
+            return {"tokens": posteriors.tokens_tk, "costs": posteriors.costs_tk}
 
-        arrays = sound.remembered("heard", aligner.digest, listen)
-        heard = Posteriors(arrays["tokens"], arrays["costs"], hearing.frame_seconds or 0)
-        timed = aligned(words_of(written), heard, hearing.tokenizer, self._language)
+        arrays = sound.remembered("heard", aligner.digest, compute)
+        posteriors = Posteriors(arrays["tokens"], arrays["costs"], hearing.frame_seconds or 0)
+        timed = aligned(words_of(written), posteriors, hearing.tokenizer, self._language)
         return list(joined(timed, sound.loudness, self._lengths, ALIGNED))
 
-    def _labelled(self, sound: Sound) -> list[Piece]:
-        pass  # subtitles alone need no torch
-
+    def _pseudo_labelled(self, sound: Sound) -> list[Piece]:
         assert self._labeller
         hearing, digest = self._labeller
 
         def label() -> Arrays:
-            voice = voiced(sound.blocks(RATE), self._lengths[1] - 2 * GIVEN.margin)
-            pieces = list(joined(voice, sound.loudness, self._lengths, GIVEN))
-            found, kept = (
-                [piece for piece in pieces if piece.left_out],
-                [piece for piece in pieces if not piece.left_out],
-            )
+            speech = voiced(sound.blocks(RATE), self._lengths[1] - 2 * GIVEN.margin)
+            pieces = list(joined(speech, sound.loudness, self._lengths, GIVEN))
+            results = [piece for piece in pieces if piece.left_out]
+            kept = [piece for piece in pieces if not piece.left_out]
             audio = stretches(
                 sound.blocks(hearing.rate), (piece[1:3] for piece in kept), hearing.rate
             )
             sample = kept[:: 1 + len(kept) // SAMPLED]
             spans = (piece[1:3] for piece in sample)
-            heard = stretches(sound.blocks(hearing.rate), spans, hearing.rate)
-            language = hearing.language_of(heard, self._language)
+            sample_audio = stretches(sound.blocks(hearing.rate), spans, hearing.rate)
+            language = hearing.language_of(sample_audio, self._language)
             for first in range(0, len(kept), LABELLED_AT_ONCE):
                 group = kept[first : first + LABELLED_AT_ONCE]
-                found += labelled(
+                results += pseudo_label(
                     group, list(itertools.islice(audio, len(group))), hearing, language
                 )
-            return {"pieces": np.array(json.dumps(sorted(found, key=lambda piece: piece.start)))}
+            return {"pieces": np.array(json.dumps(sorted(results, key=lambda piece: piece.start)))}
 
         arrays = sound.remembered("labels", [digest, self._lengths, self._language], label)
         return [Piece(*piece) for piece in json.loads(str(arrays["pieces"]))]
-
-
-# Cut a recording that has no text where a voice is heard, and have a recogniser write it.
-
-
-WINDOW = 512  # samples, as Silero's detector takes them
-SENTENCE_PAUSE_SECONDS = 0.5
-# A second hearing is this much faster. What a recogniser makes up, it seldom makes up twice.
-FASTER, MOST_CHANGE = 1.1, 0.1
-LETTERS_A_SECOND = (2.0, 40.0)
 
 
 @cache
@@ -169,25 +158,25 @@ def _silero() -> tuple[Any, Any]:
     with warnings.catch_warnings(action="ignore"):
         import silero_vad
 
-        torch.set_num_threads(threads)  # its import leaves one
+        torch.set_num_threads(threads)  # importing it sets the count to 1
         return silero_vad, silero_vad.load_silero_vad()
 
 
 @torch.inference_mode()
 def voiced(blocks: Iterable[Samples], most_seconds: float) -> list[Piece]:
-    """Stretches of speech, none longer than this. The blocks are at 16 kHz."""
+    """Stretches of speech by Silero's VAD, none over `most_seconds`. The blocks are at 16 kHz."""
     silero, detector = _silero()
     detector.reset_states()
-    chances, held = list[float](), np.zeros(0, np.float32)
+    probs, buffer = list[float](), np.zeros(0, np.float32)
     for block in blocks:
-        held = np.concatenate([held, block])
-        whole = len(held) // WINDOW * WINDOW
-        windows, held = torch.from_numpy(held[:whole]).view(-1, WINDOW), held[whole:]
-        chances += [float(detector(window, RATE)) for window in windows]
-    found = silero.get_speech_timestamps_from_probs(
-        chances, sampling_rate=RATE, max_speech_duration_s=most_seconds, speech_pad_ms=60
+        buffer = np.concatenate([buffer, block])
+        whole = len(buffer) // VAD_WINDOW * VAD_WINDOW
+        windows, buffer = torch.from_numpy(buffer[:whole]).view(-1, VAD_WINDOW), buffer[whole:]
+        probs += [float(detector(window, RATE)) for window in windows]
+    timestamps = silero.get_speech_timestamps_from_probs(
+        probs, sampling_rate=RATE, max_speech_duration_s=most_seconds, speech_pad_ms=60
     )
-    spans = [(speech["start"] / RATE, speech["end"] / RATE) for speech in found]
+    spans = [(speech["start"] / RATE, speech["end"] / RATE) for speech in timestamps]
     following = [start for start, _ in spans[1:]] + [np.inf]
     return [
         Piece("", start, end, ending=SENTENCE if after - end > SENTENCE_PAUSE_SECONDS else CLAUSE)
@@ -195,14 +184,16 @@ def voiced(blocks: Iterable[Samples], most_seconds: float) -> list[Piece]:
     ]
 
 
-def labelled(
+def pseudo_label(
     pieces: list[Piece], audio: list[Samples], hearing: Hearing, language: str
 ) -> Iterator[Piece]:
+    """Transcribe each piece. One with an unstable text or an unlikely pace is left out."""
     languages = [language] * len(pieces)
-    faster = [resample(samples, FASTER * hearing.rate, hearing.rate) for samples in audio]
+    faster = [resample(samples, RECHECK_SPEED * hearing.rate, hearing.rate) for samples in audio]
     texts = hearing.texts(audio, languages), hearing.texts(faster, languages)
-    for piece, text, again in zip(pieces, *texts, strict=True):
-        found = disagreement(text, again, language)
-        pace = found.letters / (piece.end - piece.start)
-        is_sound = found.cer <= MOST_CHANGE and LETTERS_A_SECOND[0] <= pace <= LETTERS_A_SECOND[1]
-        yield piece._replace(text=text, left_out="" if is_sound else DOUBTFUL)
+    for piece, text, faster_text in zip(pieces, *texts, strict=True):
+        change = disagreement(text, faster_text, language)
+        pace = change.letters / (piece.end - piece.start)
+        slowest, fastest = LETTERS_PER_SECOND
+        is_reliable = change.cer <= MAX_RECHECK_CER and slowest <= pace <= fastest
+        yield piece._replace(text=text, left_out="" if is_reliable else DOUBTFUL)

@@ -1,4 +1,4 @@
-"""The Python interface to a saved model that speaks."""
+"""The Python interface to a saved text-to-speech model."""
 
 import itertools
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class Synthesizer:
         **decode: Any,
     ) -> None:
         """`lexicon` adds to the model's own. `decode` takes its keys, such as `speed=1.2`."""
-        spec = ModelSpec.load(found := find_model(folder))
+        spec = ModelSpec.load(model_dir := find_model(folder))
         backend, settings = backend_for(spec, find_model), spec.settings
         if not isinstance(backend, SynthesizerBackend):
             raise VoxloomError(f"{folder} holds a {settings.model}, which does not speak.")
@@ -47,11 +47,11 @@ class Synthesizer:
             read_lexicon(Path(lexicon) if lexicon else None)
         )
         saved = settings.decode.model_dump(exclude_defaults=True)
-        given = {key: value for key, value in decode.items() if value is not None}
+        overrides = {key: value for key, value in decode.items() if value is not None}
         self._decode = validate(
-            settings.family.decode, saved | given, f"Speaking with a {settings.model}"
+            settings.family.decode, saved | overrides, f"Speaking with a {settings.model}"
         )
-        self._model = backend.load(found, device)
+        self._model = backend.load(model_dir, device)
         self.sample_rate: int = backend.sample_rate
         self.speakers: list[str] = [name for name in spec.speakers if name]
 
@@ -70,7 +70,7 @@ class Synthesizer:
         phonemes: bool = False,
         seed: int = 0,
     ) -> Iterator[Samples]:
-        """Each sentence's samples as they are made. The whole text is checked before the first."""
+        """Yield each sentence's samples in turn. The whole text is checked before the first."""
         script, requests = self._planned(
             text, speaker, prompt, prompt_text, language, phonemes, seed
         )
@@ -81,7 +81,7 @@ class Synthesizer:
     def word_times(
         self, text: str, *, speaker: str | None = None, language: str = "", seed: int = 0
     ) -> list[Word]:
-        """When each word is said in the audio that the same arguments give."""
+        """The time of each word in the audio that the same arguments give."""
         script, requests = self._planned(text, speaker, None, None, language, False, seed)
         words, now = [], 0.0
         for index, request in enumerate(requests):
@@ -106,13 +106,13 @@ class Synthesizer:
         if len(text) > LONGEST_TEXT:
             raise VoxloomError(f"The text is over {LONGEST_TEXT:,} characters long. Split it.")
         tokenizer, voice = self._tokenizer, self._speaker(speaker)
-        heard, said = self._prompt(prompt, prompt_text), []
+        prompt_audio, prompt_tokens = self._prompt(prompt, prompt_text), []
         for sentence in tokenizer.sentences(prompt_text, language, phonemes) if prompt_text else ():
-            said += sentence
+            prompt_tokens += sentence
         script = tokenizer.script(without_colours(text), language, phonemes)
         spoken = (sentence for sentence in script if sentence.tokens)
         return script, [
-            Request(sentence.tokens, seed, voice, heard, said, sentence.pause)
+            Request(sentence.tokens, seed, voice, prompt_audio, prompt_tokens, sentence.pause)
             for sentence in spoken
         ]
 
@@ -143,9 +143,9 @@ class Synthesizer:
         if not file:
             return np.zeros(0, np.float32)
         with open_audio(Path(file)) as opened:
-            most = LONGEST_PROMPT_SECONDS * opened.samplerate
-        samples, rate = read_audio(Path(file), most=most + 1)
-        if not 0 < len(samples) <= most:
+            max_samples = LONGEST_PROMPT_SECONDS * opened.samplerate
+        samples, rate = read_audio(Path(file), most=max_samples + 1)
+        if not 0 < len(samples) <= max_samples:
             raise AudioError(
                 Path(file), "no prompt", f"give 3 to {LONGEST_PROMPT_SECONDS} s of speech"
             )

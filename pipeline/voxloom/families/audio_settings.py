@@ -1,4 +1,4 @@
-"""Settings and checks that the families which make audio share."""
+"""Settings and checks shared by the families that generate audio."""
 
 from typing import Annotated
 

@@ -42,8 +42,8 @@ def in_pieces(run: Callable[..., Tensor], frame_rate: float, *inputs_bt: Tensor)
     size, pieces = math.ceil(MAX_WHOLE_SECONDS * frame_rate), []
     for first in range(0, inputs_bt[0].shape[1], size):
         start, stop = max(0, first - CONTEXT_FRAMES), first + size + CONTEXT_FRAMES
-        made_bt = run(*(tensor[:, start:stop] for tensor in inputs_bt))
-        pieces.append(made_bt[:, first - start :][:, :size])
+        output_bt = run(*(tensor[:, start:stop] for tensor in inputs_bt))
+        pieces.append(output_bt[:, first - start :][:, :size])
     return torch.cat(pieces, 1)
 
 
@@ -78,7 +78,7 @@ class Coder(Extractor):
     def together(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """Each utterance's (t, q) codes. They must not depend on the padding of its batch."""
         frames = np.array([len(array) for array in arrays])
-        seconds, found = (frames * self.hop / self.rate).astype(np.float32), {}
+        seconds, by_row = (frames * self.hop / self.rate).astype(np.float32), {}
         for rows in micro_batches(np.arange(len(arrays)), seconds, BATCH_SECONDS):
             audio_bth = padded([arrays[row] for row in rows], np.float32)
             short = max(0, self.min_frames - audio_bth.shape[1])
@@ -95,8 +95,8 @@ class Coder(Extractor):
                 .numpy()
             )
             for row, codes in zip(rows, codes_btq, strict=True):
-                found[row] = codes[: frames[row], : self.codebooks].astype(np.int16)
-        return [found[row] for row in range(len(arrays))]
+                by_row[row] = codes[: frames[row], : self.codebooks].astype(np.int16)
+        return [by_row[row] for row in range(len(arrays))]
 
     def latents(self, codes_btq: Tensor) -> Tensor:
         codebooks_q = torch.arange(codes_btq.shape[2], device=codes_btq.device)

@@ -44,13 +44,13 @@ class Backend(ABC, Generic[A, F]):
         """One training job, on a new model."""
 
     def needed_folder(self, purpose: str) -> Path:
-        """Where one of `Family.needed_models` lies."""
+        """The folder of one of `Family.needed_models`."""
         settings = self.spec.settings
         needed = settings.family.needed_models(settings.arch, settings.decode)
         return self.find_model(needed[purpose].reference)
 
     def load_needed(self, purpose: str) -> nn.Module:
-        """That model, on the CPU, if it is of a family that Voxloom has."""
+        """One of `Family.needed_models`, on the CPU. It must be of a family that Voxloom has."""
         folder = self.needed_folder(purpose)
         return backend_for(ModelSpec.load(folder), self.find_model).load(folder)
 
@@ -59,11 +59,11 @@ class Backend(ABC, Generic[A, F]):
         return {}
 
     def warnings(self, job: TrainingJob) -> list[str]:
-        """What this family knows to go wrong with these settings."""
+        """Warnings about settings that are known to train badly in this family."""
         return []
 
     def facts(self) -> dict[str, float]:
-        """Figures that follow from the model's shape, and stand beside its scores."""
+        """Figures that follow from the model's shape, and are reported beside its scores."""
         return {}
 
     def export(self, folder: Path, output: Path) -> list[Path]:
@@ -99,23 +99,23 @@ class Backend(ABC, Generic[A, F]):
             raise VoxloomError(
                 f"{folder} was trained on another codec's tokens. Set `codec: {folder / 'codec'}`."
             )
-        if _hears(source.spec) != _hears(self.spec):
+        if _input_signature(source.spec) != _input_signature(self.spec):
             raise VoxloomError(
                 f"{folder} is a {source.spec.settings.family.label} on features {source.features}, "
                 "and cannot be fine-tuned as this model. Use the same `features`."
             )
         prefix = f"{stage}." if stage else ""
-        saved, fresh = under(prefix, source.saved_weights(folder)), modules["model"].state_dict()
+        saved, initial = under(prefix, source.saved_weights(folder)), modules["model"].state_dict()
         new_names: set[str] = set()
         for key, names in self.tables().items():
             local_key, known = key.removeprefix(prefix), source.tables().get(key, [])
             if (
                 local_key in saved
-                and local_key in fresh
-                and saved[local_key].shape == (len(known), *fresh[local_key].shape[1:])
+                and local_key in initial
+                and saved[local_key].shape == (len(known), *initial[local_key].shape[1:])
             ):
                 new_names.update(set(names) - set(known))
-                saved[local_key] = _rows_by_name(saved[local_key], known, names, fresh[local_key])
+                saved[local_key] = _rows_by_name(saved[local_key], known, names, initial[local_key])
         cure = "Give this experiment the `size` and `arch` that its model.yaml describes."
         _load_exactly(modules["model"], saved, folder, cure)
         for name, module in modules.items():
@@ -131,24 +131,24 @@ def backend_for(spec: ModelSpec, find_model: Finder = Path) -> Backend[Any, Any]
     return backend
 
 
-def _rows_by_name(saved: Tensor, known: list[str], names: list[str], fresh: Tensor) -> Tensor:
-    """A new name starts from the mean of the known rows. As an output, it is then never likelier
-    than the likeliest known token, so the model writes what it wrote before."""
+def _rows_by_name(saved: Tensor, known: list[str], names: list[str], initial: Tensor) -> Tensor:
+    """Reorder a table's rows by name. A new name starts from the mean of the known rows, so as an
+    output it is never likelier than the best known token, and the transcripts do not change."""
     if names[: len(known)] == known:  # an imported table may hold a name twice
-        places = [*range(len(known)), *[-1] * (len(names) - len(known))]
+        indices = [*range(len(known)), *[-1] * (len(names) - len(known))]
     else:
-        numbers = {name: place for place, name in enumerate(known)}
-        places = [numbers.get(name, -1) for name in names]
+        numbers = {name: index for index, name in enumerate(known)}
+        indices = [numbers.get(name, -1) for name in names]
     mean = saved.mean(0)
-    # A little of the fresh row tells the new names apart from the first step on.
+    # A little of the random initial row tells the new names apart from the first step on.
     rows = (
-        saved[place] if place >= 0 else mean + NEW_ROW_NOISE * row
-        for place, row in zip(places, fresh, strict=True)
+        saved[index] if index >= 0 else mean + NEW_ROW_NOISE * row
+        for index, row in zip(indices, initial, strict=True)
     )
     return torch.stack(list(rows))
 
 
-def _hears(spec: ModelSpec) -> tuple[object, ...]:
+def _input_signature(spec: ModelSpec) -> tuple[object, ...]:
     features = spec.settings.features.model_dump(exclude=set(Conditioning.model_fields))
     return spec.settings.family.label, features
 

@@ -36,16 +36,16 @@ class CodecShape:
         if not (path := folder / "codec.json").is_file():
             raise VoxloomError(f"{folder} has no {path.name}. Copy the whole folder again.")
         with reading(path, "Copy it again."):
-            about = read_json(path)
-            check_format(about.pop("format"), CODEC_FORMAT, folder)
-            return cls(**about)
+            fields = read_json(path)
+            check_format(fields.pop("format"), CODEC_FORMAT, folder)
+            return cls(**fields)
 
 
 class Phase(NamedTuple):
     """A stretch of a training whose steps all cost the same, for `voxloom plan`."""
 
     first_step: int
-    arch: dict[str, Any]  # overrides that make a short trial's steps like these
+    arch: dict[str, Any]  # overrides that make a short timing run's steps like these
 
 
 class Capacity(NamedTuple):
@@ -154,7 +154,7 @@ class Family:
         raise NotImplementedError
 
     def needed_models(self, arch: Any, decode: Any) -> dict[str, NeededModel]:
-        """By what each is for, such as "teacher" or "vocoder". The backend opens them by that."""
+        """Other models by purpose, such as "teacher" or "vocoder". The backend opens them by it."""
         return {}
 
     def stored_features(self, features: Any, arch: Any, codec: str) -> FeatureSettings:
@@ -162,7 +162,7 @@ class Family:
         return features
 
     def needs_partners(self, arch: Any) -> bool:
-        """Whether each utterance trains beside another of its speaker."""
+        """Whether each utterance is paired in training with another of the same speaker."""
         return False
 
     def codec_shape(self, features: Any, arch: Any) -> CodecShape | None:

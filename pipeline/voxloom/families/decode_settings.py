@@ -49,8 +49,8 @@ class LanguageModel(Settings):
 
     @property
     def weights(self) -> dict[str, float]:
-        given = {key: getattr(self, key) for key in UNTUNED}
-        return UNTUNED | {key: value for key, value in given.items() if value != "auto"}
+        values = {key: getattr(self, key) for key in UNTUNED}
+        return UNTUNED | {key: value for key, value in values.items() if value != "auto"}
 
 
 class FusedDecode(Settings):

@@ -19,7 +19,7 @@ from voxloom.util.files import atomic
 
 Weights = dict[str, Tensor]
 Rules = Sequence[tuple[str, str | Callable[[Match[str]], str]]]
-# A trainer's options often hold paths. They are read as nothing.
+# A trainer's saved options often hold paths, which are unpickled as empty stubs.
 _PATHS = [f"pathlib{m}.{system}Path" for m in ("", "._local") for system in ("Posix", "Windows")]
 
 
@@ -29,7 +29,7 @@ class _Ignored:
 
 
 def read_tensors(path: Path) -> Any:
-    """By a loader that builds only tensors, numbers and containers."""
+    """Load a checkpoint with an unpickler that builds only tensors, numbers and containers."""
     stand_ins: list[Any] = [(_Ignored, name) for name in _PATHS]
     try:
         with torch.serialization.safe_globals(stand_ins):
@@ -42,7 +42,7 @@ def read_tensors(path: Path) -> Any:
 
 
 def read_weights(path: Path, cure: str) -> Weights:
-    """Those under "model"."""
+    """The weights under a checkpoint's "model" key."""
     saved = read_tensors(path)
     weights = saved.get("model") if isinstance(saved, dict) else None
     if not isinstance(weights, dict) or not all(isinstance(v, Tensor) for v in weights.values()):

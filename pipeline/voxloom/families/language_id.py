@@ -37,18 +37,18 @@ class CorpusLanguages(Generic[T]):
         self.codes = list(dict.fromkeys(itertools.chain(*self._by_script.values())))
 
     def of(self, text: str) -> str:
-        """One code; or in a corpus of several languages, those to choose from, with commas."""
+        """One language code or, in a multilingual corpus, the candidates joined by commas."""
         return ",".join(self._by_script.get(script_of(text), self.codes))
 
 
 def _decided(sample: Sequence[Probabilities]) -> list[str]:
-    first = max(sample[0], key=lambda code: sum(found[code] for found in sample))
+    main = max(sample[0], key=lambda code: sum(probs[code] for probs in sample))
     clear = Counter(
-        code for found in sample for code, share in found.items() if share > CLEAR_PROBABILITY
+        code for probs in sample for code, prob in probs.items() if prob > CLEAR_PROBABILITY
     )
     others = (
         code
-        for code, times in clear.most_common()
-        if times >= max(2, CLEAR_SHARE * len(sample)) and usual_script(code) == usual_script(first)
+        for code, count in clear.most_common()
+        if count >= max(2, CLEAR_SHARE * len(sample)) and usual_script(code) == usual_script(main)
     )
-    return list(dict.fromkeys([first, *others]))
+    return list(dict.fromkeys([main, *others]))

@@ -18,7 +18,7 @@ from voxloom.util.errors import VoxloomError
 from voxloom.util.terminal import without_colours
 
 log = logging.getLogger(__name__)
-MOST_HOTWORDS, LONGEST_HOTWORD, MOST_BOOST = 100_000, 200, 20
+MAX_HOTWORDS, LONGEST_HOTWORD, MAX_BOOST = 100_000, 200, 20
 _NUMBER = r"[+-]?(?:\d+[.,．]?\d*|[.,．]\d+)(?:[eE][+-]?\d+)?"
 # The colon of "John 3:16" and of "Apollo: 13" belongs to the phrase.
 _SCORED = regex.compile(
@@ -55,29 +55,29 @@ def read_ngrams(path: Path) -> NGrams:
     return NGrams.load(path) if path.suffix == ".safetensors" else read_arpa(text_lines(path), path)
 
 
-def read_hotwords(given: Path | tuple[str, ...] | None) -> list[str]:
-    """Each as the line that a saved search has."""
-    return [hotword.line for hotword in parse_hotwords(given)]
+def read_hotwords(spec: Path | tuple[str, ...] | None) -> list[str]:
+    """Each hotword as a line of a saved search's hotword file."""
+    return [hotword.line for hotword in parse_hotwords(spec)]
 
 
-def parse_hotwords(given: Path | tuple[str, ...] | None) -> list[Hotword]:
+def parse_hotwords(spec: Path | tuple[str, ...] | None) -> list[Hotword]:
     lines = (
-        text_lines(given)
-        if isinstance(given, Path)
-        else (("`hotwords`", line.strip()) for line in given or () if line.strip())
+        text_lines(spec)
+        if isinstance(spec, Path)
+        else (("`hotwords`", line.strip()) for line in spec or () if line.strip())
     )
-    found: list[Hotword] = []
+    hotwords: list[Hotword] = []
     for source, line in lines:
-        if len(line) > LONGEST_HOTWORD or len(found) == MOST_HOTWORDS:
+        if len(line) > LONGEST_HOTWORD or len(hotwords) == MAX_HOTWORDS:
             raise VoxloomError(
-                f"{source}: there may be {MOST_HOTWORDS:,} hotwords of up to {LONGEST_HOTWORD} "
+                f"{source}: there may be {MAX_HOTWORDS:,} hotwords of up to {LONGEST_HOTWORD} "
                 "characters, one on each line. Longer text goes in `lm.text`."
             )
         try:
-            found.append(_hotword(line))
+            hotwords.append(_hotword(line))
         except ValueError as error:
             raise VoxloomError(f'{source}: "{line}" {error}') from None
-    return found
+    return hotwords
 
 
 def _hotword(line: str) -> Hotword:
@@ -91,8 +91,8 @@ def _hotword(line: str) -> Hotword:
         phrase, number = scored["phrase"].strip(), unicodedata.normalize("NFKC", scored["score"])
         if "," in number:
             raise ValueError(f"has a comma in its score. {DECIMALS}")
-        if not abs(boost := float(number)) <= MOST_BOOST:
-            raise ValueError(f"has a score outside -{MOST_BOOST} to {MOST_BOOST}. Try 3.0.")
+        if not abs(boost := float(number)) <= MAX_BOOST:
+            raise ValueError(f"has a score outside -{MAX_BOOST} to {MAX_BOOST}. Try 3.0.")
     if not phrase or _STRAY_SCORE.search(phrase):
         raise ValueError("is not a phrase and then its score. Write it as in OKAFOR :3.0.")
     if any(mark in phrase for mark in ",;\t\n，、"):
@@ -101,7 +101,7 @@ def _hotword(line: str) -> Hotword:
         )
     if phrase.startswith(SPACE):  # sentencepiece's pieces, as older lists of sherpa-onnx have them
         phrase = phrase.replace(" ", "").replace(SPACE, " ").strip()
-    return Hotword(phrase, boost or None)  # to sherpa-onnx, 0 means the usual score
+    return Hotword(phrase, boost or None)  # to sherpa-onnx, 0 means the default score
 
 
 def _is_for_keyword_spotting(line: str) -> bool:

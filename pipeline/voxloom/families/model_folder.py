@@ -1,4 +1,4 @@
-"""What Voxloom keeps in a saved model's folder, beside the user's own files. Imports no torch."""
+"""Which files are a saved model, its search or an export, and not the user's. Imports no torch."""
 
 import os
 from contextlib import suppress
@@ -15,11 +15,22 @@ from voxloom.util.errors import VoxloomError, check_format
 from voxloom.util.files import Record, read_json
 from voxloom.util.ownership import SET_ASIDE, Checksums
 
-# Which files in a saved model's folder are the model. Users keep their own files beside them.
-
-
 WEIGHTS, DESCRIPTION, CRITIC = "model.safetensors", "model.yaml", "critic.safetensors"
 SAME_JOB_SECONDS = 2  # file systems round times, and a copy of a project spreads them a little
+
+FORMAT = 1  # of the `search` folder: `decode` settings, language model and hotwords
+SETTINGS = SearchPaths(Path()).settings.as_posix()
+
+ONNX_MARK = "voxloom_format"  # in a graph's metadata, which comes at the end of its file
+TRANSFORMERS_MARK = "exported_by_voxloom"  # in config.json
+METADATA_BYTES = 1 << 16
+# All that transformers would load with an export, whether or not its present release writes them.
+TRANSFORMERS_FILES = (
+    *("config.json", "model.safetensors", "pytorch_model.bin", "generation_config.json"),
+    *("model.safetensors.index.json", "preprocessor_config.json", "processor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "normalizer.json"),
+    *("added_tokens.json", "special_tokens_map.json", TRAINED_ON),
+)
 
 
 def model_checksums(folder: Path) -> Checksums:
@@ -27,10 +38,10 @@ def model_checksums(folder: Path) -> Checksums:
 
 
 def own_files(folder: Path) -> list[str]:
-    """Their paths from the folder. Where no checksums list them, their content tells."""
+    """The model's files, relative to `folder`. With no checksums, they are known by content."""
     checksums = model_checksums(folder)
     names = set(checksums.files)
-    # `cp other/* model/` leaves the hidden list of the model before.
+    # `cp other/* model/` leaves the previous model's hidden checksum file in place.
     if not checksums.is_unedited(DESCRIPTION):
         names.update(_recognised(folder))
     return sorted(name for name in names if (folder / name).is_file())
@@ -59,13 +70,6 @@ def adopt_model(folder: Path) -> None:
         checksums.adopt(own_files(folder), (folder / WEIGHTS).stat().st_mtime + SAME_JOB_SECONDS)
 
 
-# The `search` folder of a saved recogniser: its `decode` settings, language model and hotwords.
-
-
-FORMAT = 1
-SETTINGS = SearchPaths(Path()).settings.as_posix()
-
-
 def search_checksums(model: Path) -> Checksums:
     return Checksums(model, "search")
 
@@ -79,26 +83,26 @@ def read_search(model: Path) -> Record:
     if not is_saved:  # the folder is the user's
         return {}
     try:
-        about = read_json(paths.settings)
-        check_format(about["format"], FORMAT, paths.settings)
-        decode = dict(about["decode"])
+        record = read_json(paths.settings)
+        check_format(record["format"], FORMAT, paths.settings)
+        decode = dict(record["decode"])
         if decode.get("lm"):
             decode["lm"] = decode["lm"] | {"arpa": paths.ngrams}
-        return decode | ({"hotwords": paths.hotwords} if _has_hotwords(about, paths) else {})
+        return decode | ({"hotwords": paths.hotwords} if _has_hotwords(record, paths) else {})
     except (FileNotFoundError, KeyError, TypeError, ValueError):
         raise VoxloomError(
             f"{paths.settings} is missing or damaged. Run `snakemake`, or copy the folder again."
         ) from None
 
 
-def _has_hotwords(about: Record, paths: SearchPaths) -> bool:
+def _has_hotwords(record: Record, paths: SearchPaths) -> bool:
     if not paths.hotwords.exists():
         return False
-    if "has_hotwords" in about:
-        return bool(about["has_hotwords"])
-    # Earlier releases did not say, but their digest is of the files that they wrote.
-    ngrams = [paths.ngrams] if about["decode"].get("lm") else []
-    return about.get("digest") != hashing.file_digest(*ngrams)
+    if "has_hotwords" in record:
+        return bool(record["has_hotwords"])
+    # Earlier releases did not record it, but their digest covers the files that they wrote.
+    ngrams = [paths.ngrams] if record["decode"].get("lm") else []
+    return record.get("digest") != hashing.file_digest(*ngrams)
 
 
 def saved_files(model: Path) -> list[Path]:
@@ -121,7 +125,7 @@ def adopt_search(model: Path) -> None:
 
 
 def search_settings(model: Path, family: Family, given: dict[str, Any]) -> Settings:
-    """The saved ones, under those that are given and not None."""
+    """The saved `decode` settings, overridden by the values in `given` that are not None."""
     saved, given = read_search(model), {k: v for k, v in given.items() if v is not None}
     if as_choice(given.get("method"), ["greedy"]) == "greedy":
         saved = {key: value for key, value in saved.items() if key not in ("lm", "hotwords")}
@@ -132,21 +136,6 @@ def search_settings(model: Path, family: Family, given: dict[str, Any]) -> Setti
     elif isinstance(given.get("lm"), dict) and saved.get("lm") and "arpa" not in given["lm"]:
         given["lm"] = saved["lm"] | given["lm"]
     return validate(family.decode, saved | given, "Decoding")
-
-
-# Which files in a folder are an export of Voxloom's. Nothing here imports torch.
-
-
-ONNX_MARK = "voxloom_format"  # in a graph's metadata, which comes at the end of its file
-TRANSFORMERS_MARK = "exported_by_voxloom"  # in config.json
-METADATA_BYTES = 1 << 16
-# All that transformers would load with an export, whether or not its present release writes them.
-TRANSFORMERS_FILES = (
-    *("config.json", "model.safetensors", "pytorch_model.bin", "generation_config.json"),
-    *("model.safetensors.index.json", "preprocessor_config.json", "processor_config.json"),
-    *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "normalizer.json"),
-    *("added_tokens.json", "special_tokens_map.json", TRAINED_ON),
-)
 
 
 def export_checksums(folder: Path) -> Checksums:
@@ -179,10 +168,10 @@ def _has_onnx_mark(graph: Path) -> bool:
 
 def exports_under(root: Path) -> list[Path]:
     """The files of every export in this folder or below it."""
-    found: list[Path] = []
-    for name, inner, _ in os.walk(root):
-        inner[:] = [each for each in inner if each != SET_ASIDE and each[0] != "."]
+    files: list[Path] = []
+    for name, children, _ in os.walk(root):
+        children[:] = [child for child in children if child != SET_ASIDE and child[0] != "."]
         checksums = export_checksums(folder := Path(name))
         names = sorted({*checksums.files, *unlisted_export(folder), checksums.path.name})
-        found += filter(Path.is_file, (folder / name for name in names))
-    return found
+        files += filter(Path.is_file, (folder / name for name in names))
+    return files

@@ -39,7 +39,7 @@ def save_graph(
     if not importlib.util.find_spec("onnxscript"):
         raise VoxloomError("Export needs ONNX. Run: pip install onnx onnxscript")
     shapes = [dict.fromkeys(free_axes.get(name, ()), torch.export.Dim.DYNAMIC) for name in inputs]
-    for library in "torch.onnx", "onnxscript":  # they warn of optimisations that they pass over
+    for library in "torch.onnx", "onnxscript":  # they warn about optimisations that they skip
         logging.getLogger(library).setLevel(logging.ERROR)
     # With oneDNN, torch 2.11 chooses a convolution by a length that only the running graph knows.
     with warnings.catch_warnings(action="ignore"), torch.backends.mkldnn.flags(enabled=False):
@@ -54,8 +54,8 @@ def save_graph(
             verbose=False,
         )
     assert program is not None
-    about = {**metadata, ONNX_MARK: FORMAT}
-    program.model.metadata_props.update({name: str(value) for name, value in about.items()})
+    properties = {**metadata, ONNX_MARK: FORMAT}
+    program.model.metadata_props.update({name: str(value) for name, value in properties.items()})
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of the exporting machine
     with atomic(path) as partial:

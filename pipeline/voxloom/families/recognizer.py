@@ -33,21 +33,30 @@ from voxloom.text.tokenizers.files import SPACE
 from voxloom.text.words import split_words
 from voxloom.training.task import tensor_for
 
-# Cutting long audio at its pauses, so that a recogniser hears pieces like those it trained on.
+log = logging.getLogger(__name__)
 
 
 Rows = NDArray[Any]  # samples, or filterbank frames
 Levels = NDArray[np.floating]  # of each 10 ms, in dB above digital silence
 Span = tuple[int, int]
-# In 10 ms frames.
+Frames = NDArray[Any]
+# For cutting long audio at its pauses, in 10 ms frames.
 SMOOTHED, PAUSE, MARGIN, QUIETEST, WINDOW = 5, 40, 25, 30, 6000
 # A pause is near the noise floor, and that is well below the speech. Nothing louder is left out.
 NEAR_FLOOR_DB, CONTRAST_DB, SILENT_DB = 8, 15, 3
 
 
+DECODE_BATCH_SECONDS = 200.0
+FBANKS_SORTED_AT_ONCE, WAVEFORMS_SORTED_AT_ONCE = 500, 64
+PIECE_SECONDS = (8.0, 40.0)
+PIECES_AT_ONCE, TIMED_STREAM_SECONDS = 16, 20
+LONGER_THAN_TRAINED = 1.25
+SILENT_POWER = 1.1920929e-07  # the floor of each mel bin
+
+
 @dataclass(frozen=True)
 class Cutting:
-    """How one model's audio is cut. Lengths are in frames."""
+    """Cuts long audio at pauses, into pieces like a model's training data. Lengths are frames."""
 
     levels_of: Callable[[Rows], Levels]
     usual: int  # longer audio is cut at every pause
@@ -56,30 +65,30 @@ class Cutting:
     packs: bool = False  # join neighbours again, up to `most`, for a model with a fixed window
 
     def pieces(self, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
-        """Each piece and its first frame. About a minute is held, whatever the size of a block."""
-        held, first, hop, window = None, 0, self.hop, max(WINDOW, 2 * self.most)
+        """Each piece and its first frame. It buffers about a minute, whatever the block size."""
+        buffer, first, hop, window = None, 0, self.hop, max(WINDOW, 2 * self.most)
         for block in blocks:
-            held = block if held is None else np.concatenate([held, block])
-            while len(held) > window * hop:
-                spans = self._spans(held[: window * hop])
+            buffer = block if buffer is None else np.concatenate([buffer, block])
+            while len(buffer) > window * hop:
+                spans = self._spans(buffer[: window * hop])
                 is_open = bool(spans) and spans[-1][0] >= window - self.most
                 rest = spans.pop()[0] if is_open else window
-                yield from ((first + low, held[low * hop : high * hop]) for low, high in spans)
-                first, held = first + rest, held[rest * hop :]
-        if held is None or not len(held):
+                yield from ((first + low, buffer[low * hop : high * hop]) for low, high in spans)
+                first, buffer = first + rest, buffer[rest * hop :]
+        if buffer is None or not len(buffer):
             return
-        frames = len(held) // hop
-        is_long = len(held) > self.usual * hop or (first and frames > PAUSE)
-        for low, high in self._spans(held[: frames * hop]) if is_long else [(0, frames)]:
-            yield first + low, held[low * hop : high * hop if high < frames else None]
+        frames = len(buffer) // hop
+        is_long = len(buffer) > self.usual * hop or (first and frames > PAUSE)
+        for low, high in self._spans(buffer[: frames * hop]) if is_long else [(0, frames)]:
+            yield first + low, buffer[low * hop : high * hop if high < frames else None]
 
     def _spans(self, rows: Rows) -> list[Span]:
-        levels, found = self.levels_of(rows), list[Span]()
+        levels, spans = self.levels_of(rows), list[Span]()
         for low, high in self._split(levels, 0, len(levels)):
-            if self.packs and found and high - found[-1][0] <= self.most:
-                low = found.pop()[0]
-            found.append((low, high))
-        return found
+            if self.packs and spans and high - spans[-1][0] <= self.most:
+                low = spans.pop()[0]
+            spans.append((low, high))
+        return spans
 
     def _split(self, levels: Levels, low: int, high: int) -> Iterator[Span]:
         spans = [(low + first, low + last) for first, last in _between_pauses(levels[low:high])]
@@ -97,7 +106,7 @@ class Cutting:
 
 
 def _between_pauses(levels: Levels) -> Iterator[Span]:
-    """Each with a margin of its pauses, unless that is digital silence."""
+    """The spans between pauses. Each keeps a margin of the pause, unless it is digital silence."""
     smooth = np.convolve(np.pad(levels, SMOOTHED // 2, "edge"), [1 / SMOOTHED] * SMOOTHED, "valid")
     floor, loud = np.percentile(smooth, [2, 95])
     limit = floor + NEAR_FLOOR_DB if loud - floor >= CONTRAST_DB else SILENT_DB
@@ -118,18 +127,8 @@ def _between_pauses(levels: Levels) -> Iterator[Span]:
         yield start, len(levels)
 
 
-log = logging.getLogger(__name__)
-Frames = NDArray[Any]
-DECODE_BATCH_SECONDS = 200.0
-FBANKS_SORTED_AT_ONCE, WAVEFORMS_SORTED_AT_ONCE = 500, 64
-PIECE_SECONDS = (8.0, 40.0)
-PIECES_AT_ONCE, TIMED_STREAM_SECONDS = 16, 20
-LONGER_THAN_TRAINED = 1.25
-SILENT_POWER = 1.1920929e-07  # the floor of each mel bin
-
-
 class Emission(NamedTuple):
-    """A token, and when the model wrote it."""
+    """A token, and when the model emitted it."""
 
     token: int
     frame: int  # after subsampling
@@ -137,12 +136,14 @@ class Emission(NamedTuple):
     until: int | None = None  # Voxloom sets it: the frame at which its piece of audio ends
 
 
-def placed(found: Iterable[Emission], subsampling: int, first: int, size: int) -> list[Emission]:
-    """A piece's tokens, in 10 ms frames of the whole audio."""
+def placed(
+    emissions: Iterable[Emission], subsampling: int, first: int, size: int
+) -> list[Emission]:
+    """A piece's tokens, with their times converted to 10 ms frames of the whole audio."""
     last = max(0, size - 1)
     return [
         emission._replace(frame=first + min(emission.frame * subsampling, last), until=first + size)
-        for emission in found
+        for emission in emissions
     ]
 
 
@@ -163,7 +164,7 @@ class RecognizerBackend(Backend[A, Any]):
 
     subsampling = 1  # 10 ms frames in each frame of an `Emission`
     streams = False  # whether it has `open_stream`
-    ctc_seconds: float | None = None  # of a frame of `log_probs`, if it has that
+    ctc_seconds: float | None = None  # the duration of a frame of `log_probs`, if it has them
     hop = 1  # rows of input in 10 ms
     batch_seconds = DECODE_BATCH_SECONDS
     window_seconds = 0.0  # for a model that pads every input to a fixed window
@@ -192,7 +193,7 @@ class RecognizerBackend(Backend[A, Any]):
 
     def pieces(self, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
         """Each piece and its first frame. A model does badly on audio that is longer than any it
-        was trained on, and attention grows with the square."""
+        was trained on, and attention's cost is quadratic in the length."""
         usual = LONGER_THAN_TRAINED * self.spec.longest_seconds / FRAME_SECONDS
         most = round(np.clip(usual * FRAME_SECONDS, *PIECE_SECONDS) / FRAME_SECONDS)
         return Cutting(_levels, min(most, round(usual)), most).pieces(blocks)
@@ -226,11 +227,11 @@ class RecognizerBackend(Backend[A, Any]):
 
     def emissions(self, model: Any, blocks: Iterable[Samples], settings: Any) -> list[Emission]:
         """The tokens of audio of any length, with their times in frames of 10 ms."""
-        found, pieces = list[Emission](), self.pieces(self.inputs_of(blocks))
+        emissions, pieces = list[Emission](), self.pieces(self.inputs_of(blocks))
         while group := list(itertools.islice(pieces, PIECES_AT_ONCE)):
             for tokens in self._in_batches(self.transcribe_with_times, model, group, settings):
-                self.join(found, tokens)
-        return found
+                self.join(emissions, tokens)
+        return emissions
 
     def _texts(
         self,
@@ -242,13 +243,13 @@ class RecognizerBackend(Backend[A, Any]):
         by_language = defaultdict[str, list[tuple[int, tuple[int, Rows]]]](list)
         for row, (blocks, language) in enumerate(zip(inputs, languages, strict=True)):
             by_language[language] += ((row, piece) for piece in self.pieces(blocks))
-        found: list[list[Emission]] = [[] for _ in languages]
+        emissions: list[list[Emission]] = [[] for _ in languages]
         for language, pieces in by_language.items():
             decode = self.for_language(settings, language)
-            written = self._in_batches(self.transcribe, model, [p for _, p in pieces], decode)
-            for (row, _), tokens in zip(pieces, written, strict=True):
-                self.join(found[row], tokens)
-        return list(map(self.text_of, found))
+            decoded = self._in_batches(self.transcribe, model, [p for _, p in pieces], decode)
+            for (row, _), tokens in zip(pieces, decoded, strict=True):
+                self.join(emissions[row], tokens)
+        return list(map(self.text_of, emissions))
 
     @torch.inference_mode()
     def _in_batches(
@@ -258,20 +259,20 @@ class RecognizerBackend(Backend[A, Any]):
         pieces: list[tuple[int, Rows]],
         settings: Settings,
     ) -> list[list[Emission]]:
-        """Decodes pieces in batches of like length. The tokens are `placed` in the audio."""
+        """Decode pieces in batches of similar length. Token times count from the audio's start."""
         if not pieces:
             return []
         lengths = np.array([len(piece) for _, piece in pieces])
         seconds = (lengths / self.hop * FRAME_SECONDS).astype(np.float32).clip(self.window_seconds)
-        found: list[list[Emission]] = [[] for _ in pieces]
+        emissions: list[list[Emission]] = [[] for _ in pieces]
         for rows in micro_batches(np.arange(len(pieces)), seconds, self.batch_seconds):
             inputs = tensor_for(model, padded([pieces[row][1] for row in rows], np.float32))
             with without_cudnn_attention:
-                written = transcribe(model, inputs, tensor_for(model, lengths[rows]), settings)
-            for row, tokens in zip(rows, written, strict=True):
+                decoded = transcribe(model, inputs, tensor_for(model, lengths[rows]), settings)
+            for row, tokens in zip(rows, decoded, strict=True):
                 frames = int(lengths[row]) // self.hop
-                found[row] = placed(tokens, self.subsampling, pieces[row][0], frames)
-        return found
+                emissions[row] = placed(tokens, self.subsampling, pieces[row][0], frames)
+        return emissions
 
     def spell(self, tokens: Iterable[int]) -> str:
         return self.spec.tokenizer.spell(tokens)
@@ -304,7 +305,7 @@ class RecognizerBackend(Backend[A, Any]):
     def with_languages(
         self, model: Any, corpus: Iterable[Cut], settings: Any
     ) -> Callable[[Cut], Cut]:
-        """Decides the language of the cuts that name none. The function fills it in."""
+        """A function that fills in the language of the cuts that name none."""
 
         def is_unnamed(cut: Cut) -> bool:
             return self.guesses_language(model, cut.language, settings)

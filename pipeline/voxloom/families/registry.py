@@ -48,14 +48,14 @@ def family_class(name: str) -> type[Family]:
     if ":" in name and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        found = load_object(reference)
+        loaded = load_object(reference)
     except VoxloomError as error:
         raise ValueError(f"names a family that is not here: {error}") from None
-    if not (isinstance(found, type) and issubclass(found, Family) and hasattr(found, "backend")):
+    if not (isinstance(loaded, type) and issubclass(loaded, Family) and hasattr(loaded, "backend")):
         raise ValueError(
             f'is "{name}", which is no subclass of voxloom.extend.Family with a `backend`.'
         )
-    return found
+    return loaded
 
 
 @cache
@@ -69,22 +69,22 @@ def published_types(names: Iterable[str]) -> dict[str, str]:
 
 
 def importers(file: str) -> list[str]:
-    """Those whose pattern fits this name; failing that, those for any name."""
+    """The importers whose pattern matches this file name, or else those with no pattern."""
     every = {pair: None for name in BUILT_IN for pair in family_class(name).importers.items()}
     fitting = [importer for pattern, importer in every if pattern and re.search(pattern, file)]
     return fitting or [importer for pattern, importer in every if not pattern]
 
 
 def import_model(checkpoint: Path, output: Path, **files: Path | None) -> str:
-    """Another toolkit's checkpoint, by the importer that takes exactly the given `files`."""
-    given = {name: path for name, path in files.items() if path}
+    """Import another toolkit's checkpoint, with the importer that takes exactly these `files`."""
+    paths = {name: path for name, path in files.items() if path}
     for importer in map(load_object, importers(checkpoint.name)):
         try:
-            inspect.signature(importer).bind(checkpoint, output, **given)
+            inspect.signature(importer).bind(checkpoint, output, **paths)
         except TypeError:
             continue
-        return importer(checkpoint, output, **given)
-    named = " and ".join(f"`--{name}`" for name in given)
+        return importer(checkpoint, output, **paths)
+    named = " and ".join(f"`--{name}`" for name in paths)
     raise VoxloomError(
         f"{checkpoint} cannot be imported with {named}. See `voxloom import --help`."
     )

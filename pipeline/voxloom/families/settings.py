@@ -10,7 +10,7 @@ from voxloom.config.data import FeatureSettings
 from voxloom.config.load import read_yaml, validate
 from voxloom.config.paths import is_published
 from voxloom.families.base import Family
-from voxloom.families.huggingface.family import read_about
+from voxloom.families.huggingface.family import read_json_object
 from voxloom.families.registry import (
     BUILT_IN,
     canonical_name,
@@ -54,7 +54,7 @@ class FamilyChoice(Settings):
 
 
 def chosen_family(given: dict[str, Any]) -> Family | None:
-    """None where the choice is wrong, which validation goes on to report."""
+    """The family that these keys choose, or None if they are wrong: validation reports that."""
     try:
         choice = {key: given.get(key) for key in FamilyChoice.model_fields}
         return FamilyChoice.model_validate(choice).family
@@ -107,18 +107,18 @@ def read_model_yaml(folder: Path, model: str | None = None) -> tuple[ModelSettin
                 f"{folder} is not a saved model: it has no {needed.name}. "
                 "Give a whole folder such as results/experiments/NAME/model."
             )
-    about = read_yaml(path, {})
+    record = read_yaml(path, {})
     try:
-        check_format(version := int(about.pop("format")), FORMAT, path)
-        longest = float(about.pop("longest_seconds"))
+        check_format(version := int(record.pop("format")), FORMAT, path)
+        longest = float(record.pop("longest_seconds"))
     except (KeyError, TypeError, ValueError) as error:
         raise VoxloomError(f"{path} is damaged ({error}). Copy it again.") from None
-    _refuse_own_code(str(about.get("model")), folder)
-    return validate(ModelSettings, upgraded_settings(about, version), str(path)), longest
+    _refuse_own_code(str(record.get("model")), folder)
+    return validate(ModelSettings, upgraded_settings(record, version), str(path)), longest
 
 
 def _read_published(folder: Path, model: str | None) -> ModelSettings:
-    kind = str(read_about(folder / "config.json").get("model_type"))
+    kind = str(read_json_object(folder / "config.json").get("model_type"))
     if kind not in (known := published_types([*filter(None, [model]), *BUILT_IN])):
         known = published_types(installed())  # this imports other packages
     if kind not in known:
@@ -126,8 +126,8 @@ def _read_published(folder: Path, model: str | None) -> ModelSettings:
             f"{folder} is a transformers model of type {kind}. Voxloom fine-tunes and runs "
             f"those of type {', '.join(sorted(known))}. docs/extending.md says how to add one."
         )
-    about = {"model": known[kind], "arch": family_named(known[kind]).describe(folder)}
-    return validate(ModelSettings, about, str(folder))
+    record = {"model": known[kind], "arch": family_named(known[kind]).describe(folder)}
+    return validate(ModelSettings, record, str(folder))
 
 
 def _refuse_own_code(model: str, folder: Path) -> None:

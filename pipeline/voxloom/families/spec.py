@@ -39,13 +39,13 @@ class ModelSpec:
         return replace(self, settings=self.settings.after_training())
 
     def save(self, folder: Path, with_decode: bool = False) -> None:
-        about = {"format": FORMAT, **self.settings.described()}
+        record = {"format": FORMAT, **self.settings.described()}
         if with_decode and (
             decode := self.settings.decode.model_dump(mode="json", exclude_defaults=True)
         ):
-            about["decode"] = decode
-        about["longest_seconds"] = round(self.longest_seconds, 2)
-        write_text(folder / "model.yaml", yaml.safe_dump(about, sort_keys=False))
+            record["decode"] = decode
+        record["longest_seconds"] = round(self.longest_seconds, 2)
+        write_text(folder / "model.yaml", yaml.safe_dump(record, sort_keys=False))
         if self.speakers:
             names = {"format": SPEAKERS_FORMAT, "names": self.speakers}
             write_json(folder / "speakers.json", names)
@@ -63,7 +63,7 @@ class ModelSpec:
 
 
 def tokenizer_of(folder: Path, family: Family) -> Tokenizer:
-    """Of a saved model or a published one."""
+    """The tokenizer of a saved or a published model."""
     if is_published(folder):
         return family.published_tokenizer(folder)
     return load_tokenizer(folder, needs_front_end=family.role == "speaks")

@@ -65,8 +65,8 @@ class Request:
 
 
 def pause_before(requests: Sequence[Request], index: int) -> float:
-    given = requests[index].pause
-    return PAUSE_SECONDS * bool(index) if given is None else given
+    pause = requests[index].pause
+    return PAUSE_SECONDS * bool(index) if pause is None else pause
 
 
 def is_long(cut: Cut, tokens: Sequence[int]) -> bool:
@@ -94,11 +94,13 @@ class SynthesizerBackend(AudioBackend[A, F]):
     def speak_sentences(
         self, model: Any, requests: Sequence[Request], settings: Any
     ) -> Iterator[Samples]:
-        """Each request's samples as they are made, after the pause before it."""
+        """Yield each request's samples in turn, each after its pause."""
         for first in range(0, len(requests), self.sentences_at_once):
             batch = requests[first : first + self.sentences_at_once]
-            for index, made in enumerate(self.speak(model, batch, settings), start=first):
-                yield np.pad(made, (round(pause_before(requests, index) * self.sample_rate), 0))
+            for index, generated in enumerate(self.speak(model, batch, settings), start=first):
+                yield np.pad(
+                    generated, (round(pause_before(requests, index) * self.sample_rate), 0)
+                )
 
     def token_seconds(self, model: Any, request: Request, settings: Any) -> Sequence[float]:
         """How long `speak` makes each token last."""
@@ -123,12 +125,12 @@ class SynthesizerBackend(AudioBackend[A, F]):
             for cut, request in group:
                 real = self.real(cut)
                 if not request.tokens:
-                    made = np.zeros_like(real)
+                    generated = np.zeros_like(real)
                 elif is_long(cut, request.tokens):
                     sentences = self.tokenizer.sentences(cut.text, cut.language, False)
                     parts = [replace(request, tokens=tokens) for tokens in sentences]
-                    made = np.concatenate(list(self.speak_sentences(model, parts, settings)))
+                    generated = np.concatenate(list(self.speak_sentences(model, parts, settings)))
                 else:
-                    made = next(spoken)
-                mcd = mel_cepstral_distortion(real, made, self.sample_rate)
-                yield Remade(cut, real, made, {"mcd": mcd, "unspeakable": not request.tokens})
+                    generated = next(spoken)
+                mcd = mel_cepstral_distortion(real, generated, self.sample_rate)
+                yield Remade(cut, real, generated, {"mcd": mcd, "unspeakable": not request.tokens})

@@ -17,7 +17,7 @@ from voxloom.audio.fbank import FRAME_SECONDS, Fbank
 from voxloom.audio.samples import Samples
 from voxloom.families.asr.encoder_table import SUBSAMPLING
 from voxloom.families.asr.encoders.base import Encoder, StreamingEncoder
-from voxloom.families.asr.export import Graph, encoder_graph, obstacle, write_graphs
+from voxloom.families.asr.export import Graph, encoder_graph, sherpa_obstacle, write_graphs
 from voxloom.families.asr.family import AsrFamily
 from voxloom.families.asr.search.beam_search import Plan, Search
 from voxloom.families.asr.search.fusion import Fusion, known_words
@@ -33,15 +33,15 @@ from voxloom.training.task import tensor_for
 from voxloom.util.errors import VoxloomError, some
 from voxloom.util.plugins import load_object
 
-# From `decode` settings to the plan of a search, with its language model and hotwords loaded.
-
-
 log = logging.getLogger(__name__)
-LEAST_USABLE = 0.2  # of a language model's probability, on words that the tokens can spell
+MIN_LM_COVERAGE = 0.2  # of the unigram probability, on words that the tokens can spell
 
 
 class Planner:
-    """Plans one model's searches. It keeps the last fusion, as tuning changes only its weights."""
+    """Turns `decode` settings into a search `Plan`, with its language model and hotwords loaded.
+
+    It caches the last fusion, as tuning changes only its weights.
+    """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer, self._fusion = tokenizer, lru_cache(1)(self._load)
@@ -51,8 +51,8 @@ class Planner:
             return Plan(1 if settings.method == "greedy" else settings.beam)
         if (lm := settings.lm or None) and not lm.arpa:
             raise VoxloomError("A language model is estimated by the workflow. Here, give `arpa`.")
-        given = (lm.weights if lm else {}) | {"boost": 1}  # each hotword has its own
-        weights: dict[str, Any] = {key: float(weight) for key, weight in given.items()}
+        factors = (lm.weights if lm else {}) | {"boost": 1}  # hotwords have their own
+        weights: dict[str, Any] = {key: float(weight) for key, weight in factors.items()}
         fusion = self._fusion(lm and lm.arpa, settings.hotwords, settings.hotword_boost)
         return Plan(settings.beam, fusion._replace(**weights))
 
@@ -62,11 +62,11 @@ class Planner:
         symbols, lm = self._tokenizer.symbols, read_ngrams(path) if path else None
         alphabet = set("".join(words_of(" ".join(symbols[2:]))))
         if lm:
-            chances = np.exp(lm.unigrams).tolist()
+            probs = np.exp(lm.unigrams).tolist()
             usable = sum(
-                chances[word_id] for word, word_id in known_words(lm).items() if alphabet >= {*word}
+                probs[word_id] for word, word_id in known_words(lm).items() if alphabet >= {*word}
             )
-            if usable < LEAST_USABLE * sum(chances):
+            if usable < MIN_LM_COVERAGE * sum(probs):
                 raise VoxloomError(
                     f"The recogniser can spell few of the words in {path}. It must be of the same "
                     "language, and in Chinese, Japanese or Thai have each character as a word."
@@ -77,19 +77,16 @@ class Planner:
 
         scored = self._tokenizer.normalizer.scored
         boosts: dict[str, float] = {}
-        lost = []
+        unspellable = []
         for hotword in parse_hotwords(hotwords):
             written = hotword.phrase
             phrase = scored(written if is_spelled(written) else read_aloud(written))
-            lost += [] if is_spelled(phrase) else [written]
+            unspellable += [] if is_spelled(phrase) else [written]
             wanted = boost if hotword.boost is None else hotword.boost
             boosts[phrase] = max(wanted, boosts.get(phrase, wanted))
-        if lost:
-            log.warning("The model's tokens cannot spell these hotwords: %s.", some(lost))
+        if unspellable:
+            log.warning("The model's tokens cannot spell these hotwords: %s.", some(unspellable))
         return Fusion.of(symbols, lm, boosts)
-
-
-# Running a streaming encoder and a search on filterbanks as they arrive.
 
 
 class EncoderStream:
@@ -98,20 +95,20 @@ class EncoderStream:
     def __init__(self, encoder: StreamingEncoder[Any]) -> None:
         self._encoder, self._state = encoder, encoder.start(1)
         mean_m = encoder.frontend.mean
-        self._held_tm = mean_m.new_zeros(encoder.context, len(mean_m))
+        self._buffer_tm = mean_m.new_zeros(encoder.context, len(mean_m))
 
     def accept(self, fbank_tm: Tensor, last: bool = False) -> Iterator[Tensor]:
         """Yields (1, s, d) for each window that is now complete, or for all that remain."""
         encoder, size = self._encoder, self._encoder.window
-        self._held_tm = torch.cat([self._held_tm, fbank_tm.to(self._held_tm)])
-        while len(self._held_tm) >= size or (last and len(self._held_tm) > encoder.context):
-            window_tm, self._held_tm = self._held_tm[:size], self._held_tm[encoder.hop :]
+        self._buffer_tm = torch.cat([self._buffer_tm, fbank_tm.to(self._buffer_tm)])
+        while len(self._buffer_tm) >= size or (last and len(self._buffer_tm) > encoder.context):
+            window_tm, self._buffer_tm = self._buffer_tm[:size], self._buffer_tm[encoder.hop :]
             frames = len(window_tm) - encoder.context
             window_btm = F.pad(window_tm, (0, 0, 0, size - len(window_tm)))[None]
             frames_b = torch.tensor([frames], device=window_tm.device)
             hidden_bsd, self._state = encoder.step(window_btm, frames_b, self._state)
             yield hidden_bsd[:, : max(0, math.ceil((frames - encoder.lost_frames) / SUBSAMPLING))]
-        self._held_tm = self._held_tm.clone()  # a view would keep the whole chunk alive
+        self._buffer_tm = self._buffer_tm.clone()  # a view would keep the whole chunk alive
 
 
 class SearchStream:
@@ -134,7 +131,7 @@ class AsrBackend(RecognizerBackend[A]):
     """A recogniser made of any encoder and the head of a subclass. A is the head's `arch`."""
 
     subsampling = SUBSAMPLING
-    graph_names: tuple[str, ...] = ("model",)  # of its `graphs`
+    graph_names: tuple[str, ...] = ("model",)  # the names of its `graphs`
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
@@ -159,8 +156,8 @@ class AsrBackend(RecognizerBackend[A]):
 
     def encode(self, model: Any, samples: Samples) -> Tensor:
         fbank_tm = Fbank(self.sample_rate, self.features.mel_bins)(samples)
-        given = (tensor_for(model, array) for array in (fbank_tm[None], np.array([len(fbank_tm)])))
-        hidden_bsd, kept_b = model.encoder(*given)
+        inputs = (tensor_for(model, array) for array in (fbank_tm[None], np.array([len(fbank_tm)])))
+        hidden_bsd, kept_b = model.encoder(*inputs)
         return hidden_bsd[0, : int(kept_b)]
 
     def search(
@@ -190,7 +187,7 @@ class AsrBackend(RecognizerBackend[A]):
         return {"algorithmic_latency_ms": round(1000 * (waited + overhang), 1)}
 
     def encoder_graph(self, model: Any, finish: Callable[[Tensor], Tensor], is_ctc: bool) -> Graph:
-        if reason := obstacle(model.encoder, self.streams, is_ctc):
+        if reason := sherpa_obstacle(model.encoder, self.streams, is_ctc):
             log.warning(
                 "sherpa-onnx cannot load this export: %s. docs/deploying.md says how to run it "
                 "with ONNX Runtime.",

@@ -19,7 +19,7 @@ from voxloom.nn.layers import within
 from voxloom.ops.ctc import ctc_loss
 from voxloom.training.task import Term, Watch
 
-MOST_RESCORED = 16
+MAX_RESCORED = 16
 
 
 class CtcTask(RecognitionTask):
@@ -48,8 +48,8 @@ class CtcTask(RecognitionTask):
             terms_b["attention"] = decoder.loss(
                 hidden_bsd, kept_b, *text, self.arch.label_smoothing
             )
-        writes_bs = (log_probs_bsv.argmax(-1) > 0) & within(kept_b, hidden_bsd.shape[1])
-        return terms_b | {"all_blank": ~writes_bs.any(1)}, log_probs_bsv
+        emits_bs = (log_probs_bsv.argmax(-1) > 0) & within(kept_b, hidden_bsd.shape[1])
+        return terms_b | {"all_blank": ~emits_bs.any(1)}, log_probs_bsv
 
 
 class CtcBackend(AsrBackend[CtcArch]):
@@ -108,14 +108,15 @@ class CtcBackend(AsrBackend[CtcArch]):
 def _rescored(
     decoder: AttentionDecoder,
     hidden_sd: Tensor,
-    texts: list[tuple[list[Emission], float]],
+    hypotheses: list[tuple[list[Emission], float]],
     weight: float,
 ) -> list[Emission]:
-    """The text with the best weighted sum of the search's score and the attention decoder's."""
-    texts = sorted(texts, key=lambda scored: -scored[1])[:MOST_RESCORED]
-    device, size = hidden_sd.device, len(texts)
+    """The hypothesis with the best weighted sum of its search and attention decoder scores."""
+    hypotheses = sorted(hypotheses, key=lambda scored: -scored[1])[:MAX_RESCORED]
+    device, size = hidden_sd.device, len(hypotheses)
     tokens = [
-        torch.tensor([emission.token for emission in text], dtype=torch.long) for text, _ in texts
+        torch.tensor([emission.token for emission in text], dtype=torch.long)
+        for text, _ in hypotheses
     ]
     attention_n = -decoder.loss(
         hidden_sd.expand(size, -1, -1),
@@ -123,5 +124,5 @@ def _rescored(
         pad_sequence(tokens, batch_first=True).to(device),
         torch.tensor([len(text) for text in tokens], device=device),
     )
-    ctc_n = attention_n.new_tensor([score for _, score in texts])
-    return texts[int((weight * ctc_n + (1 - weight) * attention_n).argmax())][0]
+    ctc_n = attention_n.new_tensor([score for _, score in hypotheses])
+    return hypotheses[int((weight * ctc_n + (1 - weight) * attention_n).argmax())][0]

@@ -53,7 +53,7 @@ _EMFORMER = EncoderVariant(
     },
 )
 _EDEN = {"optimizer": "scaled_adam", "schedule": "eden", "eden_steps": 7500, "eden_epochs": 3.5}
-# Eden falls with the epochs too, so the rate falls sooner on little data.
+# Eden decays with epochs as well as steps, so the learning rate falls sooner on little data.
 _TINY_EDEN = _EDEN | {"lr": 0.035, "eden_steps": 1000, "eden_epochs": 30}
 _ZIPFORMER_TRAINING = {"tiny": _TRAINING["tiny"].under({"train": _TINY_EDEN})} | {
     size: Preset(

@@ -1,4 +1,4 @@
-"""Writing a recogniser as ONNX files. Each head's backend says which graphs it has."""
+"""Writing a recogniser as ONNX files, in sherpa-onnx's layout where it can load them."""
 
 import shutil
 from collections.abc import Callable
@@ -18,6 +18,10 @@ from voxloom.util.files import atomic
 # The size of the example inputs. The exporter would take a dimension of 1 for a constant.
 BATCH = 3
 FRAMES = 2000
+CHANNELS, CTC_BINS = 128, 19  # the front end's state, as sherpa-onnx allocates it
+# The permutation from our layout of each state to sherpa-onnx's. Nonlinear attention has none,
+# and gains a first axis.
+_ORDERS = {"key": (1, 0, 2), "value": (1, 0, 2), "convolution": (0, 2, 1), "maps": (0, 3, 1, 2)}
 
 
 @dataclass
@@ -49,18 +53,18 @@ def streaming_graph(
     name: str, encoder: StreamingEncoder[Any], finish: Callable[[Tensor], Tensor], output: str
 ) -> Graph:
     """As `offline_graph`, but one window a call, with the state passed in and out."""
-    first = encoder.flatten_state(encoder.start(BATCH))
+    initial = encoder.flatten_state(encoder.start(BATCH))
 
-    def step(fbank_btm: Tensor, frames_b: Tensor, *held: Tensor) -> list[Tensor]:
-        state = encoder.unflatten_state(dict(zip(first, held, strict=True)))
+    def step(fbank_btm: Tensor, frames_b: Tensor, *states: Tensor) -> list[Tensor]:
+        state = encoder.unflatten_state(dict(zip(initial, states, strict=True)))
         hidden_bsd, state = encoder.step(fbank_btm, frames_b, state)
         return [finish(hidden_bsd), *encoder.flatten_state(state).values()]
 
     return Graph(
         name,
         step,
-        _audio(encoder, encoder.window) | first,
-        [output, *(f"next_{part}" for part in first)],
+        _audio(encoder, encoder.window) | initial,
+        [output, *(f"next_{part}" for part in initial)],
         {"window": encoder.window, "context": encoder.context, "hop": encoder.hop},
     )
 
@@ -77,25 +81,17 @@ def write_graphs(
     written = []
     for graph in graphs:
         written.append(path := output / f"{graph.name}.onnx")
-        free = {name: [graph.batch_axes.get(name, 0)] for name in graph.inputs}
-        free[next(iter(free))] += [1] * graph.any_length
-        about = graph.metadata | {"sample_rate": sample_rate}
-        save_graph(model, graph.function, graph.inputs, free, graph.outputs, about, path)
+        dynamic = {name: [graph.batch_axes.get(name, 0)] for name in graph.inputs}
+        dynamic[next(iter(dynamic))] += [1] * graph.any_length
+        metadata = graph.metadata | {"sample_rate": sample_rate}
+        save_graph(model, graph.function, graph.inputs, dynamic, graph.outputs, metadata, path)
     with atomic(output / "tokens.txt") as partial:
         shutil.copyfile(model_dir / "tokens.txt", partial)
     return [*written, output / "tokens.txt"]
 
 
-# What sherpa-onnx's loaders ask of a model's ONNX files.
-
-
-CHANNELS, CTC_BINS = 128, 19  # of the front end's state, which the loaders make themselves
-# How each state is laid out for them, from ours. Nonlinear attention gains a first axis.
-_ORDERS = {"key": (1, 0, 2), "value": (1, 0, 2), "convolution": (0, 2, 1), "maps": (0, 3, 1, 2)}
-
-
-def obstacle(encoder: Encoder, streams: bool, is_ctc: bool) -> str | None:
-    """Why sherpa-onnx cannot load this model."""
+def sherpa_obstacle(encoder: Encoder, streams: bool, is_ctc: bool) -> str | None:
+    """Why sherpa-onnx cannot load this model, or None if it can."""
     if not streams:
         return None
     if not isinstance(encoder, StreamingZipformer):
@@ -116,10 +112,10 @@ def encoder_graph(
     name, output = ("model", "log_probs") if is_ctc else ("encoder", "encoder_out")
     if not streams:
         graph = offline_graph(name, encoder, finish, output)
-        # These name an interface, which all of our encoders have.
+        # To sherpa-onnx these name only an interface, which all of our encoders have.
         graph.metadata["model_type"] = "zipformer2_ctc" if is_ctc else "conformer"
         return graph
-    if isinstance(encoder, StreamingZipformer) and not obstacle(encoder, streams, is_ctc):
+    if isinstance(encoder, StreamingZipformer) and not sherpa_obstacle(encoder, streams, is_ctc):
         return _zipformer_graph(name, encoder, finish, output)
     assert isinstance(encoder, StreamingEncoder)
     return streaming_graph(name, encoder, finish, output)
@@ -129,32 +125,34 @@ def _order(name: str) -> tuple[int, ...] | None:
     return next((order for kind, order in _ORDERS.items() if kind in name), None)
 
 
-def _theirs(name: str, ours: Tensor) -> Tensor:
-    ours = F.pad(ours, (0, CHANNELS - ours.shape[3])) if name == "maps" else ours
-    return ours.permute(order) if (order := _order(name)) else ours[None] if ours.ndim > 1 else ours
+def _to_sherpa(name: str, state: Tensor) -> Tensor:
+    state = F.pad(state, (0, CHANNELS - state.shape[3])) if name == "maps" else state
+    if order := _order(name):
+        return state.permute(order)
+    return state[None] if state.ndim > 1 else state
 
 
-def _ours(name: str, theirs: Tensor, channels: int) -> Tensor:
+def _from_sherpa(name: str, state: Tensor, channels: int) -> Tensor:
     if not (order := _order(name)):
-        return theirs[0] if theirs.ndim > 1 else theirs
-    ours = theirs.permute([order.index(axis) for axis in range(len(order))])
-    return ours[..., :channels] if name == "maps" else ours
+        return state[0] if state.ndim > 1 else state
+    permuted = state.permute([order.index(axis) for axis in range(len(order))])
+    return permuted[..., :channels] if name == "maps" else permuted
 
 
 def _zipformer_graph(
     name: str, encoder: StreamingZipformer, finish: Callable[[Tensor], Tensor], output: str
 ) -> Graph:
     arch, start = encoder.arch, encoder.flatten_state(encoder.start(BATCH))
-    first = {key: _theirs(key, tensor).contiguous() for key, tensor in start.items()}
+    initial = {key: _to_sherpa(key, tensor).contiguous() for key, tensor in start.items()}
 
-    def step(fbank_btm: Tensor, *held: Tensor) -> list[Tensor]:
-        ours = {
-            key: _ours(key, tensor, arch.channels[2])
-            for key, tensor in zip(first, held, strict=True)
+    def step(fbank_btm: Tensor, *states: Tensor) -> list[Tensor]:
+        flat = {
+            key: _from_sherpa(key, tensor, arch.channels[2])
+            for key, tensor in zip(initial, states, strict=True)
         }
-        frames_b = torch.full_like(held[-1], encoder.window)
-        hidden_bsd, state = encoder.step(fbank_btm, frames_b, encoder.unflatten_state(ours))
-        after = (_theirs(key, tensor) for key, tensor in encoder.flatten_state(state).items())
+        frames_b = torch.full_like(states[-1], encoder.window)
+        hidden_bsd, state = encoder.step(fbank_btm, frames_b, encoder.unflatten_state(flat))
+        after = (_to_sherpa(key, tensor) for key, tensor in encoder.flatten_state(state).items())
         return [finish(hidden_bsd), *after]
 
     stacks = len(arch.downsampling)
@@ -170,11 +168,11 @@ def _zipformer_graph(
     return Graph(
         name,
         step,
-        {"x": torch.zeros(BATCH, encoder.window, len(encoder.frontend.mean)), **first},
-        [output, *(f"next_{part}" for part in first)],
+        {"x": torch.zeros(BATCH, encoder.window, len(encoder.frontend.mean)), **initial},
+        [output, *(f"next_{part}" for part in initial)],
         {"model_type": "zipformer2", "T": encoder.window, "decode_chunk_len": encoder.hop}
         | {key: ",".join(map(str, numbers)) for key, numbers in lists.items()},
         batch_axes={
-            key: 1 for key in first if any(w in key for w in ("key", "value", "nonlinear"))
+            key: 1 for key in initial if any(w in key for w in ("key", "value", "nonlinear"))
         },
     )

@@ -91,13 +91,13 @@ class AsrFamily(Family):
         if not self.stands_for:
             encoder = encoder or DEFAULT_ENCODER
             return encoder, ENCODERS[encoder].streams_by_default if streaming is None else streaming
-        for key, given, fixed in zip(
+        for key, chosen, fixed in zip(
             ("encoder", "streaming"), (encoder, streaming), self.stands_for, strict=True
         ):
-            if given not in (None, fixed):
+            if chosen not in (None, fixed):
                 raise SettingError(
                     key,
-                    f"is {str(given).lower()}, but `model: {name}` always has "
+                    f"is {str(chosen).lower()}, but `model: {name}` always has "
                     f"`{key}: {str(fixed).lower()}`. Write `model: {self.head}` to choose "
                     f"`encoder` and `streaming` yourself, or remove `{key}`.",
                 )
@@ -151,7 +151,7 @@ class Transducer(AsrFamily):
     decode, streaming_decode = settings.TransducerDecode, settings.StreamingTransducerDecode
 
     def can_emit(self, frames: int, tokens: Sequence[int]) -> bool:
-        return len(tokens) <= self._frames(frames)  # its searches emit one a frame
+        return len(tokens) <= self._frames(frames)  # its searches emit at most one a frame
 
 
 class ConformerCtc(Ctc):

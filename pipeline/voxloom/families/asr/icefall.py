@@ -29,69 +29,13 @@ from voxloom.text.tokenizers.base import UNKNOWN, Tokenizer
 from voxloom.text.tokenizers.files import SPACE, SPECIALS, read_symbols
 from voxloom.util.errors import VoxloomError, count, some
 
-# icefall's tokens as ours, which have the unknown token at id 1.
-
-
 TOKENS_CURE = "Give `--tokens` its bpe.model or, for a model of characters, its tokens.txt."
+CURE = "Give icefall's pretrained.pt or epoch-N.pt; for a VITS, add `--config`."
+LONGEST_SECONDS = 20.0  # icefall's recipes train on nothing longer
+TRAINED_AGE = 1e6  # `encoder.age` of a model that is already trained
 
-
-def find_tokens(checkpoint: Path) -> Path:
-    """Beside it, or where icefall's published models have them."""
-    for name in "bpe.model", "tokens.txt":
-        for pattern in name, f"../data/lang_*/{name}":
-            if len(found := list(checkpoint.parent.glob(pattern))) == 1:
-                return found[0]
-    raise VoxloomError(f"{checkpoint} has no tokens beside it. {TOKENS_CURE}")
-
-
-def read_tokens(path: Path, size: int) -> tuple[Tokenizer, list[int]]:
-    """The tokenizer, and their id for each of ours."""
-    if path.suffix.lower() == ".txt" and (path.parent / "bpe.model").is_file():
-        path = path.parent / "bpe.model"
-    model = None if path.suffix.lower() == ".txt" else _sentencepiece(path)
-    listed = [entry.piece for entry in model.pieces] if model else read_symbols(path)
-    symbols = [symbol for symbol in listed if not (symbol[:1] == "#" and symbol[1:].isdecimal())]
-    if len(symbols) != size or symbols[0] != SPECIALS[0] or SPECIALS[UNKNOWN] not in symbols:
-        raise VoxloomError(
-            f"{path} has {len(symbols):,} tokens. The model needs {size:,}, with <blk> first and "
-            "<unk> among them. Give those that it was trained with."
-        )
-    plain = [symbol for symbol in symbols if not (symbol.startswith("<") and symbol.endswith(">"))]
-    if not model and any(len(symbol) > 1 for symbol in plain):
-        raise VoxloomError(
-            f"{path} holds subwords, and does not say how to spell in them. {TOKENS_CURE}"
-        )
-    order, unknown = list(range(size)), symbols.index(SPECIALS[UNKNOWN])
-    order[UNKNOWN], order[unknown] = unknown, UNKNOWN
-    letters = "".join(plain).replace(SPACE, "")
-    if letters.isupper() and len({symbol.lower() for symbol in symbols}) == size:
-        symbols, letters = [symbol.lower() for symbol in symbols], letters.lower()
-    normalizer = Normalizer(Text(case="lower" if letters == letters.lower() else "keep"))
-    if model:
-        theirs = [(entry.score, entry.type) for entry in model.pieces]
-        for piece, token in zip(model.pieces, order, strict=True):
-            piece.piece, (piece.score, piece.type) = symbols[token], theirs[token]
-        model.pieces[0].type, model.trainer_spec.unk_id = ModelProto.SentencePiece.CONTROL, UNKNOWN
-    pieces = model.SerializeToString() if model else None
-    return Tokenizer([symbols[token] for token in order], pieces, normalizer), order
-
-
-def _sentencepiece(path: Path) -> ModelProto:
-    try:
-        model = ModelProto.FromString(path.read_bytes())
-    except DecodeError:
-        raise VoxloomError(f"{path} is no sentencepiece model. {TOKENS_CURE}") from None
-    if any(entry.type == ModelProto.SentencePiece.BYTE for entry in model.pieces):
-        raise VoxloomError(f"{path} spells in bytes, which Voxloom's recognisers do not read.")
-    return model
-
-
-# From icefall's weights to a Zipformer's settings, and to our names and layouts.
-
-
-SETTLED = 1e6  # the age of a model that is trained already
 _FRONT = r"^encoder\.frontend\."
-# From our names to theirs, rule after rule.
+# From Voxloom's weight names to icefall's, applied in order.
 _RULES: Rules = [
     (_FRONT + r"convolutions\.(\d)", lambda m: f"encoder_embed.conv.{(0, 4, 7)[int(m[1])]}"),
     (_FRONT + "depthwise", "encoder_embed.convnext.depthwise_conv"),
@@ -125,27 +69,78 @@ _RULES: Rules = [
     (r"\.causal\.", ".depthwise_conv.causal_conv."),
     (r"\.edges$", ".depthwise_conv.chunkwise_conv_scale"),
 ]
-# Their names depend on a stack's downsampling and on streaming, and ours do not.
-_PLAINER: Rules = [(r"\.encoder\.layers\.", ".layers."), (r"\.chunkwise_conv\.", ".")]
+# icefall's names depend on a stack's downsampling and on streaming. These rules remove that.
+_CANONICAL: Rules = [(r"\.encoder\.layers\.", ".layers."), (r"\.chunkwise_conv\.", ".")]
 
 
-def plain_names(theirs: Weights) -> Weights:
-    return {renamed(key, _PLAINER): values.float() for key, values in theirs.items()}
+def find_tokens(checkpoint: Path) -> Path:
+    """The token file beside the checkpoint, or where icefall's published models keep it."""
+    for name in "bpe.model", "tokens.txt":
+        for pattern in name, f"../data/lang_*/{name}":
+            if len(matches := list(checkpoint.parent.glob(pattern))) == 1:
+                return matches[0]
+    raise VoxloomError(f"{checkpoint} has no tokens beside it. {TOKENS_CURE}")
 
 
-def described(theirs: Weights) -> dict[str, Any]:
+def read_tokens(path: Path, size: int) -> tuple[Tokenizer, list[int]]:
+    """The tokenizer, with the unknown token moved to id 1, and icefall's id for each token."""
+    if path.suffix.lower() == ".txt" and (path.parent / "bpe.model").is_file():
+        path = path.parent / "bpe.model"
+    model = None if path.suffix.lower() == ".txt" else _sentencepiece(path)
+    listed = [entry.piece for entry in model.pieces] if model else read_symbols(path)
+    symbols = [symbol for symbol in listed if not (symbol[:1] == "#" and symbol[1:].isdecimal())]
+    if len(symbols) != size or symbols[0] != SPECIALS[0] or SPECIALS[UNKNOWN] not in symbols:
+        raise VoxloomError(
+            f"{path} has {len(symbols):,} tokens. The model needs {size:,}, with <blk> first and "
+            "<unk> among them. Give those that it was trained with."
+        )
+    plain = [symbol for symbol in symbols if not (symbol.startswith("<") and symbol.endswith(">"))]
+    if not model and any(len(symbol) > 1 for symbol in plain):
+        raise VoxloomError(
+            f"{path} holds subwords, and does not say how to spell in them. {TOKENS_CURE}"
+        )
+    order, unknown = list(range(size)), symbols.index(SPECIALS[UNKNOWN])
+    order[UNKNOWN], order[unknown] = unknown, UNKNOWN
+    letters = "".join(plain).replace(SPACE, "")
+    if letters.isupper() and len({symbol.lower() for symbol in symbols}) == size:
+        symbols, letters = [symbol.lower() for symbol in symbols], letters.lower()
+    normalizer = Normalizer(Text(case="lower" if letters == letters.lower() else "keep"))
+    if model:
+        original = [(entry.score, entry.type) for entry in model.pieces]
+        for piece, token in zip(model.pieces, order, strict=True):
+            piece.piece, (piece.score, piece.type) = symbols[token], original[token]
+        model.pieces[0].type, model.trainer_spec.unk_id = ModelProto.SentencePiece.CONTROL, UNKNOWN
+    pieces = model.SerializeToString() if model else None
+    return Tokenizer([symbols[token] for token in order], pieces, normalizer), order
+
+
+def _sentencepiece(path: Path) -> ModelProto:
+    try:
+        model = ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise VoxloomError(f"{path} is no sentencepiece model. {TOKENS_CURE}") from None
+    if any(entry.type == ModelProto.SentencePiece.BYTE for entry in model.pieces):
+        raise VoxloomError(f"{path} spells in bytes, which Voxloom's recognisers do not read.")
+    return model
+
+
+def with_canonical_names(weights: Weights) -> Weights:
+    return {renamed(key, _CANONICAL): values.float() for key, values in weights.items()}
+
+
+def infer_settings(weights: Weights) -> dict[str, Any]:
     """The model's settings, from the shapes of its weights."""
-    stacks = [f"encoder.encoders.{stack}" for stack in range(_count(theirs, "encoder.encoders"))]
+    stacks = [f"encoder.encoders.{stack}" for stack in range(_count(weights, "encoder.encoders"))]
 
     def sizes(weight: str, axis: int = 0) -> list[int]:
-        return [theirs[f"{stack}.layers.0.{weight}.weight"].shape[axis] for stack in stacks]
+        return [weights[f"{stack}.layers.0.{weight}.weight"].shape[axis] for stack in stacks]
 
     heads = [size // POSITION_QUERY for size in sizes("self_attn_weights.linear_pos")]
-    channels = [len(theirs[f"encoder_embed.conv.{layer}.bias"]) for layer in (0, 4, 7)]
+    channels = [len(weights[f"encoder_embed.conv.{layer}.bias"]) for layer in (0, 4, 7)]
     widths = sizes("feed_forward2.out_proj")
     arch: dict[str, Any] = {
-        "downsampling": [len(theirs.get(f"{stack}.downsample.bias", [0])) for stack in stacks],
-        "layers": [_count(theirs, f"{stack}.layers") for stack in stacks],
+        "downsampling": [len(weights.get(f"{stack}.downsample.bias", [0])) for stack in stacks],
+        "layers": [_count(weights, f"{stack}.layers") for stack in stacks],
         "width": widths,
         "unmasked_width": [min(width, max(192, 32 * (width // 64))) for width in widths],
         "feed_forward": sizes("feed_forward2.in_proj"),
@@ -156,35 +151,37 @@ def described(theirs: Weights) -> dict[str, Any]:
         "position_width": sizes("self_attn_weights.linear_pos", 1)[0],
         "channels": channels,
     }
-    if is_transducer := "joiner.output_linear.weight" in theirs:
+    if is_transducer := "joiner.output_linear.weight" in weights:
         keys = "joiner.output_linear.weight", "decoder.embedding.weight"
-        arch["joiner_width"] = max(theirs[key].shape[1] for key in keys)
-        mix = theirs.get("decoder.conv.weight")
+        arch["joiner_width"] = max(weights[key].shape[1] for key in keys)
+        mix = weights.get("decoder.conv.weight")
         arch["context"] = 1 if mix is None else mix.shape[2]
-        arch["ctc_weight"] = 0.2 if "ctc_output.1.weight" in theirs else 0
+        arch["ctc_weight"] = 0.2 if "ctc_output.1.weight" in weights else 0
     else:
         arch["decoder_layers"] = 0
-    bins = theirs["encoder_embed.out.weight"].shape[1] // channels[2]
+    bins = weights["encoder_embed.out.weight"].shape[1] // channels[2]
     return {
         "model": "transducer" if is_transducer else "ctc",
         "encoder": "zipformer",
-        "streaming": any("causal_conv" in key for key in theirs),
+        "streaming": any("causal_conv" in key for key in weights),
         "features": {"mel_bins": 4 * bins + 4},
         "arch": arch,
     }
 
 
-def _count(theirs: Weights, prefix: str) -> int:
-    missing = (n for n in itertools.count() if not any(f"{prefix}.{n}." in key for key in theirs))
+def _count(weights: Weights, prefix: str) -> int:
+    missing = (n for n in itertools.count() if not any(f"{prefix}.{n}." in key for key in weights))
     return next(missing)
 
 
-def converted(model: nn.Module, theirs: Weights, source: Path) -> Weights:
+def converted(model: nn.Module, weights: Weights, source: Path) -> Weights:
     """Every weight of `model`. Its input normalisation stays neutral, as icefall has none."""
-    ours = model.state_dict() | {"encoder.age": torch.tensor(SETTLED)}
-    unused = _with_dense_predictor(theirs) if "decoder.embedding.weight" in theirs else dict(theirs)
-    channels = len(ours["encoder.frontend.depthwise.bias"])
-    for key, fresh in model.named_parameters():
+    state = model.state_dict() | {"encoder.age": torch.tensor(TRAINED_AGE)}
+    unused = (
+        _with_dense_predictor(weights) if "decoder.embedding.weight" in weights else dict(weights)
+    )
+    channels = len(state["encoder.frontend.depthwise.bias"])
+    for key, initial in model.named_parameters():
         if (values := unused.pop(name := renamed(key, _RULES), None)) is None:
             raise VoxloomError(f"{source} lacks {name}, so it is no whole Zipformer.")
         if not values.isfinite().all():
@@ -193,67 +190,60 @@ def converted(model: nn.Module, theirs: Weights, source: Path) -> Weights:
             values = values.unflatten(1, (channels, -1)).mT.flatten(1)
         elif key.endswith("edges"):
             values = values.mT
-        elif not key.startswith("encoder."):  # their joiner and prediction network have two widths
-            spare = [
-                wanted - found for wanted, found in zip(fresh.shape, values.shape, strict=True)
+        elif not key.startswith("encoder."):  # icefall's joiner and predictor may differ in width
+            padding = [
+                wanted - actual for wanted, actual in zip(initial.shape, values.shape, strict=True)
             ]
             values = F.pad(
-                values, [side for missing in reversed(spare) for side in (0, max(0, missing))]
+                values, [side for missing in reversed(padding) for side in (0, max(0, missing))]
             )
-        if values.squeeze().shape != fresh.squeeze().shape:
+        if values.squeeze().shape != initial.squeeze().shape:
             raise VoxloomError(
                 f"{source}: {name} has shape {tuple(values.shape)}, which does not fit the other "
                 "weights. Only the layers of icefall's `zipformer` recipe can be imported."
             )
-        ours[key] = values.reshape(fresh.shape).contiguous()
+        state[key] = values.reshape(initial.shape).contiguous()
     if unused:
         raise VoxloomError(f"{source} also holds {some(unused, 3)}, which a Zipformer has not.")
-    return ours
+    return state
 
 
-def _with_dense_predictor(theirs: Weights) -> Weights:
-    """Their grouped convolution over the context, as the linear layer that does the same."""
-    found, embedding = dict(theirs), theirs["decoder.embedding.weight"]
-    embedded, width = embedding.shape[1], theirs["joiner.output_linear.weight"].shape[1]
-    if (grouped := found.pop("decoder.conv.weight", None)) is not None:
+def _with_dense_predictor(weights: Weights) -> Weights:
+    """Replace icefall's grouped convolution over the context by the equivalent linear layer."""
+    dense, embedding = dict(weights), weights["decoder.embedding.weight"]
+    embedded, width = embedding.shape[1], weights["joiner.output_linear.weight"].shape[1]
+    if (grouped := dense.pop("decoder.conv.weight", None)) is not None:
         blocks = (torch.block_diag(*tap.split(grouped.shape[1])) for tap in grouped.unbind(2))
         weight = torch.cat([F.pad(block, (0, max(0, width - embedded))) for block in blocks], dim=1)
         bias = torch.zeros(embedded)
-    else:  # they have no ReLU then, so ours gets a bias that keeps it open
+    else:  # icefall has no ReLU then, so a bias keeps the input of ours from being negative
         weight, bias = torch.eye(embedded), embedding.abs().amax(0)
         for layer in "joiner.decoder_proj", "simple_lm_proj":
-            found[f"{layer}.bias"] = found[f"{layer}.bias"] - found[f"{layer}.weight"] @ bias
-    return found | {"decoder.mix.0.weight": weight, "decoder.mix.0.bias": bias}
-
-
-# From an icefall checkpoint and its tokens to a saved model.
-
-
-LONGEST_SECONDS = 20.0  # icefall's recipes train on nothing longer
-CURE = "Give icefall's pretrained.pt or epoch-N.pt; for a VITS, add `--config`."
+            dense[f"{layer}.bias"] = dense[f"{layer}.bias"] - dense[f"{layer}.weight"] @ bias
+    return dense | {"decoder.mix.0.weight": weight, "decoder.mix.0.bias": bias}
 
 
 def import_checkpoint(checkpoint: Path, output: Path, tokens: Path | None = None) -> str:
     """Write the saved model to `output`, and return a sentence that describes it."""
     refuse_used_folder(output)
-    every = plain_names(read_weights(checkpoint, CURE))
-    theirs = {
-        key: tensor for key, tensor in every.items() if not key.startswith("attention_decoder.")
+    saved = with_canonical_names(read_weights(checkpoint, CURE))
+    imported = {
+        key: tensor for key, tensor in saved.items() if not key.startswith("attention_decoder.")
     }
     try:
-        about = described(theirs)
+        inferred = infer_settings(imported)
         size = len(
-            theirs["ctc_output.1.bias" if about["model"] == "ctc" else "simple_am_proj.bias"]
+            imported["ctc_output.1.bias" if inferred["model"] == "ctc" else "simple_am_proj.bias"]
         )
     except (LookupError, ZeroDivisionError):
         raise VoxloomError(
             f"{checkpoint} is not from icefall's `zipformer` recipe. {CURE}"
         ) from None
-    settings = validate(ModelSettings, about, str(checkpoint))
+    settings = validate(ModelSettings, inferred, str(checkpoint))
     tokenizer, order = read_tokens(tokens or find_tokens(checkpoint), size)
     backend = backend_for(ModelSpec(settings, tokenizer, LONGEST_SECONDS))
-    weights = converted(backend.build(), theirs, checkpoint)
+    weights = converted(backend.build(), imported, checkpoint)
     weights |= {key: weights[key][order] for key in backend.tables()}
     write_model(backend.spec, {"model": weights}, output)
-    said = f"Made {output}, a {settings.family.label} with {count(size, 'token')}."
-    return said + " Its attention decoder is left out." * (len(theirs) < len(every))
+    message = f"Made {output}, a {settings.family.label} with {count(size, 'token')}."
+    return message + " Its attention decoder is left out." * (len(imported) < len(saved))

@@ -30,6 +30,8 @@ from voxloom.config.base import (
 from voxloom.families.decode_settings import FusedDecode
 
 Beam = Annotated[int, Field(ge=1, le=256)]
+LOST_FRAMES = 8  # the Zipformer's front end pads nothing along time
+LOOK_AHEAD = 13  # input frames after a segment that this front end reads
 
 
 class SpecAugment(Settings):
@@ -282,16 +284,9 @@ def _unpickle_arch(
     return joined_arch(encoder, head)(**values)
 
 
-# The Zipformer's `arch` keys and its published sizes. Nothing here imports torch.
-
-
-LOST_FRAMES = 8  # its convolutions pad nothing along time
-LOOK_AHEAD = 13  # input frames after a segment that the front end reads
-
-
-def _as_numbers(given: Any) -> Any:
-    """icefall writes them as 2,2,3."""
-    return given.split(",") if isinstance(given, str) else as_list(given)
+def _as_numbers(value: Any) -> Any:
+    """Also accept icefall's spelling: 2,2,3."""
+    return value.split(",") if isinstance(value, str) else as_list(value)
 
 
 _LIST = BeforeValidator(_as_numbers), Field(min_length=1, max_length=16)
@@ -392,6 +387,7 @@ class StreamingZipformerArch(ZipformerArch):
         return self.segment + LOOK_AHEAD / 4
 
 
+# The Zipformer's sizes.
 TINY = {
     **{"downsampling": [2, 4, 2], "layers": 1, "width": 96, "unmasked_width": 96, "heads": 4},
     **{"feed_forward": 192, "kernel": 7, "query_width": 16, "position_width": 24},

@@ -19,23 +19,24 @@ from voxloom.families.asr.settings import EncoderArch, SpecAugment
 from voxloom.nn.layers import within
 from voxloom.training.task import Task, Term
 
-# SpecAugment's masks. Random draws are keyed on the utterance, so its batch does not matter.
-
-
 Mask = NDArray[np.bool_]
+CALIBRATION_SECONDS = 1800
+MIN_DEVIATION = 0.1  # bins above a narrow-band recording's Nyquist barely vary
+CR_CTC_MASK_FACTOR = 2.5  # on the number of time masks
 
 
 def draw_masks(batch: Batch, settings: SpecAugment, bins: int = 0) -> tuple[Mask, Mask]:
-    """(b, t) and (b, m): true where the input is hidden. `bins` is m, if the model computes it."""
+    """SpecAugment's (b, t) and (b, m) masks, true where hidden. `bins` is m, if the model computes
+    its own features. Draws are keyed on the utterance, so its batch does not matter."""
     size, frames, width = batch.features_btm.shape
     bins = bins or width
     per_frame = settings.time_masks * FRAME_SECONDS
     spans_b = np.floor(batch.frames_b * per_frame + batch.uniform("spans", 1)[:, 0])
-    most = math.ceil(frames * per_frame) + 1
+    max_spans = math.ceil(frames * per_frame) + 1
     widest_b = np.minimum(settings.time_width, batch.frames_b // 5)  # a short word must survive
-    widths = np.floor(batch.uniform("span widths", most) * (widest_b[:, None] + 1))
-    widths *= np.arange(most) < spans_b[:, None]
-    time_bt = _cover(batch.uniform("span starts", most), widths, batch.frames_b, frames)
+    widths = np.floor(batch.uniform("span widths", max_spans) * (widest_b[:, None] + 1))
+    widths *= np.arange(max_spans) < spans_b[:, None]
+    time_bt = _cover(batch.uniform("span starts", max_spans), widths, batch.frames_b, frames)
 
     widest = round(settings.frequency_width * bins)
     widths = np.floor(batch.uniform("band widths", settings.frequency_masks) * (widest + 1))
@@ -50,13 +51,8 @@ def _cover(
     size: int,
 ) -> Mask:
     first = np.floor(starts_bn * (ends_b[:, None] - widths_bn + 1))[..., None]
-    places = np.arange(size)
-    return np.any((first <= places) & (places < first + widths_bn[..., None]), axis=1)
-
-
-CALIBRATION_SECONDS = 1800
-LEAST_DEVIATION = 0.1  # bins above a narrow-band recording's Nyquist barely vary
-MORE_TIME_MASKS = 2.5  # in CR-CTC
+    positions = np.arange(size)
+    return np.any((first <= positions) & (positions < first + widths_bn[..., None]), axis=1)
 
 
 def real_sums(batch: Batch, **terms_b: Tensor) -> dict[str, Tensor]:
@@ -74,7 +70,7 @@ class RecognitionTask(Task):
     ) -> None:
         self.modules = {"model": model}
         self._encoder, self._consistency, masking = encoder, arch.consistency, arch.spec_augment
-        more = {"time_masks": masking.time_masks * MORE_TIME_MASKS} if arch.consistency else {}
+        more = {"time_masks": masking.time_masks * CR_CTC_MASK_FACTOR} if arch.consistency else {}
         self._masking = masking.model_copy(update=more)
         self._masks_from, self._warmup_steps = masking.start * warmup_steps, warmup_steps
 
@@ -125,7 +121,7 @@ class RecognitionTask(Task):
         frames = frames[np.isfinite(frames).all(axis=1)]  # the training step reports the others
         frontend = self._encoder.frontend
         frontend.mean.copy_(torch.from_numpy(frames.mean(axis=0)))
-        frontend.deviation.copy_(torch.from_numpy(frames.std(axis=0).clip(min=LEAST_DEVIATION)))
+        frontend.deviation.copy_(torch.from_numpy(frames.std(axis=0).clip(min=MIN_DEVIATION)))
 
     def encode(self, batch: Batch, step: int) -> tuple[Tensor, Tensor]:
         masks = draws = None
@@ -145,7 +141,7 @@ def _doubled(batch: Batch) -> Batch:
 
 
 def _divergence(log_probs_bsv: Tensor, kept_b: Tensor) -> Tensor:
-    """Of each row from its twin, which is held fixed."""
-    twin_bsv = log_probs_bsv.detach().unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
-    each_bs = (twin_bsv.exp() * (twin_bsv - log_probs_bsv)).sum(2)
-    return (each_bs * within(kept_b, each_bs.shape[1])).sum(1)
+    """The KL divergence between each row and its other copy, which gets no gradient."""
+    other_bsv = log_probs_bsv.detach().unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
+    kl_bs = (other_bsv.exp() * (other_bsv - log_probs_bsv)).sum(2)
+    return (kl_bs * within(kept_b, kl_bs.shape[1])).sum(1)

@@ -57,11 +57,11 @@ class TransducerTask(RecognitionTask):
         model, arch, tokens_bu = self.model, self.arch, self.tensor(batch.tokens_bu)
         contexts_buc = model.predictor.contexts(tokens_bu)
         if model.training and arch.context_dropout:
-            hidden_bu = batch.uniform("context", contexts_buc.shape[1]) < arch.context_dropout
-            contexts_buc = contexts_buc.masked_fill(self.tensor(hidden_bu)[..., None], NOTHING)
+            masked_bu = batch.uniform("context", contexts_buc.shape[1]) < arch.context_dropout
+            contexts_buc = contexts_buc.masked_fill(self.tensor(masked_bu)[..., None], NOTHING)
         text_bud = model.predictor(contexts_buc)
         joiner, lengths = model.joiner, self.host_lengths(batch)
-        simple_b, pruned_b, writes_b = pruned_rnnt_loss(
+        simple_b, pruned_b, emits_b = pruned_rnnt_loss(
             model.simple_audio(hidden_bsd),
             model.simple_text(text_bud),
             partial(joiner.in_band, joiner.from_audio(hidden_bsd), joiner.from_text(text_bud)),
@@ -72,7 +72,7 @@ class TransducerTask(RecognitionTask):
             arch.acoustic_smoothing,
             arch.one_token,
         )
-        terms_b = {"simple": simple_b, "pruned": pruned_b, "all_blank": ~writes_b}
+        terms_b = {"simple": simple_b, "pruned": pruned_b, "all_blank": ~emits_b}
         if not model.ctc:
             return terms_b, None
         log_probs_bsv = at_least_fp32(model.ctc(hidden_bsd)).log_softmax(-1)

@@ -23,7 +23,8 @@ from voxloom.nn.convolutions import ConvNext
 from voxloom.training.task import STATISTICS, Term, tensor_for
 from voxloom.util import hashing
 
-# Voxloom's own codec, as the audio tokenizer of another model.
+ENCODER_KERNEL = 3
+STOI_SECONDS = 0.4  # the shortest audio that STOI is defined on
 
 
 class RvqCoder(Coder):
@@ -39,10 +40,6 @@ class RvqCoder(Coder):
 
     def vectors(self) -> Tensor:
         return self.model.quantizer.codes_qkd
-
-
-ENCODER_KERNEL = 3
-STOI_SECONDS = 0.4  # the least speech that it is defined on
 
 
 class CodecTask(WaveTask):
@@ -62,8 +59,10 @@ class CodecTask(WaveTask):
         model, arch = self.model, self.arch
         real_bth, mask_bt1 = self.segments(batch, self.audio(batch))
         drops_b, share_b = batch.uniform("codebooks", 2).T
-        is_cut_b = (drops_b < arch.codebook_dropout) & model.training
-        used_b = np.where(is_cut_b, 1 + share_b * arch.codebooks, arch.codebooks).astype(np.int64)
+        is_dropped_b = (drops_b < arch.codebook_dropout) & model.training
+        used_b = np.where(is_dropped_b, 1 + share_b * arch.codebooks, arch.codebooks).astype(
+            np.int64
+        )
         real_bn = real_bth.flatten(1)
         coded = model.quantizer(model.latents(real_bn, mask_bt1), mask_bt1, self.tensor(used_b))
         sums = self.wave_losses(
@@ -136,20 +135,22 @@ class CodecBackend(CoderBackend[CodecArch, Waveform]):
             real = self.real(cut)
             real_bth = tensor_for(model, whole_frames(real, self.features.hop)[None])
             codes_btq = in_pieces(encode, frame_rate, real_bth)
-            made_bn = in_pieces(decode, frame_rate, codes_btq).flatten(1)
+            decoded_bn = in_pieces(decode, frame_rate, codes_btq).flatten(1)
             self._used_qk[np.arange(self.arch.codebooks), codes_btq[0].cpu().numpy()] = True
-            mels = model.spectra.log_mel(model.spectra(torch.cat([real_bth.flatten(1), made_bn])))
-            made = made_bn[0, : len(real)].cpu().numpy()
+            mels = model.spectra.log_mel(
+                model.spectra(torch.cat([real_bth.flatten(1), decoded_bn]))
+            )
+            decoded = decoded_bn[0, : len(real)].cpu().numpy()
             figures = {"mel_distance": float((mels[0] - mels[1]).abs().mean())}
-            yield Remade(cut, real, made, figures | _stoi(real, made, self.sample_rate))
+            yield Remade(cut, real, decoded, figures | _stoi(real, decoded, self.sample_rate))
 
 
-def _stoi(real: Samples, made: Samples, rate: int) -> dict[str, float]:
-    import pystoi  # a second's import, which only scoring needs
+def _stoi(real: Samples, decoded: Samples, rate: int) -> dict[str, float]:
+    import pystoi  # takes a second to import, and only scoring needs it
 
     if len(real) < STOI_SECONDS * rate:
         return {}
     # Given too little speech, pystoi warns and returns a placeholder.
     with warnings.catch_warnings(record=True, action="always") as warned:
-        score = float(pystoi.stoi(real, made, rate))
+        score = float(pystoi.stoi(real, decoded, rate))
     return {} if warned else {"stoi": score}

@@ -21,8 +21,6 @@ from voxloom.families.vocoder.settings import (
     WaveFamily,
 )
 
-# `arch` and `decode` settings of the codec.
-
 
 class CodecArch(WaveArch):
     """The codec's encoder and quantiser."""

@@ -19,7 +19,7 @@ from voxloom.data.features import FULL_SCALE
 from voxloom.data.index import Index, Rows
 from voxloom.data.sampler import longest_first
 from voxloom.families.asr.task import Mask, draw_masks
-from voxloom.families.huggingface.family import HOP, SAMPLE_RATE, PublishedArch, read_about
+from voxloom.families.huggingface.family import HOP, SAMPLE_RATE, PublishedArch, read_json_object
 from voxloom.families.recognizer import Cutting, Levels, RecognizerBackend
 from voxloom.scoring.error_rates import word_error_rate
 from voxloom.scoring.written_form import Transcripts
@@ -30,8 +30,8 @@ from voxloom.training.task import Task
 from voxloom.util.errors import VoxloomError, first_sentence, some
 
 P = TypeVar("P", bound=PublishedArch)
-SILENT_PEAK = 1e-4  # a model would make words up for it
-SILENT_POWER = 1e-10  # of rounding to 16 bits
+SILENT_PEAK = 1e-4  # quieter pieces are skipped, as a model would hallucinate on them
+SILENT_POWER = 1e-10  # the noise of rounding to 16 bits
 UTTERANCES_AT_ONCE = 16
 
 
@@ -52,16 +52,16 @@ class PublishedBackend(RecognizerBackend[P]):
     auto_class = "AutoModel"  # the class of transformers that builds it
 
     def config(self) -> Any:
-        """The published one, with `arch.dropout` for each rate. No layer is dropped whole."""
-        about = self.arch.about
-        about |= {key: self.arch.dropout for key in about if key.endswith("dropout")}
-        about |= {key: 0.0 for key in about if key.endswith("layerdrop")}
-        return quiet_transformers().AutoConfig.for_model(**about)
+        """The published config, with `arch.dropout` for every rate and LayerDrop off."""
+        config = self.arch.about
+        config |= {key: self.arch.dropout for key in config if key.endswith("dropout")}
+        config |= {key: 0.0 for key in config if key.endswith("layerdrop")}
+        return quiet_transformers().AutoConfig.for_model(**config)
 
     @cached_property
     def feature_extractor(self) -> Any:
-        about = json.loads(self.arch.preprocessor)
-        return getattr(quiet_transformers(), about["feature_extractor_type"]).from_dict(about)
+        config = json.loads(self.arch.preprocessor)
+        return getattr(quiet_transformers(), config["feature_extractor_type"]).from_dict(config)
 
     def build(self) -> nn.Module:
         transformers = quiet_transformers()
@@ -132,9 +132,9 @@ def load_stock(kind: Any, config: Any, folder: Path, optional: tuple[str, ...] =
             output_loading_info=True,
         )
     except Exception as error:  # safetensors, pickle and torch each have their own
-        said = first_sentence(error)
+        reason = first_sentence(error)
         raise VoxloomError(
-            f"The weights in {folder} cannot be loaded ({said}). Download them again."
+            f"The weights in {folder} cannot be loaded ({reason}). Download them again."
         ) from None
     missing = sorted(report["missing_keys"])
     if needed := [key for key in missing if not any(word in key for word in optional)]:
@@ -145,7 +145,7 @@ def load_stock(kind: Any, config: Any, folder: Path, optional: tuple[str, ...] =
 
 
 class PublishedTask(Task):
-    """The best checkpoint has the lowest WER, as the loss may rise while that still falls."""
+    """Selects checkpoints by WER, as the validation loss may rise while WER still falls."""
 
     judged_by = "wer"
     ignores_filler = True
@@ -154,12 +154,12 @@ class PublishedTask(Task):
         self.modules, self.backend, self._warmup_steps = {"model": model}, backend, warmup_steps
 
     def samples(self, batch: Batch) -> Tensor:
-        """(b, n) in [-1, 1]. An utterance has `HOP` of them in each of its `frames_b`."""
+        """(b, n) samples in [-1, 1]. An utterance has `HOP` samples for each of its `frames_b`."""
         like = next(self.modules["model"].parameters())
         return self.tensor(batch.features_btm).flatten(1).to(like.dtype) / FULL_SCALE
 
     def masks(self, batch: Batch, step: int, bins: int) -> tuple[Mask, Mask] | None:
-        """For an `arch` that has `spec_augment`."""
+        """SpecAugment's masks, or None while masking is off. `arch` must have `spec_augment`."""
         settings = self.backend.arch.spec_augment
         if self.modules["model"].training and step > settings.start * self._warmup_steps:
             return draw_masks(batch, settings, bins)
@@ -181,17 +181,19 @@ class PublishedTask(Task):
         languages = [self.language_of(index, row) for row in rows]
         # The default search, so that a change of `decode` changes no training.
         settings = backend.spec.settings.family.decode()
-        heard = backend.texts(self.modules["model"], audio, languages, settings)
-        said = (tokenizer.decode(index.tokens(row).tolist()) for row in rows)
+        hypotheses = backend.texts(self.modules["model"], audio, languages, settings)
+        references = (tokenizer.decode(index.tokens(row).tolist()) for row in rows)
         scored = tokenizer.normalizer.scored
         return [
             Transcripts(scored(reference, language), scored(hypothesis, language), language)
-            for reference, hypothesis, language in zip(said, heard, languages, strict=True)
+            for reference, hypothesis, language in zip(
+                references, hypotheses, languages, strict=True
+            )
         ]
 
 
 def read_tokenizer(folder: Path) -> SubwordTokenizer:
-    """A published model's own, with a symbol for each row of its embedding."""
+    """A published model's tokenizer, with a symbol for each row of its embedding."""
     try:
         stock = quiet_transformers().AutoTokenizer.from_pretrained(
             folder, local_files_only=True, trust_remote_code=False
@@ -202,8 +204,8 @@ def read_tokenizer(folder: Path) -> SubwordTokenizer:
             f"The tokenizer in {folder} cannot be read ({first_sentence(error)}). Copy "
             "tokenizer.json from the model that it was made from."
         ) from None
-    # tokens.txt has a line for each.
+    # tokens.txt has one line for each token, so newlines are escaped.
     names = {token: name.replace("\n", "\\n") for name, token in stock.get_vocab().items()}
-    size = max(max(names) + 1, read_about(folder / "config.json").get("vocab_size", 0))
+    size = max(max(names) + 1, read_json_object(folder / "config.json").get("vocab_size", 0))
     symbols = [names.get(token) or f"<unused{token}>" for token in range(size)]
     return SubwordTokenizer(symbols, subwords, Normalizer(Text(case="keep", punctuation="keep")))

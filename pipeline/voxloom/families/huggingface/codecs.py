@@ -10,7 +10,7 @@ from torch import Tensor
 from voxloom.families.audio_tokenizer import Coder
 from voxloom.families.base import CodecShape
 from voxloom.families.huggingface.backend import load_stock, quiet_transformers
-from voxloom.families.huggingface.family import read_about
+from voxloom.families.huggingface.family import read_json_object
 from voxloom.util.errors import VoxloomError
 
 
@@ -64,11 +64,11 @@ KINDS: dict[str, tuple[str, type[Coder]]] = {
 
 
 def _loaded(source: Path) -> tuple[Any, type[Coder]]:
-    about = source / "config.json"
-    is_mimi = about.is_file() and read_about(about).get("model_type") == "mimi"
+    config = source / "config.json"
+    is_mimi = config.is_file() and read_json_object(config).get("model_type") == "mimi"
     name, coder = KINDS[kind := "mimi" if is_mimi else "encodec"]
-    if (found := read_about(about).get("model_type")) != kind:
-        raise VoxloomError(f"{source} is a {found} model, where {kind} is needed.")
+    if (actual := read_json_object(config).get("model_type")) != kind:
+        raise VoxloomError(f"{source} is a {actual} model, where {kind} is needed.")
     return load_stock(getattr(quiet_transformers(), name), None, source).eval(), coder
 
 

@@ -17,20 +17,27 @@ from voxloom.util.errors import VoxloomError
 from voxloom.util.files import Record
 from voxloom.util.plugins import load_object
 
-MOST_BYTES = 50_000_000
+MAX_JSON_BYTES = 50_000_000
 SAMPLE_RATE = 16000
 # Keys that say where a model came from, or that would make transformers fetch or run other code.
-_LEFT_OUT = {"attn_implementation", "auto_map", "custom_pipelines", "custom_generate"}
-_LEFT_OUT |= {"transformers_version", "transformers_weights", "dtype", "torch_dtype"}
+_DROPPED_KEYS = {"attn_implementation", "auto_map", "custom_pipelines", "custom_generate"}
+_DROPPED_KEYS |= {"transformers_version", "transformers_weights", "dtype", "torch_dtype"}
+HOP = SAMPLE_RATE // 100
+
+_TRAIN = {
+    **{"save_every": "auto", "average": 1, "keep": 2, "best_margin": 0.1},
+    **{"valid_seconds": 400, "clip": 1, "fit_memory": True},
+}
+_OWN_TOKENS = {"tokens": {"type": "bpe"}, "text": {"case": "keep", "punctuation": "keep"}}
 
 
-def read_about(path: Path, is_needed: bool = True) -> Record:
+def read_json_object(path: Path, is_needed: bool = True) -> Record:
     if not path.is_file():
         if is_needed:
             raise VoxloomError(f"{path} is missing. Download the model's whole folder again.")
         return {}
-    if path.stat().st_size > MOST_BYTES:
-        raise VoxloomError(f"{path} is over {MOST_BYTES // 10**6} MB. Download it again.")
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise VoxloomError(f"{path} is over {MAX_JSON_BYTES // 10**6} MB. Download it again.")
     try:
         return _mapping(path.read_bytes())
     except ValueError as error:
@@ -39,21 +46,23 @@ def read_about(path: Path, is_needed: bool = True) -> Record:
 
 def _mapping(text: str | bytes) -> Record:
     try:
-        about = json.loads(text)
+        parsed = json.loads(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    if not isinstance(about, dict):
+    if not isinstance(parsed, dict):
         raise ValueError("it holds no JSON object")
-    return about
+    return parsed
 
 
-def as_text(about: Record) -> str:
-    """As `arch` holds it: one value, so that no YAML reader changes a type inside it."""
-    kept = {key: v for key, v in about.items() if key not in _LEFT_OUT and not key.startswith("_")}
+def as_text(config: Record) -> str:
+    """A config as one JSON string for `arch`, so that no YAML reader changes a type inside it."""
+    kept = {
+        key: v for key, v in config.items() if key not in _DROPPED_KEYS and not key.startswith("_")
+    }
     return json.dumps(kept, sort_keys=True, separators=(",", ":"))
 
 
-def cleaned(text: str) -> str:
+def _cleaned_json(text: str) -> str:
     try:
         return text and as_text(_mapping(text))
     except ValueError as error:
@@ -62,7 +71,7 @@ def cleaned(text: str) -> str:
 
 def read_config(folder: Path, refused: dict[str, str]) -> Record:
     """config.json. `refused` has the keys that must not be set, and what each one means."""
-    config = read_about(folder / "config.json")
+    config = read_json_object(folder / "config.json")
     for key, meaning in (refused | {"quantization_config": "is quantised"}).items():
         if config.get(key):
             raise VoxloomError(
@@ -75,19 +84,15 @@ def read_config(folder: Path, refused: dict[str, str]) -> Record:
 
 
 def read_preprocessor(folder: Path) -> Record:
-    inner: Any = read_about(folder / "processor_config.json", False).get("feature_extractor")
+    inner: Any = read_json_object(folder / "processor_config.json", False).get("feature_extractor")
     return (
-        inner if isinstance(inner, dict) else read_about(folder / "preprocessor_config.json", False)
+        inner
+        if isinstance(inner, dict)
+        else read_json_object(folder / "preprocessor_config.json", False)
     )
 
 
-Json = Annotated[str, AfterValidator(cleaned)]
-HOP = SAMPLE_RATE // 100
-_TRAIN = {
-    **{"save_every": "auto", "average": 1, "keep": 2, "best_margin": 0.1},
-    **{"valid_seconds": 400, "clip": 1, "fit_memory": True},
-}
-_OWN_TOKENS = {"tokens": {"type": "bpe"}, "text": {"case": "keep", "punctuation": "keep"}}
+Json = Annotated[str, AfterValidator(_cleaned_json)]
 
 
 class Audio(FeatureSettings):
@@ -156,7 +161,9 @@ class PublishedFamily(Family):
     def describe(self, folder: Path) -> dict[str, Any]:
         return {
             "config": as_text(read_config(folder, {})),
-            "generation": as_text(read_about(folder / "generation_config.json", is_needed=False)),
+            "generation": as_text(
+                read_json_object(folder / "generation_config.json", is_needed=False)
+            ),
             "preprocessor": as_text(read_preprocessor(folder)),
         }
 

@@ -80,7 +80,7 @@ class ValleBackend(SynthesizerBackend[ValleArch, Conditioning]):
         return model
 
     def requests(self, cuts: Sequence[Cut]) -> Iterator[Request]:
-        """The prompt is the speaker's other short utterance nearest to a prompt in length."""
+        """The prompt is the speaker's other short utterance whose length suits a prompt best."""
         prompts: dict[str, list[tuple[Cut, list[int]]]] = defaultdict(list)
         for cut in sorted(cuts, key=lambda c: abs(c.duration - max(3, self.arch.prompt_seconds))):
             if len(prompts[cut.speaker]) < 2:  # no cut may be its own prompt
@@ -89,8 +89,8 @@ class ValleBackend(SynthesizerBackend[ValleArch, Conditioning]):
                     prompts[cut.speaker].append((cut, tokens))
         for cut in cuts:
             if others := [pair for pair in prompts[cut.speaker] if pair[0] is not cut]:
-                other, its_tokens = others[0]
-                yield Request(self.tokens_of(cut), 0, "", self.real(other), its_tokens)
+                other, prompt_tokens = others[0]
+                yield Request(self.tokens_of(cut), 0, "", self.real(other), prompt_tokens)
             else:
                 yield Request(self.tokens_of(cut), 0)
 
@@ -106,44 +106,44 @@ class ValleBackend(SynthesizerBackend[ValleArch, Conditioning]):
         voices = {id(request.prompt): request.prompt for request in requests}  # sentences share one
         coded = {key: self._codes(samples) for key, samples in voices.items()}
         arch, prompts = self.arch, [coded[id(request.prompt)] for request in requests]
-        nothing = [prompt[:0] for prompt in prompts]
-        apart = [prompt[: self._frames(arch.prompt_seconds)] for prompt in prompts]
-        texts, joined = (
-            span([r.tokens for r in requests]),
-            span([self._joined(r) for r in requests]),
-        )
+        empty = [prompt[:0] for prompt in prompts]
+        separate = [prompt[: self._frames(arch.prompt_seconds)] for prompt in prompts]
+        texts = span([request.tokens for request in requests])
+        joined = span([self._joined(request) for request in requests])
 
         seconds = (1 + settings.seconds_per_token * len(request.tokens) for request in requests)
         bounds = np.array([self._frames(length) for length in seconds])
-        most_b, keys_b = (
+        max_frames_b, keys_b = (
             tensor_for(model, array) for array in (bounds, np.array([r.key for r in requests]))
         )
-        given = (joined, nothing, prompts) if arch.continues_prompt else (texts, apart, nothing)
+        ar_inputs = (joined, empty, prompts) if arch.continues_prompt else (texts, separate, empty)
         sampling = Sampling(
             *(settings.temperature, settings.top_k, settings.top_p),
             *(settings.repetition_window, settings.max_repeats),
         )
-        first = model.ar_codes(given[0], span(given[1]), span(given[2]), most_b, keys_b, sampling)
+        first = model.ar_codes(
+            ar_inputs[0], span(ar_inputs[1]), span(ar_inputs[2]), max_frames_b, keys_b, sampling
+        )
 
-        made = [
+        generated = [
             np.pad(codes[:size, None], ((0, 0), (0, arch.codebooks - 1)))
             for codes, size in zip(
                 first.values.cpu().numpy(), first.lengths_b.tolist(), strict=True
             )
         ]
         if arch.prompt == "prefix":
-            text, beside, before = joined, nothing, prompts
+            text, nar_prompts, prefixes = joined, empty, prompts
         else:
-            text, beside, before = texts, nothing if arch.prompt == "none" else apart, nothing
-        speech = span([np.concatenate(parts) for parts in zip(before, made, strict=True)])
+            text, nar_prompts, prefixes = texts, empty if arch.prompt == "none" else separate, empty
+        speech = span([np.concatenate(parts) for parts in zip(prefixes, generated, strict=True)])
         codes_btq, latent_btd = model.nar_codes(
-            text, span(beside), speech, span(before).lengths_b, self.coder.vectors()
+            text, span(nar_prompts), speech, span(prefixes).lengths_b, self.coder.vectors()
         )
         if settings.later_codes == "likeliest":
             latent_btd = self.coder.latents(codes_btq)
         return [
             self.coder.samples(latent_td[len(prefix) :][: len(codes)])
-            for latent_td, prefix, codes in zip(latent_btd, before, made, strict=True)
+            for latent_td, prefix, codes in zip(latent_btd, prefixes, generated, strict=True)
         ]
 
     def _codes(self, samples: Samples) -> NDArray[np.int16]:

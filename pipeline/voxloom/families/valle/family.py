@@ -24,8 +24,6 @@ from voxloom.families.audio_settings import (
 )
 from voxloom.families.base import CodecShape, Family
 
-# `arch` and `decode` settings of VALL-E.
-
 
 class ValleArch(Settings):
     """VALL-E's autoregressive (AR) and non-autoregressive (NAR) models, and their prompts."""

@@ -41,9 +41,10 @@ class _CodesTask(Task):
         return self.span(parts_btq, sizes_b)
 
     def partner(self, batch: Batch) -> Span:
-        """Some of another utterance of the speaker; empty unless the prompt mode asks for one."""
+        """A slice of another utterance by the speaker; empty unless the prompt mode asks for
+        one."""
         sizes_b = batch.partner_frames_b.clip(max=self._longest_prompt)
-        firsts_b = _below(batch, "prompt start", batch.partner_frames_b - sizes_b + 1)
+        firsts_b = _random_below(batch, "prompt start", batch.partner_frames_b - sizes_b + 1)
         return self.prompt(batch, batch.partners_btm, firsts_b, sizes_b)
 
 
@@ -65,16 +66,16 @@ class ArTask(_CodesTask):
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         model, frames = self.model, batch.features_btm.shape[1]
         text = self.span(batch.tokens_bu, batch.lengths_b)
-        speech, hidden_bt = self.span(batch.features_btm[..., :1], batch.frames_b), None
+        speech, masked_bt = self.span(batch.features_btm[..., :1], batch.frames_b), None
         if model.training and self.arch.history_dropout:
-            hidden_bt = self.tensor(batch.uniform("history", frames) < self.arch.history_dropout)
-        predicted = model(text, self.partner(batch), speech, hidden_bt)
-        wanted_bt = F.pad(speech.values[..., 0], (0, 1)).scatter(
+            masked_bt = self.tensor(batch.uniform("history", frames) < self.arch.history_dropout)
+        predicted = model(text, self.partner(batch), speech, masked_bt)
+        targets_bt = F.pad(speech.values[..., 0], (0, 1)).scatter(
             1, speech.lengths_b[:, None], model.end
         )
         counted_bt = within(speech.lengths_b + 1, frames + 1)
         counted_bt[len(batch.names) :].fill_(False)
-        sums = _scored(predicted.logits_btk, wanted_bt, counted_bt)
+        sums = _loss_and_accuracy(predicted.logits_btk, targets_bt, counted_bt)
         if self.arch.guide_weight:
             sums["guide"] = (guide_loss(predicted, text, speech.lengths_b) * counted_bt).sum()
         return sums
@@ -93,18 +94,24 @@ class NarTask(_CodesTask):
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         mode, frames_b = self.arch.prompt, batch.frames_b
         # The frames of the utterance that the prompt reveals: between a quarter and a half.
-        sizes_b = (frames_b + _below(batch, "prompt", frames_b)) // 4
+        sizes_b = (frames_b + _random_below(batch, "prompt", frames_b)) // 4
         sizes_b = sizes_b.clip(max=self._longest_prompt if mode in ("prefix", "segment") else 0)
-        firsts_b = _below(batch, "prompt start", frames_b - sizes_b + 1) * (mode == "segment")
-        places_t = np.arange(batch.features_btm.shape[1])
-        is_given_bt = (places_t >= firsts_b[:, None]) & (places_t < (firsts_b + sizes_b)[:, None])
+        firsts_b = _random_below(batch, "prompt start", frames_b - sizes_b + 1) * (
+            mode == "segment"
+        )
+        positions_t = np.arange(batch.features_btm.shape[1])
+        is_prompt_bt = (positions_t >= firsts_b[:, None]) & (
+            positions_t < (firsts_b + sizes_b)[:, None]
+        )
         # The other frames are weighted up, so that the weights sum to the utterance's frames.
-        is_scored_bt = ~is_given_bt & (places_t < frames_b[:, None])
+        is_scored_bt = ~is_prompt_bt & (positions_t < frames_b[:, None])
         weights_bt = is_scored_bt * (frames_b / (frames_b - sizes_b))[:, None]
         weights_bt[len(batch.names) :] = 0
 
         speech = self.span(batch.features_btm, frames_b)
-        stage_b = self.tensor(1 + _below(batch, "stage", np.array([self.arch.codebooks - 1])))
+        stage_b = self.tensor(
+            1 + _random_below(batch, "stage", np.array([self.arch.codebooks - 1]))
+        )
         logits_btk = self.model(
             self.span(batch.tokens_bu, batch.lengths_b),
             self.prompt(batch, batch.features_btm, firsts_b, sizes_b)
@@ -114,19 +121,21 @@ class NarTask(_CodesTask):
             self.tensor(sizes_b * (mode == "prefix")),
             stage_b,
         )
-        wanted_bt = speech.values.take_along_dim(stage_b[:, None, None], 2).squeeze(2)
-        return _scored(logits_btk, wanted_bt, self.tensor(weights_bt))
+        targets_bt = speech.values.take_along_dim(stage_b[:, None, None], 2).squeeze(2)
+        return _loss_and_accuracy(logits_btk, targets_bt, self.tensor(weights_bt))
 
 
-def _below(batch: Batch, purpose: str, ends_b: Numbers) -> Numbers:
+def _random_below(batch: Batch, purpose: str, ends_b: Numbers) -> Numbers:
     return (batch.uniform(purpose, 1)[:, 0] * ends_b).astype(np.int64)
 
 
-def _scored(logits_btk: Tensor, wanted_bt: Tensor, weights_bt: Tensor) -> dict[str, Tensor]:
-    logs_btk = logits_btk.log_softmax(2)
-    own_bt1 = logs_btk.gather(2, wanted_bt.unsqueeze(2))
-    is_high_bt = (logs_btk > own_bt1).sum(2) < 10
+def _loss_and_accuracy(
+    logits_btk: Tensor, targets_bt: Tensor, weights_bt: Tensor
+) -> dict[str, Tensor]:
+    log_probs_btk = logits_btk.log_softmax(2)
+    target_bt1 = log_probs_btk.gather(2, targets_bt.unsqueeze(2))
+    is_top10_bt = (log_probs_btk > target_bt1).sum(2) < 10
     return {
-        "codes": -(own_bt1.squeeze(2) * weights_bt).sum(),
-        "top10_accuracy": (is_high_bt * weights_bt).sum(),
+        "codes": -(target_bt1.squeeze(2) * weights_bt).sum(),
+        "top10_accuracy": (is_top10_bt * weights_bt).sum(),
     }

@@ -29,25 +29,25 @@ from voxloom.scoring.distortion import mel_cepstral_distortion
 from voxloom.training.task import Term, tensor_for
 from voxloom.util.files import atomic
 
-# Training the parts that an ONNX voice lacks, while the rest stays as it is.
-#
-# For the first half, the voice speaks the transcripts, and the posterior encoder learns to find the
-# latents that its audio was made from. For the second, the usual losses run on the real audio.
+IMITATED_FRAMES = 96  # of each utterance, in a warm start
+REVIEW_SECONDS, REVIEW_SAMPLES = 120, 4
 
 
-FRAMES = 96  # of each utterance that are imitated
+class WarmStart:
+    """Trains the parts that an ONNX voice lacks, with the imported weights frozen for `steps`.
 
-
-class CatchingUp:
-    """Holds the imported weights for `steps` steps. Its owner sets `step` before each pass."""
+    In the first half, the voice synthesises the transcripts, and the posterior encoder learns to
+    recover their latents from that audio. In the second, the usual losses run on the real audio.
+    The owner sets `step` before each pass.
+    """
 
     def __init__(self, model: Vits, steps: int) -> None:
         self._model, self._steps, self.step = model, steps, 0
         for name, weight in model.named_parameters():
             if not name.startswith(ONLY_FOR_TRAINING):
-                weight.register_hook(self._held)
+                weight.register_hook(self._frozen)
 
-    def _held(self, gradient: Tensor) -> Tensor:
+    def _frozen(self, gradient: Tensor) -> Tensor:
         return gradient if self.step > self._steps else torch.zeros_like(gradient)
 
     def imitates(self, step: int) -> bool:
@@ -60,12 +60,16 @@ class CatchingUp:
         with torch.no_grad():
             pairs = [self._prior(batch, row, keys_b[row]) for row in range(size)]
             speaker_b1s, prior_btd = map(torch.cat, zip(*pairs, strict=True))
-            noise_btd = noise.normal(keys_b, FRAMES, prior_btd.shape[2] // 2)
+            noise_btd = noise.normal(keys_b, IMITATED_FRAMES, prior_btd.shape[2] // 2)
             latent_btd = at_least_fp32(model.latent(prior_btd, speaker_b1s, noise_btd))
-            spectra_btf = spectra(model.decoder(latent_btd, speaker_b1s).view(size, FRAMES, -1))
-        found_btd = model.posterior(spectra_btf, spectra_btf.new_ones(1, 1, 1), speaker_b1s)
-        means, logs = at_least_fp32(found_btd).chunk(2, 2)
-        return (logs + ((latent_btd - means) / logs.exp()).square() / 2).sum() / FRAMES
+            spectra_btf = spectra(
+                model.decoder(latent_btd, speaker_b1s).view(size, IMITATED_FRAMES, -1)
+            )
+        posterior_btd = model.posterior(spectra_btf, spectra_btf.new_ones(1, 1, 1), speaker_b1s)
+        means, log_stds = at_least_fp32(posterior_btd).chunk(2, 2)
+        return (
+            log_stds + ((latent_btd - means) / log_stds.exp()).square() / 2
+        ).sum() / IMITATED_FRAMES
 
     def _prior(self, batch: Batch, row: int, key: Tensor) -> tuple[Tensor, Tensor]:
         """The speaker's vector, and the prior of a stretch of frames. A short utterance repeats."""
@@ -75,11 +79,8 @@ class CatchingUp:
         )
         prior_btd = prior_bud.repeat_interleave(frames_u, dim=1)
         frames = prior_btd.shape[1]
-        first = int(batch.uniform("segment", 1)[row, 0] * max(1, frames - FRAMES))
-        return speaker_b1s, prior_btd[:, (first + torch.arange(FRAMES)) % frames]
-
-
-REVIEW_SECONDS, REVIEW_SAMPLES = 120, 4
+        first = int(batch.uniform("segment", 1)[row, 0] * max(1, frames - IMITATED_FRAMES))
+        return speaker_b1s, prior_btd[:, (first + torch.arange(IMITATED_FRAMES)) % frames]
 
 
 class VitsTask(WaveTask):
@@ -90,26 +91,26 @@ class VitsTask(WaveTask):
     def __init__(self, model: Vits, arch: VitsArch, features: Waveform) -> None:
         super().__init__(model, arch, features)
         self.model, self.arch, self._rate = model, arch, features.sample_rate
-        self._catching_up = CatchingUp(model, arch.catch_up_steps) if arch.catch_up_steps else None
+        self._warm_start = WarmStart(model, arch.catch_up_steps) if arch.catch_up_steps else None
 
     def terms(self, step: int) -> dict[str, Term]:
         terms = {"kl": Term("frames", self.arch.kl_weight), "duration": Term("tokens")}
         terms |= super().terms(step)
-        if not self._catching_up:
+        if not self._warm_start:
             return terms
-        if not self._catching_up.imitates(step):
+        if not self._warm_start.imitates(step):
             return terms | {"imitation": Term("utterances", 0)}
         return {key: term._replace(weight=0) for key, term in terms.items()} | {
             "imitation": Term("utterances")
         }
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        if not self._catching_up:
+        if not self._warm_start:
             return self._usual_losses(batch, step)
-        self._catching_up.step = step
+        self._warm_start.step = step
         sums = dict.fromkeys(self.terms(step), self.model.speakers.weight.new_zeros(()))
-        if self._catching_up.imitates(step):
-            return sums | {"imitation": self._catching_up.imitation(batch, self._spectra)}
+        if self._warm_start.imitates(step):
+            return sums | {"imitation": self._warm_start.imitation(batch, self._spectra)}
         return sums | self._usual_losses(batch, step)
 
     def _usual_losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
@@ -145,19 +146,19 @@ class VitsTask(WaveTask):
         )
 
     def review(self, index: Index, folder: Path) -> dict[str, float]:
-        """Speaks held-out texts, always with the same noise, so that steps compare."""
+        """Synthesise held-out texts, always with the same noise, so that steps are comparable."""
         distortions, paths = [], {}
         with atomic(folder) as partial:
             for row in index.sample(REVIEW_SECONDS):
                 batch = collate(index, np.array([row]), 0, 0)
                 tokens, audio_bth = batch.tokens_bu[0].tolist(), self.audio(batch)
-                made = _speak(
+                generated = _speak(
                     self.model, Request(tokens, 0), int(batch.speakers_b[0]), VitsDecode()
                 )
                 real = audio_bth.flatten().float().cpu().numpy()
-                distortions.append(mel_cepstral_distortion(real, made, self._rate))
+                distortions.append(mel_cepstral_distortion(real, generated, self._rate))
                 if row < REVIEW_SAMPLES:
-                    write_audio(partial / f"{row + 1}.wav", [made], self._rate)
+                    write_audio(partial / f"{row + 1}.wav", [generated], self._rate)
                     paths[f"{row + 1}.wav"] = (
                         self._encode(batch, audio_bth).path_bt[0].cpu().numpy()
                     )
@@ -240,7 +241,7 @@ def _speak(model: Vits, request: Request, speaker: int, settings: VitsDecode) ->
 
 
 def _plot_alignments(paths: dict[str, NDArray[np.int64]], file: Path) -> None:
-    from matplotlib.figure import Figure  # a second's import, which only one rank needs
+    from matplotlib.figure import Figure  # slow to import, and only one rank needs it
 
     figure = Figure(figsize=(3 * len(paths), 2.6))
     margins = {"bottom": 0.2, "left": 0.2 / len(paths), "right": 0.98, "wspace": 0.3}

@@ -1,4 +1,4 @@
-"""VITS as one ONNX graph with Piper's inputs, which sherpa-onnx takes too."""
+"""VITS as one ONNX graph, and the files that Piper and sherpa-onnx need to read text for it."""
 
 import logging
 import math
@@ -23,7 +23,10 @@ from voxloom.text.languages import language_code, language_tag
 from voxloom.text.tokenizers.phonemes import END, START, PhonemeTokenizer
 from voxloom.util.files import Record, write_json, write_text
 
-KEPT_PHASES = 2048  # spectra for which Griffin-Lim starts as ours does; later ones repeat them
+log = logging.getLogger(__name__)
+
+KEPT_PHASES = 2048  # frames whose initial phases match `Spectra`'s; later ones repeat them
+MARKS = ",.?!;:"
 
 
 class _GriffinLim(nn.Module):
@@ -55,8 +58,8 @@ class _GriffinLim(nn.Module):
     def forward(self, magnitudes_tf: Tensor) -> Tensor:
         frames = magnitudes_tf.shape[0]
         envelope = self._overlap(self.squares.expand(frames, -1))
-        places = torch.arange(envelope.numel()).view_as(envelope) - self.margin
-        is_inside = (places >= 0) & (places < frames * self.hop)
+        positions = torch.arange(envelope.numel()).view_as(envelope) - self.margin
+        is_inside = (positions >= 0) & (positions < frames * self.hop)
         weights = torch.where(is_inside, 1 / envelope, 0)
         angles_tf = self.phases[torch.arange(frames) % KEPT_PHASES]
         phases_t2f = torch.stack([angles_tf.cos(), angles_tf.sin()], 1)
@@ -81,7 +84,7 @@ class _GriffinLim(nn.Module):
         return sum(rest, first)
 
 
-class _Speaking(nn.Module):
+class _Inference(nn.Module):
     def __init__(self, model: Vits) -> None:
         super().__init__()
         self.model, decoder = model, model.decoder
@@ -92,9 +95,8 @@ class _Speaking(nn.Module):
         self, tokens_1u: Tensor, lengths_1: Tensor, scales: Tensor, speaker_1: Tensor | None = None
     ) -> Tensor:
         model, (noise, length, duration_noise) = self.model, scales.unbind()
-        speaker_b1s = (model.speakers.weight if speaker_1 is None else model.speakers(speaker_1))[
-            None
-        ]
+        speaker_1s = model.speakers.weight if speaker_1 is None else model.speakers(speaker_1)
+        speaker_b1s = speaker_1s[None]
         noise_bu2 = duration_noise * torch.randn_like(
             tokens_1u[..., None].expand(-1, -1, 2).float()
         )
@@ -120,18 +122,11 @@ def write_graph(model: Vits, metadata: dict[str, object], path: Path) -> None:
     inputs["scales"] = torch.ones(3)
     if model.speakers.num_embeddings > 1:
         inputs["sid"] = torch.tensor([0])
-    save_graph(model, _Speaking(model).eval(), inputs, {"input": [1]}, ["output"], metadata, path)
-
-
-# What Piper and sherpa-onnx need beside the graph to turn text into a voice's tokens.
-
-
-log = logging.getLogger(__name__)
-MARKS = ",.?!;:"
+    save_graph(model, _Inference(model).eval(), inputs, {"input": [1]}, ["output"], metadata, path)
 
 
 class Runtimes:
-    """Describes one voice to both programs."""
+    """Writes one voice's metadata, config, tokens and lexicon for Piper and sherpa-onnx."""
 
     def __init__(self, spec: ModelSpec, tokenizer: PhonemeTokenizer, sample_rate: int) -> None:
         self._spec, self._tokenizer, self._rate = spec, tokenizer, sample_rate
@@ -146,10 +141,10 @@ class Runtimes:
         self._has_english = tokenizer.type != "symbols" and (is_usual or self._is_english)
 
     def metadata(self) -> dict[str, object]:
-        """It chooses among sherpa-onnx's readers.
+        """The graph's metadata, which selects one of sherpa-onnx's text front ends.
 
-        One frames a sentence as Piper does. `jieba` finds Chinese words, but knows English ones
-        only in lower case. "Chinese" takes any case, and keeps every punctuation mark.
+        One marks a sentence's bounds as Piper does. `jieba` finds Chinese words, but knows English
+        ones only in lower case. "Chinese" takes any case, and keeps every punctuation mark.
         """
         is_pipers = self._settings.bounds
         return {
@@ -161,14 +156,14 @@ class Runtimes:
         }
 
     def names(self, folder: Path) -> list[str]:
-        """Of the graph, which is named after the saved model in `folder`, and what `write` adds."""
+        """The names of the graph, after the saved model in `folder`, and of what `write` adds."""
         model = folder.resolve()
         graph = f"{model.parent.name if model.name == 'model' else model.name}.onnx"
         return [graph, f"{graph}.json", "tokens.txt", *["lexicon.txt"] * self._has_english]
 
     def write(self, graph: Path) -> list[Path]:
-        about, tokens = graph.with_name(f"{graph.name}.json"), graph.with_name("tokens.txt")
-        write_json(about, self._for_piper())
+        config, tokens = graph.with_name(f"{graph.name}.json"), graph.with_name("tokens.txt")
+        write_json(config, self._piper_config())
         write_text(
             tokens, "".join(f"{symbol} {token}\n" for symbol, token in self._sherpa_ids().items())
         )
@@ -179,11 +174,11 @@ class Runtimes:
             )
         if not self._has_english:
             log.warning("sherpa-onnx needs a lexicon, and Voxloom has none for this voice's text.")
-            return [about, tokens]
+            return [config, tokens]
         write_text(lexicon := graph.with_name("lexicon.txt"), "".join(self._lexicon()))
-        return [about, tokens, lexicon]
+        return [config, tokens, lexicon]
 
-    def _for_piper(self) -> Record:
+    def _piper_config(self) -> Record:
         settings, decode = self._settings, self._spec.settings.decode
         assert isinstance(decode, VitsDecode)
         ids = {symbol: [token] for symbol, token in self._ids.items() if len(symbol) == 1}
@@ -211,17 +206,17 @@ class Runtimes:
         """Piper has only espeak-ng's IPA. It joins the pairs in `vowel_clusters`, of any kind."""
         units = {" ": BREAK} | {f"{mark} ": "," for mark in ",;:"}
         units |= FROM_IPA if self._voice == "en-us" else {}
-        found = {}
+        mapped = {}
         for ipa, unit in units.items():
-            tokens = [self._ids[each] for each in self._heard([unit])]
-            found[ipa] = (
-                [token for each in tokens for token in (0, each)][1:]
+            tokens = [self._ids[symbol] for symbol in self._in_vocabulary([unit])]
+            mapped[ipa] = (
+                [item for token in tokens for item in (0, token)][1:]
                 if self._settings.blanks
                 else tokens
             )
-        return {ipa: substitutes for ipa, substitutes in found.items() if substitutes}
+        return {ipa: substitutes for ipa, substitutes in mapped.items() if substitutes}
 
-    def _heard(self, units: Sequence[str]) -> list[str]:
+    def _in_vocabulary(self, units: Sequence[str]) -> list[str]:
         substitute = self._tokenizer.substitute
         return [nearest for unit in units for nearest in substitute(unit) or ()]
 
@@ -236,7 +231,9 @@ class Runtimes:
         as_ipa = self._tokenizer.type == "espeak"
         has_break = BREAK in self._sherpa_ids()
         for text, words in self._entries().items():
-            units = self._heard([unit for unit, _ in units_of(words, as_ipa) if unit not in PAUSES])
+            units = self._in_vocabulary(
+                [unit for unit, _ in units_of(words, as_ipa) if unit not in PAUSES]
+            )
             if self._settings.bounds:
                 yield f"{text} || {' '.join(''.join(units).split())}\n" * bool(units)
             elif units and " " not in text:
@@ -246,20 +243,21 @@ class Runtimes:
 
     def _entries(self) -> dict[str, list[Word]]:
         """One reading for each word: neither program looks at the words around it."""
-        usual = {word: heteronyms.alone(word) for word in english.words()}
-        found = {text: [Word(text, phonemes, "arpabet")] for text, phonemes in usual.items()}
+        arpabet = {word: heteronyms.alone(word) for word in english.words()}
+        entries = {text: [Word(text, phonemes, "arpabet")] for text, phonemes in arpabet.items()}
         if self._tokenizer.type == "espeak":
             log.info(
-                "espeak-ng reads %s words for the lexicon, which takes a minute.", f"{len(usual):,}"
+                "espeak-ng reads %s words for the lexicon, which takes a minute.",
+                f"{len(arpabet):,}",
             )
-            each = zip(usual, espeak.each_alone(list(usual), self._voice), strict=True)
-            found = {text: [Word(text, phonemes, "ipa")] for text, phonemes in each}
+            ipa = zip(arpabet, espeak.each_alone(list(arpabet), self._voice), strict=True)
+            entries = {text: [Word(text, phonemes, "ipa")] for text, phonemes in ipa}
         if self._has_pinyin:
             from voxloom.text.g2p import mandarin
 
             for text, readings in mandarin.dictionary():
                 pairs = zip(text, readings, strict=True)
-                found[text] = [Word(*pair, "pinyin", is_joined=True) for pair in pairs]
-        return found | {
+                entries[text] = [Word(*pair, "pinyin", is_joined=True) for pair in pairs]
+        return entries | {
             entry.lower(): self._tokenizer.read(entry) for entry in self._tokenizer.lexicon
         }

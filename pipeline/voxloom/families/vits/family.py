@@ -22,14 +22,12 @@ from voxloom.families.vocoder.settings import (
     WaveFamily,
 )
 
-# `arch` and `decode` settings of VITS.
-
-
-# Speaking needs none of these parts, so an ONNX file has none.
+# Inference needs none of these parts, so an ONNX file has none.
 ONLY_FOR_TRAINING = (
     "posterior.",
     *("durations.counts.", "durations.posterior.", "durations.flow.couplings.0."),
 )
+NEW_PARTS_RATE = 15  # their learning rate, as a multiple of the imported parts'
 
 
 class VitsArch(WaveArch):
@@ -85,7 +83,6 @@ class VitsDecode(AudioDecode):
     """How much the rhythm varies."""
 
 
-NEW_PARTS_RATE = 15  # times the rate of the parts that are trained already
 PRESETS = {
     "tiny": Preset(
         Budget(batch_seconds=30, epochs=60, steps=(3000, 12_000), warmup_steps=(300, 600)),

@@ -26,10 +26,7 @@ from voxloom.families.vocoder.discriminator import Discriminator
 from voxloom.text.tokenizers.phonemes import PhonemeTokenizer
 from voxloom.util.errors import VoxloomError, count, some
 
-# The spec that a JSON config and a symbol list describe.
-
-
-ARCH = {  # our keys, and theirs under "model"
+ARCH = {  # each `arch` key, and its name under "model" in the original config
     "latent": "inter_channels",
     "width": "hidden_channels",
     "feed_forward": "filter_channels",
@@ -43,25 +40,76 @@ ARCH = {  # our keys, and theirs under "model"
     "upsample_kernels": "upsample_kernel_sizes",
     "decoder_width": "upsample_initial_channel",
 }
-LONGEST_FRAMES = 1000  # that the original trains on
-MOST_SYMBOLS = MOST_SPEAKERS = 100_000
+LONGEST_FRAMES = 1000  # the longest utterance that the original trains on
+MAX_SYMBOLS = MAX_SPEAKERS = 100_000
+
+# A checkpoint may spell weight norm either way.
+_WEIGHT_NORM: Rules = [
+    (r"parametrizations\.weight\.original0", "weight_g"),
+    (r"parametrizations\.weight\.original1", "weight_v"),
+]
+# From Voxloom's weight names to the original's, applied in order.
+_RULES: Rules = [
+    *_WEIGHT_NORM,
+    (r"^speakers", "emb_g"),
+    (r"^text\.embedding", "enc_p.emb"),
+    (r"^text\.end", "enc_p.proj"),
+    (r"^text\.blocks\.(\d+)\.attention\.(.)\w+_places", r"enc_p.encoder.attn_layers.\1.emb_rel_\2"),
+    (r"^text\.blocks\.(\d+)\.attention\.(.)\w+", r"enc_p.encoder.attn_layers.\1.conv_\2"),
+    (r"^text\.blocks\.(\d+)\.widen", r"enc_p.encoder.ffn_layers.\1.conv_1"),
+    (r"^text\.blocks\.(\d+)\.narrow", r"enc_p.encoder.ffn_layers.\1.conv_2"),
+    (r"^text\.blocks\.(\d+)\.first_norm", r"enc_p.encoder.norm_layers_1.\1"),
+    (r"^text\.blocks\.(\d+)\.second_norm", r"enc_p.encoder.norm_layers_2.\1"),
+    (r"^decoder\.start", "dec.conv_pre"),
+    (r"^decoder\.speaker", "dec.cond"),
+    (r"^decoder\.ups", "dec.ups"),
+    (r"^decoder\.blocks\.(\d+)\.wide", r"dec.resblocks.\1.convs1"),
+    (r"^decoder\.blocks\.(\d+)\.close", r"dec.resblocks.\1.convs2"),
+    (r"^decoder\.blocks", "dec.resblocks"),
+    (r"^decoder\.end", "dec.conv_post"),
+    (r"^judges\.(\d+)\.layers", r"discriminators.\1.convs"),
+    (r"^judges\.(\d+)\.end", r"discriminators.\1.conv_post"),
+    # The original's lists of flows also hold flips, which have no weights.
+    (r"^flow\.shifts\.(\d+)\.end", lambda m: f"flow.flows.{2 * int(m[1])}.post"),
+    (r"^flow\.shifts\.(\d+)", lambda m: f"flow.flows.{2 * int(m[1])}"),
+    (r"couplings\.(\d+)", lambda m: str(2 * int(m[1]) + 1)),
+    (r"^posterior", "enc_q"),
+    (r"^durations\.speaker", "dp.cond"),
+    (r"^durations\.text\.", "dp."),
+    (r"^durations\.counts\.", "dp.post_"),
+    (r"^durations\.flow", "dp.flows"),
+    (r"^durations\.posterior", "dp.post_flows"),
+    (r"\.shift$", ".0.m"),
+    (r"\.log_scale$", ".0.logs"),
+    (r"^(dp.*[._])layers\.(\d+)\.0", r"\1convs.convs_sep.\2"),
+    (r"^(dp.*[._])layers\.(\d+)\.1", r"\1convs.norms_1.\2"),
+    (r"^(dp.*[._])layers\.(\d+)\.3", r"\1convs.convs_1x1.\2"),
+    (r"^(dp.*[._])layers\.(\d+)\.4", r"\1convs.norms_2.\2"),
+    (r"(?<=[._])start\.", "pre."),
+    (r"(?<=[._])end\.", "proj."),
+    (r"\.speaker\.", ".enc.cond_layer."),
+    (r"\.gates\.", ".enc.in_layers."),
+    (r"\.mixers\.", ".enc.res_skip_layers."),
+    (r"(norm\w+\.\d+)\.weight", r"\1.gamma"),
+    (r"(norm\w+\.\d+)\.bias", r"\1.beta"),
+]
 
 
 def spec_of(config: Path, symbols: Path | None) -> ModelSpec:
-    about = read_description(config)
+    record = read_description(config)
     try:
-        data, model = about["data"], about["model"]
-        arch = {ours: model[theirs] for ours, theirs in ARCH.items()} | {
+        data, model = record["data"], record["model"]
+        arch = {key: model[original_key] for key, original_key in ARCH.items()} | {
             "speaker_width": model.get("gin_channels") or None,
             "light_blocks": str(model.get("resblock", 1)) != "1",
             "fft_size": data["filter_length"],
             "mel_bins": data.get("n_mel_channels"),
-            "segment": about.get("train", {}).get("segment_size"),
+            "segment": record.get("train", {}).get("segment_size"),
         }
         features = {"sample_rate": data["sampling_rate"], "hop": data["hop_length"]}
         is_english = "english_cleaners2" in data["text_cleaners"]
         tokens = Tokens(type="espeak" if is_english else "symbols", blanks=bool(data["add_blank"]))
-        speakers = speaker_names(about.get("speakers"), min(int(data["n_speakers"]), MOST_SPEAKERS))
+        speakers = speaker_names(record.get("speakers"), min(int(data["n_speakers"]), MAX_SPEAKERS))
         longest = LONGEST_FRAMES * data["hop_length"] / data["sampling_rate"]
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         raise VoxloomError(
@@ -70,16 +118,16 @@ def spec_of(config: Path, symbols: Path | None) -> ModelSpec:
         ) from None
     if not model.get("use_sdp", True):
         raise VoxloomError(f"{config} has `use_sdp` false, which Voxloom does not have.")
-    if not symbols and "symbols" not in about:
+    if not symbols and "symbols" not in record:
         raise VoxloomError(f"{config} lists no symbols. Add: --symbols vits/text/symbols.py")
-    table = _checked(_symbols_in(symbols) if symbols else about["symbols"], symbols or config)
+    table = _checked(_symbols_in(symbols) if symbols else record["symbols"], symbols or config)
     described = {"model": "vits", "features": features, "arch": arch}
     settings = validate(ModelSettings, described, str(config))
     return ModelSpec(settings, PhonemeTokenizer(table, tokens), longest, speakers)
 
 
 def speaker_names(named: Any, count: int) -> tuple[str, ...]:
-    """Forks name them, in a list or in a map to their numbers."""
+    """Some forks name their speakers, in a list or in a map to ids. The rest get their id."""
     pairs = (
         named.items()
         if isinstance(named, dict)
@@ -129,10 +177,10 @@ def _value(node: ast.expr, names: dict[str, Any]) -> Any:
         case ast.List(elts=items):
             return [_value(item, names) for item in items]
         case ast.Call(func=ast.Name(id="list"), args=[inner]):
-            return (found := _value(inner, names)) and list(found)
+            return (sequence := _value(inner, names)) and list(sequence)
         case ast.BinOp(left=left, op=ast.Add(), right=right):
             first, second = _value(left, names), _value(right, names)
-            if first and type(first) is type(second) and len(first) + len(second) <= MOST_SYMBOLS:
+            if first and type(first) is type(second) and len(first) + len(second) <= MAX_SYMBOLS:
                 return first + second
     return None
 
@@ -145,72 +193,17 @@ def _checked(symbols: Any, source: Path) -> list[str]:
     return symbols
 
 
-# Convert weights from the original code's names and layout to ours.
-
-
-# A checkpoint may spell weight norm either way.
-_WEIGHT_NORM: Rules = [
-    (r"parametrizations\.weight\.original0", "weight_g"),
-    (r"parametrizations\.weight\.original1", "weight_v"),
-]
-# From our names to theirs, rule after rule.
-_RULES: Rules = [
-    *_WEIGHT_NORM,
-    (r"^speakers", "emb_g"),
-    (r"^text\.embedding", "enc_p.emb"),
-    (r"^text\.end", "enc_p.proj"),
-    (r"^text\.blocks\.(\d+)\.attention\.(.)\w+_places", r"enc_p.encoder.attn_layers.\1.emb_rel_\2"),
-    (r"^text\.blocks\.(\d+)\.attention\.(.)\w+", r"enc_p.encoder.attn_layers.\1.conv_\2"),
-    (r"^text\.blocks\.(\d+)\.widen", r"enc_p.encoder.ffn_layers.\1.conv_1"),
-    (r"^text\.blocks\.(\d+)\.narrow", r"enc_p.encoder.ffn_layers.\1.conv_2"),
-    (r"^text\.blocks\.(\d+)\.first_norm", r"enc_p.encoder.norm_layers_1.\1"),
-    (r"^text\.blocks\.(\d+)\.second_norm", r"enc_p.encoder.norm_layers_2.\1"),
-    (r"^decoder\.start", "dec.conv_pre"),
-    (r"^decoder\.speaker", "dec.cond"),
-    (r"^decoder\.ups", "dec.ups"),
-    (r"^decoder\.blocks\.(\d+)\.wide", r"dec.resblocks.\1.convs1"),
-    (r"^decoder\.blocks\.(\d+)\.close", r"dec.resblocks.\1.convs2"),
-    (r"^decoder\.blocks", "dec.resblocks"),
-    (r"^decoder\.end", "dec.conv_post"),
-    (r"^judges\.(\d+)\.layers", r"discriminators.\1.convs"),
-    (r"^judges\.(\d+)\.end", r"discriminators.\1.conv_post"),
-    # Their lists of flows also hold flips, which have no weights.
-    (r"^flow\.shifts\.(\d+)\.end", lambda m: f"flow.flows.{2 * int(m[1])}.post"),
-    (r"^flow\.shifts\.(\d+)", lambda m: f"flow.flows.{2 * int(m[1])}"),
-    (r"couplings\.(\d+)", lambda m: str(2 * int(m[1]) + 1)),
-    (r"^posterior", "enc_q"),
-    (r"^durations\.speaker", "dp.cond"),
-    (r"^durations\.text\.", "dp."),
-    (r"^durations\.counts\.", "dp.post_"),
-    (r"^durations\.flow", "dp.flows"),
-    (r"^durations\.posterior", "dp.post_flows"),
-    (r"\.shift$", ".0.m"),
-    (r"\.log_scale$", ".0.logs"),
-    (r"^(dp.*[._])layers\.(\d+)\.0", r"\1convs.convs_sep.\2"),
-    (r"^(dp.*[._])layers\.(\d+)\.1", r"\1convs.norms_1.\2"),
-    (r"^(dp.*[._])layers\.(\d+)\.3", r"\1convs.convs_1x1.\2"),
-    (r"^(dp.*[._])layers\.(\d+)\.4", r"\1convs.norms_2.\2"),
-    (r"(?<=[._])start\.", "pre."),
-    (r"(?<=[._])end\.", "proj."),
-    (r"\.speaker\.", ".enc.cond_layer."),
-    (r"\.gates\.", ".enc.in_layers."),
-    (r"\.mixers\.", ".enc.res_skip_layers."),
-    (r"(norm\w+\.\d+)\.weight", r"\1.gamma"),
-    (r"(norm\w+\.\d+)\.bias", r"\1.beta"),
-]
-
-
 def read_checkpoint(path: Path) -> Weights:
-    return with_plain_names(read_weights(path, "Give a G_*.pth or D_*.pth."))
+    return with_canonical_names(read_weights(path, "Give a G_*.pth or D_*.pth."))
 
 
-def with_plain_names(weights: Weights) -> Weights:
+def with_canonical_names(weights: Weights) -> Weights:
     return {renamed(key, _WEIGHT_NORM): values for key, values in weights.items()}
 
 
 def converted(
     module: nn.Module,
-    theirs: Weights,
+    weights: Weights,
     source: Path,
     has_speakers: bool = True,
     lacking: tuple[str, ...] = (),
@@ -219,52 +212,49 @@ def converted(
 
     The parts in `lacking` keep the weights that they have.
     """
-    theirs = _unfolded(theirs, {renamed(key, _RULES) for key in module.state_dict()})
-    ours, missing, unused = {}, [], dict(theirs)
-    for key, fresh in module.state_dict().items():
+    weights = _with_weight_norm(weights, {renamed(key, _RULES) for key in module.state_dict()})
+    state, missing, unused = {}, [], dict(weights)
+    for key, initial in module.state_dict().items():
         name = renamed(key, _RULES)
         if not has_speakers and "speaker" in key:
             is_direction = key.endswith("original1") or key == "speakers.weight"
-            ours[key] = fresh if is_direction else torch.zeros_like(fresh)
+            state[key] = initial if is_direction else torch.zeros_like(initial)
             unused.pop(name, None)
         elif key.startswith(lacking):
-            ours[key] = fresh
+            state[key] = initial
             unused.pop(name, None)
         elif name not in unused:
             missing.append(name)
         else:
-            ours[key] = _laid_out(unused.pop(name), name)
-            if ours[key].shape != fresh.shape:
+            state[key] = _in_our_layout(unused.pop(name), name)
+            if state[key].shape != initial.shape:
                 raise VoxloomError(
-                    f"{source}: {name} has shape {tuple(theirs[name].shape)}, which does not fit "
+                    f"{source}: {name} has shape {tuple(weights[name].shape)}, which does not fit "
                     "the config and its symbols. Give those that it was trained with."
                 )
-            if not ours[key].isfinite().all():
+            if not state[key].isfinite().all():
                 raise VoxloomError(f"{source}: {name} is not finite. Use an earlier checkpoint.")
     if missing or unused:
         fault = f"lacks {some(missing, 3)}" if missing else f"also holds {some(unused, 3)}"
         raise VoxloomError(f"{source} {fault}, so it is not the model that the config describes.")
-    return ours
+    return state
 
 
-def _unfolded(theirs: Weights, wanted: set[str]) -> Weights:
-    """Export folds weight norm away. The weight itself is a direction, and its norm the length."""
-    found = dict(theirs)
-    for name in theirs:
+def _with_weight_norm(weights: Weights, wanted: set[str]) -> Weights:
+    """Split the weights that export folded into weight norm's direction and length again."""
+    unfolded = dict(weights)
+    for name in weights:
         if f"{name}_v" in wanted:
-            found[f"{name}_v"] = weight = found.pop(name)
-            found[f"{name}_g"] = torch.norm_except_dim(weight, dim=0)
-    return found
+            unfolded[f"{name}_v"] = weight = unfolded.pop(name)
+            unfolded[f"{name}_g"] = torch.norm_except_dim(weight, dim=0)
+    return unfolded
 
 
-def _laid_out(values: Tensor, name: str) -> Tensor:
+def _in_our_layout(values: Tensor, name: str) -> Tensor:
     if values.ndim == 4 or name.endswith((".m", ".logs")):
         values = values.squeeze(-1)
     is_convolution = values.ndim == 3 and "emb_rel" not in name
     return (values.mT if is_convolution else values).float()
-
-
-# From a checkpoint's files to a saved model.
 
 
 def import_checkpoint(

@@ -19,19 +19,24 @@ from voxloom.families.vits.original import (
     converted,
     read_description,
     speaker_names,
-    with_plain_names,
+    with_canonical_names,
 )
 from voxloom.families.vocoder.discriminator import Discriminator
 from voxloom.text.normalize import Normalizer
 from voxloom.text.tokenizers.phonemes import END, START, PhonemeTokenizer
 from voxloom.util.errors import VoxloomError, count, first_sentence, hub_cure, some
 
-# Finding a voice's files, and reading its weights under the original code's names.
-
-
 VOICES = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")
 _ON_THE_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+\.onnx)")
+LONGEST_SECONDS = 15.0
+# For an ONNX voice. Its posterior encoder is new, so it may be a small one that learns quickly.
+WARM_START_ARCH = {
+    "catch_up_steps": 1000,
+    "adversarial_from": 751,
+    "posterior_layers": 4,
+    "log_spectra": True,
+}
 
 
 class Voice(NamedTuple):
@@ -45,15 +50,15 @@ class Voice(NamedTuple):
     left_out: list[str]
 
 
-def found(given: Path) -> Path:
+def found(voice: Path) -> Path:
     """A file, a voice's name such as en_US-ljspeech-medium, or OWNER/REPOSITORY/FILE.onnx."""
-    name = given.as_posix()
-    if given.exists():
-        return given
+    name = voice.as_posix()
+    if voice.exists():
+        return voice
     if parts := _VOICE_NAME.fullmatch(name.removeprefix(f"{VOICES}/")):
         name = f"{VOICES}/{parts[2]}/{parts[1]}/{parts[3]}/{parts[4]}/{parts[0]}.onnx"
-    if not (parts := _ON_THE_HUB.fullmatch(name)) or Path(given.parts[0]).exists():
-        raise VoxloomError(f"{given} does not exist. Check the path.")
+    if not (parts := _ON_THE_HUB.fullmatch(name)) or Path(voice.parts[0]).exists():
+        raise VoxloomError(f"{voice} does not exist. Check the path.")
     from huggingface_hub import hf_hub_download
 
     try:
@@ -61,10 +66,10 @@ def found(given: Path) -> Path:
         return Path(hf_hub_download(parts[1], parts[2]))
     except Exception as error:  # its HTTP client's errors share no base with its own
         if cure := hub_cure(error, parts[1]):
-            raise VoxloomError(f"The model hub does not give {given}. {cure}") from None
-        said = first_sentence(error)
+            raise VoxloomError(f"The model hub does not give {voice}. {cure}") from None
+        reason = first_sentence(error)
         raise VoxloomError(
-            f"{given} is no file here, and the model hub does not give it ({said}). Check the "
+            f"{voice} is no file here, and the model hub does not give it ({reason}). Check the "
             "name, or download the .onnx and its .onnx.json and name that file."
         ) from None
 
@@ -79,12 +84,12 @@ def config_beside(path: Path) -> Path:
 
 def read_checkpoint(path: Path) -> Voice:
     saved = read_tensors(path)
-    weights, about = with_plain_names(saved["state_dict"]), saved["hyper_parameters"]
+    weights, hparams = with_canonical_names(saved["state_dict"]), saved["hyper_parameters"]
     modules: dict[str, Weights] = {"model_g": {}, "model_d": {}}
     for key, values in weights.items():
         module, _, rest = key.partition(".")
         modules.setdefault(module, {})[rest] = values
-    shapes = about["upsample_rates"], about["resblock_dilation_sizes"]
+    shapes = hparams["upsample_rates"], hparams["resblock_dilation_sizes"]
     return Voice(modules.pop("model_g"), modules.pop("model_d"), *shapes, True, list(modules))
 
 
@@ -115,8 +120,8 @@ def read_onnx(path: Path) -> Voice:
             shapes[last.removesuffix(".bias")] = {
                 attribute.name: attribute.ints for attribute in node.attribute
             }
-    ours = ("enc_p.", "dp.", "flow.", "dec.", "emb_g.")
-    weights = {name: values for name, values in stored.items() if name.startswith(ours)}
+    prefixes = ("enc_p.", "dp.", "flow.", "dec.", "emb_g.")
+    weights = {name: values for name, values in stored.items() if name.startswith(prefixes)}
     rates = [
         attributes["strides"][0]
         for name, attributes in shapes.items()
@@ -129,19 +134,6 @@ def read_onnx(path: Path) -> Voice:
     return Voice(weights, {}, rates, list(blocks.values())[: len(blocks) // len(rates)], False, [])
 
 
-# The spec that a voice's weights and its JSON describe.
-
-
-LONGEST_SECONDS = 15.0
-# The posterior encoder is new, so it may be a small one that learns soon.
-CATCHING_UP = {
-    "catch_up_steps": 1000,
-    "adversarial_from": 751,
-    "posterior_layers": 4,
-    "log_spectra": True,
-}
-
-
 def arch_of(voice: Voice) -> dict[str, Any]:
     weights = voice.generator
 
@@ -149,7 +141,7 @@ def arch_of(voice: Voice) -> dict[str, Any]:
         return tuple(weights[next(k for k in (name, f"{name}_v") if k in weights)].shape)
 
     def count(pattern: str) -> int:
-        return len({found[1] for key in weights if (found := re.match(pattern, key))})
+        return len({match[1] for key in weights if (match := re.match(pattern, key))})
 
     hidden, width, kernel = shape("enc_p.encoder.ffn_layers.0.conv_1.weight")
     is_light = "dec.resblocks.0.convs.0.bias" in weights
@@ -171,33 +163,35 @@ def arch_of(voice: Voice) -> dict[str, Any]:
         ],
         "speaker_width": shape("emb_g.weight")[1] if "emb_g.weight" in weights else None,
     }
-    return arch | ({} if voice.is_whole else CATCHING_UP)
+    return arch | ({} if voice.is_whole else WARM_START_ARCH)
 
 
 def spec_of(voice: Voice, arch: dict[str, Any], config: Path) -> ModelSpec:
-    about = read_description(config)
+    record = read_description(config)
     rows, voices = (
         len(voice.generator.get(f"{table}.weight", ())) for table in ("enc_p.emb", "emb_g")
     )
     try:
-        kind, usual = about.get("phoneme_type", "espeak"), about.get("inference", {})
-        named = {ids[0]: symbol for symbol, ids in about["phoneme_id_map"].items() if len(ids) == 1}
+        kind, inference = record.get("phoneme_type", "espeak"), record.get("inference", {})
+        named = {
+            ids[0]: symbol for symbol, ids in record["phoneme_id_map"].items() if len(ids) == 1
+        }
         symbols = [named.get(token, f"<{token}>") for token in range(rows)]
         # To espeak-ng, "en" is British English. To Voxloom, it is American.
-        language = {"en": "en-gb"}.get(about["espeak"]["voice"], about["espeak"]["voice"])
-        features = {"sample_rate": about["audio"]["sample_rate"]}
-        decode = {"noise": usual.get("noise_scale"), "duration_noise": usual.get("noise_w")}
-        decode["speed"] = 1 / usual.get("length_scale", 1)
-        speakers = speaker_names(about.get("speaker_id_map"), voices)
-        is_framed = symbols[0] == "_" and {START, END} <= set(symbols) and max(named) < rows
+        language = {"en": "en-gb"}.get(record["espeak"]["voice"], record["espeak"]["voice"])
+        features = {"sample_rate": record["audio"]["sample_rate"]}
+        decode = {"noise": inference.get("noise_scale"), "duration_noise": inference.get("noise_w")}
+        decode["speed"] = 1 / inference.get("length_scale", 1)
+        speakers = speaker_names(record.get("speaker_id_map"), voices)
+        has_bounds = symbols[0] == "_" and {START, END} <= set(symbols) and max(named) < rows
     except (LookupError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         raise VoxloomError(
             f"{config} is no Piper config ({type(error).__name__}: {error}). Give the JSON that "
             "came with the voice."
         ) from None
-    if not is_framed or any("\n" in symbol for symbol in symbols):
+    if not has_bounds or any("\n" in symbol for symbol in symbols):
         raise VoxloomError(f"{config} lists other phonemes than the voice has. Give its own JSON.")
-    if kind not in ("espeak", "text") or about.get("vowel_clusters"):
+    if kind not in ("espeak", "text") or record.get("vowel_clusters"):
         raise VoxloomError(
             f"{config}: Voxloom reads text as Piper's `espeak` and `text` voices do, with no "
             "`vowel_clusters`. Choose such a voice."
@@ -209,9 +203,6 @@ def spec_of(voice: Voice, arch: dict[str, Any], config: Path) -> ModelSpec:
     tokenizer = PhonemeTokenizer(symbols, front_end, Normalizer(Text(rules=2)))
     settings = validate(ModelSettings, described, str(config))
     return ModelSpec(settings, tokenizer, LONGEST_SECONDS, speakers)
-
-
-# From a Piper voice to a saved model.
 
 
 def import_voice(file: Path, output: Path, config: Path | None = None) -> str:
@@ -237,5 +228,5 @@ def import_voice(file: Path, output: Path, config: Path | None = None) -> str:
         module = Discriminator(backend.arch.discriminator_width, backend.arch.periods)
         modules["critic"] = converted(module, voice.discriminator, path)
     write_model(backend.spec, modules, output)
-    said = f"Made {output}, a VITS with {count(len(speakers), 'speaker')}."
-    return said + f" It leaves out {some(voice.left_out)}." * bool(voice.left_out)
+    message = f"Made {output}, a VITS with {count(len(speakers), 'speaker')}."
+    return message + f" It leaves out {some(voice.left_out)}." * bool(voice.left_out)

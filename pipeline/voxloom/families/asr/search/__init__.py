@@ -1,1 +1,1 @@
-"""Searches for the likeliest text."""
+"""Beam search for CTC and transducers, with language model and hotword fusion."""

@@ -16,7 +16,9 @@ from voxloom.families.recognizer import Emission
 # Hypotheses that differ from the best further back than this many tokens are dropped, which bounds
 # the state of an endless stream.
 MAX_TENTATIVE = 32
-FUSED_TOKENS = 16  # that a frame offers at least, as a language model may prefer an unlikely one
+FUSED_TOKENS = 16  # the least top-k with fusion, as a language model may prefer a rare token
+# In CTC, a token this much less likely than a frame's best starts no new hypothesis.
+PRUNE_BELOW, PRUNE_BELOW_IF_FUSED = 1e-4, 1e-7
 
 
 class Plan(NamedTuple):
@@ -27,20 +29,20 @@ class Plan(NamedTuple):
 
 
 class Search(ABC):
-    """Keeps each utterance's hypotheses. A subclass offers them each frame's likeliest tokens."""
+    """Keeps each utterance's hypotheses. A subclass supplies each frame's top-k tokens."""
 
     is_ctc: bool
 
     def __init__(self, size: int, plan: Plan, tentative: int = MAX_TENTATIVE) -> None:
         self._fusion, self._frames = plan.fusion or Fusion.of([], None, []), 0
         self._beams_bh = beams = np.zeros((size, plan.beam), kernel.HYPOTHESIS)
-        beams["after_blank"], beams["key"], beams["surety"] = 1, kernel.HASH_FACTOR, 1
-        beams["ngram"], beams["place"], beams["hot"] = self._fusion.start
+        beams["after_blank"], beams["key"], beams["silent_prob"] = 1, kernel.HASH_FACTOR, 1
+        beams["ngram"], beams["lex_node"], beams["hot_node"] = self._fusion.start
         beams["context"][..., :-1] = -1
         self._counts_b = np.ones(size, np.int64)
-        self._written_bhu = np.zeros((size, plan.beam, tentative + 1), kernel.WRITTEN)
+        self._emitted_bhu = np.zeros((size, plan.beam, tentative + 1), kernel.EMISSION)
         self._final: list[list[Emission]] = [[] for _ in range(size)]
-        self._offered = max(plan.beam, FUSED_TOKENS if plan.fusion else 1)
+        self._top_k = max(plan.beam, FUSED_TOKENS if plan.fusion else 1)
 
     @abstractmethod
     def advance(self, hidden_bsd: Tensor, kept_b: list[int]) -> None:
@@ -60,38 +62,29 @@ class Search(ABC):
 
     def _scores(self, row: int) -> kernel.Array:
         beam = self._beams_bh[row, : self._counts_b[row]]
-        states = beam[["ngram", "place", "hot"]].tolist() if self._fusion.is_on else []
+        states = beam[["ngram", "lex_node", "hot_node"]].tolist() if self._fusion.is_on else []
         endings = [at_the_end(self._fusion, state) for state in states]
         return np.log(beam["after_blank"] + beam["after_token"]) + (endings or 0)
 
     def _tentative(self, row: int, hypothesis: int) -> list[Emission]:
-        tokens = self._written_bhu[row, hypothesis, : self._beams_bh["size"][row, hypothesis]]
-        return [Emission(*written) for written in tokens.tolist()]
+        tokens = self._emitted_bhu[row, hypothesis, : self._beams_bh["size"][row, hypothesis]]
+        return [Emission(*record) for record in tokens.tolist()]
 
-    def _take(self, tokens_bshk: Tensor, chances_bshk: Tensor, kept_b: list[int]) -> None:
-        tokens, chances = (
-            tensor.cpu().contiguous() for tensor in (tokens_bshk, chances_bshk.float())
-        )
+    def _take(self, tokens_bshk: Tensor, probs_bshk: Tensor, kept_b: list[int]) -> None:
+        tokens, probs = (tensor.cpu().contiguous() for tensor in (tokens_bshk, probs_bshk.float()))
         final_bn, finals_b = kernel.take_frames(
-            *(self._beams_bh, self._counts_b, self._written_bhu, tokens.numpy(), chances.numpy()),
+            *(self._beams_bh, self._counts_b, self._emitted_bhu, tokens.numpy(), probs.numpy()),
             *(np.array(kept_b, np.int64), self._frames, self.is_ctc, self._fusion),
         )
         self._frames += tokens_bshk.shape[1]
         for row in finals_b.nonzero()[0].tolist():
             self._final[row] += [
-                Emission(*written) for written in final_bn[row, : finals_b[row]].tolist()
+                Emission(*record) for record in final_bn[row, : finals_b[row]].tolist()
             ]
 
 
-# The search over CTC log-probabilities. Token 0 is the blank.
-
-
-# A token this much less likely than a frame's best starts no new text.
-PRUNE_BELOW, PRUNE_BELOW_IF_FUSED = 1e-4, 1e-7
-
-
 class CtcSearch(Search):
-    """The device picks each frame's likeliest tokens, and compiled code does the rest."""
+    """Prefix beam search, with the blank at 0. The device picks each frame's top-k tokens."""
 
     is_ctc = True
 
@@ -99,25 +92,22 @@ class CtcSearch(Search):
         self,
         size: int,
         plan: Plan,
-        log_probs: Callable[[Tensor], Tensor] = lambda given: given,
+        log_probs: Callable[[Tensor], Tensor] = lambda hidden: hidden,
         tentative: int = MAX_TENTATIVE,
     ) -> None:
         super().__init__(size, plan, tentative)
-        self._log_probs, self._offered = log_probs, self._offered + (plan.beam > 1)
+        self._log_probs, self._top_k = log_probs, self._top_k + (plan.beam > 1)
         self.prune_below = PRUNE_BELOW_IF_FUSED if plan.fusion else PRUNE_BELOW
 
     def advance(self, hidden_bsd: Tensor, kept_b: list[int]) -> None:
         log_probs_bsv = self._log_probs(hidden_bsd).detach()
-        best = log_probs_bsv[:, :, None].topk(min(self._offered, log_probs_bsv.shape[2]))
-        chances = best.values.exp()
-        self._take(best.indices, chances * (chances >= self.prune_below * chances[..., :1]), kept_b)
-
-
-# The search of a transducer, which emits at most one token a frame.
+        best = log_probs_bsv[:, :, None].topk(min(self._top_k, log_probs_bsv.shape[2]))
+        probs = best.values.exp()
+        self._take(best.indices, probs * (probs >= self.prune_below * probs[..., :1]), kept_b)
 
 
 class TransducerSearch(Search):
-    """Each frame is one call of the joiner, for all hypotheses of all utterances."""
+    """Emits at most one token a frame. One joiner call a frame serves all hypotheses."""
 
     is_ctc = False
 
@@ -130,6 +120,6 @@ class TransducerSearch(Search):
         for frame, audio_bj in enumerate(model.joiner.from_audio(hidden_bsd).unbind(1)):
             contexts_bhc = torch.from_numpy(self._beams_bh["context"][..., -context:].copy())
             text_bhj = model.predict(contexts_bhc.to(audio_bj.device))
-            chances_bhv = model.joiner(audio_bj[:, None], text_bhj).softmax(-1)
-            best = chances_bhv[:, None].topk(min(self._offered, chances_bhv.shape[2]))
+            probs_bhv = model.joiner(audio_bj[:, None], text_bhj).softmax(-1)
+            best = probs_bhv[:, None].topk(min(self._top_k, probs_bhv.shape[2]))
             self._take(best.indices, best.values, [int(frame < kept) for kept in kept_b])

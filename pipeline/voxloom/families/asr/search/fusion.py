@@ -1,8 +1,8 @@
 """What a language model and hotwords add to a hypothesis's score with each token.
 
-Both work on the letters that a token spells, so they suit any tokens. Inside a word, the likeliest
-word that it can still become stands in for it, and that is put right where it ends. A hotword earns
-its boost letter by letter, and a match that breaks off gives it back.
+Both work on the letters that a token spells, so they suit any tokens. A partial word is scored as
+its likeliest completion (look-ahead), and the score is corrected when the word ends. A hotword
+gains its boost letter by letter, and a partial match that fails loses it again.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,7 @@ from voxloom.text.words import (
 )
 
 SPACE, NO_WORD = ord(" "), -1
-# Of the boost, for a word's first two letters. Short hotwords cause most of the false alarms.
+# The share of the boost for a word's first two letters. Short hotwords cause most false alarms.
 OPENING_SHARE = 0.25
 LEXICON = np.dtype([*FIELDS, ("word", "<i4"), ("letters", "<i4"), ("likeliest", "<f4")])
 HOTWORDS = np.dtype([*FIELDS, ("pending", "<f4"), ("earned", "<f4")])  # in units of `boost`
@@ -43,10 +43,10 @@ State = tuple[int, int, int]  # nodes of the n-grams, the lexicon (or NO_WORD) a
 
 
 class Fusion(NamedTuple):
-    """All that compiled code needs. Scores are natural logarithms."""
+    """The tables and weights that the compiled search reads. Scores are natural logarithms."""
 
-    letters: NDArray[np.int32]  # of all tokens, one after another
-    starts: NDArray[np.int32]  # of each token's letters
+    letters: NDArray[np.int32]  # the code points of all tokens, concatenated
+    starts: NDArray[np.int32]  # each token's offset into `letters`
     ngrams: Nodes
     lexicon: Nodes
     hotwords: Nodes
@@ -69,7 +69,7 @@ class Fusion(NamedTuple):
         ]
         letters = np.array([ord(letter) for letter in "".join(spelled)], np.int32)
         starts = np.cumsum([0, *map(len, spelled)], dtype=np.int32)
-        lm = lm or _knowing_nothing()
+        lm = lm or _empty_lm()
         factors = hotwords if isinstance(hotwords, Mapping) else dict.fromkeys(hotwords, 1.0)
         rising = sorted(factors, key=factors.__getitem__)  # of two spellings, the higher counts
         phrases = {" ".join(words): factors[text] for text in rising if (words := words_of(text))}
@@ -86,55 +86,55 @@ class Fusion(NamedTuple):
         return 1 + self.marks[0], 0, int(len(self.hotwords) > 2)  # each hotword opens with a space
 
 
-def _knowing_nothing() -> NGrams:
+def _empty_lm() -> NGrams:
     nodes = np.zeros(5, NGRAM)
     nodes["first"] = 1, 4, 4, 4, 4
     return NGrams([START, END, UNKNOWN], nodes)
 
 
 def known_words(lm: NGrams) -> dict[str, int]:
-    """The id of each that is one word in our spelling. Of "The" and "the", the likelier wins."""
+    """Each LM entry that normalises to one word, and its id. Of "The" and "the", the likelier."""
     likeliest_last = lm.unigrams.argsort(kind="stable").tolist()
-    found = (
+    normalized = (
         (words_of(lm.words[word_id]), word_id)
         for word_id in likeliest_last
         if not is_tag(lm.words[word_id])
     )
     return {
         parts[0]: word_id
-        for parts, word_id in found
+        for parts, word_id in normalized
         if len(parts) == 1 and lm.words[word_id] not in (START, END)
     }
 
 
 def _lexicon(lm: NGrams, phrases: set[str]) -> Nodes:
-    """A hotword that the model lacks counts as its unknown word, and costs nothing to spell."""
+    """A trie of the LM's words. A hotword that it lacks scores as <unk>, with no letter cost."""
     words = dict.fromkeys(" ".join(phrases).split(), lm.ids[UNKNOWN]) | known_words(lm)
-    nodes, places = tree_of_texts(words, LEXICON)
+    nodes, node_of = tree_of_texts(words, LEXICON)
     log_probs = lm.unigrams.tolist()
     likeliest = {word: log_probs[word_id] for word, word_id in words.items()}
-    for prefix in reversed(places):
+    for prefix in reversed(node_of):
         likeliest[prefix[:-1]] = max(likeliest.get(prefix[:-1], -np.inf), likeliest.get(prefix, 0))
-    nodes["word"][:-1] = [words.get(prefix, NO_WORD) for prefix in places]
-    nodes["letters"][:-1] = list(map(len, places))
-    nodes["likeliest"][:-1] = [likeliest[prefix] if prefix else 0 for prefix in places]
+    nodes["word"][:-1] = [words.get(prefix, NO_WORD) for prefix in node_of]
+    nodes["letters"][:-1] = list(map(len, node_of))
+    nodes["likeliest"][:-1] = [likeliest[prefix] if prefix else 0 for prefix in node_of]
     return nodes
 
 
 def _hotwords(phrases: dict[str, float]) -> Nodes:
-    """A match that is under way counts as the best hotword that it can still become. A negative
-    factor counts only once its phrase is whole."""
+    """A trie of hotwords. A partial match scores as its best completion, and a negative factor
+    counts only once its phrase is complete."""
     whole = {f" {phrase} ": factor for phrase, factor in phrases.items()}
-    nodes, places = tree_of_texts(whole, HOTWORDS)
-    best = dict.fromkeys(places, 0.0)
-    for prefix in reversed(places):
+    nodes, node_of = tree_of_texts(whole, HOTWORDS)
+    best = dict.fromkeys(node_of, 0.0)
+    for prefix in reversed(node_of):
         best[prefix[:-1]] = max(best[prefix[:-1]], best[prefix], whole.get(prefix, 0))
     # Of each prefix: its letters up to the last hotword that it starts with, what those have
     # earned, and its letters since.
     tallies = {"": (0.0, 0.0, 0.0)}
-    for prefix, node in list(places.items())[1:]:
+    for prefix, node in list(node_of.items())[1:]:
         paid_letters, paid, letters = tallies[prefix[:-1]]
-        letters += _in_letters(prefix)
+        letters += _last_letter_weight(prefix)
         factor, suffix = whole.get(prefix, best[prefix]), nodes["suffix"][node]
         gain = factor * letters + max(0, factor * paid_letters - paid)
         if prefix in whole:
@@ -146,8 +146,8 @@ def _hotwords(phrases: dict[str, float]) -> Nodes:
     return nodes
 
 
-def _in_letters(prefix: str) -> float:
-    """What its last character counts for."""
+def _last_letter_weight(prefix: str) -> float:
+    """How many letters the prefix's last character counts as."""
     if SYLLABLE.match(prefix[-1]):
         return LETTERS_IN_A_SYLLABLE
     return 0 if prefix[-1] == " " else OPENING_SHARE if " " in prefix[-3:] else 1
@@ -155,30 +155,31 @@ def _in_letters(prefix: str) -> float:
 
 @numba.njit(cache=True, inline="always")
 def _after_letter(fusion: Fusion, state: State, letter: int) -> tuple[float, State]:
-    ngram, place, hot = state
+    ngram, lex_node, hot_node = state
     lexicon, unknown = fusion.lexicon, fusion.marks[2]
-    if letter == SPACE and place == 0:
+    if letter == SPACE and lex_node == 0:
         return 0.0, state
-    rare = fusion.ngrams[1 + unknown]["log_prob"]
-    assumed = rare if place == NO_WORD else lexicon[place]["likeliest"]
-    unpaid = 0 if place == NO_WORD else lexicon[place]["letters"]
-    gain = fusion.word_bonus if place == 0 else 0.0
+    unknown_log_prob = fusion.ngrams[1 + unknown]["log_prob"]
+    assumed = unknown_log_prob if lex_node == NO_WORD else lexicon[lex_node]["likeliest"]
+    unpaid = 0 if lex_node == NO_WORD else lexicon[lex_node]["letters"]
+    gain = fusion.word_bonus if lex_node == 0 else 0.0
     if letter == SPACE:
-        word = NO_WORD if place == NO_WORD else lexicon[place]["word"]
+        word = NO_WORD if lex_node == NO_WORD else lexicon[lex_node]["word"]
         gain -= fusion.letter_cost * unpaid if word == NO_WORD else 0.0
         log_prob, ngram = next_word(fusion.ngrams, ngram, unknown if word == NO_WORD else word)
-        place = 0
+        lex_node = 0
     else:
-        place = 0 if place == NO_WORD else child(lexicon, place, letter)
-        log_prob = lexicon[place]["likeliest"] if place else rare
-        if not place:
+        lex_node = 0 if lex_node == NO_WORD else child(lexicon, lex_node, letter)
+        log_prob = lexicon[lex_node]["likeliest"] if lex_node else unknown_log_prob
+        if not lex_node:
             gain -= fusion.letter_cost * (unpaid + 1)
-            place = NO_WORD
-    before, hot = fusion.hotwords[hot]["pending"], follow(fusion.hotwords, hot, letter)
+            lex_node = NO_WORD
+    before = fusion.hotwords[hot_node]["pending"]
+    hot_node = follow(fusion.hotwords, hot_node, letter)
     gain += fusion.boost * (
-        fusion.hotwords[hot]["pending"] + fusion.hotwords[hot]["earned"] - before
+        fusion.hotwords[hot_node]["pending"] + fusion.hotwords[hot_node]["earned"] - before
     )
-    return gain + fusion.weight * (log_prob - assumed), (ngram, place, hot)
+    return gain + fusion.weight * (log_prob - assumed), (ngram, lex_node, hot_node)
 
 
 @numba.njit(cache=True, inline="always")
@@ -192,6 +193,6 @@ def after_token(fusion: Fusion, state: State, token: int) -> tuple[float, State]
 
 @numba.njit(cache=True)
 def at_the_end(fusion: Fusion, state: State) -> float:
-    gain, (ngram, _, hot) = _after_letter(fusion, state, SPACE)
+    gain, (ngram, _, hot_node) = _after_letter(fusion, state, SPACE)
     log_prob, _ = next_word(fusion.ngrams, ngram, fusion.marks[1])
-    return gain + fusion.weight * log_prob - fusion.boost * fusion.hotwords[hot]["pending"]
+    return gain + fusion.weight * log_prob - fusion.boost * fusion.hotwords[hot_node]["pending"]

@@ -1,4 +1,4 @@
-"""Builds, trains, decodes and exports a CTC model of the wav2vec2 line."""
+"""Builds, trains, decodes and exports CTC models of the wav2vec2 family."""
 
 import json
 import math
@@ -36,6 +36,10 @@ from voxloom.text.tokenizers.files import SPACE, SPECIALS
 from voxloom.training.task import Term, Watch, tensor_for
 from voxloom.util.errors import VoxloomError
 
+CLASSES = {"wav2vec2": "Wav2Vec2ForCTC", "hubert": "HubertForCTC", "wavlm": "WavLMForCTC"}
+DROPOUTS = "hidden", "attention", "activation", "feat_proj", "final"
+UNKNOWN_BIAS_GAP = 30  # below the lowest bias, for a head that has no row for the unknown token
+
 
 class Wav2Vec2Model(nn.Module):
     """The published layers, run so that padding changes nothing.
@@ -48,7 +52,7 @@ class Wav2Vec2Model(nn.Module):
     def __init__(self, stock: Any, normalizes: bool) -> None:
         super().__init__()
         use_fast_linear(stock)
-        vars(self)["stock"] = stock.train()  # no child, or each weight would have two names
+        vars(self)["stock"] = stock.train()  # not a submodule, or weights would have two names
         base = stock.base_model
         self.feature_extractor = base.feature_extractor
         self.feature_projection = base.feature_projection
@@ -58,9 +62,9 @@ class Wav2Vec2Model(nn.Module):
         self._convolutions = list(
             zip(stock.config.conv_kernel, stock.config.conv_stride, strict=True)
         )
-        self.stride, self._reach = math.prod(stock.config.conv_stride), 1
+        self.stride, self._receptive_field = math.prod(stock.config.conv_stride), 1
         for kernel, stride in reversed(self._convolutions):
-            self._reach = (self._reach - 1) * stride + kernel
+            self._receptive_field = (self._receptive_field - 1) * stride + kernel
 
     def forward(
         self, samples_bn: Tensor, sizes_b: Tensor, masks: tuple[Tensor, Tensor] | None = None
@@ -71,13 +75,15 @@ class Wav2Vec2Model(nn.Module):
         """
         if self._normalizes:
             samples_bn = _normalized(samples_bn, beside(samples_bn, sizes_b))
-        samples_bn = F.pad(samples_bn, (0, max(0, self._reach - samples_bn.shape[1])))
-        hidden_bds, kept_b = samples_bn[:, None], sizes_b.clamp(min=self._reach)
+        samples_bn = F.pad(samples_bn, (0, max(0, self._receptive_field - samples_bn.shape[1])))
+        hidden_bds, kept_b = samples_bn[:, None], sizes_b.clamp(min=self._receptive_field)
         layers = self.feature_extractor.conv_layers
         for layer, (kernel, stride) in zip(layers, self._convolutions, strict=True):
             kept_b = (kept_b - kernel) // stride + 1
             if isinstance(norm := getattr(layer, "layer_norm", None), nn.GroupNorm):
-                hidden_bds = layer.activation(_each_alone(norm, layer.conv(hidden_bds), kept_b))
+                hidden_bds = layer.activation(
+                    _norm_per_utterance(norm, layer.conv(hidden_bds), kept_b)
+                )
             else:
                 hidden_bds = layer(hidden_bds)
         projected = self.feature_projection(hidden_bds.mT)
@@ -97,20 +103,15 @@ def _normalized(samples_bn: Tensor, sizes_b: Tensor) -> Tensor:
     return centred_bn * (centred_bn.square().sum(1, keepdim=True) / sizes + 1e-7).rsqrt()
 
 
-def _each_alone(norm: nn.GroupNorm, hidden_bds: Tensor, kept_b: Tensor) -> Tensor:
+def _norm_per_utterance(norm: nn.GroupNorm, hidden_bds: Tensor, kept_b: Tensor) -> Tensor:
     """Group norm takes its statistics over time, which must not include the padding."""
     rows = zip(hidden_bds.split(1), kept_b.tolist(), strict=True)
     size = hidden_bds.shape[2]
     return torch.cat([F.pad(norm(row[..., :kept]), (0, size - kept)) for row, kept in rows])
 
 
-CLASSES = {"wav2vec2": "Wav2Vec2ForCTC", "hubert": "HubertForCTC", "wavlm": "WavLMForCTC"}
-DROPOUTS = "hidden", "attention", "activation", "feat_proj", "final"
-UNLIKELY = 30  # how far below the others the bias of an unknown token is, where the head has none
-
-
 class Wav2Vec2Task(PublishedTask):
-    """The CTC loss."""
+    """Fine-tunes with the CTC loss."""
 
     watch = Watch(term="ctc", blank="all_blank", compares_with_start=True)
 
@@ -129,27 +130,25 @@ class Wav2Vec2Task(PublishedTask):
     def adaptable(self) -> list[nn.Linear]:
         if self.model.stock.config.model_type != "wavlm":
             return super().adaptable()
-        # Its attention reads the weights of its linear layers, and never calls them.
+        # WavLM's attention reads its linear layers' weights directly, and never calls them.
         inside = (
             part for block in self.model.encoder.layers for part in block.feed_forward.modules()
         )
         return [layer for layer in inside if isinstance(layer, nn.Linear)]
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        model, hidden = self.model, None
+        model, masked = self.model, None
         if masks := self.masks(batch, step, model.head.in_features):
             frames = masks[0].shape[1]
-            places = np.arange(frames * HOP // model.stride + 1) * model.stride // HOP
-            hidden = self.tensor(masks[0][:, places.clip(max=frames - 1)]), self.tensor(masks[1])
-        sizes_b, lengths_b = (
-            torch.from_numpy(batch.frames_b * HOP),
-            torch.from_numpy(batch.lengths_b),
-        )
-        log_probs_bsv, kept_b = model(self.samples(batch), sizes_b, hidden)
+            indices = np.arange(frames * HOP // model.stride + 1) * model.stride // HOP
+            masked = self.tensor(masks[0][:, indices.clip(max=frames - 1)]), self.tensor(masks[1])
+        sizes_b = torch.from_numpy(batch.frames_b * HOP)
+        lengths_b = torch.from_numpy(batch.lengths_b)
+        log_probs_bsv, kept_b = model(self.samples(batch), sizes_b, masked)
         ctc_b = ctc_loss(log_probs_bsv, self.tensor(batch.tokens_bu), kept_b, lengths_b)
         real_bs = within(beside(log_probs_bsv, kept_b), log_probs_bsv.shape[1])
-        writes_b = ((log_probs_bsv.argmax(-1) > 0) & real_bs).any(1)
-        return real_sums(batch, ctc=ctc_b, all_blank=~writes_b)
+        emits_b = ((log_probs_bsv.argmax(-1) > 0) & real_bs).any(1)
+        return real_sums(batch, ctc=ctc_b, all_blank=~emits_b)
 
 
 class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
@@ -160,7 +159,7 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
     def _class_and_config(self, vocabulary: int) -> tuple[Any, Any]:
         kind = getattr(quiet_transformers(), CLASSES[self.arch.about["model_type"]])
         overrides = {f"{part}_dropout": self.arch.dropout for part in DROPOUTS}
-        # With no time masks, it would have no vector for ours.
+        # With `mask_time_prob` 0, transformers would not create `masked_spec_embed`.
         overrides |= {"layerdrop": 0.0, "mask_time_prob": 0.05, "vocab_size": vocabulary}
         overrides["gradient_checkpointing"] = False
         return kind, kind.config_class.from_dict(self.arch.about | overrides)
@@ -193,7 +192,7 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
             lacking = torch.zeros_like(table[0])
             weights[key] = torch.stack([lacking if row is None else table[row] for row in rows])
         if rows[0] is not None and rows[1] is None:
-            weights["head.bias"][1] = weights["head.bias"].min() - UNLIKELY
+            weights["head.bias"][1] = weights["head.bias"].min() - UNKNOWN_BIAS_GAP
         return weights
 
     def transcribe(
@@ -233,14 +232,14 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
         return model(tensor_for(model, samples[None]), torch.tensor([len(samples)]))[0][0]
 
     @cached_property
-    def _writes_capitals(self) -> bool:
-        """Not once it has learned other letters, some of which have no capital, or capitals."""
+    def _is_upper_case(self) -> bool:
+        """False once it has learned capitals, or letters outside ASCII, which may have none."""
         letters = "".join(self.spec.tokenizer.symbols[len(SPECIALS) :]).replace(SPACE, "")
         return self.arch.capitals and letters.islower() and letters.isascii()
 
     def spell(self, tokens: Iterable[int]) -> str:
         text = super().spell(tokens)
-        return text.upper() if self._writes_capitals else text
+        return text.upper() if self._is_upper_case else text
 
     def write_published(self, model: Wav2Vec2Model, folder: Path) -> None:
         if self.spec.tokenizer.pieces:
@@ -250,9 +249,7 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
             )
         letters = self.spec.tokenizer.symbols[len(SPECIALS) :]
         space = SPACE if "|" in letters else "|"
-        names = [
-            space if s == SPACE else s.upper() if self._writes_capitals else s for s in letters
-        ]
+        names = [space if s == SPACE else s.upper() if self._is_upper_case else s for s in letters]
         stock, names = model.stock, ["<pad>", "<unk>", *names]
         ids = {
             "vocab_size": len(names),

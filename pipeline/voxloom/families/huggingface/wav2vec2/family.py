@@ -13,57 +13,14 @@ from voxloom.families.huggingface.family import (
     SpecAugmentArch,
     as_text,
     fine_tuning_preset,
-    read_about,
     read_config,
+    read_json_object,
     read_preprocessor,
 )
 from voxloom.text.tags import is_tag
 from voxloom.text.tokenizers.files import SPACE, SPECIALS
 from voxloom.util.files import Record
 from voxloom.util.plugins import load_object
-
-
-class Alphabet(NamedTuple):
-    """A published CTC head's rows, as Voxloom's characters. With no letters, it is unusable."""
-
-    rows: dict[str, int | None]  # each of our symbols, and its row in the published head
-    capitals: bool = False
-
-
-def read_alphabet(folder: Path) -> Alphabet:
-    config, headless = read_about(folder / "config.json"), Alphabet(dict.fromkeys(SPECIALS))
-    vocabulary = read_about(folder / "vocab.json", is_needed=False)
-    settings = read_about(folder / "tokenizer_config.json", is_needed=False)
-    if isinstance(inner := vocabulary.get(str(settings.get("target_lang") or "eng")), dict):
-        vocabulary = inner  # MMS has one for each language
-    if "ForCTC" not in str(config.get("architectures")):
-        return headless
-    size = config.get("vocab_size") or 0
-    ids = {
-        name: token
-        for name, token in vocabulary.items()
-        if isinstance(token, int) and 0 <= token < size
-    }
-    blank = ids.pop(_token(settings, "pad_token", "<pad>"), config.get("pad_token_id"))
-    unknown = ids.pop(_token(settings, "unk_token", "<unk>"), None)
-    space = ids.pop(_token(settings, "word_delimiter_token", "|"), None)
-    letters = {name: token for name, token in ids.items() if token != blank and not is_tag(name)}
-    if not letters or any(len(name) != 1 for name in letters):  # phonemes, or subwords
-        return headless
-    written = "".join(letters)
-    rows = dict(zip(SPECIALS, (blank, unknown), strict=True))
-    if (space := letters.pop(" ", None) if space is None else space) is not None:
-        rows[SPACE] = space
-    lowered = {name.lower(): token for name, token in letters.items()}
-    is_upper = written.isupper() and len("".join(lowered)) == len(letters)
-    capitals = is_upper and not settings.get("do_lower_case")
-    return Alphabet(rows | (lowered if is_upper else letters), capitals)
-
-
-def _token(settings: Record, key: str, usual: str) -> str:
-    token = settings.get(key) or usual
-    return str(token.get("content") if isinstance(token, dict) else token)
-
 
 _WIDTHS = {"base": 768, "large": 1024, "xlarge": 1280}
 _RATES = {"base": 1e-4, "large": 6e-5, "xlarge": 3e-5}
@@ -80,6 +37,48 @@ _REFUSED = {
     "add_adapter": "has layers after its encoder",
     "conv_pos_batch_norm": "normalises over the batch",
 }
+
+
+class Alphabet(NamedTuple):
+    """A published CTC head's rows, as Voxloom's characters. With no letters, it is unusable."""
+
+    rows: dict[str, int | None]  # each of our symbols, and its row in the published head
+    capitals: bool = False
+
+
+def read_alphabet(folder: Path) -> Alphabet:
+    config, headless = read_json_object(folder / "config.json"), Alphabet(dict.fromkeys(SPECIALS))
+    vocabulary = read_json_object(folder / "vocab.json", is_needed=False)
+    settings = read_json_object(folder / "tokenizer_config.json", is_needed=False)
+    if isinstance(inner := vocabulary.get(str(settings.get("target_lang") or "eng")), dict):
+        vocabulary = inner  # MMS has one for each language
+    if "ForCTC" not in str(config.get("architectures")):
+        return headless
+    size = config.get("vocab_size") or 0
+    ids = {
+        name: token
+        for name, token in vocabulary.items()
+        if isinstance(token, int) and 0 <= token < size
+    }
+    blank = ids.pop(_token(settings, "pad_token", "<pad>"), config.get("pad_token_id"))
+    unknown = ids.pop(_token(settings, "unk_token", "<unk>"), None)
+    space = ids.pop(_token(settings, "word_delimiter_token", "|"), None)
+    letters = {name: token for name, token in ids.items() if token != blank and not is_tag(name)}
+    if not letters or any(len(name) != 1 for name in letters):  # phonemes, or subwords
+        return headless
+    joined = "".join(letters)
+    rows = dict(zip(SPECIALS, (blank, unknown), strict=True))
+    if (space := letters.pop(" ", None) if space is None else space) is not None:
+        rows[SPACE] = space
+    lowered = {name.lower(): token for name, token in letters.items()}
+    is_upper = joined.isupper() and len("".join(lowered)) == len(letters)
+    capitals = is_upper and not settings.get("do_lower_case")
+    return Alphabet(rows | (lowered if is_upper else letters), capitals)
+
+
+def _token(settings: Record, key: str, default: str) -> str:
+    token = settings.get(key) or default
+    return str(token.get("content") if isinstance(token, dict) else token)
 
 
 class Wav2Vec2Arch(SpecAugmentArch):

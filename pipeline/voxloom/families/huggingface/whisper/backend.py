@@ -15,7 +15,7 @@ from voxloom.families.huggingface.whisper.decoding import search, timed_tokens
 from voxloom.families.huggingface.whisper.family import WhisperArch, WhisperDecode
 from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
 from voxloom.families.huggingface.whisper.task import WhisperTask
-from voxloom.families.huggingface.whisper.tokenizer import Steering, whole_generation
+from voxloom.families.huggingface.whisper.tokenizer import Steering, full_generation_config
 from voxloom.families.language_id import Probabilities
 from voxloom.families.model_folder import TRANSFORMERS_MARK
 from voxloom.families.recognizer import Emission
@@ -31,13 +31,15 @@ WINDOWS_AT_ONCE = 8
 
 
 class WhisperBackend(PublishedBackend[WhisperArch]):
-    """It decodes on whole windows, as every other program does."""
+    """Decodes on whole 30 s windows, as other Whisper runtimes do."""
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         quiet_transformers()
         self.tokenizer = cast(MultilingualTokenizer, spec.tokenizer)
-        self.generation = whole_generation(self.arch.about, self.arch.generation, self.tokenizer)
+        self.generation = full_generation_config(
+            self.arch.about, self.arch.generation, self.tokenizer
+        )
         self.steering = Steering.of(self.tokenizer, self.generation)
         symbols = self.tokenizer.symbols
         self.languages = {symbols[token].strip("<|>"): token for token in self.steering.languages}
@@ -82,8 +84,8 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
     def _tokens_of(self, languages: str | None) -> list[int]:
         return [token for code in (languages or "").split(",") if (token := self._token_of(code))]
 
-    def _choices(self, model: WhisperModel, settings: WhisperDecode) -> list[int]:
-        """The tokens of the languages that the audio may be in. Empty if nothing says."""
+    def _candidate_languages(self, model: WhisperModel, settings: WhisperDecode) -> list[int]:
+        """The tokens of the languages that the audio may be in. Empty if none is named."""
         for named in settings.language, self.tokenizer.normalizer.settings.language:
             if tokens := self._tokens_of(named):
                 return tokens
@@ -95,33 +97,37 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
 
     def guesses_language(self, model: WhisperModel, language: str, settings: WhisperDecode) -> bool:
         settings = self.for_language(settings, language)
-        return bool(self.languages) and not self._choices(model, settings)
+        return bool(self.languages) and not self._candidate_languages(model, settings)
 
     @torch.inference_mode()
     def detect_language(self, model: WhisperModel, audio: Sequence[Samples]) -> list[Probabilities]:
-        found = []
+        probabilities = []
         for samples in audio:
             _, first = next(self.pieces([samples]), (0, samples[:SAMPLE_RATE]))
             with without_cudnn_attention:
-                heard_bsd = self._encode(model, tensor_for(model, first[None]))
-                found += self.language_probabilities(model, heard_bsd, None)
-        return found
+                encoded_bsd = self._encode(model, tensor_for(model, first[None]))
+                probabilities += self.language_probabilities(model, encoded_bsd, None)
+        return probabilities
 
     def language_probabilities(
-        self, model: WhisperModel, heard_bsd: Tensor, bias: Tensor | None
+        self, model: WhisperModel, encoded_bsd: Tensor, bias: Tensor | None
     ) -> list[Probabilities]:
         steering = self.steering
-        scores_bl = model.language_scores(heard_bsd, bias, steering.start, steering.languages)
+        scores_bl = model.language_scores(encoded_bsd, bias, steering.start, steering.languages)
         return [dict(zip(self.languages, row, strict=True)) for row in scores_bl.exp().tolist()]
 
     def likeliest_languages(
-        self, model: WhisperModel, heard_bsd: Tensor, bias: Tensor | None, choices: list[list[int]]
+        self,
+        model: WhisperModel,
+        encoded_bsd: Tensor,
+        bias: Tensor | None,
+        choices: list[list[int]],
     ) -> list[int]:
         """For each utterance, one of its `choices`, or of all languages where it has none."""
         if not self.languages or all(len(tokens) == 1 for tokens in choices):
             return [tokens[0] if tokens else UNKNOWN for tokens in choices]
         steering = self.steering
-        scores_bl = model.language_scores(heard_bsd, bias, steering.start, steering.languages)
+        scores_bl = model.language_scores(encoded_bsd, bias, steering.start, steering.languages)
         return [
             max(tokens or steering.languages, key=lambda t: scores[t - steering.languages.start])
             for tokens, scores in zip(choices, scores_bl.tolist(), strict=True)
@@ -135,32 +141,35 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         self, model: WhisperModel, samples_bn: Tensor, settings: WhisperDecode
     ) -> Iterator[tuple[Tensor, list[int], list[int]]]:
         """Each utterance's encoder output, prompt and text tokens."""
-        heard_bsd, choices = self._encode(model, samples_bn), self._choices(model, settings)
+        encoded_bsd, choices = (
+            self._encode(model, samples_bn),
+            self._candidate_languages(model, settings),
+        )
         prompts = [
             [*self.steering.prompt(language), self.steering.no_timestamps]
             for language in self.likeliest_languages(
-                model, heard_bsd, None, [choices] * len(heard_bsd)
+                model, encoded_bsd, None, [choices] * len(encoded_bsd)
             )
         ]
-        written = search(model, heard_bsd, prompts, self.generation, settings.beam)
-        texts = ([token for token in tokens if token < self.steering.end] for tokens in written)
-        return zip(heard_bsd, prompts, texts, strict=True)
+        generated = search(model, encoded_bsd, prompts, self.generation, settings.beam)
+        texts = ([token for token in tokens if token < self.steering.end] for tokens in generated)
+        return zip(encoded_bsd, prompts, texts, strict=True)
 
     def transcribe(
         self, model: WhisperModel, inputs: Tensor, lengths_b: Tensor, settings: WhisperDecode
     ) -> list[list[Emission]]:
-        found = self._search(model, inputs, settings)
-        return [[Emission(token, 0) for token in tokens] for _, _, tokens in found]
+        results = self._search(model, inputs, settings)
+        return [[Emission(token, 0) for token in tokens] for _, _, tokens in results]
 
     def transcribe_with_times(
         self, model: WhisperModel, inputs: Tensor, lengths_b: Tensor, settings: WhisperDecode
     ) -> list[list[Emission]]:
-        found = zip(self._search(model, inputs, settings), lengths_b.tolist(), strict=True)
+        results = zip(self._search(model, inputs, settings), lengths_b.tolist(), strict=True)
         return [
-            timed_tokens(model, heard_sd, prompt, tokens, length // (2 * HOP), self.generation)
+            timed_tokens(model, encoded_sd, prompt, tokens, length // (2 * HOP), self.generation)
             if tokens
             else []
-            for (heard_sd, prompt, tokens), length in found
+            for (encoded_sd, prompt, tokens), length in results
         ]
 
     def write_published(self, model: WhisperModel, folder: Path) -> None:
@@ -169,12 +178,12 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
             generation.pop(key, None)
         if self.steering.languages:
             generation["task"] = "transcribe"
-        for token in self._choices(model, WhisperDecode())[:1]:
+        for token in self._candidate_languages(model, WhisperDecode())[:1]:
             generation["language"] = self.tokenizer.symbols[token].strip("<|>")
         # An older config holds the search's settings too, and they would override these.
         dropped = "forced_decoder_ids", "suppress_tokens", "begin_suppress_tokens", "max_length"
-        about = self.arch.about | dict.fromkeys(dropped) | {TRANSFORMERS_MARK: True}
-        stock.config = transformers.WhisperConfig.from_dict(about)
+        config = self.arch.about | dict.fromkeys(dropped) | {TRANSFORMERS_MARK: True}
+        stock.config = transformers.WhisperConfig.from_dict(config)
         stock.generation_config = transformers.GenerationConfig(**generation)
         stock.save_pretrained(folder, max_shard_size="100GB")
         (folder / SUBWORDS).write_text(self.tokenizer.subwords, "utf-8")

@@ -1,4 +1,4 @@
-"""Whisper's search: transformers' own, with loops cut off, and the time of each token."""
+"""Whisper's search, by transformers with repetition loops cut off, and each token's time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,12 +13,12 @@ from voxloom.families.recognizer import Emission
 from voxloom.ops.alignment import monotonic_alignment
 from voxloom.util.files import Record
 
-# A phrase loops once it has come this often in a row, and has filled this many tokens.
+# A loop is a phrase that repeats at least this often in a row, over at least this many tokens.
 LOOP_REPEATS, LOOP_TOKENS, LONGEST_PHRASE = 4, 32, 50
 
 
 def without_loop(tokens: Sequence[int]) -> list[int]:
-    """If the tokens end in a loop, only its first turn is kept."""
+    """If the tokens end in a repetition loop, keep the repeated phrase only once."""
     for period in range(1, min(LONGEST_PHRASE, len(tokens) // LOOP_REPEATS) + 1):
         start = len(tokens) - period
         while start and tokens[start - 1] == tokens[start - 1 + period]:
@@ -28,17 +28,21 @@ def without_loop(tokens: Sequence[int]) -> list[int]:
     return list(tokens)
 
 
-class _Loops(StoppingCriteria):
+class _LoopCriterion(StoppingCriteria):
     def __call__(self, input_ids: Any, scores: Any, **others: Any) -> Any:
-        found = [len(without_loop(row)) < len(row) for row in input_ids.tolist()]
-        return torch.tensor(found, device=input_ids.device)
+        has_loop = [len(without_loop(row)) < len(row) for row in input_ids.tolist()]
+        return torch.tensor(has_loop, device=input_ids.device)
 
 
-AT_LOOPS = StoppingCriteriaList([_Loops()])
+STOP_AT_LOOPS = StoppingCriteriaList([_LoopCriterion()])
 
 
 def search(
-    model: WhisperModel, heard_bsd: Tensor, prompts: list[list[int]], generation: Record, beam: int
+    model: WhisperModel,
+    encoded_bsd: Tensor,
+    prompts: list[list[int]],
+    generation: Record,
+    beam: int,
 ) -> list[list[int]]:
     """The tokens after each prompt, up to the end of the text."""
     end = generation["pad_token_id"]
@@ -49,26 +53,26 @@ def search(
         max_length=model.stock.config.max_target_positions,
     )
     # Whisper's own `generate` would run the encoder a second time, to detect the language.
-    written = GenerationMixin.generate(
+    generated = GenerationMixin.generate(
         model.stock,
-        encoder_outputs=BaseModelOutput(heard_bsd),
-        decoder_input_ids=torch.tensor(prompts, device=heard_bsd.device),
+        encoder_outputs=BaseModelOutput(encoded_bsd),
+        decoder_input_ids=torch.tensor(prompts, device=encoded_bsd.device),
         generation_config=settings,
-        stopping_criteria=AT_LOOPS,
+        stopping_criteria=STOP_AT_LOOPS,
     )
-    rows = written[:, len(prompts[0]) :].tolist()
+    rows = generated[:, len(prompts[0]) :].tolist()
     return [without_loop(row[: [*row, end].index(end)]) for row in rows]
 
 
 def timed_tokens(
     model: WhisperModel,
-    heard_sd: Tensor,
+    encoded_sd: Tensor,
     prompt: list[int],
     tokens: list[int],
     kept: int,
     generation: Record,
 ) -> list[Emission]:
-    """Each token with its chance, and its time by the heads that follow the audio."""
+    """Each token with its probability, and its time from the cross-attention alignment heads."""
     layers, config = model.decoder.layers, model.stock.config
     heads = generation.get("alignment_heads") or [
         (layer, head)
@@ -83,24 +87,24 @@ def timed_tokens(
         for layer in layers
     ]
     try:
-        given_u = torch.tensor(prompt + tokens, device=heard_sd.device)
-        hidden_ud = model.decode(given_u[None], heard_sd[None], None)[0]
+        inputs_u = torch.tensor(prompt + tokens, device=encoded_sd.device)
+        hidden_ud = model.decode(inputs_u[None], encoded_sd[None], None)[0]
     finally:
         for hook in hooks:
             hook.remove()
     log_probs_uv = model.log_probs(hidden_ud[len(prompt) - 1 : -1])
-    chances = log_probs_uv.gather(1, given_u[len(prompt) :, None]).exp().flatten().tolist()
+    probs = log_probs_uv.gather(1, inputs_u[len(prompt) :, None]).exp().flatten().tolist()
     if len(tokens) >= kept - 1:
-        evenly = (2 * place * kept // len(tokens) for place in range(len(tokens)))
-        return list(map(Emission, tokens, evenly, chances))
-    scores_us = heard_sd.new_zeros(len(tokens) + 2, kept)  # a row at each end takes the silence
+        evenly = (2 * index * kept // len(tokens) for index in range(len(tokens)))
+        return list(map(Emission, tokens, evenly, probs))
+    scores_us = encoded_sd.new_zeros(len(tokens) + 2, kept)  # a row at each end takes the silence
     for layer, head in heads:
         attention = layers[layer % len(layers)].encoder_attn
         columns = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
         query_ud = queries[attention.q_proj][0, len(prompt) - 2 :, columns] * attention.scaling
-        weights_us = (query_ud @ attention.k_proj(heard_sd[:kept])[:, columns].T).softmax(1)
+        weights_us = (query_ud @ attention.k_proj(encoded_sd[:kept])[:, columns].T).softmax(1)
         scores_us += (weights_us - weights_us.mean(0)) / weights_us.std(0).clamp(1e-9)
     sizes = torch.tensor([kept]), torch.tensor([len(scores_us)])
-    owners_s = monotonic_alignment(scores_us.T[None].float().cpu(), *sizes)[0].long()
-    frames_u = 2 * torch.searchsorted(owners_s, 1 + torch.arange(len(tokens)))
-    return list(map(Emission, tokens, frames_u.tolist(), chances))
+    path_s = monotonic_alignment(scores_us.T[None].float().cpu(), *sizes)[0].long()
+    frames_u = 2 * torch.searchsorted(path_s, 1 + torch.arange(len(tokens)))
+    return list(map(Emission, tokens, frames_u.tolist(), probs))

@@ -15,13 +15,13 @@ from voxloom.families.huggingface.family import (
     SpecAugmentArch,
     as_text,
     fine_tuning_preset,
-    read_about,
     read_config,
+    read_json_object,
 )
 from voxloom.util.plugins import load_object
 
 POSITIONS_PER_SECOND = 50
-STEERING_TOKENS = 5  # around the text, besides the language's
+SPECIAL_TOKENS = 5  # around the text, besides the language's
 _WIDTHS = {"tiny": 384, "base": 512, "small": 768, "medium": 1024, "large": 1280}
 # The rate falls to about a third of its peak in a run of the default length.
 _RATES = {"tiny": 1e-4, "base": 6e-5, "small": 3e-5, "medium": 1.5e-5, "large": 1e-5}
@@ -69,7 +69,7 @@ class Whisper(PublishedFamily):
     }
 
     def describe(self, folder: Path) -> dict[str, Any]:
-        generation = read_about(folder / "generation_config.json", is_needed=False)
+        generation = read_json_object(folder / "generation_config.json", is_needed=False)
         return {"config": as_text(read_config(folder, {})), "generation": as_text(generation)}
 
     def published_tokenizer(self, folder: Path) -> Any:
@@ -81,7 +81,7 @@ class Whisper(PublishedFamily):
 
     def capacity(self, arch: PublishedArch) -> Capacity:
         seconds = arch.number("max_source_positions") / POSITIONS_PER_SECOND
-        return Capacity(seconds, arch.number("max_target_positions") - STEERING_TOKENS)
+        return Capacity(seconds, arch.number("max_target_positions") - SPECIAL_TOKENS)
 
     def size_of(self, arch: WhisperArch) -> str:
         return min(_WIDTHS, key=lambda size: abs(_WIDTHS[size] - arch.number("d_model")))

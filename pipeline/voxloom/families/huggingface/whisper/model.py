@@ -1,9 +1,9 @@
 """Whisper's own layers, with a forward pass for training that does not pay for the padding.
 
-Whisper always hears 30 s. Cutting the silence off changes what it writes, so a model that is tuned
-that way is worse in every other program. Here the silence stays, but pooled: its frames differ only
-in their positions, so a few means stand for them all, and attention weighs each mean by the number
-of frames in it.
+Whisper's input is always 30 s. Cutting the silence off changes its output, so a model that is tuned
+that way is worse in other runtimes. Here the silence stays, but pooled: its frames differ only in
+their positions, so a few means stand for them all, and attention weights each mean by the number of
+frames in it.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ from voxloom.ops.linear import linear, use_fast_linear
 
 FFT_SIZE = 400
 REACH = 8  # frames past an utterance's end, after which no window or convolution holds any of it
-UNKNOWN = -1  # language
+UNKNOWN = -1  # in place of a language's token
 
 
 class WhisperModel(nn.Module):
@@ -33,7 +33,7 @@ class WhisperModel(nn.Module):
     def __init__(self, stock: Any) -> None:
         super().__init__()
         use_fast_linear(stock)
-        vars(self)["stock"] = stock.eval()  # no child, or each weight would have two names
+        vars(self)["stock"] = stock.eval()  # not a submodule, or weights would have two names
         self.encoder, self.decoder = stock.model.encoder.train(), stock.model.decoder.train()
         self.encoder.embed_positions.requires_grad_(False)
         self.window = 2 * stock.config.max_source_positions
@@ -58,30 +58,30 @@ class WhisperModel(nn.Module):
         samples_bn: Tensor,
         frames_b: Tensor,
         pooled: int,
-        hidden_bmt: Tensor | None = None,
+        masked_bmt: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """(b, s + k, d), and the bias that attention to it needs. `hidden_bmt` masks the input."""
+        """(b, s + k, d), and the bias that attention to it needs. `masked_bmt` masks the input."""
         encoder, positions_sd = self.encoder, self.encoder.embed_positions.weight
         frames = min(self.window, (samples_bn.shape[1] // HOP + REACH + 1) // 2 * 2)
         mel_bmt, silence = self.log_mel(samples_bn, frames)
-        if hidden_bmt is not None:
-            hidden_bmt = F.pad(hidden_bmt, (0, frames - hidden_bmt.shape[2]))
-            mel_bmt = mel_bmt.masked_fill(hidden_bmt, 0)
+        if masked_bmt is not None:
+            masked_bmt = F.pad(masked_bmt, (0, frames - masked_bmt.shape[2]))
+            mel_bmt = mel_bmt.masked_fill(masked_bmt, 0)
         speech_bsd = self._convolved(mel_bmt) + positions_sd[: frames // 2]
 
         # The silence starts at each utterance's own end, so that its batch changes nothing.
         last, device = len(positions_sd), samples_bn.device
         kept_b = ((frames_b + 5) // 2).clamp(max=last)[:, None]
         edges_bk = kept_b + torch.arange(pooled + 1, device=device) * (last - kept_b) // pooled
-        places, widths_bk = torch.arange(last, device=device), edges_bk.diff()
-        inside_bks = (edges_bk[:, :-1, None] <= places) & (places < edges_bk[:, 1:, None])
+        positions, widths_bk = torch.arange(last, device=device), edges_bk.diff()
+        inside_bks = (edges_bk[:, :-1, None] <= positions) & (positions < edges_bk[:, 1:, None])
         shares_bks = inside_bks.to(positions_sd.dtype) / widths_bk.clamp(min=1)[..., None]
         # The window's last frame is the only one whose convolution sees past the end.
         quiet_b4d = self._convolved(silence.expand(-1, mel_bmt.shape[1], REACH))
-        quiet, at_the_end = quiet_b4d[:, 1:2], quiet_b4d[:, 3:] - quiet_b4d[:, 1:2]
-        silence_bkd = quiet + shares_bks @ positions_sd + shares_bks[..., -1:] * at_the_end
+        quiet, last_frame_offset = quiet_b4d[:, 1:2], quiet_b4d[:, 3:] - quiet_b4d[:, 1:2]
+        silence_bkd = quiet + shares_bks @ positions_sd + shares_bks[..., -1:] * last_frame_offset
 
-        counts_bs = torch.cat([places[: frames // 2] < kept_b, widths_bk], 1)
+        counts_bs = torch.cat([positions[: frames // 2] < kept_b, widths_bk], 1)
         bias = counts_bs.to(positions_sd.dtype).log()[:, None, None]
         hidden_bsd = torch.cat([speech_bsd, silence_bkd], 1)
         hidden_bsd = F.dropout(hidden_bsd, encoder.dropout, self.training)
@@ -92,23 +92,23 @@ class WhisperModel(nn.Module):
     def _convolved(self, mel_bmt: Tensor) -> Tensor:
         return F.gelu(self.encoder.conv2(F.gelu(self.encoder.conv1(mel_bmt)))).mT
 
-    def decode(self, tokens_bu: Tensor, heard_bsd: Tensor, bias: Tensor | None) -> Tensor:
+    def decode(self, tokens_bu: Tensor, encoded_bsd: Tensor, bias: Tensor | None) -> Tensor:
         """(b, u, d): the state that predicts the token after each."""
         decoder, size = self.decoder, tokens_bu.shape[1]
         hidden_bud = decoder.embed_tokens(tokens_bu) + decoder.embed_positions.weight[:size]
         hidden_bud = F.dropout(hidden_bud, decoder.dropout, self.training)
         causal = hidden_bud.new_full((1, 1, size, size), -torch.inf).triu(1)
         for layer in decoder.layers:
-            hidden_bud = layer(hidden_bud, causal, heard_bsd, encoder_attention_mask=bias)
+            hidden_bud = layer(hidden_bud, causal, encoded_bsd, encoder_attention_mask=bias)
         return decoder.layer_norm(hidden_bud)
 
     def log_probs(self, hidden_nd: Tensor) -> Tensor:
         return at_least_fp32(linear(hidden_nd, self.decoder.embed_tokens.weight)).log_softmax(-1)
 
     def language_scores(
-        self, heard_bsd: Tensor, bias: Tensor | None, start: int, languages: range
+        self, encoded_bsd: Tensor, bias: Tensor | None, start: int, languages: range
     ) -> Tensor:
-        """(b, languages): the log-probability of each."""
-        tokens = torch.full((len(heard_bsd), 1), start, device=heard_bsd.device)
-        scores = self.log_probs(self.decode(tokens, heard_bsd, bias)[:, 0])
+        """(b, languages): each language's log-probability."""
+        tokens = torch.full((len(encoded_bsd), 1), start, device=encoded_bsd.device)
+        scores = self.log_probs(self.decode(tokens, encoded_bsd, bias)[:, 0])
         return scores[:, languages.start : languages.stop].log_softmax(-1)

@@ -43,48 +43,50 @@ class WhisperTask(PublishedTask):
         return [*self.model.encoder.layers, *self.model.decoder.layers]
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        model, steering, hidden_bmt = self.model, self._steering, None
+        model, steering, masked_bmt = self.model, self._steering, None
         if masks := self.masks(batch, step, len(model.filters_mf)):
             inside_bt = np.arange(masks[0].shape[1]) < batch.frames_b[:, None]
-            hidden_bmt = self.tensor((masks[0][:, None] | masks[1][..., None]) & inside_bt[:, None])
+            masked_bmt = self.tensor((masks[0][:, None] | masks[1][..., None]) & inside_bt[:, None])
         frames_b = self.tensor(batch.frames_b)
-        heard = model.encode(self.samples(batch), frames_b, self._arch.padding_frames, hidden_bmt)
+        encoded = model.encode(self.samples(batch), frames_b, self._arch.padding_frames, masked_bmt)
 
         inputs_bu, targets_bu = self._sequences(batch)
         tokens_bu = self.tensor(inputs_bu)
-        tokens_bu = tokens_bu.where(tokens_bu != UNKNOWN, self._languages(batch, *heard))
+        tokens_bu = tokens_bu.where(tokens_bu != UNKNOWN, self._languages(batch, *encoded))
         # The vocabulary is large, so it is scored only where there is a target.
-        places_n = np.flatnonzero(targets_bu != NO_TARGET)
-        hidden_nd = model.decode(tokens_bu[:, :-1], *heard).flatten(0, 1)[self.tensor(places_n)]
-        log_probs_nv, wanted_n = model.log_probs(hidden_nd), tokens_bu[:, 1:].flatten()
-        scores_n = log_probs_nv.gather(1, wanted_n[self.tensor(places_n), None])[:, 0]
+        indices_n = np.flatnonzero(targets_bu != NO_TARGET)
+        hidden_nd = model.decode(tokens_bu[:, :-1], *encoded).flatten(0, 1)[self.tensor(indices_n)]
+        log_probs_nv, targets_n = model.log_probs(hidden_nd), tokens_bu[:, 1:].flatten()
+        scores_n = log_probs_nv.gather(1, targets_n[self.tensor(indices_n), None])[:, 0]
         # A corpus does not say when the speech starts and ends, so any timestamp is right.
-        is_timestamp_n = self.tensor(targets_bu.ravel()[places_n] == ANY_TIMESTAMP)
+        is_timestamp_n = self.tensor(targets_bu.ravel()[indices_n] == ANY_TIMESTAMP)
         timestamp_n = log_probs_nv[:, steering.no_timestamps + 1 :].logsumexp(1)
         return {"attention": -timestamp_n.where(is_timestamp_n, scores_n).sum()}
 
     def _sequences(self, batch: Batch) -> tuple[Rows, Rows]:
-        """(b, u + 1) tokens, and (b, u) the kind of target that each but the first is."""
+        """(b, u + 1) tokens, and (b, u) target kinds: 0, NO_TARGET or ANY_TIMESTAMP."""
         steering, config = self._steering, self.model.stock.config
-        opening, zero = len(steering.prompt(0)), steering.no_timestamps + 1
-        size = min(opening + batch.tokens_bu.shape[1] + 1, config.max_target_positions)
+        prompt_size, time_zero = len(steering.prompt(0)), steering.no_timestamps + 1
+        size = min(prompt_size + batch.tokens_bu.shape[1] + 1, config.max_target_positions)
         tokens_bu = np.full((len(batch.frames_b), size + 1), steering.end)
         targets_bu = np.full((len(batch.frames_b), size), NO_TARGET)
-        share = self._arch.timestamps if self.model.training and zero < config.vocab_size else 0
+        share = (
+            self._arch.timestamps if self.model.training and time_zero < config.vocab_size else 0
+        )
         is_timed_b = batch.uniform("timestamps", 1)[:, 0] < share
         for utterance in range(len(batch.names)):
             language, *text = batch.tokens_bu[utterance, : batch.lengths_b[utterance]]
             row = steering.prompt(language if language in steering.languages else UNKNOWN)
             if is_timed_b[utterance]:
                 row += [
-                    zero,
+                    time_zero,
                     *text,
-                    min(zero + batch.frames_b[utterance] // 2, config.vocab_size - 1),
+                    min(time_zero + batch.frames_b[utterance] // 2, config.vocab_size - 1),
                 ]
             else:
                 row += [steering.no_timestamps, *text]
             tokens_bu[utterance, : len(row)] = row
-            targets_bu[utterance, opening : len(row)] = 0
+            targets_bu[utterance, prompt_size : len(row)] = 0
             if steering.languages:
                 targets_bu[utterance, 0] = 0
             if is_timed_b[utterance]:
@@ -95,13 +97,13 @@ class WhisperTask(PublishedTask):
         return self._language_of(index.tokens(row).tolist())
 
     def _language_of(self, tokens: list[int]) -> str:
-        """As `CorpusLanguages.of` gives it."""
+        """The language of these tokens, in the form that `CorpusLanguages.of` returns."""
         if tokens[0] in self._steering.languages:
             return self._whisper.tokenizer.symbols[tokens[0]].strip("<|>")
         return self._detected.of(self._whisper.tokenizer.decode(tokens)) if self._detected else ""
 
     @torch.no_grad()
-    def _languages(self, batch: Batch, heard_bsd: Tensor, bias: Tensor | None) -> Tensor:
+    def _languages(self, batch: Batch, encoded_bsd: Tensor, bias: Tensor | None) -> Tensor:
         """(b, 1): the token of each utterance's language."""
         whisper, usual_language = self._whisper, self.model.usual_language
         if not self._detected or len(self._detected.codes) < 2:
@@ -111,7 +113,7 @@ class WhisperTask(PublishedTask):
         )
         named = (self._language_of(row).split(",") if row else self._detected.codes for row in rows)
         choices = [[whisper.languages[code] for code in codes] for codes in named]
-        tokens = whisper.likeliest_languages(self.model, heard_bsd, bias, choices)
+        tokens = whisper.likeliest_languages(self.model, encoded_bsd, bias, choices)
         return self.tensor(np.array(tokens)[:, None])
 
     def adapt(self, index: Index) -> None:
@@ -138,8 +140,8 @@ class WhisperTask(PublishedTask):
         def probabilities(row: int) -> Probabilities:
             batch = collate(index, np.array([row]), 0, 0)
             frames_b = self.tensor(batch.frames_b)
-            heard = model.encode(self.samples(batch), frames_b, self._arch.padding_frames)
-            return self._whisper.language_probabilities(model, *heard)[0]
+            encoded = model.encode(self.samples(batch), frames_b, self._arch.padding_frames)
+            return self._whisper.language_probabilities(model, *encoded)[0]
 
         utterances = ((int(row), decode(index.tokens(row).tolist())) for row in rows)
         detected = CorpusLanguages(utterances, lambda sample: list(map(probabilities, sample)))

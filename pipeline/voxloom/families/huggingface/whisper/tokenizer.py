@@ -1,4 +1,4 @@
-"""Whisper's tokens: reading them from a published folder, and those that steer the model."""
+"""Whisper's tokenizer, its special tokens and its generation config."""
 
 import json
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from voxloom.config.text import Text
 from voxloom.families.huggingface.backend import quiet_transformers
-from voxloom.families.huggingface.family import read_about
+from voxloom.families.huggingface.family import read_json_object
 from voxloom.text.normalize import Normalizer
 from voxloom.text.tokenizers.files import BYTE_SPACE, END_OF_TEXT
 from voxloom.text.tokenizers.published import MultilingualTokenizer
@@ -24,15 +24,15 @@ def read_tokenizer(folder: Path) -> MultilingualTokenizer:
     try:
         stock = quiet_transformers().WhisperTokenizer.from_pretrained(folder, local_files_only=True)
     except Exception as error:  # the tokenizers library raises no narrower class
-        said = first_sentence(error)
-        raise VoxloomError(f"The tokenizer in {folder} cannot be read ({said}). {cure}") from None
+        reason = first_sentence(error)
+        raise VoxloomError(f"The tokenizer in {folder} cannot be read ({reason}). {cure}") from None
     ids = stock.get_vocab()
     if not ids.keys() >= {BYTE_SPACE, END_OF_TEXT, START, TRANSCRIBE, TRANSLATE, NO_TIMESTAMPS}:
         raise VoxloomError(f"{folder} has no whole tokenizer. {cure}")
     names, first = {token: name for name, token in ids.items()}, ids[NO_TIMESTAMPS] + 1
     symbols = [  # older files leave the timestamps out
         names.get(token, f"<|{(token - first) * TIMESTAMP_SECONDS:.2f}|>")
-        for token in range(read_about(folder / "config.json")["vocab_size"])
+        for token in range(read_json_object(folder / "config.json")["vocab_size"])
     ]
     text = Text(case="keep", punctuation="keep")
     return MultilingualTokenizer(symbols, stock.backend_tokenizer.to_str(), Normalizer(text))
@@ -40,7 +40,7 @@ def read_tokenizer(folder: Path) -> MultilingualTokenizer:
 
 @dataclass(frozen=True)
 class Steering:
-    """The ids of the tokens that tell the model what to do."""
+    """The ids of the special tokens that choose Whisper's task, language and timestamps."""
 
     end: int
     start: int
@@ -50,32 +50,34 @@ class Steering:
 
     @classmethod
     def of(cls, tokenizer: MultilingualTokenizer, generation: Record) -> "Steering":
-        start, transcribe, translate, plain = map(
+        start, transcribe, translate, no_timestamps = map(
             tokenizer.id_of, (START, TRANSCRIBE, TRANSLATE, NO_TIMESTAMPS)
         )
         is_multilingual = generation.get("is_multilingual", len(tokenizer) != ENGLISH_ONLY_SIZE)
         languages = range(start + 1, min(translate, transcribe) if is_multilingual else 0)
-        return cls(tokenizer.end, start, transcribe, plain, languages)
+        return cls(tokenizer.end, start, transcribe, no_timestamps, languages)
 
     def prompt(self, language: int) -> list[int]:
-        """Up to the choice of timestamps."""
+        """The decoder's prompt, up to the token that turns timestamps on or off."""
         return [self.start, language, self.transcribe] if self.languages else [self.start]
 
 
-def whole_generation(config: Record, generation: str, tokenizer: MultilingualTokenizer) -> Record:
-    """generation_config.json, with what older models lack of it filled in."""
-    given = json.loads(generation or "{}")
-    steering = Steering.of(tokenizer, given)
-    usual = {key: config.get(key) for key in ("suppress_tokens", "begin_suppress_tokens")}
-    usual |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), steering.end)
-    usual |= {
+def full_generation_config(
+    config: Record, generation: str, tokenizer: MultilingualTokenizer
+) -> Record:
+    """generation_config.json, with defaults for the keys that older models lack."""
+    published = json.loads(generation or "{}")
+    steering = Steering.of(tokenizer, published)
+    defaults = {key: config.get(key) for key in ("suppress_tokens", "begin_suppress_tokens")}
+    defaults |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), steering.end)
+    defaults |= {
         "decoder_start_token_id": steering.start,
         "no_timestamps_token_id": steering.no_timestamps,
         "is_multilingual": bool(steering.languages),
         "max_length": config["max_target_positions"],
     }
     if steering.languages:
-        usual["lang_to_id"] = {tokenizer.symbols[token]: token for token in steering.languages}
+        defaults["lang_to_id"] = {tokenizer.symbols[token]: token for token in steering.languages}
         tasks = {"transcribe": steering.transcribe, "translate": tokenizer.id_of(TRANSLATE)}
-        usual["task_to_id"] = tasks
-    return usual | {key: value for key, value in given.items() if value is not None}
+        defaults["task_to_id"] = tasks
+    return defaults | {key: value for key, value in published.items() if value is not None}
