@@ -1,4 +1,4 @@
-"""Augmented copies of an utterance. Each draw is keyed on the copy and the utterance."""
+"""Speed, reverb, noise and volume augmentation, seeded by the copy's name and the utterance."""
 
 import math
 from functools import cache, lru_cache
@@ -15,24 +15,24 @@ from voxloom.config.feature_stores import audio_files
 from voxloom.util import hashing
 
 DIRECT_TO_REVERBERANT_DB = (-3.0, 12.0)
-LONGEST_HELD_SECONDS = 30
+MAX_CACHED_SECONDS = 30
 TRIES = 10  # field recordings are often padded with digital silence
 
 
 def make_copy(samples: Samples, rate: int, copy: Copy, copy_name: str, utterance: str) -> Samples:
-    draw = np.random.default_rng(hashing.number(copy_name, utterance))
+    rng = np.random.default_rng(hashing.number(copy_name, utterance))
     samples = resample(samples, rate * copy.speed, rate)
     if copy.reverb:
         if copy.reverb.path:
-            room = _measured_room(_pick(copy.reverb.path, draw), rate)
+            room = _measured_room(_pick(copy.reverb.path, rng), rate)
         else:
-            room = Room(simulated_room(draw.uniform(*copy.reverb.rt60), rate, draw))
+            room = Room(simulated_room(rng.uniform(*copy.reverb.rt60), rate, rng))
         samples = room(samples)
     if copy.noise:
-        noise, noise_rms = _noise(copy.noise.path, len(samples), rate, draw)
-        wanted_rms = _rms(samples) / 10 ** (draw.uniform(*copy.noise.snr) / 20)
-        samples = samples + noise * np.float32(wanted_rms / noise_rms)
-    return samples if copy.volume == (1, 1) else samples * np.float32(draw.uniform(*copy.volume))
+        noise, noise_rms = _noise(copy.noise.path, len(samples), rate, rng)
+        target_rms = _rms(samples) / 10 ** (rng.uniform(*copy.noise.snr) / 20)
+        samples = samples + noise * np.float32(target_rms / noise_rms)
+    return samples if copy.volume == (1, 1) else samples * np.float32(rng.uniform(*copy.volume))
 
 
 class Room:
@@ -44,22 +44,22 @@ class Room:
 
     def __call__(self, samples: Samples) -> Samples:
         """Keeps the length, the timing of the direct sound and the loudness."""
-        # Overlap-save. SciPy transforms four blocks at once in the time of two left over.
-        wanted, longest_step = self._direct + len(samples), max(4 * self._tail, 4096)
-        blocks = 4 * math.ceil(max(wanted, 1) / (4 * longest_step))
-        size = _fft_size(math.ceil(max(wanted, 1) / blocks) + self._tail)
+        # Overlap-save. SciPy's FFT is fastest on blocks in multiples of four.
+        end, longest_step = self._direct + len(samples), max(4 * self._tail, 4096)
+        blocks = 4 * math.ceil(max(end, 1) / (4 * longest_step))
+        size = _fft_size(math.ceil(max(end, 1) / blocks) + self._tail)
         step = size - self._tail
         padded = np.pad(samples, (self._tail, blocks * step - len(samples)))
         spectra = scipy.fft.rfft(sliding_window_view(padded, size)[::step])
         spectra *= _spectrum(self, size)
-        wet = scipy.fft.irfft(spectra, size)[:, self._tail :].ravel()[self._direct : wanted]
+        wet = scipy.fft.irfft(spectra, size)[:, self._tail :].ravel()[self._direct : end]
         return wet * np.float32(_rms(samples) / (_rms(wet) or 1))
 
 
-def _fft_size(least: int) -> int:
-    """One of five quick sizes in each octave, so that a room's spectra are used again."""
-    unit = 1 << max(0, least.bit_length() - 4)
-    return unit * next(units for units in (8, 9, 10, 12, 15, 16) if unit * units >= least)
+def _fft_size(minimum: int) -> int:
+    """One of five fast FFT sizes per octave, so that a room's cached spectra are reused."""
+    unit = 1 << max(0, minimum.bit_length() - 4)
+    return unit * next(units for units in (8, 9, 10, 12, 15, 16) if unit * units >= minimum)
 
 
 @lru_cache(maxsize=256)
@@ -67,13 +67,11 @@ def _spectrum(room: Room, size: int) -> NDArray[np.complex64]:
     return np.asarray(scipy.fft.rfft(room.response, size))
 
 
-def simulated_room(rt60: float, rate: int, draw: np.random.Generator) -> Samples:
+def simulated_room(rt60: float, rate: int, rng: np.random.Generator) -> Samples:
     """Polack's model: the direct sound, then noise that falls by 60 dB in `rt60` seconds."""
     seconds = np.arange(max(2, round(rt60 * rate))) / rate
-    response = draw.standard_normal(len(seconds)) * 10 ** (-3 * seconds / rt60)
-    response[0] = np.sqrt(np.sum(response**2)) * 10 ** (
-        draw.uniform(*DIRECT_TO_REVERBERANT_DB) / 20
-    )
+    response = rng.standard_normal(len(seconds)) * 10 ** (-3 * seconds / rt60)
+    response[0] = np.sqrt(np.sum(response**2)) * 10 ** (rng.uniform(*DIRECT_TO_REVERBERANT_DB) / 20)
     return response.astype(np.float32)
 
 
@@ -85,27 +83,25 @@ def _measured_room(path: Path, rate: int) -> Room:
     return Room(response)
 
 
-def _noise(
-    folder: Path, length: int, rate: int, draw: np.random.Generator
-) -> tuple[Samples, float]:
-    """Its samples, and their RMS."""
+def _noise(folder: Path, length: int, rate: int, rng: np.random.Generator) -> tuple[Samples, float]:
+    """Noise of this length from a random file, and its RMS."""
     for _ in range(TRIES):
-        path = _pick(folder, draw)
-        noise = _stretch(path, length, rate, draw.random())
+        path = _pick(folder, rng)
+        noise = _noise_segment(path, length, rate, rng.random())
         tiled = noise if len(noise) == length else np.resize(noise, length)
         if len(noise) and (rms := _rms(tiled)):
             return tiled, rms
     raise AudioError(path, "silent noise", f"{TRIES} draws in a row were; remove the silent files")
 
 
-def _stretch(path: Path, length: int, rate: int, place: float) -> Samples:
-    """At most `length` samples. A short recording is held; a long one is read in part."""
-    frames, own_rate = _header(path)
-    if frames <= LONGEST_HELD_SECONDS * own_rate:
-        whole = _held(path, rate)
-        return whole[int(place * max(0, len(whole) - length)) :][:length]
-    needed = -(-length * own_rate // rate) + 1
-    return resample(*read_audio(path, int(place * max(0, frames - needed)), needed), rate)
+def _noise_segment(path: Path, length: int, rate: int, position: float) -> Samples:
+    """At most `length` samples. A short recording is cached; a long one is read in part."""
+    frames, file_rate = _header(path)
+    if frames <= MAX_CACHED_SECONDS * file_rate:
+        whole = _cached_audio(path, rate)
+        return whole[int(position * max(0, len(whole) - length)) :][:length]
+    needed = -(-length * file_rate // rate) + 1
+    return resample(*read_audio(path, int(position * max(0, frames - needed)), needed), rate)
 
 
 @cache
@@ -115,13 +111,13 @@ def _header(path: Path) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=128)
-def _held(path: Path, rate: int) -> Samples:
+def _cached_audio(path: Path, rate: int) -> Samples:
     return resample(*read_audio(path), rate)
 
 
-def _pick(folder: Path, draw: np.random.Generator) -> Path:
+def _pick(folder: Path, rng: np.random.Generator) -> Path:
     files = audio_files(folder)
-    return files[draw.integers(len(files))]
+    return files[rng.integers(len(files))]
 
 
 def _rms(samples: Samples) -> float:

@@ -1,4 +1,4 @@
-"""Rows of an index as padded arrays, read ahead of the step that needs them."""
+"""Collating rows of an index into padded batches, and prefetching them on threads."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,8 +24,8 @@ class Batch:
     tokens_bu: NDArray[np.int64]
     lengths_b: NDArray[np.int64]
     speakers_b: NDArray[np.int64]
-    keys_b: NDArray[np.int64]  # of seed, step and utterance: the source of every draw on the data
-    partners_btm: NDArray[Any]  # another utterance of each one's voice, where the index pairs them
+    keys_b: NDArray[np.int64]  # hash of seed, step and utterance: seeds all randomness on the data
+    partners_btm: NDArray[Any]  # another utterance of the same voice, if the index has `pairs`
     partner_frames_b: NDArray[np.int64]
     extra: dict[str, Any] = field(default_factory=dict)  # from `Task.extra_fields`
 
@@ -34,7 +34,7 @@ class Batch:
         return {key: values for key, values in vars(self).items() if key not in ("names", "extra")}
 
     def uniform(self, purpose: str, count: int) -> NDArray[np.float64]:
-        """(b, count) draws in [0, 1). An utterance's do not depend on its batch, or on `count`."""
+        """(b, count) random numbers in [0, 1), independent of the other rows and of `count`."""
         return _uniform(self.keys_b, purpose, count)
 
     def only(self, row: int) -> "Batch":
@@ -54,8 +54,8 @@ class Batch:
 
 def _uniform(keys_b: NDArray[np.int64], purpose: str, count: int) -> NDArray[np.float64]:
     streams = _mix(keys_b.view(np.uint64) ^ np.uint64(hashing.number(purpose)))
-    places = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return (_mix(streams[:, None] + places) >> np.uint64(11)) / 2.0**53
+    counters = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return (_mix(streams[:, None] + counters) >> np.uint64(11)) / 2.0**53
 
 
 def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -106,7 +106,7 @@ class ReadAhead(Generic[T]):
         self._pending: dict[int, Future[T]] = {}
 
     def take(self, step: int) -> T:
-        for coming in range(step, step + self._steps_ahead + 1):
-            if coming not in self._pending:
-                self._pending[coming] = self._pool.submit(self._load, coming)
+        for upcoming in range(step, step + self._steps_ahead + 1):
+            if upcoming not in self._pending:
+                self._pending[upcoming] = self._pool.submit(self._load, upcoming)
         return self._pending.pop(step).result()

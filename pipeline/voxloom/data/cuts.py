@@ -58,7 +58,7 @@ class Cut(NamedTuple):
 
     @property
     def named_speaker(self) -> str:
-        """Empty where the corpus says that it does not know, as GigaSpeech's N/A does."""
+        """Empty where the corpus marks the speaker as unknown, as GigaSpeech's N/A does."""
         return "" if self.speaker.lower() in UNKNOWN_SPEAKERS else self.speaker
 
     @property
@@ -125,8 +125,8 @@ class Cut(NamedTuple):
         (supervision,), custom = record["supervisions"], record["custom"]
         recording = stored = None
         if entry := record.get("recording"):
-            (place,) = entry["sources"]
-            source = (Command if place["type"] == "command" else Path)(place["source"])
+            (origin,) = entry["sources"]
+            source = (Command if origin["type"] == "command" else Path)(origin["source"])
             shape = entry["sampling_rate"], entry["num_samples"], len(entry["channel_ids"])
             recording = Recording(entry["id"], source, *shape)
         if entry := record.get("features"):

@@ -1,4 +1,4 @@
-"""Which training utterances to remove, and the count of each reason."""
+"""The filters that remove training utterances, and counts of what each removes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ TOO_LONG = "longer_than_the_model_hears"
 TEXT_TOO_LONG = "more_text_than_the_model_writes"
 UNSPEAKABLE = "unspeakable_text"
 KEPT = "kept"
-CURES = {
+ADVICE = {
     TOO_LONG: "Cut the recordings into shorter utterances.",
     TEXT_TOO_LONG: "Cut the recordings into shorter utterances.",
     TOO_MANY_TOKENS: "A recogniser emits 25 or 50 tokens a second at most, a voice one a frame: "
@@ -26,13 +26,13 @@ CURES = {
 CanEmit = Callable[[int, Sequence[int]], bool]
 
 
-@lru_cache(1)  # an utterance's copies come together
-def _size(text: str) -> int:
+@lru_cache(1)  # an utterance's copies are consecutive
+def _character_count(text: str) -> int:
     return len(characters(text))
 
 
 def for_validation(limits: Filter) -> Filter:
-    """Its loss leaves out only what it cannot be computed on. Scores leave out nothing."""
+    """Validation drops only what no loss can be computed on. Scoring drops nothing."""
     longest = max(limits.max_duration, Filter().max_duration)
     return Filter(min_duration=0, max_duration=longest, max_chars_per_second=1e9)
 
@@ -46,7 +46,7 @@ def judge(
 ) -> str:
     """The first filter that removes this cut, or KEPT. `capacity` is in seconds and tokens."""
     seconds = cut.duration
-    rate = _size(cut.text) / seconds
+    rate = _character_count(cut.text) / seconds
     failed = {
         TOO_LONG: seconds > capacity[0],
         "min_duration": seconds < limits.min_duration,
@@ -88,8 +88,8 @@ class Funnel:
             return
         worst = max(self.utterances, key=self.utterances.__getitem__)
         mean = duration(self.seconds[worst] / self.utterances[worst])
-        cure = CURES.get(worst) or (
+        advice = ADVICE.get(worst) or (
             f"Loosen `filter.{worst}`, which is {getattr(limits, worst):g}; "
             f"what it removed lasts {mean} on average."
         )
-        raise VoxloomError(f"The filters leave nothing to train on ({self}). {cure}")
+        raise VoxloomError(f"The filters leave nothing to train on ({self}). {advice}")

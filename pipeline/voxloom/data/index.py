@@ -1,4 +1,4 @@
-"""The training index: a few flat arrays that say where each utterance is and what it says.
+"""The training index (flat arrays with each utterance's location and tokens), and feature reads.
 
 Rows are sorted by a hash of the utterance, so no shard count or file order can change a training.
 The arrays are memory-mapped, so the ranks of a node share one copy.
@@ -29,15 +29,26 @@ from voxloom.util.files import read_json, write_json
 if TYPE_CHECKING:
     from voxloom.data.online_augment import Drawing
 
-
-# Reading stored features by offset, many at once.
-#
-# On a shared file system each open and each read waits for the network, so files stay open and
-# reads overlap. They bypass h5py, which would run them one at a time under its lock.
-
-
 READERS, READERS_PER_BATCH = 64, 16  # threads; several batches load at once
 MAX_OPEN_FILES = 1024
+FORMAT = 2  # 1 is still written, unless copies are augmented on the fly
+Rows = NDArray[np.intp]
+# Fixed-size columns, and their `array` type codes.
+COLUMNS = {
+    "keys": "Q",
+    "sounds": "Q",
+    "archives": "I",
+    "offsets": "Q",
+    "frames": "I",
+    "seconds": "f",
+    "speakers": "I",
+    "voices": "I",  # the speaker, in one augmented copy
+    "token_starts": "Q",
+    "token_counts": "I",
+    "name_starts": "Q",
+    "name_sizes": "I",
+}
+ON_THE_FLY_COLUMNS = {"copies": "H", "audio_frames": "I"}
 
 
 class OpenArchive:
@@ -64,7 +75,7 @@ class OpenArchive:
 
 
 class Read(NamedTuple):
-    """One utterance's place on disk, and the array that it goes to."""
+    """One utterance's location on disk, and the array to read it into."""
 
     archive: int
     offset: int
@@ -72,23 +83,27 @@ class Read(NamedTuple):
 
 
 class Archives:
-    """The archives of one index, of which the most recently used stay open."""
+    """Reads an index's feature archives by offset, on many threads. The most recent stay open.
+
+    On a shared file system each open and each read waits for the network, so files stay open and
+    reads overlap. They bypass h5py, which would run them one at a time under its lock.
+    """
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._open = lru_cache(open_file_budget())(lambda number: OpenArchive(paths[number]))
 
     def read(self, reads: Sequence[Read]) -> None:
         """Do all these reads. The caller's thread takes a share, so one read starts no thread."""
-        ways = min(len(reads), READERS_PER_BATCH)
-        shares = [reads[way::ways] for way in range(ways)]
-        others = [_readers().submit(self._read_each, share) for share in shares[1:]]
+        threads = min(len(reads), READERS_PER_BATCH)
+        shares = [reads[thread::threads] for thread in range(threads)]
+        futures = [_readers().submit(self._read_each, share) for share in shares[1:]]
         try:
             for share in shares[:1]:
                 self._read_each(share)
         finally:
-            wait(others)
-        for other in others:
-            other.result()
+            wait(futures)
+        for future in futures:
+            future.result()
 
     def _read_each(self, reads: Sequence[Read]) -> None:
         for archive, offset, into in reads:
@@ -109,56 +124,36 @@ def _readers() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_readers.cache_clear)  # a child has none of the threads
 
 
-FORMAT = 2  # only an index whose copies are drawn needs more than 1
-Rows = NDArray[np.intp]
-# Fixed-size columns, and their `array` type codes.
-COLUMNS = {
-    "keys": "Q",
-    "sounds": "Q",
-    "archives": "I",
-    "offsets": "Q",
-    "frames": "I",
-    "seconds": "f",
-    "speakers": "I",
-    "voices": "I",  # the speaker, in one augmented copy
-    "token_starts": "Q",
-    "token_counts": "I",
-    "name_starts": "Q",
-    "name_sizes": "I",
-}
-DRAWN_COLUMNS = {"copies": "H", "audio_frames": "I"}
-
-
 def speaker_number(name: str, known: Sequence[str]) -> int:
-    """Its place among the sorted `known`. A stranger borrows one of their voices."""
-    place = bisect.bisect_left(known, name)
-    return place if name in known[place : place + 1] else hashing.number(name) % len(known)
+    """Its index in the sorted `known`. An unseen speaker is hashed to one of those."""
+    position = bisect.bisect_left(known, name)
+    return position if name in known[position : position + 1] else hashing.number(name) % len(known)
 
 
 class IndexWriter:
     """Collects the stored cuts of one split. `dtype` is that of their features."""
 
     def __init__(self, dtype: str, drawing: "Drawing | None" = None) -> None:
-        self._drawing, columns = drawing, COLUMNS | (DRAWN_COLUMNS if drawing else {})
+        self._drawing, columns = drawing, COLUMNS | (ON_THE_FLY_COLUMNS if drawing else {})
         self._columns: dict[str, array[Any]] = {name: array(code) for name, code in columns.items()}
         self._tokens, self._names = array("I"), array("B")
         self._archives: dict[str, int] = {}
         self._speakers: dict[str, int] = {}
         self._width, self._type = 0, dtype
-        self._said: object = None
-        self._sound = 0
+        self._utterance: object = None
+        self._utterance_hash = 0
 
     def add(self, cut: Cut, tokens: Sequence[int], audio_frames: int = 0) -> None:
-        """`audio_frames` are those that a drawn copy is made from."""
+        """`audio_frames` is the length of the stored audio, for on-the-fly augmentation."""
         stored, speaker, encoded = cut.stored, cut.speaker, cut.id.encode()
         self._width = stored.width
-        said = cut.audio_digest, list(tokens), speaker
-        if said != self._said:  # an utterance's copies come together, and share its tokens
-            self._said, self._sound = said, hashing.number(*said)
+        utterance = cut.audio_digest, list(tokens), speaker
+        if utterance != self._utterance:  # consecutive copies of an utterance share its tokens
+            self._utterance, self._utterance_hash = utterance, hashing.number(*utterance)
             self._tokens.extend(tokens)
         row = {
             "keys": hashing.number(cut.id),
-            "sounds": self._sound,
+            "sounds": self._utterance_hash,
             "archives": self._archives.setdefault(stored.archive, len(self._archives)),
             "offsets": stored.offset,
             "frames": stored.frames,
@@ -190,7 +185,7 @@ class IndexWriter:
         digest = hashlib.sha256(arrays["keys"].tobytes() + arrays.pop("sounds").tobytes())
         if self._drawing:
             digest.update(f"drawn {self._drawing.noise}".encode())
-        about = {
+        header = {
             "format": FORMAT if self._drawing else 1,
             "digest": digest.hexdigest()[:16],
             "width": self._width,
@@ -199,7 +194,7 @@ class IndexWriter:
             "speakers": speakers,
             **({"drawing": self._drawing.to_json()} if self._drawing else {}),
         }
-        write_json(folder / f"{split}.json", about)
+        write_json(folder / f"{split}.json", header)
         for name, values in arrays.items():
             np.save(folder / f"{split}.{name}.npy", values)
 
@@ -208,15 +203,15 @@ class Index:
     """One split's utterances by row: their lengths, tokens and stored features."""
 
     def __init__(self, folder: Path, split: str, output: Path, pairs: bool = False) -> None:
-        """With `pairs`, a batch also holds another utterance of each one's voice."""
+        """With `pairs`, a batch also holds another utterance of each row's voice."""
         self.pairs = pairs
-        about = read_json(folder / f"{split}.json")
-        check_format(about["format"], FORMAT, folder)
-        self.digest: str = about["digest"]  # of the utterances' ids, sound and tokens
-        self.speaker_names: list[str] = about["speakers"]
-        self._width: int = about["width"]
-        self._type: str = about["type"]
-        self._paths = [Path(archive) for archive in about["archives"]]
+        header = read_json(folder / f"{split}.json")
+        check_format(header["format"], FORMAT, folder)
+        self.digest: str = header["digest"]  # of the utterances' ids, audio and tokens
+        self.speaker_names: list[str] = header["speakers"]
+        self._width: int = header["width"]
+        self._type: str = header["type"]
+        self._paths = [Path(archive) for archive in header["archives"]]
         self._files = Archives([output / path for path in self._paths])
 
         def column(name: str) -> NDArray[Any]:
@@ -229,11 +224,11 @@ class Index:
         self._names, self._name_starts = column("names"), column("name_starts")
         self._name_sizes, self._voices = column("name_sizes"), column("voices")
         self._drawing = None
-        if "drawing" in about:
+        if "drawing" in header:
             from voxloom.data.online_augment import Drawing  # its imports take a second
 
-            self._drawing = Drawing.from_json(about["drawing"])
-            self._copies, self._audio_frames = map(column, DRAWN_COLUMNS)
+            self._drawing = Drawing.from_json(header["drawing"])
+            self._copies, self._audio_frames = map(column, ON_THE_FLY_COLUMNS)
 
     def __len__(self) -> int:
         return len(self.seconds)
@@ -243,8 +238,10 @@ class Index:
         """The rows of each corpus that has any."""
         owners = [Paths.corpus_of(path) for path in self._paths]
         names, numbers = np.unique(owners, return_inverse=True)
-        of_row = numbers[self._archives]
-        return {str(name): np.flatnonzero(of_row == number) for number, name in enumerate(names)}
+        corpus_of_row = numbers[self._archives]
+        return {
+            str(name): np.flatnonzero(corpus_of_row == number) for number, name in enumerate(names)
+        }
 
     def sample(self, seconds: float) -> Rows:
         """About this much audio. Rows are in hash order, so the first are a fair sample."""
@@ -258,7 +255,7 @@ class Index:
         return self._tokens[self._token_starts[row] :][: self.token_counts[row]]
 
     def first_tokens(self) -> NDArray[np.uint32]:
-        """Of every row. Each must have one."""
+        """The first token of every row. No row may be empty."""
         return self._tokens[self._token_starts]
 
     def features(self, row: int) -> NDArray[Any]:
@@ -269,18 +266,18 @@ class Index:
     ) -> NDArray[Any]:
         """(rows, frames, width), read all at once and padded with zeros. None is an empty row.
 
-        `draws` seed the effects of each row, where copies are drawn.
+        `draws` are each row's seed for on-the-fly augmentation.
         """
         if not self._drawing:
             return self._read(rows, self.frames, self._width, self._type)
         audio = self._read(rows, self._audio_frames, self._drawing.hop, "int16")
         longest = max((self.frames[row] for row in rows if row is not None), default=0)
         values = np.zeros((len(rows), longest, self._width), self._type)
-        for place, row in enumerate(rows):
+        for position, row in enumerate(rows):
             if row is not None:
-                samples, frames = audio[place, : self._audio_frames[row]], int(self.frames[row])
-                key = draws[place] if draws else int(self.keys[row])
-                values[place, :frames] = self._drawing.make(
+                samples, frames = audio[position, : self._audio_frames[row]], int(self.frames[row])
+                key = draws[position] if draws else int(self.keys[row])
+                values[position, :frames] = self._drawing.make(
                     samples, int(self._copies[row]), frames, key
                 )
         return values
@@ -288,13 +285,15 @@ class Index:
     def _read(
         self, rows: Sequence[int | None], sizes: NDArray[Any], width: int, dtype: str
     ) -> NDArray[Any]:
-        places = [place for place, row in enumerate(rows) if row is not None]
-        stored = np.array([rows[place] for place in places], np.intp)
+        positions = [position for position, row in enumerate(rows) if row is not None]
+        stored = np.array([rows[position] for position in positions], np.intp)
         archives, offsets, frames = (
             column[stored].tolist() for column in (self._archives, self._offsets, sizes)
         )
         values = np.zeros((len(rows), max(frames, default=0), width), dtype)
-        targets = (values[place, :size] for place, size in zip(places, frames, strict=True))
+        targets = (
+            values[position, :size] for position, size in zip(positions, frames, strict=True)
+        )
         self._files.read(list(map(Read, archives, offsets, targets)))
         return values
 

@@ -1,4 +1,4 @@
-"""Augmented copies that are made from the stored audio each time that a step needs them."""
+"""On-the-fly augmentation: copies are computed from the stored audio for each step."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from voxloom.util.plugins import load_object
 
 
 class Drawing:
-    """`noise` is a digest of the recordings that the copies mix in."""
+    """Computes augmented features on the fly. `noise` is a digest of the recordings mixed in."""
 
     def __init__(self, features: FeatureSettings, copies: dict[str, Copy], noise: str = "") -> None:
         self.features, self.copies, self.noise = features, copies, noise
@@ -32,12 +32,12 @@ class Drawing:
         }
 
     @classmethod
-    def from_json(cls, about: Record) -> "Drawing":
-        copies = {name: Copy(**values) for name, values in about["copies"].items()}
-        return cls(load_object(about["class"])(**about["features"]), copies)
+    def from_json(cls, record: Record) -> "Drawing":
+        copies = {name: Copy(**values) for name, values in record["copies"].items()}
+        return cls(load_object(record["class"])(**record["features"]), copies)
 
     def cuts(self, originals: Iterable[Cut]) -> Iterator[tuple[Cut, int]]:
-        """Each copy as it would be stored, and the frames of the audio that it is made from."""
+        """Each copy's cut as it would be stored, and the frame count of its source audio."""
         for cut in originals:
             for name, copy in self.copies.items():
                 frames = max(1, round(cut.stored.frames / copy.speed))
@@ -45,8 +45,10 @@ class Drawing:
                 yield stored_cut(cut, frames * stored.frame_seconds, stored), cut.stored.frames
 
     def make(self, audio: NDArray[np.int16], copy: int, frames: int, key: int) -> NDArray[Any]:
-        """(frames, width). Its draws follow from `key` alone."""
+        """The copy's features, (frames, width). `key` is the only source of randomness."""
         name, size = self.names[copy], frames * self.hop
         samples = audio.ravel().astype(np.float32) / np.float32(FULL_SCALE)
-        made = make_copy(samples, self._extractor.rate, self.copies[name], name, str(key))[:size]
-        return self._extractor.each(np.pad(made, (0, size - len(made))))
+        augmented = make_copy(samples, self._extractor.rate, self.copies[name], name, str(key))[
+            :size
+        ]
+        return self._extractor.each(np.pad(augmented, (0, size - len(augmented))))

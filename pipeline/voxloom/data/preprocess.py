@@ -1,4 +1,4 @@
-"""An utterance's samples as a model hears them: at its rate, trimmed and level if asked."""
+"""Loading an utterance's audio: resampling, silence trimming and loudness normalisation."""
 
 import numpy as np
 
@@ -12,13 +12,13 @@ LOUDNESS_BLOCK_SECONDS = 0.4  # of ITU-R BS.1770
 
 
 def samples_of(cut: Cut, rate: int, features: Settings) -> Samples:
-    path, own_rate = cut.audio.source, cut.audio.sample_rate
-    first, wanted = round(cut.start * own_rate), round(cut.duration * own_rate)
-    samples, found_rate = read_audio(path, first, wanted, cut.channel)
-    if (len(samples), found_rate) != (wanted, own_rate):
-        cure = "it has changed since it was imported; run `snakemake` again"
-        raise AudioError(path, "changed audio", cure)
-    return conditioned(resample(samples, own_rate, rate), rate, features)
+    path, cut_rate = cut.audio.source, cut.audio.sample_rate
+    first, length = round(cut.start * cut_rate), round(cut.duration * cut_rate)
+    samples, file_rate = read_audio(path, first, length, cut.channel)
+    if (len(samples), file_rate) != (length, cut_rate):
+        advice = "it has changed since it was imported; run `snakemake` again"
+        raise AudioError(path, "changed audio", advice)
+    return conditioned(resample(samples, cut_rate, rate), rate, features)
 
 
 def conditioned(samples: Samples, rate: int, features: Settings) -> Samples:
@@ -30,7 +30,7 @@ def conditioned(samples: Samples, rate: int, features: Settings) -> Samples:
 
 
 def trimmed(samples: Samples, rate: int, below_db: float) -> Samples:
-    """Without what is quiet at each end, but for a margin: speech starts and ends softly."""
+    """Trim silence from both ends, leaving a margin because speech starts and ends softly."""
     size, margin = round(WINDOW_SECONDS * rate), round(MARGIN_SECONDS * rate)
     powers = np.pad(samples, (0, -len(samples) % size), "edge").reshape(-1, size).var(axis=1)
     loud = np.flatnonzero(powers >= powers.max() * 10 ** (-below_db / 10))
@@ -38,11 +38,13 @@ def trimmed(samples: Samples, rate: int, below_db: float) -> Samples:
 
 
 def levelled(samples: Samples, rate: int, lufs: float) -> Samples:
-    """At this loudness, or as near as is possible without clipping."""
+    """Scale to this loudness, or as near as is possible without clipping."""
     import pyloudnorm  # with scipy.signal, it takes a second to load
 
     block = int(LOUDNESS_BLOCK_SECONDS * rate) + 1
-    found = pyloudnorm.Meter(rate).integrated_loudness(np.resize(samples, max(block, len(samples))))
-    if not np.isfinite(found):
+    loudness = pyloudnorm.Meter(rate).integrated_loudness(
+        np.resize(samples, max(block, len(samples)))
+    )
+    if not np.isfinite(loudness):
         return samples
-    return samples * np.float32(min(10 ** ((lufs - found) / 20), 1 / np.abs(samples).max()))
+    return samples * np.float32(min(10 ** ((lufs - loudness) / 20), 1 / np.abs(samples).max()))

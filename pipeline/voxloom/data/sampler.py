@@ -1,4 +1,4 @@
-"""Step n's global batch: a pure function of the durations, the seed and n."""
+"""Samplers for one corpus or a mixture. Step n's batch is a pure function of data, seed and n."""
 
 import heapq
 
@@ -9,36 +9,37 @@ from voxloom.data.index import Rows
 from voxloom.util import hashing
 
 JITTER = 0.025  # utterances within this ratio of duration trade places from epoch to epoch
+Seconds = NDArray[np.float32]
 
 
 class Sampler:
-    """Each epoch sorts by jittered duration, cuts at fixed places and shuffles the batches."""
+    """Each epoch sorts by jittered duration, splits at fixed bounds and shuffles the batches."""
 
     def __init__(self, seconds: NDArray[np.float32], batch_seconds: float, seed: int) -> None:
         self._seconds, self._seed = seconds, seed
         ends = np.cumsum(np.sort(seconds), dtype=np.float64)
         batches = min(len(seconds), max(1, round(ends[-1] / batch_seconds)))
         middles = ends - np.diff(ends, prepend=0) / 2
-        cuts = np.searchsorted(middles, np.arange(batches) * ends[-1] / batches)
-        self._cuts = np.unique([*cuts, len(seconds)])
-        self.steps_per_epoch = len(self._cuts) - 1
+        bounds = np.searchsorted(middles, np.arange(batches) * ends[-1] / batches)
+        self._bounds = np.unique([*bounds, len(seconds)])
+        self.steps_per_epoch = len(self._bounds) - 1
         self._epoch: tuple[int, Rows, Rows] | None = None
 
     def rows(self, step: int) -> Rows:
         """Steps count from 1."""
-        epoch, place = divmod(step - 1, self.steps_per_epoch)
-        held = self._epoch
-        if held is None or held[0] != epoch:
-            draw = np.random.default_rng([self._seed, epoch])
-            jitter = 1 + JITTER * (2 * draw.random(len(self._seconds), np.float32) - 1)
+        epoch, position = divmod(step - 1, self.steps_per_epoch)
+        cached = self._epoch
+        if cached is None or cached[0] != epoch:
+            rng = np.random.default_rng([self._seed, epoch])
+            jitter = 1 + JITTER * (2 * rng.random(len(self._seconds), np.float32) - 1)
             order = np.argsort(self._seconds * jitter, kind="stable")
-            held = self._epoch = epoch, order, draw.permutation(self.steps_per_epoch)
-        _, order, batches = held
-        return order[self._cuts[batches[place]] : self._cuts[batches[place] + 1]]
+            cached = self._epoch = epoch, order, rng.permutation(self.steps_per_epoch)
+        _, order, batches = cached
+        return order[self._bounds[batches[position]] : self._bounds[batches[position] + 1]]
 
 
 def deal(rows: Rows, seconds: NDArray[np.float32], ranks: int) -> list[Rows]:
-    """Longest first, each to the rank with the least so far. A rank may get none."""
+    """Split rows over ranks: longest first, each to the least loaded. A rank may get none."""
     loads = [(0.0, rank) for rank in range(ranks)]
     shares: list[list[int]] = [[] for _ in range(ranks)]
     for row in longest_first(rows, seconds):
@@ -52,34 +53,29 @@ def longest_first(rows: Rows, seconds: NDArray[np.float32]) -> Rows:
     return rows[np.argsort(-seconds[rows], kind="stable")]
 
 
-def micro_batches(rows: Rows, seconds: NDArray[np.float32], most_seconds: float) -> list[Rows]:
-    """Pieces of at most `most_seconds` once padded, or of one utterance."""
+def micro_batches(rows: Rows, seconds: NDArray[np.float32], max_seconds: float) -> list[Rows]:
+    """Pieces of at most `max_seconds` once padded, or of one utterance."""
     rows, pieces = longest_first(rows, seconds), []
     while len(rows):
-        size = max(1, int(min(len(rows), most_seconds / float(seconds[rows[0]]))))
+        size = max(1, int(min(len(rows), max_seconds / float(seconds[rows[0]]))))
         pieces.append(rows[:size])
         rows = rows[size:]
     return pieces
 
 
-# Corpora mixed by share. Step n's batch is still a pure function of the data, the seed and n.
-#
-# Each step takes a whole batch from one corpus, so its utterances stay of like length. The corpora
-# take turns as evenly as their shares allow. Each goes through its own epochs.
-
-
-Seconds = NDArray[np.float32]
-
-
 def epoch_seconds(seconds: Seconds, corpora: dict[str, Rows], shares: dict[str, float]) -> float:
-    """An epoch is one pass over the corpus with the largest share; of several, the smallest."""
+    """An epoch is one pass over the corpus with the largest share (the smallest, in a tie)."""
     largest = max(shares.values())
     leading = (corpora[name] for name, share in shares.items() if share == largest)
     return min(float(seconds[rows].sum(dtype=np.float64)) for rows in leading) / largest
 
 
 class Mixture:
-    """A sampler that draws each corpus's share of the audio. The shares add up to 1."""
+    """A sampler that mixes corpora by their shares of the audio, which add up to 1.
+
+    Each step takes a whole batch from one corpus, so its utterances have similar lengths. The
+    corpora take turns as evenly as their shares allow, and each goes through its own epochs.
+    """
 
     def __init__(
         self,
@@ -110,16 +106,16 @@ class Mixture:
 
     def drawn(self, steps: int) -> dict[str, tuple[float, float]]:
         """For each corpus: its share of the audio of this many steps, and the passes over it."""
-        drawn = np.zeros(len(self._names))
+        seconds = np.zeros(len(self._names))
         for corpus, (sampler, taken) in enumerate(
             zip(self._samplers, self._turns(steps), strict=True)
         ):
             epochs, rest = divmod(int(taken), sampler.steps_per_epoch)
             last = (self._rows[corpus][sampler.rows(int(taken) - back)] for back in range(rest))
-            drawn[corpus] = epochs * self._totals[corpus] + sum(
+            seconds[corpus] = epochs * self._totals[corpus] + sum(
                 self._seconds[batch].sum() for batch in last
             )
-        figures = zip(drawn / drawn.sum(), drawn / self._totals, strict=True)
+        figures = zip(seconds / seconds.sum(), seconds / self._totals, strict=True)
         return dict(zip(self._names, figures, strict=True))
 
     def _turns(self, steps: int) -> NDArray[np.int64]:

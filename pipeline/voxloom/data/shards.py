@@ -1,4 +1,4 @@
-"""One shard's job: decode its audio once, and store the copies that are not stored yet."""
+"""Extracting one shard's features into HDF5 archives, and listing the stored cuts."""
 
 import hashlib
 import itertools
@@ -28,7 +28,7 @@ CUTS_BETWEEN_WRITEBACKS = 16
 SPARE_BYTES = 1 << 18  # for HDF5's own records, of which it holds back half as much
 
 
-class _Made(NamedTuple):
+class _Extracted(NamedTuple):
     cut: Cut
     copy: str
     values: NDArray[Any]
@@ -43,7 +43,7 @@ def store_shard(
     noise: Mapping[str, str] | None = None,
     again: bool = False,
 ) -> list[str]:
-    """Returns the names of the copies that it had to make: with `again`, all.
+    """Store the copies that are missing or stale (all, with `again`), and return their names.
 
     `noise` has a digest of the recordings that each copy mixes in, for the copies that do.
     """
@@ -52,38 +52,40 @@ def store_shard(
     missing = {
         name: archive
         for name, archive in store.archives(shard).items()
-        if again or not _is_made_from(archive, sources[name])
+        if again or not _is_up_to_date(archive, sources[name])
     }
     rate = extractor.rate
 
-    def compute(cut: Cut) -> list[_Made]:
+    def compute(cut: Cut) -> list[_Extracted]:
         samples = samples_of(cut, rate, store.features)
         copies = {n: make_copy(samples, rate, store.copies[n], n, cut.id) for n in missing}
         return [
-            _Made(cut, n, extractor.each(copied), len(copied) / rate)
+            _Extracted(cut, n, extractor.each(copied), len(copied) / rate)
             for n, copied in copies.items()
         ]
 
     with ExitStack() as stack:
-        adders = {
+        writers = {
             name: stack.enter_context(_archive_writer(archive, sources[name], extractor))
             for name, archive in missing.items()
         }
         label = f"features of {store.corpus}, {store.split}"
         cuts = (
-            tracked(_cuts_of(store, shard), label, lambda: _size(store, shard)) if missing else ()
+            tracked(_cuts_of(store, shard), label, lambda: _cut_count(store, shard))
+            if missing
+            else ()
         )
         # One thread more than the cores, because each waits for the GIL now and then.
-        coming = itertools.chain.from_iterable(ordered_map(compute, cuts, threads + (threads > 1)))
-        while group := list(itertools.islice(coming, extractor.at_once)):
-            finished = extractor.together([made.values for made in group])
-            for made, values in zip(group, finished, strict=True):
-                adders[made.copy](made._replace(values=values))
+        results = itertools.chain.from_iterable(ordered_map(compute, cuts, threads + (threads > 1)))
+        while group := list(itertools.islice(results, extractor.at_once)):
+            finished = extractor.together([extracted.values for extracted in group])
+            for extracted, values in zip(group, finished, strict=True):
+                writers[extracted.copy](extracted._replace(values=values))
     return list(missing)
 
 
 def stored_cuts(stores: list[Store]) -> Iterator[Cut]:
-    """An utterance's copies come together. With several corpora, an id starts with its own."""
+    """An utterance's copies are consecutive. With several corpora, ids get a `corpus/` prefix."""
     for store in stores:
         prefix = f"{store.corpus}/" if len(stores) > 1 else ""
         for shard in store.shards:
@@ -91,8 +93,8 @@ def stored_cuts(stores: list[Store]) -> Iterator[Cut]:
             for copies in zip(*(read_cuts(archive.cuts) for archive in archives), strict=True):
                 for cut, archive in zip(copies, archives, strict=True):
                     # The results may have moved.
-                    here = cut.stored._replace(archive=str(archive.arrays))
-                    yield cut._replace(id=prefix + cut.id, features=here)
+                    features = cut.stored._replace(archive=str(archive.arrays))
+                    yield cut._replace(id=prefix + cut.id, features=features)
 
 
 def _cuts_of(store: Store, shard: str) -> Iterator[Cut]:
@@ -102,12 +104,12 @@ def _cuts_of(store: Store, shard: str) -> Iterator[Cut]:
             yield cut
 
 
-def _size(store: Store, shard: str) -> int:
+def _cut_count(store: Store, shard: str) -> int:
     return sum(1 for _ in _cuts_of(store, shard))
 
 
 def _digest(cuts: Iterator[Cut]) -> str:
-    """Of what an archive's cuts say and sound like, wherever their audio lies."""
+    """A digest of the cuts' ids, audio and labels, independent of the audio's path."""
     digest = hashlib.sha256()
     for cut in cuts:
         name = cut.features.origin if cut.features else cut.id
@@ -117,7 +119,7 @@ def _digest(cuts: Iterator[Cut]) -> str:
     return digest.hexdigest()
 
 
-def _is_made_from(archive: Archive, source: str) -> bool:
+def _is_up_to_date(archive: Archive, source: str) -> bool:
     if not archive.exists():
         return False
     summary = read_json(archive.summary)
@@ -138,10 +140,10 @@ class _Reservation:
 
     def ensure(self, size: int) -> None:
         if size + SPARE_BYTES > self._size:
-            wanted = size + 2 * SPARE_BYTES + size // 16
+            new_size = size + 2 * SPARE_BYTES + size // 16
             with self._path.open("r+b") as file:
-                os.posix_fallocate(file.fileno(), self._size, wanted - self._size)
-            self._size = wanted
+                os.posix_fallocate(file.fileno(), self._size, new_size - self._size)
+            self._size = new_size
 
 
 @contextmanager
@@ -160,11 +162,11 @@ def _hdf5_file(path: Path) -> Iterator[tuple[h5py.File, _Reservation]]:
 @contextmanager
 def _archive_writer(
     archive: Archive, source: str, extractor: Extractor
-) -> Iterator[Callable[[_Made], None]]:
+) -> Iterator[Callable[[_Extracted], None]]:
     """Lhotse's `numpy_hdf5` layout. Arrays are contiguous, so training reads them by offset."""
     archive.summary.unlink(missing_ok=True)
-    total, timeless = 0, h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    timeless.set_obj_track_times(False)
+    total, no_timestamps = 0, h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    no_timestamps.set_obj_track_times(False)
     with (
         record_writer(archive.cuts) as write,
         atomic(archive.arrays) as partial,
@@ -176,19 +178,19 @@ def _archive_writer(
         cache.min_size = cache.initial_size = cache.max_size = 1 << 17
         arrays.id.set_mdc_config(cache)
 
-        def add(made: _Made) -> None:
+        def add(extracted: _Extracted) -> None:
             nonlocal total
             total += 1
-            cut, copy, values, duration = made
+            cut, copy, values, duration = extracted
             frame_seconds = extractor.hop / extractor.rate
-            if values.dtype.kind == "i":  # audio is filled up to a whole frame before it is stored
+            if values.dtype.kind == "i":  # audio is padded to a whole frame before it is stored
                 duration = len(values) * frame_seconds
             reservation.ensure(arrays.id.get_filesize() + values.nbytes)
             # h5py's high-level call is slower, and other threads wait for it.
             shape, kind = h5py.h5s.create_simple(values.shape), h5py.h5t.py_create(values.dtype)
-            stored = h5py.h5d.create(arrays.id, b"%d" % total, kind, shape, timeless)
+            stored = h5py.h5d.create(arrays.id, b"%d" % total, kind, shape, no_timestamps)
             stored.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ascontiguousarray(values))
-            if total % CUTS_BETWEEN_WRITEBACKS == 0:  # the disk works now, not all at the end
+            if total % CUTS_BETWEEN_WRITEBACKS == 0:  # start writeback now, not all at the end
                 os.posix_fadvise(arrays.id.get_vfd_handle(), 0, 0, os.POSIX_FADV_DONTNEED)
             features = StoredFeatures(
                 *(extractor.kind, len(values), values.shape[1], frame_seconds, extractor.rate),

@@ -1,4 +1,4 @@
-"""Rank a corpus's utterances by a recogniser's disagreement, and name the suspects."""
+"""Rank a corpus's utterances by a recogniser's error rate, and list the suspect ones."""
 
 import logging
 from collections import Counter
@@ -19,9 +19,9 @@ DUPLICATE = "duplicate"
 
 def run(context: Context, corpus: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
-    audit, cuts, splits, heard = settings.audit, [], [], []
+    audit, cuts, splits, transcripts = settings.audit, [], [], []
     assert audit
-    # Scored splits come first, so that of two duplicates it is train's that goes.
+    # Scored splits come first, so that of two duplicates the one in train is dropped.
     for source in sorted(settings.sources, key=lambda split: split == "train"):
         shards = (paths.heard(corpus, source, shard) for shard in settings.shards_of(source))
         texts = {record["id"]: record["hypothesis"] for record in read_records(*shards)}
@@ -31,24 +31,26 @@ def run(context: Context, corpus: str) -> None:
             splits += [(*SPLITS, "")[split] for split in read_arrays(paths.drawn(corpus))["splits"]]
         else:
             splits += [source] * len(imported)
-        usual = audit.language or ""
-        heard += [Heard(c.text, texts[c.id], c.speaker, c.language or usual) for c in imported]
+        language = audit.language or ""
+        transcripts += [
+            Heard(c.text, texts[c.id], c.speaker, c.language or language) for c in imported
+        ]
 
-    verdict = judged(heard, None if audit.max_cer == "auto" else audit.max_cer)
+    verdict = judged(transcripts, None if audit.max_cer == "auto" else audit.max_cer)
     if audit.max_cer == "auto" and verdict.usual_cer > HOPELESS_CER:
-        worst = heard[int(verdict.cers.argsort()[len(heard) // 2])]
+        typical = transcripts[int(verdict.cers.argsort()[len(transcripts) // 2])]
         raise VoxloomError(
             f'Corpus "{corpus}": {audit.model} gets {verdict.usual_cer:.0%} of a typical '
-            f'utterance\'s characters wrong, as in "{worst.hypothesis[:80]}" for '
-            f'"{worst.reference[:80]}". Either most transcripts belong to other audio, or the '
+            f'utterance\'s characters wrong, as in "{typical.hypothesis[:80]}" for '
+            f'"{typical.reference[:80]}". Either most transcripts belong to other audio, or the '
             "model does not know this speech. Choose another `audit.model`, or set `audit.max_cer`."
         )
     reasons = dict(verdict.reasons)
-    for wrong, other in true_texts(heard, verdict):
+    for wrong, other in true_texts(transcripts, verdict):
         reasons[wrong] += f": it says the text of {cuts[other].id}"
 
-    def worth(row: int) -> tuple[bool, bool, bool, int]:
-        """Of two duplicates, a scored one stays; or else the one with the better text."""
+    def priority(row: int) -> tuple[bool, bool, bool, int]:
+        """Lowest is kept: a scored duplicate, or else the one with the better transcript."""
         return (
             splits[row] in ("train", ""),
             row in verdict.reasons,
@@ -57,16 +59,16 @@ def run(context: Context, corpus: str) -> None:
         )
 
     for pair in duplicates(cuts):
-        stays, goes = sorted(pair, key=worth)
-        if splits[goes] in ("train", "", splits[stays]):
-            reasons.setdefault(goes, f"{DUPLICATE}: it is also {cuts[stays].id}")
+        kept, dropped = sorted(pair, key=priority)
+        if splits[dropped] in ("train", "", splits[kept]):
+            reasons.setdefault(dropped, f"{DUPLICATE}: it is also {cuts[kept].id}")
 
     ranked = sorted(reasons, key=lambda row: (-verdict.cers[row], row))
     rows = [
         (
             cuts[row].id,
             f"{verdict.cers[row]:.3f}",
-            *heard[row][:2],
+            *transcripts[row][:2],
             splits[row] or "train",
             reasons[row],
         )
@@ -82,11 +84,13 @@ def run(context: Context, corpus: str) -> None:
         "worst": [dict(zip(COLUMNS, row, strict=True)) for row in rows[:WORST_SHOWN]],
     }
     write_json(paths.audit_summary(corpus), summary)
-    said = f'Corpus "{corpus}": {count(len(rows), "suspect")} among {count(len(cuts), "utterance")}'
-    said += f" ({', '.join(f'{kind}: {n:,}' for kind, n in kinds.most_common())})" * bool(rows)
-    said += f", at a typical CER of {verdict.usual_cer:.1%}."
+    message = (
+        f'Corpus "{corpus}": {count(len(rows), "suspect")} among {count(len(cuts), "utterance")}'
+    )
+    message += f" ({', '.join(f'{kind}: {n:,}' for kind, n in kinds.most_common())})" * bool(rows)
+    message += f", at a typical CER of {verdict.usual_cer:.1%}."
     if rows:
-        said += (
+        message += (
             f" Train loses {len(kept_out):,}; scored splits lose none. See {paths.suspects(corpus)}"
         )
-    log.log(logging.WARNING if rows else logging.INFO, said)
+    log.log(logging.WARNING if rows else logging.INFO, message)

@@ -43,14 +43,14 @@ def run(context: Context, name: str) -> None:
         if saved := finished.saved_for(job.settings):
             steps, averaged = saved.steps, _saved_weights(saved, prefix, job)
         else:
-            if finished.saved:  # only a pasted command comes here, as the `train` job runs first
+            if finished.saved:  # only if run by hand, as the `train` job runs first
                 run_folder.set_aside_model(job.paths)
             steps = checkpoints.steps_to_average(
                 job.paths, read_json(job.paths.finished)["step"], job.settings
             )
             averaged = checkpoints.average(job.paths, steps)
             if job.is_fine_tuned and job.settings.may_freeze:
-                averaged = _whole(project, name, job, averaged)
+                averaged = _full_weights(project, name, job, averaged)
         for module, weights in averaged.items():
             modules.setdefault(module, {}).update({prefix + k: v for k, v in weights.items()})
         sources.append((job, finished.record, steps))
@@ -73,7 +73,7 @@ def run(context: Context, name: str) -> None:
 
 
 def _saved_weights(saved: Provenance, prefix: str, job: TrainingJob) -> Modules:
-    """One training's share of the model that was averaged while it had its checkpoints."""
+    """One stage's weights from the saved model, for a run whose checkpoints were deleted."""
     try:
         modules = {
             module: under(prefix, checkpoints.load_tensors(path)[0])
@@ -86,8 +86,8 @@ def _saved_weights(saved: Provenance, prefix: str, job: TrainingJob) -> Modules:
     return {module: weights for module, weights in modules.items() if weights}
 
 
-def _whole(project: Project, name: str, job: TrainingJob, trained: Modules) -> Modules:
-    """With the frozen weights, which no checkpoint holds, and with adapters merged."""
+def _full_weights(project: Project, name: str, job: TrainingJob, trained: Modules) -> Modules:
+    """Add the frozen weights, which no checkpoint holds, and merge the adapters."""
     torch.manual_seed(job.seed)  # as the trainer does, so a new token's frozen row is the same
     backend = backend_for(ModelSpec.load(job.paths.spec), project.references.folder)
     task = first_task(project, name, backend, job)

@@ -17,7 +17,7 @@ def run(context: Context, codec: str) -> None:
             gather_codec(
                 download(source) if is_on_hub else project.references.folder(source), folder
             )
-            # A model's own copy is copied whole, with whatever its user keeps there.
+            # A saved model's codec folder is copied whole, so drop any files that its user added.
             kept = own_files(folder)
             for path in [path for path in folder.iterdir() if path.name not in kept]:
                 remove(path)

@@ -13,7 +13,7 @@ def run(context: Context, corpus: str, features: str, split: str, copies: str, s
     store = context.project.stores[corpus, features, split, copies]
     assert isinstance(store.features, Codes)
     torch.set_num_threads(context.threads)
-    torch.backends.cudnn.allow_tf32 = False  # its rounding would turn more near-ties
+    torch.backends.cudnn.allow_tf32 = False  # TF32 rounding would flip more near-ties between codes
     with one_device(store.paths.output) as device:
         folder = store.paths.codec(store.features.codec)
         store_once(context, store, shard, load_coder(folder, store.features.codebooks, device))

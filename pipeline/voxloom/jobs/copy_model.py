@@ -19,12 +19,12 @@ def run(context: Context, name: str) -> None:
     reference = project.experiments[name].pretrained
     assert reference
     source = project.references.folder(reference)
-    spec = ModelSpec.load(source, project.experiments[name].model)  # names any damage
+    spec = ModelSpec.load(source, project.experiments[name].model)  # raises if it is damaged
     language, text = project.experiments[name].text.language, spec.tokenizer.normalizer.settings
     has_other_language = (
         language not in (None, text.language) and spec.settings.family.published_types
     )
-    if has_other_language:  # `transcribe` and exports go by the saved model
+    if has_other_language:  # `transcribe` and exports read the saved model's language
         text = text.model_copy(update={"rules": 2, "language": language})
         spec = replace(spec, tokenizer=spec.tokenizer.with_text(text))
     runs.set_aside_other_stages(project, name)

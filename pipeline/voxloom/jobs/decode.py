@@ -1,4 +1,4 @@
-"""Run a model on a whole split: to text if it recognises, and to audio if not."""
+"""Decode a whole split: to text with a recogniser, and to audio with any other model."""
 
 import hashlib
 import itertools
@@ -39,7 +39,7 @@ from voxloom.util.files import Record, record_writer, write_json
 from voxloom.util.terminal import DETAIL, tracked
 
 log = logging.getLogger(__name__)
-HEARD_AT_ONCE = 32
+JUDGE_BATCH_SIZE = 32
 
 
 def run(context: Context, name: str, split: str) -> None:
@@ -54,18 +54,18 @@ def run(context: Context, name: str, split: str) -> None:
     cuts = [cut for cut in _cuts(project, name, split, backend) if cut not in leaks]
     torch.set_num_threads(context.threads)
     with one_device(paths.output) as device:
-        model, made = backend.load(paths.model(name), device), iter(list[Record]())
+        model, results = backend.load(paths.model(name), device), iter(list[Record]())
         if cuts and isinstance(backend, RecognizerBackend):
             backend.prepare(settings)
-            named = _with_languages(project, name, split, cuts, backend, model, settings)
-            made = _transcribed(
-                project.experiments[name].text, backend.decode(model, named, settings)
+            labelled = _with_languages(project, name, split, cuts, backend, model, settings)
+            results = _hypothesis_records(
+                project.experiments[name].text, backend.decode(model, labelled, settings)
             )
         elif cuts:
             assert isinstance(backend, AudioBackend)
-            made = _remade(context, name, cuts, split, backend, model, device)
+            results = _generate(context, name, cuts, split, backend, model, device)
         began = time.perf_counter()
-        records = list(tracked(made, f"decoding {name}, {split}", cuts.__len__))
+        records = list(tracked(results, f"decoding {name}, {split}", cuts.__len__))
         seconds = time.perf_counter() - began - sum(row.pop("listening", 0) for row in records)
         factor = seconds / sum(cut.duration for cut in cuts) if cuts else 0.0
         if cuts and isinstance(backend, RecognizerBackend) and backend.streams:
@@ -77,8 +77,8 @@ def run(context: Context, name: str, split: str) -> None:
     # Timings stay out of the scores, which are the same bytes on every run.
     speed = {"real_time_factor": factor, "device": device, "threads": context.threads}
     write_json(paths.speed(name, split), {"format": FORMAT, **speed, **backend.facts()})
-    said = f"decoded at a real-time factor of {factor:.4f} on {device}"
-    log.info('Experiment "%s", %s: %s.', name, split, said, extra=DETAIL)
+    message = f"decoded at a real-time factor of {factor:.4f} on {device}"
+    log.info('Experiment "%s", %s: %s.', name, split, message, extra=DETAIL)
 
 
 def _cuts(project: Project, name: str, split: str, backend: Backend[Any, Any]) -> Iterator[Cut]:
@@ -92,8 +92,8 @@ def _cuts(project: Project, name: str, split: str, backend: Backend[Any, Any]) -
     )
 
 
-def _whole_corpus(project: Project, corpus: str) -> Iterator[Cut]:
-    """Every split counts, so that all are heard in the same language."""
+def _corpus_sample(project: Project, corpus: str) -> Iterator[Cut]:
+    """Cuts from every split, so that language identification gives all splits the same answer."""
     for split in project.config.corpora[corpus].all_splits:
         yield from itertools.islice(read_cuts(project.paths.manifest(corpus, split)), LOOKED_AT)
 
@@ -107,20 +107,22 @@ def _with_languages(
     model: nn.Module,
     settings: Settings,
 ) -> list[Cut]:
-    """A cut's own language comes first, then the experiment's, then its corpus's as it is heard."""
-    usual = getattr(settings, "language", None) or project.experiments[name].text.language
-    if usual:
-        return [cut if is_language(cut.language) else cut._replace(language=usual) for cut in cuts]
-    decided = {
-        corpus: backend.with_languages(model, _whole_corpus(project, corpus), settings)
+    """Use the cut's language, or else the experiment's, or else the one detected in its corpus."""
+    default = getattr(settings, "language", None) or project.experiments[name].text.language
+    if default:
+        return [
+            cut if is_language(cut.language) else cut._replace(language=default) for cut in cuts
+        ]
+    language_id = {
+        corpus: backend.with_languages(model, _corpus_sample(project, corpus), settings)
         for corpus in project.corpora_with(name, split)
     }
-    return [decided[project.origin_of(name, split, cut.id)[0]](cut) for cut in cuts]
+    return [language_id[project.origin_of(name, split, cut.id)[0]](cut) for cut in cuts]
 
 
-def _transcribed(text: Text, written: Iterable[tuple[Cut, str]]) -> Iterator[Record]:
+def _hypothesis_records(text: Text, hypotheses: Iterable[tuple[Cut, str]]) -> Iterator[Record]:
     scored = Normalizer(text).scored
-    for cut, hypothesis in written:
+    for cut, hypothesis in hypotheses:
         yield {
             "id": cut.id,
             "reference": scored(cut.text, cut.language),
@@ -131,7 +133,7 @@ def _transcribed(text: Text, written: Iterable[tuple[Cut, str]]) -> Iterator[Rec
 
 
 def _respell(records: list[Record]) -> None:
-    """What was written is kept as `literal`."""
+    """Respell hypotheses to match their references' written form. The original is `literal`."""
     for key, literal in ("hypothesis", "literal"), ("heard_in_real", "literal_in_real"):
         rows = [record for record in records if key in record]
         texts = [Transcripts(row["reference"], row[key], row["language"]) for row in rows]
@@ -139,7 +141,7 @@ def _respell(records: list[Record]) -> None:
             row[literal], row[key] = row[key], text
 
 
-def _remade(
+def _generate(
     context: Context,
     name: str,
     cuts: list[Cut],
@@ -148,7 +150,7 @@ def _remade(
     model: nn.Module,
     device: str,
 ) -> Iterator[Record]:
-    """`listening` is the time that a record spent with the recogniser."""
+    """A record for each generated utterance. `listening` is its time in the ASR judge."""
     project = context.project
     settings = project.experiments[name].decode
     assert isinstance(settings, AudioDecode)
@@ -157,24 +159,24 @@ def _remade(
         _Judge(context, name, split, settings.recognizer, device) if settings.recognizer else None
     )
     _clear_samples(folder := project.paths.audio(name, split))
-    remade, number = backend.remake(model, cuts, settings), 0
-    while group := list(itertools.islice(remade, HEARD_AT_ONCE if judge else 1)):
+    outputs, number = backend.remake(model, cuts, settings), 0
+    while group := list(itertools.islice(outputs, JUDGE_BATCH_SIZE if judge else 1)):
         began = time.perf_counter()
-        heard = judge.texts(group, rate) if judge else [{}] * len(group)
-        for (cut, _, made, figures), texts in zip(group, heard, strict=True):
+        transcripts = judge.texts(group, rate) if judge else [{}] * len(group)
+        for (cut, _, generated, figures), texts in zip(group, transcripts, strict=True):
             reference = scored(as_written(cut.text), cut.language)
             record = {"id": cut.id, "reference": reference, "figures": figures}
             record |= {"speaker": cut.speaker, "language": judge.language(cut) if judge else ""}
             if (number := number + 1) <= settings.samples:
                 record["audio"] = f"{number}.wav"
-                write_audio(folder / f"{number}.wav", [made], rate)
+                write_audio(folder / f"{number}.wav", [generated], rate)
             record |= {key: scored(text, cut.language) for key, text in texts.items()}
             yield record | {"listening": time.perf_counter() - began}
             began = time.perf_counter()
 
 
 class _Judge:
-    """Listens to made audio, and to each real recording only once for all experiments."""
+    """Transcribes generated audio. Transcripts of the real audio are cached for all experiments."""
 
     def __init__(
         self, context: Context, name: str, split: str, reference: str, device: str
@@ -183,22 +185,22 @@ class _Judge:
         folder, experiment = project.references.folder(reference), project.experiments[name]
         # With no language model, which would guess at unclear words.
         self._recognizer = Hearing(folder, device)
-        self._usual = experiment.tokens.language or experiment.text.language
+        self._default_language = experiment.tokens.language or experiment.text.language
         self._corpus_of = lambda cut: project.origin_of(name, split, cut.id)[0]
-        self._decided = cache(
-            lambda corpus: self._recognizer.with_languages(_whole_corpus(project, corpus))
+        self._language_id = cache(
+            lambda corpus: self._recognizer.with_languages(_corpus_sample(project, corpus))
         )
         *_, digest = (read.digest for read in context.inputs if read.kind == "model")
-        self._known = Heard(project.paths.heard_by(folder_name(reference)), [digest])
+        self._cache = Heard(project.paths.heard_by(folder_name(reference)), [digest])
 
-    def _listen(self, audio: list[Samples], rate: int, cuts: list[Cut]) -> list[str]:
+    def _transcribe(self, audio: list[Samples], rate: int, cuts: list[Cut]) -> list[str]:
         resampled = [resample(samples, rate, self._recognizer.rate) for samples in audio]
         return self._recognizer.texts(resampled, [cut.language for cut in cuts])
 
     def language(self, cut: Cut) -> str:
         if is_language(cut.language):
             return cut.language
-        return self._usual or self._decided(self._corpus_of(cut))(cut).language
+        return self._default_language or self._language_id(self._corpus_of(cut))(cut).language
 
     def texts(self, group: list[Remade], rate: int) -> list[dict[str, str]]:
         group = [
@@ -211,13 +213,13 @@ class _Judge:
             for row in group
         ]
         if new := {
-            key: row for key, row in zip(keys, group, strict=True) if key not in self._known
+            key: row for key, row in zip(keys, group, strict=True) if key not in self._cache
         }:
             audio, cuts = [row.real for row in new.values()], [row.cut for row in new.values()]
-            self._known.add(dict(zip(new, self._listen(audio, rate, cuts), strict=True)))
-        made = self._listen([row.made for row in group], rate, [row.cut for row in group])
-        pairs = zip(made, keys, strict=True)
-        return [{"hypothesis": text, "heard_in_real": self._known[key]} for text, key in pairs]
+            self._cache.add(dict(zip(new, self._transcribe(audio, rate, cuts), strict=True)))
+        hypotheses = self._transcribe([row.made for row in group], rate, [row.cut for row in group])
+        pairs = zip(hypotheses, keys, strict=True)
+        return [{"hypothesis": text, "heard_in_real": self._cache[key]} for text, key in pairs]
 
 
 def _clear_samples(folder: Path) -> None:

@@ -16,11 +16,11 @@ def run(context: Context, corpus: str) -> None:
     assert settings.path
     # Jobs of other projects may want the same folder.
     with locked(settings.path.absolute().with_name(f".{settings.path.name}.lock")):
-        for wanted in settings.downloads:
-            done = settings.path / f".downloaded-{wanted.name}"
-            if not done.exists() and not (settings.path / wanted.name).is_dir():
-                log.info('Corpus "%s": downloading %s', corpus, wanted.url)
-                download(wanted, settings.path)
-                write_text(done, f"{wanted.url}\n")
-    urls = [wanted.url for wanted in settings.downloads]
+        for archive in settings.downloads:
+            marker = settings.path / f".downloaded-{archive.name}"
+            if not marker.exists() and not (settings.path / archive.name).is_dir():
+                log.info('Corpus "%s": downloading %s', corpus, archive.url)
+                download(archive, settings.path)
+                write_text(marker, f"{archive.url}\n")
+    urls = [archive.url for archive in settings.downloads]
     write_json(context.project.paths.downloaded(corpus), {"format": FORMAT, "urls": urls})

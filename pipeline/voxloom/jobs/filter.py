@@ -1,4 +1,4 @@
-"""Judge each stored copy, and index those that training will read."""
+"""Filter the stored utterances, and write the index that training reads."""
 
 import logging
 from collections.abc import Container
@@ -10,7 +10,7 @@ from voxloom.config.paths import TRAINED_ON
 from voxloom.corpus.splits import SplitHistory
 from voxloom.corpus.trained_on import TrainedOn
 from voxloom.data.cuts import FORMAT, Cut
-from voxloom.data.filters import CURES, KEPT, TOO_LONG, UNSPEAKABLE, Funnel, for_validation, judge
+from voxloom.data.filters import ADVICE, KEPT, TOO_LONG, UNSPEAKABLE, Funnel, for_validation, judge
 from voxloom.data.index import IndexWriter
 from voxloom.data.online_augment import Drawing
 from voxloom.data.shards import stored_cuts
@@ -24,7 +24,7 @@ from voxloom.util.errors import VoxloomError, count, some
 from voxloom.util.files import atomic, write_json
 
 log = logging.getLogger(__name__)
-MOST_SYMBOLS_TOLD = 50
+MAX_REPORTED_SYMBOLS = 50
 TRAINED_ON_ALREADY = "being trained on"
 
 
@@ -38,25 +38,23 @@ def run(context: Context, index: str) -> None:
         if copies := project.drawn_copies(name):
             noise = hashing.key([read.digest for read in context.inputs if read.kind == "noise"])
             drawing = Drawing(project.experiments[name].features, copies, noise)
-        train, funnel = _judged(project, name, "train", limits, drawing)
+        train, funnel = _filter_split(project, name, "train", limits, drawing)
         try:
             funnel.require_some(limits)
         except VoxloomError as error:
             raise VoxloomError(f'Experiment "{name}": {error}') from None
-        valid, valid_funnel = _judged(project, name, "valid", for_validation(limits))
+        valid, valid_funnel = _filter_split(project, name, "valid", for_validation(limits))
         for split, writer in ("train", train), ("valid", valid):
             writer.save(folder, split, project.paths.output, train.speakers)
-        counted = {"train": funnel.as_json(), "valid": valid_funnel.as_json()}
-        write_json(folder / "funnel.json", {"format": FORMAT, **counted})
+        counts = {"train": funnel.as_json(), "valid": valid_funnel.as_json()}
+        write_json(folder / "funnel.json", {"format": FORMAT, **counts})
 
 
 def _require_every_speaker(project: Project, name: str) -> None:
-    """A voice that was added later would never hear the speakers that were held out whole."""
+    """A multi-speaker model cannot learn speakers that an earlier recogniser's split held out."""
     for corpus in project.corpora_with(name, "train"):
-        is_auto, history = (
-            project.config.corpora[corpus].holdout.by == "auto",
-            project.split_history(corpus),
-        )
+        is_auto = project.config.corpora[corpus].holdout.by == "auto"
+        history = project.split_history(corpus)
         if is_auto and history.exists() and SplitHistory.load(history).by_speaker:
             raise VoxloomError(
                 f'Experiment "{name}" learns a voice for each speaker, but corpus "{corpus}" has '
@@ -76,16 +74,14 @@ def _leaks(project: Project, name: str) -> Container[Cut]:
     return () if leaks.is_everything else leaks
 
 
-def _judged(
+def _filter_split(
     project: Project, name: str, split: str, limits: Filter, drawing: Drawing | None = None
 ) -> tuple[IndexWriter, Funnel]:
     tokenizer = load_tokenizer(project.paths.tokenizer(project.tokens_name(name)))
     encode = lru_cache(1)(tokenizer.encode)  # once for all copies
-    writer, funnel, told = (
-        IndexWriter(project.experiments[name].features.dtype, drawing),
-        Funnel(),
-        set[str](),
-    )
+    writer = IndexWriter(project.experiments[name].features.dtype, drawing)
+    funnel = Funnel()
+    reported = set[str]()
     experiment, too_long = project.experiments[name], []
     capacity = experiment.family.capacity(experiment.arch)
     stored = stored_cuts(project.stores_of(name, split))
@@ -101,8 +97,8 @@ def _judged(
             raise VoxloomError(f'Experiment "{name}", utterance "{cut.id}": {error}') from None
         except UnspeakableError as error:
             outcome = UNSPEAKABLE
-            if len(told) < MOST_SYMBOLS_TOLD and not told.issuperset(error.symbols):
-                told.update(error.symbols)
+            if len(reported) < MAX_REPORTED_SYMBOLS and not reported.issuperset(error.symbols):
+                reported.update(error.symbols)
                 log.warning('Experiment "%s", utterance "%s": %s', name, cut.id, error)
         funnel.add(outcome, cut.duration)
         if outcome == KEPT:
@@ -113,7 +109,7 @@ def _judged(
         log.warning(
             f'Experiment "{name}": the model hears {capacity.seconds:g} s at a time, so training '
             f"leaves out {count(len(too_long), 'longer utterance')} of {split}: {some(too_long)}. "
-            f"{CURES[TOO_LONG]}"
+            f"{ADVICE[TOO_LONG]}"
         )
     if split == "train" or set(funnel.utterances) != {KEPT}:
         log.info('Experiment "%s", %s: %s.', name, split, funnel)

@@ -27,7 +27,7 @@ def run(context: Context, corpus: str, source: str) -> None:
         shards = context.project.segments(corpus, source)
         rows = segmented_rows(shards, settings) if shards else read_rows(settings, source)
         rows = unpacked(rows, paths.unpacked(corpus, source))
-        for cut in to_cuts(rows, context.threads, lambda doubt: warn(asdict(doubt)), prints):
+        for cut in to_cuts(rows, context.threads, lambda warning: warn(asdict(warning)), prints):
             if not isinstance(cut, Rejection):
                 kept += 1
                 keep(cut.to_record())

@@ -24,7 +24,7 @@ from voxloom.util.files import atomic
 
 log = logging.getLogger(__name__)
 Words = tuple[str, ...]
-RUN_OF_WORDS, RUN_OF_CHARACTERS = 6, 10
+RUN_OF_WORDS, RUN_OF_CHARACTERS = 6, 10  # an overlap this long with a scored text is a leak
 _BETWEEN_SENTENCES = regex.compile(r"(?<=\p{Ll}{3}[.?!]) +(?=\p{Lu})|(?<=[。！？])")
 
 
@@ -68,19 +68,19 @@ class _Text:
             yield self._words(cut.text, cut.language)
 
     def sentences(self) -> Iterator[Words]:
-        """The files', less each that is a scored utterance or shares a run of words with one. A
-        run may cross the end of a line, and then both lines go."""
+        """The files' sentences, except those that equal a scored utterance or share a run of
+        words with one. If a run crosses the end of a line, both lines are dropped."""
         scored = self._scored_runs() if self._files else set()
-        before, was_scored = Words(), False
-        for written, words in self._of_files():
+        previous, was_scored = Words(), False
+        for written, words in self._file_sentences():
             is_scored = any(not scored.isdisjoint(_runs(form)) for form in {written, words})
             reach = _run_length(words) - 1
-            crossing = (*before[-reach:], *words[:reach])
+            crossing = (*previous[-reach:], *words[:reach])
             if not (is_scored or was_scored) and len(crossing) > reach:
                 is_scored = was_scored = not scored.isdisjoint(_runs(crossing))
-            yield from self._unless_scored(before, was_scored)
-            before, was_scored = words, is_scored
-        yield from self._unless_scored(before, was_scored)
+            yield from self._unless_scored(previous, was_scored)
+            previous, was_scored = words, is_scored
+        yield from self._unless_scored(previous, was_scored)
 
     def _unless_scored(self, words: Words, is_scored: bool) -> Iterator[Words]:
         self.left_out += bool(words) and is_scored
@@ -92,13 +92,13 @@ class _Text:
         return tuple(words_of(self._scored(text, language)))
 
     def _forms(self, text: str, language: str) -> tuple[Words, Words]:
-        """As it is written, and as the model writes it."""
-        written, said = self._words(text, language), text
+        """The words as written, and with numbers spelled out unless the transcripts use digits."""
+        written, spoken = self._words(text, language), text
         if not self._writes_digits:
-            said = read_aloud(text, language)
-        return written, written if said == text else self._words(said, language)
+            spoken = read_aloud(text, language)
+        return written, written if spoken == text else self._words(spoken, language)
 
-    def _of_files(self) -> Iterator[tuple[Words, Words]]:
+    def _file_sentences(self) -> Iterator[tuple[Words, Words]]:
         for source, line in itertools.chain.from_iterable(map(text_lines, self._files)):
             if line == "\\data\\":
                 raise VoxloomError(f"{source} starts an ARPA file. Name it as `decode.lm.arpa`.")
@@ -122,6 +122,6 @@ def _run_length(words: Words) -> int:
 
 
 def _runs(words: Words) -> Iterator[Words]:
-    """Each run of words that is too long to come twice by chance; or else all of them."""
+    """Each run of words too long to recur by chance. A shorter sentence is one run."""
     size = _run_length(words)
     return (words[start : start + size] for start in range(max(1, len(words) - size + 1)))

@@ -1,4 +1,4 @@
-"""List what cutting left out of a corpus's recordings, and where each one's minutes went."""
+"""List what segmentation left out of a corpus's recordings, and total the time by category."""
 
 import logging
 from collections import defaultdict
@@ -23,37 +23,37 @@ def run(context: Context, corpus: str) -> None:
             for recording in read_segmented(project.segments(corpus, source)):
                 seconds, unspoken = defaultdict[str, float](float), 0
                 for piece in (piece for _, pieces in recording.channels for piece in pieces):
-                    fate = piece.left_out or (KEPT if recording.text_file else LABELLED)
-                    seconds[fate] += piece.end - piece.start
-                    unspoken += len(words(piece.text)) * (fate == UNSPOKEN)
+                    category = piece.left_out or (KEPT if recording.text_file else LABELLED)
+                    seconds[category] += piece.end - piece.start
+                    unspoken += len(words(piece.text)) * (category == UNSPOKEN)
                     if piece.left_out:
                         yield (
                             recording.audio,
                             f"{piece.start:.2f}",
                             f"{piece.end:.2f}",
-                            fate,
+                            category,
                             piece.text.strip(),
                         )
                 seconds.pop(UNSPOKEN, None)
                 seconds[OTHER] = max(0, recording.seconds - sum(seconds.values()))
-                about = {
+                entry = {
                     "name": recording.name,
                     "fault": recording.fault and recording.fault[0],
                     "unspoken": unspoken,
                 }
-                recordings.append(about | {"seconds": {k: round(v, 2) for k, v in seconds.items()}})
+                recordings.append(entry | {"seconds": {k: round(v, 2) for k, v in seconds.items()}})
 
-    listed = project.paths.left_out(corpus)
-    write_tsv(listed, ("recording", "start", "end", "reason", "text"), rows())
+    tsv = project.paths.left_out(corpus)
+    write_tsv(tsv, ("recording", "start", "end", "reason", "text"), rows())
     totals = defaultdict[str, float](float, {KEPT: 0})
-    for fate, seconds in (
+    for category, seconds in (
         pair for recording in recordings for pair in recording["seconds"].items()
     ):
-        totals[fate] += seconds
+        totals[category] += seconds
     summary = {"format": FORMAT, "seconds": totals, "recordings": recordings}
     write_json(project.paths.minutes(corpus), summary)
-    said = [f"{fate}: {duration(seconds)}" for fate, seconds in totals.items()]
+    parts = [f"{category}: {duration(seconds)}" for category, seconds in totals.items()]
     if unspoken := sum(recording["unspoken"] for recording in recordings):
-        said.append(f"{UNSPOKEN}: {count(unspoken, 'word')}")
+        parts.append(f"{UNSPOKEN}: {count(unspoken, 'word')}")
     opening = f'Corpus "{corpus}" has {count(len(recordings), "recording")}'
-    log.info("%s (%s). What is left out is in %s", opening, "; ".join(said), listed)
+    log.info("%s (%s). What is left out is in %s", opening, "; ".join(parts), tsv)

@@ -1,4 +1,4 @@
-"""Transcribe one shard of a corpus for its audit. No audio is heard twice."""
+"""Transcribe one shard of a corpus for its audit. Transcripts are cached by audio digest."""
 
 import logging
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from voxloom.util.files import record_writer
 from voxloom.util.terminal import DETAIL, tracked
 
 log = logging.getLogger(__name__)
-SAVED_AT_ONCE, MOST_SECONDS_HELD = 128, 3600
+MAX_GROUP_SIZE, MAX_GROUP_SECONDS = 128, 3600
 
 
 def run(context: Context, corpus: str, source: str, shard: str) -> None:
@@ -35,25 +35,27 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
     def cuts() -> Iterator[Cut]:
         return (cut for cut in of_source(source) if shard_of(cut.audio.id, shards) == shard)
 
-    def new() -> Iterator[Cut]:
-        return (cut for cut in cuts() if _key(cut) not in known)
+    def pending() -> Iterator[Cut]:
+        return (cut for cut in cuts() if _key(cut) not in transcripts)
 
-    known, fresh = Heard(folder, model), 0
+    transcripts, transcribed = Heard(folder, model), 0
     torch.set_num_threads(context.threads)
     with one_device(paths.output) as device:
-        hearing = Hearing(context.project.references.folder(audit.model), device)
-        every = (cut for name in settings.sources for cut in of_source(name))
-        with_language = cache(lambda: hearing.with_languages(every))  # it loads the model
-        for group in _groups(tracked(new(), f"auditing {corpus}", lambda: sum(1 for _ in new()))):
-            audio = [samples_of(cut, hearing.rate, Settings()) for cut in group]
-            texts = hearing.texts(audio, [with_language()(cut).language for cut in group])
-            known.add(dict(zip(map(_key, group), texts, strict=True)))
-            fresh += len(group)
+        recognizer = Hearing(context.project.references.folder(audit.model), device)
+        all_cuts = (cut for name in settings.sources for cut in of_source(name))
+        with_language = cache(lambda: recognizer.with_languages(all_cuts))  # it loads the model
+        for group in _groups(
+            tracked(pending(), f"auditing {corpus}", lambda: sum(1 for _ in pending()))
+        ):
+            audio = [samples_of(cut, recognizer.rate, Settings()) for cut in group]
+            texts = recognizer.texts(audio, [with_language()(cut).language for cut in group])
+            transcripts.add(dict(zip(map(_key, group), texts, strict=True)))
+            transcribed += len(group)
     with record_writer(paths.heard(corpus, source, shard)) as write:
         for cut in cuts():
-            write({"format": FORMAT, "id": cut.id, "hypothesis": known[_key(cut)]})
-    said = f"transcribed {count(fresh, 'new utterance')} for the audit"
-    log.info('Corpus "%s", %s shard %s: %s.', corpus, source, shard, said, extra=DETAIL)
+            write({"format": FORMAT, "id": cut.id, "hypothesis": transcripts[_key(cut)]})
+    message = f"transcribed {count(transcribed, 'new utterance')} for the audit"
+    log.info('Corpus "%s", %s shard %s: %s.', corpus, source, shard, message, extra=DETAIL)
 
 
 def _key(cut: Cut) -> str:
@@ -65,8 +67,8 @@ def _groups(cuts: Iterator[Cut]) -> Iterator[list[Cut]]:
     for cut in cuts:
         group.append(cut)
         if (
-            len(group) == SAVED_AT_ONCE
-            or sum(member.duration for member in group) > MOST_SECONDS_HELD
+            len(group) == MAX_GROUP_SIZE
+            or sum(member.duration for member in group) > MAX_GROUP_SECONDS
         ):
             yield group
             group = []

@@ -37,15 +37,17 @@ def run(context: Context, corpus: str, split: str) -> None:
                 seconds += cut.duration
                 speakers.add(cut.speaker)
     prints.select(is_kept).save(paths.prints(corpus, split))
-    refused = read_records(paths.refused(corpus, source)) if split == source else ()
+    rejected = read_records(paths.refused(corpus, source)) if split == source else ()
     summary = {
         "format": SUMMARY_FORMAT,
         "utterances": (utterances := int(is_kept.sum())),
         "hours": round(seconds / 3600, 6),
         "speakers": len(speakers - {""}),
-        "rejected": sum(1 for _ in refused),
+        "rejected": sum(1 for _ in rejected),
         **{name: number for name, number in counts.items() if number},
     }
     write_json(paths.split_summary(corpus, split), summary)
-    said = f'Corpus "{corpus}": {split} has {count(utterances, "utterance")}, {duration(seconds)}'
-    log.info("%s%s.", said, ", held out from train" * (split != source))
+    message = (
+        f'Corpus "{corpus}": {split} has {count(utterances, "utterance")}, {duration(seconds)}'
+    )
+    log.info("%s%s.", message, ", held out from train" * (split != source))

@@ -42,8 +42,8 @@ def run(context: Context, name: str, split: str) -> None:
     corpora = project.corpora_with(name, split)
     for record in records:
         record["corpus"], _ = project.origin_of(name, split, record["id"])
-    scores["by_corpus"] = _by("corpus", records, with_interval=True)
-    scores["by_speaker"] = _by("speaker", records, with_interval=False)
+    scores["by_corpus"] = _scores_by("corpus", records, with_interval=True)
+    scores["by_speaker"] = _scores_by("speaker", records, with_interval=False)
     summaries = (paths.split_summary(corpus, split) for corpus in corpora)
     scores |= {"rejected": sum(read_json(summary)["rejected"] for summary in summaries), **facts}
     rows = ([record.get(column, "") for column in COLUMNS] for record in records)
@@ -52,13 +52,17 @@ def run(context: Context, name: str, split: str) -> None:
     log.info(score_line(name, split, scores), extra=DETAIL)
 
 
-def _rates(records: list[Record], heard: str, with_interval: bool = True) -> Record:
+def _rates(records: list[Record], field: str, with_interval: bool = True) -> Record:
     def rates(key: str, with_interval: bool) -> Record:
         return error_rates([(row["reference"], row[key]) for row in records], with_interval)
 
-    found, written = rates(heard, with_interval), LITERAL[heard]
-    literal = found if all(row[written] == row[heard] for row in records) else rates(written, False)
-    return found | {"literal": {"wer": literal["wer"], "cer": literal["cer"]}}
+    scores, literal_field = rates(field, with_interval), LITERAL[field]
+    literal = (
+        scores
+        if all(row[literal_field] == row[field] for row in records)
+        else rates(literal_field, False)
+    )
+    return scores | {"literal": {"wer": literal["wer"], "cer": literal["cer"]}}
 
 
 def _mean_figures(records: list[Record]) -> Record:
@@ -69,7 +73,7 @@ def _mean_figures(records: list[Record]) -> Record:
     }
 
 
-def _by(key: str, records: list[Record], with_interval: bool) -> dict[str, Record]:
+def _scores_by(key: str, records: list[Record], with_interval: bool) -> dict[str, Record]:
     groups = defaultdict(list)
     for record in records:
         if record.get(key):
@@ -84,9 +88,7 @@ def _by(key: str, records: list[Record], with_interval: bool) -> dict[str, Recor
 
 def _with_unseen_text(project: Project, name: str, records: list[Record]) -> list[Record]:
     unseen = {record["reference"] for record in records}
-    scored, cuts = (
-        Normalizer(project.experiments[name].text).scored,
-        read_cuts(*project.manifests(name, "train")),
-    )
+    scored = Normalizer(project.experiments[name].text).scored
+    cuts = read_cuts(*project.manifests(name, "train"))
     unseen.difference_update(scored(as_written(cut.text), cut.language) for cut in cuts)
     return [record for record in records if record["reference"] in unseen]

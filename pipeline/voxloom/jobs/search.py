@@ -33,14 +33,16 @@ def run(context: Context, name: str) -> None:
     hotwords = decode.hotwords if isinstance(decode, FusedDecode) else None
     copied: list[Path] = []
     if source := project.inherited_search(name):
-        theirs = project.references.folder(source)
-        saved, copied = read_search(theirs), saved_files(theirs)
+        source_folder = project.references.folder(source)
+        saved, copied = read_search(source_folder), saved_files(source_folder)
         hotwords = saved.pop("hotwords", None)
         (saved.get("lm") or {}).pop("arpa", None)
     elif isinstance(decode, FusedDecode) and decode.lm:
-        made = project.paths.language_model(project.language_model_name(name))
-        copied = list(filter(Path.exists, [made / paths.ngrams.name, made / paths.arpa.name]))
-        lm = decode.lm.model_copy(update={"arpa": made / paths.ngrams.name})
+        lm_folder = project.paths.language_model(project.language_model_name(name))
+        copied = list(
+            filter(Path.exists, [lm_folder / paths.ngrams.name, lm_folder / paths.arpa.name])
+        )
+        lm = decode.lm.model_copy(update={"arpa": lm_folder / paths.ngrams.name})
         saved["lm"] = _weights(context, name, decode, lm)
     if isinstance(decode, FusedDecode) and decode.is_fused:
         saved |= decode.model_dump(include={"method", "beam"})
@@ -49,8 +51,12 @@ def run(context: Context, name: str) -> None:
     adopt_search(model)
     checksums = search_checksums(model)
     # The config may name files that the user keeps in this very folder.
-    named = {path.resolve() for path in (decode.files if isinstance(decode, FusedDecode) else ())}
-    checksums.update({}, [file for file in checksums.files if (model / file).resolve() in named])
+    configured = {
+        path.resolve() for path in (decode.files if isinstance(decode, FusedDecode) else ())
+    }
+    checksums.update(
+        {}, [file for file in checksums.files if (model / file).resolve() in configured]
+    )
     with staging_for(model.with_name("search")) as staging:
         staged = SearchPaths(staging)
         staged.folder.mkdir()
@@ -63,9 +69,9 @@ def run(context: Context, name: str) -> None:
         # Decoding depends on this file alone, so it must change when the others do.
         files = staged.ngrams, staged.hotwords, staged.trained_on
         digest = hashing.file_digest(*filter(Path.exists, files))
-        about = {"decode": saved, "has_hotwords": bool(lines), "digest": digest}
-        write_json(staged.settings, {"format": FORMAT, **about})
-        if paths.hotwords.resolve() in named:
+        settings = {"decode": saved, "has_hotwords": bool(lines), "digest": digest}
+        write_json(staged.settings, {"format": FORMAT, **settings})
+        if paths.hotwords.resolve() in configured:
             staged.hotwords.unlink(missing_ok=True)
         replace_files(checksums, staging, SETTINGS)
 
@@ -76,7 +82,7 @@ def _weights(context: Context, name: str, decode: FusedDecode, lm: LanguageModel
         if lm.untuned:
             log.warning(
                 'Experiment "%s" has no valid split to tune its language model on, so it takes %s.',
-                *(name, _listed(lm.weights)),
+                *(name, _format_weights(lm.weights)),
             )
         return lm.weights
     import torch  # plain settings need none
@@ -89,12 +95,12 @@ def _weights(context: Context, name: str, decode: FusedDecode, lm: LanguageModel
         model = project.paths.model(name)
         leaks = Leaks(project, name, "valid", TrainedOn.load(model / TRAINED_ON))
         cuts = read_cuts(*project.manifests(name, "valid"))
-        given = model, (cut for cut in cuts if leaks.is_everything or cut not in leaks)
-        weights, plain, fused = tuned(*given, decode, lm, project.experiments[name].text, device)
+        inputs = model, (cut for cut in cuts if leaks.is_everything or cut not in leaks)
+        weights, plain, fused = tuned(*inputs, decode, lm, project.experiments[name].text, device)
     rates = f"{plain:.2%} WER without the language model, and {fused:.2%}"
-    log.info('Experiment "%s", valid: %s with %s.', name, rates, _listed(weights))
+    log.info('Experiment "%s", valid: %s with %s.', name, rates, _format_weights(weights))
     return weights
 
 
-def _listed(weights: dict[str, float]) -> str:
+def _format_weights(weights: dict[str, float]) -> str:
     return ", ".join(f"{key} {value:g}" for key, value in weights.items())

@@ -19,33 +19,33 @@ log = logging.getLogger(__name__)
 def run(context: Context, corpus: str, source: str, shard: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
     shards, named = settings.shards_of(source), settings.segment
-    with ExitStack() as held:
+    with ExitStack() as stack:
         models = _models(
             context,
             [reference for reference in (named.model, named.label_model) if reference],
-            held,
+            stack,
         )
         aligner, labeller = (
             models.get(reference or "") for reference in (named.model, named.label_model)
         )
-        cutter = Cutter(settings, paths.remembered(corpus, source), aligner, labeller or aligner)
-        recorder = held.enter_context(recording())
-        write = held.enter_context(record_writer(paths.segments(corpus, source, shard)))
+        segmenter = Cutter(settings, paths.remembered(corpus, source), aligner, labeller or aligner)
+        recorder = stack.enter_context(recording())
+        write = stack.enter_context(record_writer(paths.segments(corpus, source, shard)))
         todo = [r for r in recordings_of(settings, source) if shard_of(r.name, shards) == shard]
-        for found in tracked(todo, f"cutting {corpus}", todo.__len__):
-            result = cutter.cut(found, is_scored=source != "train")
-            if result.fault and result.fault[0] == AMBIGUOUS:  # one setting cures all such files
+        for unsegmented in tracked(todo, f"cutting {corpus}", todo.__len__):
+            result = segmenter.cut(unsegmented, is_scored=source != "train")
+            if result.fault and result.fault[0] == AMBIGUOUS:  # one setting fixes all such files
                 raise VoxloomError(f'Corpus "{corpus}": {result.text_file}: {result.fault[1]}.')
             write(result.to_record())
             kept = sum(not piece.left_out for _, pieces in result.channels for piece in pieces)
-            made = f"{count(kept, 'utterance')} from {duration(result.seconds)}"
-            said = ": ".join(result.fault) if result.fault else made
-            log.info('Corpus "%s", %s: %s.', corpus, found.audio, said, extra=DETAIL)
+            summary = f"{count(kept, 'utterance')} from {duration(result.seconds)}"
+            message = ": ".join(result.fault) if result.fault else summary
+            log.info('Corpus "%s", %s: %s.', corpus, unsegmented.audio, message, extra=DETAIL)
         write({"format": FORMAT, "remarks": recorder.remarks})
     recorder.save(paths.files_read(corpus, source, shard))
 
 
-def _models(context: Context, references: list[str], held: ExitStack) -> dict[str, Model]:
+def _models(context: Context, references: list[str], stack: ExitStack) -> dict[str, Model]:
     if not references:
         return {}
     import torch  # subtitles alone need none
@@ -54,7 +54,7 @@ def _models(context: Context, references: list[str], held: ExitStack) -> dict[st
     from voxloom.launch.devices import one_device
 
     torch.set_num_threads(context.threads)
-    device = held.enter_context(one_device(context.project.paths.output))
+    device = stack.enter_context(one_device(context.project.paths.output))
     digests = (str(read.digest) for read in context.inputs if read.kind == "model")
     return {
         reference: Model(Hearing(context.project.references.folder(reference), device), digest)

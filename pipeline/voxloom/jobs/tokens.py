@@ -1,4 +1,4 @@
-"""Make an experiment's tokenizer from the text of train."""
+"""Train an experiment's tokenizer on the transcripts of train."""
 
 import logging
 from collections.abc import Iterable
@@ -29,10 +29,10 @@ def run(context: Context, tokens: str) -> None:
         tokenizer.save(folder)
     log.info('Experiment "%s" has %d tokens.', name, len(tokenizer))
     written = as_written if project.experiments[name].tokens.are_sounds else str
-    _name_dropped_tags(name, tokenizer.normalizer, (written(text) for text, _ in transcripts()))
+    _warn_of_dropped_tags(name, tokenizer.normalizer, (written(text) for text, _ in transcripts()))
 
 
-def _name_dropped_tags(name: str, normalizer: Normalizer, texts: Iterable[str]) -> None:
+def _warn_of_dropped_tags(name: str, normalizer: Normalizer, texts: Iterable[str]) -> None:
     if tags := sorted({tag for text in texts for tag in normalizer.dropped_tags(text)}):
         log.warning(
             'Experiment "%s" leaves %s out of its text: %s. If they are spoken words, set '

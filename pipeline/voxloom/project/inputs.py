@@ -1,4 +1,4 @@
-"""An experiment's prepared data, opened: its model's spec and its training jobs."""
+"""Building an experiment's model spec and training jobs from its prepared data."""
 
 from voxloom.data.index import Index
 from voxloom.families.base import CodecShape
@@ -29,7 +29,7 @@ def spec_of(project: Project, name: str, train: Index) -> ModelSpec:
 
 
 def training_job(project: Project, name: str, stage: str) -> TrainingJob:
-    """With the `auto` values of the run in its folder, if that is this config's."""
+    """It reuses the `auto` values of the run in its folder, if that run has these settings."""
     experiment, paths = project.experiments[name], project.paths
     folder, record = paths.index(project.index_name(name)), own_record(project, name, stage)
     preset, start = experiment.preset, experiment.start_of(stage)

@@ -1,4 +1,4 @@
-"""What each experiment was trained on, and which utterances of a scored split it has met."""
+"""Data leaks: what a model was trained on, and which scored utterances overlap with that."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ TRAINED, VALIDATED, IN_LM_TEXT = "trained_on", "validated_on", "in_lm_text"
 def model_data(project: Project, name: str) -> TrainedOn:
     """What an experiment's model, and the models before it, were trained on."""
     experiment = project.experiments[name]
-    # A run that went on with new data has also trained on rows that are gone.
+    # A run that continued with new data has also trained on rows that were since removed.
     files = [project.paths.run(name, stage).trained_on for stage in experiment.trainings]
     files += [project.references.folder(model) / TRAINED_ON for model in experiment.trained_from]
     parts = list(map(TrainedOn.load, files))
@@ -45,7 +45,7 @@ def language_model_data(project: Project, name: str, is_estimated: bool) -> Trai
 
 
 def saved_data(model: Path, with_search: bool) -> TrainedOn:
-    """What a saved model says that it was trained on, and its language model too."""
+    """A saved model's record of its training data and, `with_search`, of its language model's."""
     known = TrainedOn.load(model / TRAINED_ON)
     if not with_search:
         return known
@@ -63,7 +63,7 @@ class _Row(NamedTuple):
 
 
 class Leaks:
-    """Of one experiment's split."""
+    """The utterances of a scored split that the model has seen, and that scores leave out."""
 
     def __init__(self, project: Project, name: str, split: str, known: TrainedOn) -> None:
         rows = list(_rows(project, name, split, known))
@@ -85,17 +85,17 @@ class Leaks:
         return isinstance(cut, Cut) and _key(cut) in self._left_out
 
     def summary(self) -> Record:
-        """What stands beside the scores."""
+        """The counts and caveats that are reported with the scores."""
         named = {row.speaker for row in self._kept if row.speaker[1]}
         seen = {row.speaker for row in self._kept if row.is_speaker_seen}
-        found = {
+        summary = {
             "left_out": dict(sorted(self._counts.items())),
             "same_as_valid": self._is_valid,
             "speakers": len(named),
             "seen_speakers": len(seen & named),
             "unnamed_speakers": any(corpus in self._drawn for corpus, _ in seen - named),
         }
-        return {key: value for key, value in found.items() if value}
+        return {key: value for key, value in summary.items() if value}
 
 
 def _key(cut: Cut) -> tuple[str, str]:
@@ -109,10 +109,8 @@ def _rows(project: Project, name: str, split: str, known: TrainedOn) -> Iterator
         reasons = np.where(known.has_trained_on(prints), TRAINED, "")
         if split != "valid":
             reasons = np.where(known.has_validated_on(prints) & (reasons == ""), VALIDATED, reasons)
-        cuts, is_seen = (
-            read_cuts(project.paths.manifest(corpus, split)),
-            known.has_heard_speakers(prints),
-        )
+        cuts = read_cuts(project.paths.manifest(corpus, split))
+        is_seen = known.has_heard_speakers(prints)
         for cut, reason, seen in zip(cuts, reasons.tolist(), is_seen.tolist(), strict=True):
             if len(known.sentences) and known.has_read(words_of(scored(cut.text, cut.language))):
                 reason = reason or IN_LM_TEXT

@@ -24,8 +24,8 @@ from voxloom.util.files import Record, read_json
 
 FORMAT = 3
 NAME_KEY = "config_name"  # in the settings file
-# Trainings that need no trainer: the job's id, and the twin that trains for it, or "" where a
-# finished run is taken over. `snakemake` decides this once, when it starts.
+# Trainings that need no trainer: the job's id, and the identical experiment that trains for it,
+# or "" where a finished run is reused. `snakemake` decides this once, when it starts.
 Reused = dict[str, str]
 
 
@@ -47,11 +47,11 @@ def load_project(
 def config_name(files: Sequence[Path]) -> str:
     """As in `config` or `examples-an4`. It names the config's own report."""
 
-    def one(file: Path) -> str:
+    def name_of(file: Path) -> str:
         folder = file.resolve().parent
         return file.stem if folder == Path.cwd() else f"{folder.name}-{file.stem}"
 
-    return "+".join(map(one, files))[-200:]
+    return "+".join(map(name_of, files))[-200:]
 
 
 def project_of(
@@ -80,20 +80,20 @@ def frozen(project: Project, reused: Reused | None = None) -> Record:
 
 def read_frozen(path: Path) -> tuple[Project, Reused]:
     try:
-        about = read_json(path)
-        check_format(about["format"], FORMAT, path)
-        config = about["config"]
+        record = read_json(path)
+        check_format(record["format"], FORMAT, path)
+        config = record["config"]
     except (ValueError, KeyError, TypeError):
         raise VoxloomError(f"{path} is no settings file. `snakemake -p` prints one.") from None
     config["experiments"] = {
-        name: upgraded_experiment(experiment, about["format"], chosen_family(experiment))
+        name: upgraded_experiment(experiment, record["format"], chosen_family(experiment))
         for name, experiment in config.get("experiments", {}).items()
     }
-    return Project(validate(Config, config, str(path))), about.get("reused", {})
+    return Project(validate(Config, config, str(path))), record.get("reused", {})
 
 
 def find_model(reference: str | PathLike[str], config: Path = CONFIG) -> Path:
-    """The folder of a model that a command or a program names. Experiments are `config`'s."""
+    """The folder of a model given as a path, a hub name or an experiment of `config`."""
     folder = Path(reference).expanduser()
     if (folder / "model.yaml").is_file() or folder.is_absolute():
         return folder

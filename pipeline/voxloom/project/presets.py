@@ -1,4 +1,4 @@
-"""Which size and preset an experiment has: chosen from its data, and then kept by its run."""
+"""Choosing an experiment's size from its hours of audio, and pinning each run's preset."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -13,17 +13,16 @@ from voxloom.project.runs import Run
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import read_json
 
-# The `size` of an experiment that names none follows from its hours of training audio.
-
-
 SECOND_SIZE_HOURS, BASE_HOURS = 20, 200
+Pins = dict[str, Preset]
+Sizes = dict[str, str]
 
 
 def size_for(family: Family, hours: float) -> str:
-    return [size for size, least in _least_hours(family).items() if hours >= least][-1]
+    return [size for size, minimum in _min_hours(family).items() if hours >= minimum][-1]
 
 
-def _least_hours(family: Family) -> dict[str, float]:
+def _min_hours(family: Family) -> dict[str, float]:
     smallest, *larger = family.presets
     sizes = {smallest: 0.0} | dict.fromkeys(larger[:1], SECOND_SIZE_HOURS)
     return sizes | ({"base": BASE_HOURS} if "base" in larger[1:] else {})
@@ -42,64 +41,58 @@ class Sizer:
     """Chooses sizes for one config, and reads each of its corpora at most once."""
 
     def __init__(self, hours: float | None = None) -> None:
-        """`hours` stand in place of the corpora's own."""
-        self._given = hours
-        self._known: dict[tuple[str, float], float] = {}
+        """`hours` overrides the amount of audio in the corpora."""
+        self._fixed_hours = hours
+        self._cache: dict[tuple[str, float], float] = {}
 
     def for_new_run(self, project: Project, name: str) -> str:
         family = project.experiments[name].family
-        return size_for(family, self._hours(project, name, max(_least_hours(family).values())))
+        return size_for(family, self._hours(project, name, max(_min_hours(family).values())))
 
     def has_outgrown(self, project: Project, name: str, run: Run) -> bool:
         """Whether the corpus is now so much larger that the run starts again at another size."""
-        experiment, then = project.experiments[name], run.record.auto.get("hours", math.inf)
-        larger = _after(_least_hours(experiment.family), experiment.size)
-        if then >= larger or experiment.train_of(run.stage).on_new_data == "continue":
+        experiment, run_hours = project.experiments[name], run.record.auto.get("hours", math.inf)
+        larger = _next_size_hours(_min_hours(experiment.family), experiment.size)
+        if run_hours >= larger or experiment.train_of(run.stage).on_new_data == "continue":
             return False
-        enough = max(larger, 2 * then)
+        enough = max(larger, 2 * run_hours)
         return larger < math.inf and self._hours(project, name, enough) >= enough
 
     def _hours(self, project: Project, name: str, enough: float) -> float:
-        from voxloom.corpus.hours import estimated_hours  # it brings numpy
+        from voxloom.corpus.hours import estimated_hours  # it imports numpy
 
-        if self._given is not None or not enough:
-            return self._given or 0
+        if self._fixed_hours is not None or not enough:
+            return self._fixed_hours or 0
         corpora = project.corpora_with(name, "train")
-        for corpus in (corpus for corpus in corpora if (corpus, enough) not in self._known):
-            found = estimated_hours(project.config.corpora[corpus], enough)
-            self._known[corpus, enough] = (
-                _prepared_hours(project, corpus) if found is None else found
+        for corpus in (corpus for corpus in corpora if (corpus, enough) not in self._cache):
+            hours = estimated_hours(project.config.corpora[corpus], enough)
+            self._cache[corpus, enough] = (
+                _prepared_hours(project, corpus) if hours is None else hours
             )
-        return sum(self._known[corpus, enough] for corpus in corpora)
+        return sum(self._cache[corpus, enough] for corpus in corpora)
 
 
-def _after(least_hours: dict[str, float], size: str) -> float:
-    """The hours that call for the next size."""
-    larger: Iterable[float] = (
-        h for h in least_hours.values() if h > least_hours.get(size, math.inf)
-    )
+def _next_size_hours(min_hours: dict[str, float], size: str) -> float:
+    """The hours from which the next larger size is chosen."""
+    larger: Iterable[float] = (h for h in min_hours.values() if h > min_hours.get(size, math.inf))
     return min(larger, default=math.inf)
 
 
-# A run keeps the size and the preset that it began with, so that a release sets no run aside.
-
-
-Pins = dict[str, Preset]
-Sizes = dict[str, str]
-
-
 def pinned(build: Callable[[Pins, Sizes], Project], sizer: Sizer) -> Project:
-    """`build` resolves the config, with the given presets in place of the families' own, and the
-    given sizes for experiments that name none."""
+    """Resolve so that each run keeps its first size and preset, and no new release restarts it.
+
+    `build` resolves the config, given presets that override the families' own, and sizes for the
+    experiments that name none.
+    """
     pins: Pins = {}
     sizes: Sizes = {}
     project = build(pins, sizes)
-    found = list(runs.all_runs(project))
+    existing = list(runs.all_runs(project))
     unsized = [name for name in project.trained if project.experiments[name].is_unsized]
     # An experiment has the size of the one that it starts from, so that is settled first.
     for name in *unsized, *(name for name in project.trained if name not in unsized):
         # An experiment's own run comes first, and one that is set aside last.
-        for run in sorted(found, key=lambda run: (run.is_set_aside, run.experiment != name)):
+        for run in sorted(existing, key=lambda run: (run.is_set_aside, run.experiment != name)):
             experiment, size = project.experiments[name], run.record.settings["size"]
             is_size = size == experiment.size or (
                 name in unsized and size in experiment.family.presets
@@ -113,11 +106,11 @@ def pinned(build: Callable[[Pins, Sizes], Project], sizer: Sizer) -> Project:
             with suppress(VoxloomError):  # the config may have outgrown that preset
                 sized = sizes | {name: size} if name in unsized else sizes
                 is_same = (preset, size) == (experiment.preset, experiment.size)
-                trial = project if is_same else build(pins | {name: preset}, sized)
-                if _continues(trial, name, run) and not (
-                    name in unsized and sizer.has_outgrown(trial, name, run)
+                candidate = project if is_same else build(pins | {name: preset}, sized)
+                if _continues(candidate, name, run) and not (
+                    name in unsized and sizer.has_outgrown(candidate, name, run)
                 ):
-                    project, pins[name], sizes = trial, preset, sized
+                    project, pins[name], sizes = candidate, preset, sized
                     break
         if name in unsized and name not in pins:
             sizes[name] = sizer.for_new_run(project, name)

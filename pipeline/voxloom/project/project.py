@@ -1,6 +1,6 @@
-"""The work that a config asks for, each piece named by just the settings that shape it.
+"""`Project`: the work that a config asks for, each piece named by the settings that affect it.
 
-No name holds a resource. A job whose output really changes in a release raises its version here.
+Resources never enter a name. When a release changes a job's output, raise its entry in VERSIONS.
 """
 
 import math
@@ -22,7 +22,7 @@ VERSIONS = {"import": 2, "tokens": 1, "index": 1, "decode": 3, "segment": 2, "au
 
 @cache
 def _listing_key(folder: Path) -> str:
-    """Part of a copy's name, which seeds its draws. The files' content is checked elsewhere."""
+    """Part of a copy's name, and so of its seed. The files' content is checked elsewhere."""
     return hashing.key([(p.relative_to(folder), p.stat().st_size) for p in audio_files(folder)])
 
 
@@ -91,24 +91,24 @@ class Project:
     @cached_property
     def sweeps(self) -> dict[str, dict[str, dict[str, Any]]]:
         """Each sweep's experiments, and the values that each of those has."""
-        found: dict[str, dict[str, dict[str, Any]]] = {}
+        sweeps: dict[str, dict[str, dict[str, Any]]] = {}
         for name, experiment in self.experiments.items():
             if experiment.swept:
-                found.setdefault(experiment.swept["name"], {})[name] = experiment.swept["values"]
-        return found
+                sweeps.setdefault(experiment.swept["name"], {})[name] = experiment.swept["values"]
+        return sweeps
 
     def seed_of(self, name: str) -> int:
         seed = self.experiments[name].seed
         return self.config.seed if seed is None else seed
 
     def segments(self, corpus: str, source: str) -> list[Path]:
-        """What each job that cuts its recordings writes. Other formats have none."""
+        """The output of each segmentation job. Only the `recordings` format has any."""
         settings = self.config.corpora[corpus]
         shards = settings.shards_of(source) if settings.format == "recordings" else []
         return [self.paths.segments(corpus, source, shard) for shard in shards]
 
     def split_history(self, corpus: str) -> Path:
-        """Other `holdout` settings draw afresh, and these find their splits again."""
+        """Keyed on `holdout`: changing it draws new splits, and changing it back restores these."""
         settings = self.config.corpora[corpus]
         return self.paths.split_history(corpus, hashing.key(settings.held_out, settings.holdout))
 
@@ -119,16 +119,18 @@ class Project:
 
     def twins(self, name: str) -> list[str]:
         """The experiments that differ from this one at most in `decode`, itself among them."""
-        return [other for other, key in self._twin_keys.items() if key == self._twin_keys[name]]
+        return [
+            other for other, key in self._training_keys.items() if key == self._training_keys[name]
+        ]
 
     @cached_property
-    def _twin_keys(self) -> dict[str, str]:
-        spelling = {"decode", "model", "encoder", "streaming", "seed", "swept", "is_unsized"}
+    def _training_keys(self) -> dict[str, str]:
+        ignored = {"decode", "model", "encoder", "streaming", "seed", "swept", "is_unsized"}
         return {
             name: hashing.key(
                 experiment.family.label,
                 self.seed_of(name),
-                experiment.model_dump(mode="json", exclude=spelling),
+                experiment.model_dump(mode="json", exclude=ignored),
             )
             for name, experiment in self.experiments.items()
         }
@@ -149,10 +151,10 @@ class Project:
         return [corpus for corpus in used if split in corpora[corpus].all_splits]
 
     def origin_of(self, name: str, split: str, utterance: str) -> tuple[str, str]:
-        """A scored utterance's corpus, and its id there. With several, each id names its own."""
+        """A scored utterance's corpus and its id there. With several, ids are `corpus/id`."""
         corpora = self.corpora_with(name, split)
-        corpus, _, name_there = utterance.partition("/")
-        return (corpus, name_there) if len(corpora) > 1 else (corpora[0], utterance)
+        corpus, _, local_id = utterance.partition("/")
+        return (corpus, local_id) if len(corpora) > 1 else (corpora[0], utterance)
 
     def manifests(self, name: str, split: str) -> list[Path]:
         return [self.paths.manifest(corpus, split) for corpus in self.corpora_with(name, split)]
@@ -164,14 +166,14 @@ class Project:
         experiment, is_train = self.experiments[name], split == "train"
         codec = self.codec_name(name) if experiment.family.needs_codec else ""
         features = experiment.family.stored_features(experiment.features, experiment.arch, codec)
-        is_drawn = is_train and experiment.augment_on_the_fly
+        on_the_fly = is_train and experiment.augment_on_the_fly
         return [
             Store(
                 self.paths,
                 corpus,
                 split,
-                (features.as_samples or features) if is_drawn else features,
-                self._copies(experiment.augment if is_train and not is_drawn else ()),
+                (features.as_samples or features) if on_the_fly else features,
+                self._copies(experiment.augment if is_train and not on_the_fly else ()),
                 self.config.corpora[corpus].shards if is_train else 1,
             )
             for corpus in self.corpora_with(name, split)
@@ -182,7 +184,7 @@ class Project:
         return [marker for store in stores for marker in store.markers]
 
     def drawn_copies(self, name: str) -> dict[str, Copy]:
-        """The original and the copies that training makes itself, if it does."""
+        """The original and the copies that are augmented on the fly, if any are."""
         experiment = self.experiments[name]
         return self._copies(experiment.augment) if experiment.augment_on_the_fly else {}
 
@@ -190,7 +192,7 @@ class Project:
         copies = {ORIGINAL: Copy()}
         seen: Counter[Copy] = Counter()
         for copy in augment:
-            seen[copy] += 1  # the same entry twice is two different draws
+            seen[copy] += 1  # a repeated entry is another copy, with another seed
             folders = [_listing_key(folder) for folder in copy.folders]
             seed = self.config.seed if copy.is_random else None
             key = hashing.key(copy, seen[copy], folders, seed)
@@ -215,21 +217,20 @@ class Project:
         assert lm
         if lm.arpa:
             return folder_name(str(lm.arpa))
-        scored = [sorted(experiment.corpus)] * bool(
-            lm.text
-        )  # their sentences are left out of the text
+        # The scored splits' sentences are left out of `lm.text`, so they affect the result.
+        scored = [sorted(experiment.corpus)] * bool(lm.text)
         key = hashing.key(VERSIONS["lm"], corpora, experiment.text, lm.source, *scored)
         return f"{lm.order}gram-{key}"
 
     def saves_search(self, name: str) -> bool:
         """Whether its model has a `search` folder. One that is there must be kept up to date."""
         experiment = self.experiments[name]
-        is_there = SearchPaths(self.paths.model(name)).folder.is_dir()
-        is_asked = experiment.decode != experiment.family.decode() or self.inherited_search(name)
-        return experiment.family.role == "recognizes" and bool(is_asked or is_there)
+        exists = SearchPaths(self.paths.model(name)).folder.is_dir()
+        is_needed = experiment.decode != experiment.family.decode() or self.inherited_search(name)
+        return experiment.family.role == "recognizes" and bool(is_needed or exists)
 
     def inherited_search(self, name: str) -> str | None:
-        """The model that it only scores, if that has a search and this has no `decode`."""
+        """With `train: false` and no `decode`: the pretrained model, if it has a saved search."""
         experiment = self.experiments[name]
         if (
             experiment.is_trained
@@ -255,7 +256,7 @@ class Project:
         return is_fused or bool(self.inherited_search(name))
 
     def inherits_tokens(self, name: str) -> str | None:
-        """The model whose tokens this one extends. A voice keeps its front end in any case."""
+        """The model whose tokens this one extends. A TTS model always keeps its front end."""
         experiment = self.experiments[name]
         start = next(filter(None, map(experiment.start_of, experiment.trainings)), None)
         return start if experiment.tokens.are_sounds or not experiment.tokens.retrain else None
@@ -290,7 +291,7 @@ class Project:
             self.tokens_name(name),
             experiment.filter,
             experiment.family.label,
-            *self._more_valid_corpora(name),
+            *self._valid_only_corpora(name),
             *(
                 [experiment.features, sorted(self.drawn_copies(name))]
                 if experiment.augment_on_the_fly
@@ -301,7 +302,7 @@ class Project:
         label = experiment.family.label.rpartition(":")[2]  # a user's family is `module:Class`
         return f"{self.corpora_with(name, 'train')[0]}-{label}-{key}"
 
-    def _more_valid_corpora(self, name: str) -> list[str]:
+    def _valid_only_corpora(self, name: str) -> list[str]:
         return sorted({*self.corpora_with(name, "valid")} - {*self.corpora_with(name, "train")})
 
     def run_settings(self, name: str, stage: str) -> dict[str, Any]:

@@ -11,11 +11,11 @@ from voxloom.util.files import read_json
 
 CONFIG = Path("config.yaml")
 _HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:@([\w./-]+))?")  # owner/name, or owner/name@revision
-_DESCRIPTION = ["*.yaml", "*.json", "*.txt", "*.model"]  # no code, and no pickle
+_METADATA_FILES = ["*.yaml", "*.json", "*.txt", "*.model"]  # no code, and no pickle
 
 
 def folder_name(reference: str) -> str:
-    """For the folder that keeps a copy of this model."""
+    """The name of the folder that keeps a copy of this model."""
     return f"{re.sub(r'[^A-Za-z0-9_]', '_', Path(reference).name[:40])}-{hashing.key(reference)}"
 
 
@@ -53,7 +53,7 @@ class References:
         return folder
 
     def revision(self, reference: str) -> str | None:
-        """The commit at which a model on the hub was first downloaded, and is held since."""
+        """The commit that a hub model was pinned to when it was first downloaded."""
         path = self._paths.revision(folder_name(reference))
         try:
             return str(read_json(path)["revision"]) if path.exists() else None
@@ -63,7 +63,7 @@ class References:
 
 def download(reference: str, with_weights: bool = True, revision: str | None = None) -> Path:
     """The model's folder in the hub's cache. Its name is the commit."""
-    folder = _snapshot(reference, revision, _DESCRIPTION)
+    folder = _snapshot(reference, revision, _METADATA_FILES)
     if not with_weights:
         return folder
     if not is_published(folder):
@@ -78,24 +78,24 @@ def download(reference: str, with_weights: bool = True, revision: str | None = N
 def _snapshot(reference: str, revision: str | None, patterns: list[str]) -> Path:
     import huggingface_hub.utils
 
-    found = _HUB_NAME.fullmatch(reference)
-    assert found
+    match = _HUB_NAME.fullmatch(reference)
+    assert match
     huggingface_hub.utils.disable_progress_bars()  # type: ignore[attr-defined,unused-ignore]
     try:
         folder = huggingface_hub.snapshot_download(
-            found[1],
-            revision=revision or found[2],
+            match[1],
+            revision=revision or match[2],
             allow_patterns=patterns,
             ignore_patterns=["*.fp32*", "onnx/*", "vocabs/*"],
         )
     except Exception as error:  # its HTTP client's errors share no base with its own
-        if cure := hub_cure(error, found[1]):
+        if advice := hub_cure(error, match[1]):
             raise VoxloomError(
-                f"{reference} is no folder here, and the model hub does not give it. {cure}"
+                f"{reference} is no folder here, and the model hub does not give it. {advice}"
             ) from None
-        said = first_sentence(error)
+        reason = first_sentence(error)
         raise VoxloomError(
-            f"{reference} is no folder here, and the model hub does not give it ({said}). Check "
+            f"{reference} is no folder here, and the model hub does not give it ({reason}). Check "
             "the name. With no network, run `hf download NAME --local-dir FOLDER` elsewhere, and "
             "name that folder."
         ) from None

@@ -1,4 +1,4 @@
-"""From a config as written to one in which each experiment knows the model that it starts from.
+"""Resolving a config: each experiment inherits settings from the model that it starts from.
 
 Everything that can be checked without that model's weights is checked here, before any job.
 """
@@ -51,8 +51,7 @@ def resolve(
     pins: dict[str, Preset] | None = None,
     sizes: dict[str, str] | None = None,
 ) -> Config:
-    """`pins` are presets that stand in place of the families' own, by experiment. `sizes` are for
-    those that name none."""
+    """`pins` override the families' presets, and `sizes` fill in missing sizes, by experiment."""
     places = dict(places or {})
     values = expand(values, source, places)
     written = values.get("experiments") or {}
@@ -83,94 +82,98 @@ class _Resolver:
         self._sizes = sizes
         self._references = References(paths, list(map(str, written)))
         self._done: dict[str, Experiment] = {}
-        self._waiting: list[str] = []
+        self._resolving: list[str] = []
 
     def experiment(self, name: str) -> Experiment:
         if name not in self._done:
-            self._waiting.append(name)
+            self._resolving.append(name)
             self._done[name] = self._resolved(name)
-            self._waiting.pop()
+            self._resolving.pop()
         return self._done[name]
 
     def _resolved(self, name: str) -> Experiment:
         written = {key: value for key, value in self._written[name].items() if value is not None}
         for key in (set(FILLED_IN) - {"swept"}) & set(written):
-            self._complain(name, key, "is not a setting. Remove it.")
-        given = written | ({"preset": self._pins[name]} if name in self._pins else {})
+            self._fail(name, key, "is not a setting. Remove it.")
+        values = written | ({"preset": self._pins[name]} if name in self._pins else {})
         starts = {}
         if reference := written.get("pretrained"):
             start = self._start(name, "pretrained", str(reference))
-            given = self._over_pretrained(name, given, start)
+            values = self._over_pretrained(name, values, start)
             starts["pretrained"] = str(reference), start
-        experiment = self._validated(name, given)
+        experiment = self._validated(name, values)
         for stage in experiment.trainings:
             key = f"stages.{stage}.init_from" if stage in experiment.stages else "train.init_from"
             # A dry run works before a folder has arrived, and says that it is missing.
             if (reference := experiment.train_of(stage).init_from) and self._exists(reference):
                 starts[key] = reference, self._start(name, key, reference)
         if not written.get("size") and "pretrained" not in starts:
-            given |= self._size(name, experiment, [start for _, start in starts.values()])
-            experiment = self._validated(name, given)
+            values |= self._size(name, experiment, [start for _, start in starts.values()])
+            experiment = self._validated(name, values)
         for key, (reference, start) in starts.items():
             if difference := _difference(experiment, start):
-                self._complain(name, key, f"is {reference}, {difference}")
+                self._fail(name, key, f"is {reference}, {difference}")
         for stage in experiment.trainings:
             if experiment.train_of(stage).lora and not experiment.start_of(stage):
                 key = f"stages.{stage}.lora" if stage in experiment.stages else "train.lora"
-                self._complain(name, key, "adapts a trained model. Name one as `pretrained`.")
+                self._fail(name, key, "adapts a trained model. Name one as `pretrained`.")
         if not starts:
             return experiment
         _, first = next(iter(starts.values()))
-        return self._validated(name, _keeping_tokens(given, experiment, first))
+        return self._validated(name, _keeping_tokens(values, experiment, first))
 
     def _size(self, name: str, experiment: Experiment, starts: list[_Start]) -> dict[str, Any]:
-        """For one that names none. `arch` values that shape weights are meant for the smallest."""
+        """The size, if the config names none. Custom weight shapes in `arch` imply the smallest."""
         family = experiment.family
         if starts and starts[0].settings.family.label == family.label:
             return {"size": starts[0].size} if _difference(experiment, starts[0]) else {}
-        usual = family.arch(**experiment.preset.settings.get("arch", {}))
+        default_arch = family.arch(**experiment.preset.settings.get("arch", {}))
         if any(map(experiment.start_of, experiment.trainings)) or (
-            family.weight_shapes(usual) != family.weight_shapes(experiment.arch)
+            family.weight_shapes(default_arch) != family.weight_shapes(experiment.arch)
         ):
             return {}
         return {"size": self._sizes.get(name, experiment.size), "is_unsized": True}
 
-    def _over_pretrained(self, name: str, given: dict[str, Any], start: _Start) -> dict[str, Any]:
-        for key in ONLY_FOR_TRAINING if train_switch(given) is False else ():
-            if key in given:
-                self._complain(name, key, "has no effect with `train: false`. Remove it.")
+    def _over_pretrained(self, name: str, values: dict[str, Any], start: _Start) -> dict[str, Any]:
+        for key in ONLY_FOR_TRAINING if train_switch(values) is False else ():
+            if key in values:
+                self._fail(name, key, "has no effect with `train: false`. Remove it.")
         described = start.settings.described()
-        if set(given) & set(FamilyChoice.model_fields):
+        if set(values) & set(FamilyChoice.model_fields):
             choice = {key: described.get(key) for key in FamilyChoice.model_fields}
             # `model` alone fits any variant of that family.
             variant = {"encoder": None, "streaming": None}
-            found = chosen_family(choice | given), chosen_family(choice | variant | given)
-            if start.settings.family.label not in [family.label for family in found if family]:
-                self._complain(
+            families = chosen_family(choice | values), chosen_family(choice | variant | values)
+            if start.settings.family.label not in [family.label for family in families if family]:
+                self._fail(
                     name,
                     "pretrained",
-                    f"is {given['pretrained']}, a {start.settings.family.label}, and the "
+                    f"is {values['pretrained']}, a {start.settings.family.label}, and the "
                     "experiment asks for another model. Remove `model`, `encoder` and `streaming`.",
                 )
-        if str(given.get("size", start.size)).lower() != start.size:
-            self._complain(
+        if str(values.get("size", start.size)).lower() != start.size:
+            self._fail(
                 name,
                 "size",
-                f"is {given['size']}, and {given['pretrained']} is {start.size}. Remove `size`.",
+                f"is {values['size']}, and {values['pretrained']} is {start.size}. Remove `size`.",
             )
-        given = {key: value for key, value in given.items() if key not in FamilyChoice.model_fields}
+        values = {
+            key: value for key, value in values.items() if key not in FamilyChoice.model_fields
+        }
         tokens = start.tokens.model_dump(
             mode="json", exclude={"size", "sizing", "reading", "retrain"}
         )
         if train := start.settings.family.fine_tuning_settings(start.settings.arch):
             described["train"] = train
-        return merged(described | {"size": start.size, "tokens": tokens}, given)
+        return merged(described | {"size": start.size, "tokens": tokens}, values)
 
     def _start(self, name: str, key: str, reference: str) -> _Start:
         if other := self._references.experiment(reference):
-            if other in self._waiting:
-                circle = " starts from ".join([*self._waiting[self._waiting.index(other) :], other])
-                self._complain(name, key, f"makes a circle: {circle}. Start one of them elsewhere.")
+            if other in self._resolving:
+                cycle = " starts from ".join(
+                    [*self._resolving[self._resolving.index(other) :], other]
+                )
+                self._fail(name, key, f"makes a circle: {cycle}. Start one of them elsewhere.")
             experiment = self.experiment(other)
             return _Start(
                 experiment.after_training() if experiment.is_trained else experiment,
@@ -180,19 +183,19 @@ class _Resolver:
             )
         if not self._exists(reference):
             hint = did_you_mean(reference, set(self._written) - {name})
-            self._complain(
-                name, key, f'is "{reference}": no experiment, folder or hub name. {hint}'
-            )
+            self._fail(name, key, f'is "{reference}": no experiment, folder or hub name. {hint}')
         try:
             folder = self._references.description(reference)
             settings = read_model_yaml(folder, self._family_named_by(name))[0]
             size = settings.family.size_of(settings.arch) or _nearest_size(settings)
             if not is_published(folder):
                 return _Start(settings, *saved_settings(folder), size)
-            usual = settings.family.preset(size).settings
-            return _Start(settings, Tokens(**usual.get("tokens", {})), Text(**usual["text"]), size)
+            defaults = settings.family.preset(size).settings
+            return _Start(
+                settings, Tokens(**defaults.get("tokens", {})), Text(**defaults["text"]), size
+            )
         except VoxloomError as error:
-            self._complain(name, key, f"cannot be used. {error}")
+            self._fail(name, key, f"cannot be used. {error}")
 
     def _family_named_by(self, name: str) -> str | None:
         if not (model := self._written.get(name, {}).get("model")):
@@ -202,12 +205,12 @@ class _Resolver:
         return validate(FamilyChoice, {"model": model}, self._source, places).model
 
     def _exists(self, reference: str) -> bool:
-        found = self._references
-        is_named = found.experiment(reference) or found.is_on_hub(reference)
-        return bool(is_named) or found.folder(reference).is_dir()
+        references = self._references
+        is_named = references.experiment(reference) or references.is_on_hub(reference)
+        return bool(is_named) or references.folder(reference).is_dir()
 
     def check_corpora(self, config: Config) -> None:
-        """A model that cuts or audits a corpus must not wait for that corpus."""
+        """A model that segments or audits a corpus must not depend on that corpus."""
 
         def corpora_behind(reference: str | None, seen: set[str]) -> set[str]:
             if not (name := self._references.experiment(reference or "")) or name in seen:
@@ -223,11 +226,11 @@ class _Resolver:
             for key, reference in corpus.models.items():
                 self.check_role(name, key, reference, "recognizes", "corpora")
                 if name in corpora_behind(reference, set()):
-                    complaint = (
+                    problem = (
                         f"is {reference}, which is trained on this corpus. Name another model, or "
                         f"list the corpus again under a second name, without `{key}`, to train it."
                     )
-                    self._complain(name, key, complaint, "corpora")
+                    self._fail(name, key, problem, "corpora")
 
     def check_role(
         self,
@@ -250,9 +253,9 @@ class _Resolver:
         else:  # a hub name, or a folder that is not there yet, has a slash
             is_suited = other in suited if other else "/" in reference or folder.is_dir()
         if other == name and under == "experiments":
-            self._complain(name, key, "is this experiment itself. Name another model.")
+            self._fail(name, key, "is this experiment itself. Name another model.")
         if not is_suited:
-            self._complain(
+            self._fail(
                 name,
                 key,
                 f'is "{reference}", which is no suitable experiment, hub name or folder. '
@@ -260,28 +263,26 @@ class _Resolver:
                 under,
             )
 
-    def _validated(self, name: str, given: dict[str, Any]) -> Experiment:
-        one = validate(_Experiments, {"experiments": {name: given}}, self._source, self._places)
-        return next(iter(one.experiments.values()))
+    def _validated(self, name: str, values: dict[str, Any]) -> Experiment:
+        parsed = validate(_Experiments, {"experiments": {name: values}}, self._source, self._places)
+        return next(iter(parsed.experiments.values()))
 
-    def _complain(
-        self, name: str, key: str, complaint: str, under: str = "experiments"
-    ) -> NoReturn:
+    def _fail(self, name: str, key: str, problem: str, under: str = "experiments") -> NoReturn:
         keys = under, name, *key.split(".")
         place = place_of(keys, self._places, self._source)
-        raise VoxloomError(f"{place}: `{'.'.join(keys)}` {complaint}") from None
+        raise VoxloomError(f"{place}: `{'.'.join(keys)}` {problem}") from None
 
 
 def _difference(experiment: Experiment, start: _Start) -> str | None:
     """Why the experiment cannot take this model's weights."""
     family, other = experiment.family, start.settings
-    cure = (
+    advice = (
         "Remove that setting."
         if experiment.pretrained
         else "Use `pretrained` in place of `init_from`."
     )
     if family.label != other.family.label:
-        return f"a {other.family.label}, and this experiment is a {family.label}. {cure}"
+        return f"a {other.family.label}, and this experiment is a {family.label}. {advice}"
 
     def shapes(settings: ModelSettings) -> dict[str, Any]:
         features = settings.features.model_dump(exclude=set(Conditioning.model_fields))
@@ -290,27 +291,31 @@ def _difference(experiment: Experiment, start: _Start) -> str | None:
             f"arch.{k}": v for k, v in arch.items()
         }
 
-    ours, theirs = shapes(experiment), shapes(other)
-    for key in ours:
-        if ours[key] != theirs.get(key):
+    needed, saved = shapes(experiment), shapes(other)
+    for key in needed:
+        if needed[key] != saved.get(key):
             size = f" (size {start.size})" * (start.size != experiment.size)
-            return f"whose `{key}` is {theirs.get(key)}{size}, and here it is {ours[key]}. {cure}"
+            return (
+                f"whose `{key}` is {saved.get(key)}{size}, and here it is {needed[key]}. {advice}"
+            )
     return None
 
 
-def _keeping_tokens(given: dict[str, Any], experiment: Experiment, start: _Start) -> dict[str, Any]:
+def _keeping_tokens(
+    values: dict[str, Any], experiment: Experiment, start: _Start
+) -> dict[str, Any]:
     """A fine-tuned model keeps its tokens and its normalisation, unless others are asked for."""
-    asked, tokens = given.get("tokens") or {}, experiment.tokens
+    requested, tokens = values.get("tokens") or {}, experiment.tokens
     if not tokens.are_sounds and not tokens.retrain:
-        is_other_type = asked.get("type") is not None and tokens.type != start.tokens.type
+        is_other_type = requested.get("type") is not None and tokens.type != start.tokens.type
         if is_other_type or tokens.size not in ("auto", start.tokens.size):
-            return merged(given, {"tokens": {"retrain": True}})
-        given = merged(given, {"tokens": {"type": start.tokens.type}})
+            return merged(values, {"tokens": {"retrain": True}})
+        values = merged(values, {"tokens": {"type": start.tokens.type}})
     if tokens.retrain:
-        return given
+        return values
     text = start.text.model_dump(mode="json", exclude_defaults=True)
-    has_options = any(value is not None for value in (given.get("text") or {}).values())
-    return merged({"text": text | {"rules": 2 if has_options else start.text.rules}}, given)
+    has_options = any(value is not None for value in (values.get("text") or {}).values())
+    return merged({"text": text | {"rules": 2 if has_options else start.text.rules}}, values)
 
 
 def _nearest_size(settings: ModelSettings) -> str:
@@ -319,8 +324,10 @@ def _nearest_size(settings: ModelSettings) -> str:
     shapes = family.weight_shapes(settings.arch)
 
     def distance(size: str) -> float:
-        usual = family.weight_shapes(family.arch(**family.presets[size].settings.get("arch", {})))
-        pairs = ((value, usual.get(key)) for key, value in shapes.items())
+        defaults = family.weight_shapes(
+            family.arch(**family.presets[size].settings.get("arch", {}))
+        )
+        pairs = ((value, defaults.get(key)) for key, value in shapes.items())
         return sum(
             abs(a - b) / max(a, b, 1) if isinstance(a, int) and isinstance(b, int) else a != b
             for a, b in pairs

@@ -1,4 +1,4 @@
-"""The runs that lie in the results, and which of them an experiment can go on from."""
+"""Finding the runs in the results, choosing the one to resume, and explaining restarts."""
 
 import hashlib
 import logging
@@ -26,6 +26,16 @@ from voxloom.util.files import Record, read_json, reading
 
 log = logging.getLogger(__name__)
 DATA_SETTINGS = {"corpus", "augment", "filter", "text", "tokens", "codec"}
+INPUTS = {
+    "data": "rows of train changed",
+    "tokens": "its tokens changed",
+    "codec": "its codec changed",
+    "noise": "its noise or impulse responses changed",
+    "models": "a model that it trains with changed",
+    "start": "the weights that it starts from changed",
+}
+NO_CHECKPOINTS = "its checkpoints were deleted"
+NEW_DATA = {"data", "noise"}  # the changes that `on_new_data: continue` allows
 
 
 class Run(NamedTuple):
@@ -36,7 +46,7 @@ class Run(NamedTuple):
     paths: RunPaths
     record: RunRecord
     step: int  # of its newest checkpoint, or 0
-    saved: Provenance | None = None  # its model, if that can no longer be made from checkpoints
+    saved: Provenance | None = None  # its model, if the checkpoints to average are gone
 
     @property
     def is_set_aside(self) -> bool:
@@ -53,7 +63,7 @@ class Run(NamedTuple):
         return self.paths.spec if self.paths.spec.is_dir() else self.paths.experiment / "model"
 
     def saved_for(self, train: Train) -> Provenance | None:
-        """That model, if it is what these settings would make of the run."""
+        """The saved model, if these settings would average the same checkpoints."""
         return self.saved if self.saved and self.saved.averaging == averaging_of(train) else None
 
     def is_usable(self, train: Train) -> bool:
@@ -71,7 +81,7 @@ def run_at(paths: RunPaths, experiment: str, stage: str) -> Run | None:
 
 
 def lacks_checkpoints(paths: RunPaths, train: Train) -> bool:
-    """Whether any that the finished run's model is made from have been deleted."""
+    """Whether any checkpoint that the finished run's model averages has been deleted."""
     if not (run := run_at(paths, "", paths.stage)) or run.saved:
         return True
     if not run.record.end or Provenance.read(paths):
@@ -91,7 +101,7 @@ def likely_averaged(paths: RunPaths, last: int, train: Train) -> list[int]:
 
 
 def set_aside_other_stages(project: Project, name: str) -> None:
-    """After a change of family, or to `train: false`, runs lie where no training will look."""
+    """Set aside the runs of stages that a change of family, or `train: false`, has orphaned."""
     for stage in stages_in(project.paths.experiment(name)):
         paths = project.paths.run(name, stage)
         if stage not in project.experiments[name].trainings and run_folder.has_run(paths):
@@ -106,17 +116,17 @@ def own_run(project: Project, name: str, stage: str) -> Run | None:
 
 
 def own_record(project: Project, name: str, stage: str) -> RunRecord | None:
-    """Of the run in this training's folder, if that has the config's settings."""
+    """The record of the run in this training's folder, if it has the config's settings."""
     record = RunRecord.read(project.paths.run(name, stage))
     return record if record and record.settings == project.run_settings(name, stage) else None
 
 
 def own_pace(project: Project, name: str, stage: str) -> Record | None:
-    """Of that run, with the mean seconds of a step."""
+    """The timings of that run, with the mean seconds per step."""
     path = project.paths.run(name, stage).pace
     if not (own_record(project, name, stage) and path.exists()):
         return None
-    with suppress(DamagedFileError), reading(path):  # it only sharpens an estimate
+    with suppress(DamagedFileError), reading(path):  # it only improves an estimate
         pace = read_json(path)
         return pace | {"step_seconds": sum(pace["seconds"].values()) / pace["steps_timed"]}
     return None
@@ -162,8 +172,8 @@ def spare_runs(project: Project, name: str, stage: str, runs: list[Run]) -> list
         # Another config may be comparing, say, two precisions under two names.
         return run.record.options in ("", options) and not run_folder.is_running(run.paths)
 
-    found = (run for run in runs if run.stage == stage and run.record.settings == settings)
-    usable = (run for run in found if run.is_usable(project.experiments[name].train_of(stage)))
+    matching = (run for run in runs if run.stage == stage and run.record.settings == settings)
+    usable = (run for run in matching if run.is_usable(project.experiments[name].train_of(stage)))
     return sorted(filter(is_spare, usable), key=lambda run: -run.reached)
 
 
@@ -176,9 +186,9 @@ def _options(project: Project, name: str, stage: str) -> str:
 def length_of(train: Train) -> Record:
     """The settings that decide when a run ends."""
     patience = train.patience if train.early_stop else None
-    asked = {"steps": train.steps, "epochs": train.epochs, "early_stop": train.early_stop}
-    dropping = {} if train.drop_margin is None else {"drop_margin": train.drop_margin}
-    return asked | {"patience": patience} | dropping
+    length = {"steps": train.steps, "epochs": train.epochs, "early_stop": train.early_stop}
+    pruning = {} if train.drop_margin is None else {"drop_margin": train.drop_margin}
+    return length | {"patience": patience} | pruning
 
 
 def averaging_of(train: Train) -> Record:
@@ -198,10 +208,9 @@ def is_complete(run: Run, train: Train) -> bool:
 
 def data_settings(project: Project, name: str) -> Record:
     experiment = project.experiments[name]
-    drawn = (
-        {"augment_on_the_fly": True} if experiment.augment_on_the_fly else {}
-    )  # older runs lack it
-    return experiment.model_dump(mode="json", include=DATA_SETTINGS) | drawn
+    settings = experiment.model_dump(mode="json", include=DATA_SETTINGS)
+    # Only when set, as the records of older runs lack the key.
+    return settings | ({"augment_on_the_fly": True} if experiment.augment_on_the_fly else {})
 
 
 def wanted_record(project: Project, name: str, stage: str) -> RunRecord:
@@ -236,11 +245,11 @@ def wanted_record(project: Project, name: str, stage: str) -> RunRecord:
 
 
 def _noise_digests(project: Project, name: str) -> list[str]:
-    """Of the noise and impulse responses in its copies, as the features' jobs found them."""
+    """Digests of its noise and impulse responses, as the feature jobs recorded them."""
     stores = project.stores_of(name, "train")
-    found = (read_json(store.markers[0]).get("noise", {}) for store in stores)
+    by_store = (read_json(store.markers[0]).get("noise", {}) for store in stores)
     return sorted(
-        {digest for digests in found for copy, digest in digests.items() if copy != ORIGINAL}
+        {digest for digests in by_store for copy, digest in digests.items() if copy != ORIGINAL}
     )
 
 
@@ -252,21 +261,6 @@ def _weights_digest(folder: Path) -> str:
         file.seek(8 + int.from_bytes(file.read(8), "little") % 2**32)
         weights = hashlib.file_digest(file, "sha256").hexdigest()
     return hashing.key(weights, TokenizerFiles.read(folder).symbols)
-
-
-# Which run a training goes on from; and where it must start again, why.
-
-
-INPUTS = {
-    "data": "rows of train changed",
-    "tokens": "its tokens changed",
-    "codec": "its codec changed",
-    "noise": "its noise or impulse responses changed",
-    "models": "a model that it trains with changed",
-    "start": "the weights that it starts from changed",
-}
-NO_CHECKPOINTS = "its checkpoints were deleted"
-NEW_DATA = {"data", "noise"}  # what `on_new_data: continue` goes on across
 
 
 def changed_settings(project: Project, name: str, stage: str, record: RunRecord) -> list[str]:
@@ -281,11 +275,11 @@ def changed_settings(project: Project, name: str, stage: str, record: RunRecord)
         "train": Train,
     }
     for key, kind in kinds.items():
-        old[key], new[key] = _spelled_out(kind, old[key]), _spelled_out(kind, new[key])
+        old[key], new[key] = _with_defaults(kind, old[key]), _with_defaults(kind, new[key])
     return list(changes(old, new))
 
 
-def _spelled_out(kind: type[Settings], stored: Record) -> Record:
+def _with_defaults(kind: type[Settings], stored: Record) -> Record:
     """A record leaves defaults out, and the message names them too."""
     try:
         return kind.model_validate(stored).model_dump(mode="json")
@@ -295,8 +289,8 @@ def _spelled_out(kind: type[Settings], stored: Record) -> Record:
 
 def changed_data_settings(project: Project, name: str, record: RunRecord) -> list[str]:
     old = dict(record.data_settings)
-    for key, kind in ("tokens", Tokens), ("text", Text), ("filter", Filter):  # they gain settings
-        old |= {key: _spelled_out(kind, old[key])} if key in old else {}
+    for key, kind in ("tokens", Tokens), ("text", Text), ("filter", Filter):  # fields get added
+        old |= {key: _with_defaults(kind, old[key])} if key in old else {}
     return list(changes(old, data_settings(project, name))) if old else []
 
 
@@ -309,8 +303,8 @@ def changed_inputs(project: Project, name: str, record: RunRecord, now: RunRecor
     return causes or [INPUTS[key] for key in changed]
 
 
-def goes_on(train: Train, record: RunRecord, now: RunRecord) -> bool:
-    """Whether the run is resumed: it is unchanged, or it is to go on with new data."""
+def can_resume(train: Train, record: RunRecord, now: RunRecord) -> bool:
+    """Whether the run is resumed: it is unchanged, or it may continue with new data."""
     allowed = NEW_DATA if train.on_new_data == "continue" else set()
     return record.settings == now.settings and set(record.changed_inputs(now.inputs)) <= allowed
 
@@ -323,8 +317,8 @@ def choose(
     current: Run | None,
     spare: list[Run],
 ) -> Run | None:
-    """The training's own run if it can go on, or else the furthest spare one that is the same."""
+    """The training's own run if it can resume, or else the furthest matching spare run."""
     train = project.experiments[name].train_of(stage)
-    if current and current.is_usable(train) and goes_on(train, current.record, now):
+    if current and current.is_usable(train) and can_resume(train, current.record, now):
         return current
     return next((run for run in spare if run.record.matches(now)), None)

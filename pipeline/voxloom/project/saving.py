@@ -67,9 +67,9 @@ def _set_aside_exports(folder: Path) -> None:
 
 
 def replace_files(checksums: Checksums, staging: Path, last: str) -> None:
-    """Put the staged files in the place of those that `checksums` lists. Whatever else is in their
-    way, or has been edited, is set aside. `last` makes the rest usable, so it goes first and comes
-    last."""
+    """Replace the files that `checksums` lists with the staged ones. Edited files, and others in
+    the way, are set aside. `last` marks the folder as usable: it is removed first and added last.
+    """
     folder = checksums.folder
     new = sorted(files_under(staging), key=lambda name: name == last)
     # A file, or a link to a folder elsewhere, may have the name of a folder that is needed.

@@ -80,30 +80,30 @@ class Experiment(ModelSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _corpora_by_share(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or not isinstance(given.get("corpus"), dict):
-            return given
-        return given | {"corpus": list(given["corpus"]), "shares": _shares(given["corpus"])}
+    def _corpora_by_share(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not isinstance(values.get("corpus"), dict):
+            return values
+        return values | {"corpus": list(values["corpus"]), "shares": _shares(values["corpus"])}
 
     @model_validator(mode="before")
     @classmethod
-    def _over_the_preset(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or not (family := chosen_family(given)):
-            return given
-        if (switch := train_switch(given)) is not None:
-            given = given | {"train": None, "is_trained": switch}
-        size = as_choice(str(given.get("size") or next(iter(family.presets))), family.presets)
+    def _over_the_preset(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not (family := chosen_family(values)):
+            return values
+        if (switch := train_switch(values)) is not None:
+            values = values | {"train": None, "is_trained": switch}
+        size = as_choice(str(values.get("size") or next(iter(family.presets))), family.presets)
         if size not in family.presets:
             raise SettingError("size", f'is "{size}". {did_you_mean(size, family.presets)}')
-        if pinned := given.get("preset"):
+        if pinned := values.get("preset"):
             preset = pinned if isinstance(pinned, Preset) else Preset.from_json(pinned)
         else:
-            preset = family.preset(size, _is_fine_tuned(given, family.stages))
-        filled = merged(preset.settings, given) | {"size": size, "preset": preset}
+            preset = family.preset(size, _is_fine_tuned(values, family.stages))
+        filled = merged(preset.settings, values) | {"size": size, "preset": preset}
         text, tokens = filled.get("text"), filled.get("tokens")
         if family.role == "speaks" and isinstance(text, dict) and isinstance(tokens, dict):
             filled["tokens"] = tokens | {"language": tokens.get("language") or text.get("language")}
-        train, stages = given.get("train") or {}, filled.get("stages") or {}
+        train, stages = values.get("train") or {}, filled.get("stages") or {}
         if not isinstance(train, dict) or not isinstance(stages, dict):
             return filled
         filled["train"] = common = _train_over(preset.settings.get("train", {}), train, preset)
@@ -167,8 +167,8 @@ class Experiment(ModelSettings):
     @property
     def mixture(self) -> dict[str, float]:
         """The share of each corpus that is trained on, if several are mixed."""
-        drawn = {name: share for name, share in sorted(self.shares.items()) if share}
-        return drawn if len(drawn) > 1 else {}
+        shares = {name: share for name, share in sorted(self.shares.items()) if share}
+        return shares if len(shares) > 1 else {}
 
     @property
     def recognizer(self) -> str | None:
@@ -176,7 +176,7 @@ class Experiment(ModelSettings):
 
     @property
     def needed_models(self) -> dict[str, NeededModel]:
-        """By what each is for: the start of each training, the codec, the family's, the judge."""
+        """By role: each training's starting model, the codec, the family's own, the ASR judge."""
         needed = {"start": NeededModel("pretrained", self.pretrained)} if self.pretrained else {}
         for stage in self.trainings:
             if start := self.train_of(stage).init_from:
@@ -207,9 +207,9 @@ class Experiment(ModelSettings):
         return self.pretrained or self.train_of(stage).init_from
 
 
-def train_switch(given: dict[str, Any]) -> bool | None:
+def train_switch(values: dict[str, Any]) -> bool | None:
     """The value of `train: false` or `train: true`; None where `train` holds settings."""
-    train = given.get("train")
+    train = values.get("train")
     return _SWITCHES.get(str(train).strip().lower()) if isinstance(train, bool | str) else None
 
 
@@ -223,34 +223,34 @@ def _shares(written: dict[str, Any]) -> dict[str, float]:
         except ValueError:
             shares[str(name)] = math.nan
         if not 0 <= shares[str(name)] < math.inf:
-            said = "has no share" if share is None else f'is "{share}", which is no share'
-            raise SettingError(f"corpus.{name}", f"{said}. Give a number from 0 up. {DECIMALS}")
+            problem = "has no share" if share is None else f'is "{share}", which is no share'
+            raise SettingError(f"corpus.{name}", f"{problem}. Give a number from 0 up. {DECIMALS}")
     if not (total := sum(shares.values())):
         raise SettingError("corpus", "has no share above 0. Give one to a corpus to train on.")
     return {name: round(share / total, 9) for name, share in shares.items()}
 
 
-def _is_fine_tuned(given: dict[str, Any], stages: tuple[str, ...]) -> bool:
+def _is_fine_tuned(values: dict[str, Any], stages: tuple[str, ...]) -> bool:
     def get(settings: Any, key: str) -> Any:
         return settings.get(key) if isinstance(settings, dict) else None
 
-    each = all(get(get(given.get("stages"), stage), "init_from") for stage in stages)
-    return bool(given.get("pretrained") or get(given.get("train"), "init_from") or each)
+    in_every_stage = all(get(get(values.get("stages"), stage), "init_from") for stage in stages)
+    return bool(values.get("pretrained") or get(values.get("train"), "init_from") or in_every_stage)
 
 
-def _train_over(under: dict[str, Any], overrides: dict[str, Any], preset: Preset) -> dict[str, Any]:
-    under = dict(under)
+def _train_over(base: dict[str, Any], overrides: dict[str, Any], preset: Preset) -> dict[str, Any]:
+    base = dict(base)
     if overrides.get("steps") or overrides.get("epochs"):
-        under |= {"steps": None, "epochs": None}
+        base |= {"steps": None, "epochs": None}
     optimizer = as_choice(str(overrides.get("optimizer")), USUAL_RATE)
-    before = as_choice(under.get("optimizer", "adamw"), USUAL_RATE)
-    if optimizer in USUAL_RATE and optimizer != before:
+    base_optimizer = as_choice(base.get("optimizer", "adamw"), USUAL_RATE)
+    if optimizer in USUAL_RATE and optimizer != base_optimizer:
         # One optimiser's rate is absurd for the other.
-        under["lr"] = preset.rate_scale * USUAL_RATE[optimizer]
-    if scales := under.get("lr_scale"):  # a part that the user freezes has no rate of the preset's
+        base["lr"] = preset.rate_scale * USUAL_RATE[optimizer]
+    if scales := base.get("lr_scale"):  # a part that the user freezes has no rate of the preset's
         frozen = as_list(overrides.get("freeze"))
-        under["lr_scale"] = {part: scale for part, scale in scales.items() if part not in frozen}
-    return merged(under, overrides)
+        base["lr_scale"] = {part: scale for part, scale in scales.items() if part not in frozen}
+    return merged(base, overrides)
 
 
 class Output(Settings):

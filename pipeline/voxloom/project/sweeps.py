@@ -20,7 +20,16 @@ from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, count, some
 from voxloom.util.files import Record, read_json
 
-MOST_EXPERIMENTS, LONGEST_NAME = 500, 60
+MAX_EXPERIMENTS, MAX_NAME_LENGTH = 500, 60
+# A sweep is ranked by the first of these that its scores have. Lower is better.
+FIGURES = {
+    "wer": "WER {:.2%}",
+    "mcd": "distortion {:.2f} dB",
+    "mel_distance": "mel distance {:.3f}",
+}
+ROWS_SHOWN = 10
+GRACE = 0.25  # share of a run before it can be pruned: some settings only start more slowly
+IN_A_ROW = 2
 
 
 def expand(values: Record, source: str = "config", places: Places | None = None) -> Record:
@@ -37,9 +46,9 @@ def expand(values: Record, source: str = "config", places: Places | None = None)
         if not isinstance(experiment, dict) or experiment.get("sweep") is None:
             experiments[name] = experiment
             continue
-        here = "experiments", str(name)
-        where = f"{places.get((*here, 'sweep'), source)}: `experiments.{name}.sweep`"
-        lines = {keys[2:]: line for keys, line in places.items() if keys[:2] == here}
+        prefix = "experiments", str(name)
+        where = f"{places.get((*prefix, 'sweep'), source)}: `experiments.{name}.sweep`"
+        lines = {keys[2:]: line for keys, line in places.items() if keys[:2] == prefix}
         for member, chosen in _combinations(str(name), experiment["sweep"], where):
             if member in written or member in experiments:
                 raise VoxloomError(f'{where} makes "{member}", which exists already. Rename one.')
@@ -68,9 +77,9 @@ def _combinations(name: str, sweep: Any, where: str) -> Iterator[tuple[str, Reco
             )
         if len(set(map(repr, values))) < len(values):
             raise VoxloomError(f"{where} lists a value of `{key}` twice. Remove one.")
-    if (size := math.prod(map(len, choices.values()))) > MOST_EXPERIMENTS:
+    if (size := math.prod(map(len, choices.values()))) > MAX_EXPERIMENTS:
         raise VoxloomError(
-            f"{where} makes {size:,} experiments, and the most is {MOST_EXPERIMENTS}. Sweep fewer "
+            f"{where} makes {size:,} experiments, and the most is {MAX_EXPERIMENTS}. Sweep fewer "
             "keys at a time."
         )
     for values in itertools.product(*choices.values()):
@@ -80,8 +89,8 @@ def _combinations(name: str, sweep: Any, where: str) -> Iterator[tuple[str, Reco
 
 def member_name(sweep: str, chosen: Record) -> str:
     name = "-".join([sweep, *itertools.starmap(_label, chosen.items())])
-    is_short = len(name) <= LONGEST_NAME
-    return name if is_short else f"{sweep[: LONGEST_NAME - 11]}-{hashing.key(chosen)}"
+    is_short = len(name) <= MAX_NAME_LENGTH
+    return name if is_short else f"{sweep[: MAX_NAME_LENGTH - 11]}-{hashing.key(chosen)}"
 
 
 def without_seed(chosen: Record) -> Record:
@@ -99,25 +108,13 @@ def _label(key: str, value: Any) -> str:
     return f"{key.rpartition('.')[2]}_{value if is_plain else hashing.key(value)[:6]}"
 
 
-# How the settings of each sweep did on valid. Test plays no part.
-
-
-# The first that a sweep's scores have decides, and lower is better.
-FIGURES = {
-    "wer": "WER {:.2%}",
-    "mcd": "distortion {:.2f} dB",
-    "mel_distance": "mel distance {:.3f}",
-}
-SHOWN = 10
-
-
 class LeaderboardRow(NamedTuple):
     """One combination of a sweep's values, over its seeds."""
 
     settings: Record
     experiments: list[str]
     scores: list[float]
-    dropped: list[str]  # those of its experiments that were ended early for being behind
+    dropped: list[str]  # those of its experiments that were pruned
 
 
 def deciding_figure(scores: Collection[Record]) -> str | None:
@@ -125,7 +122,7 @@ def deciding_figure(scores: Collection[Record]) -> str | None:
 
 
 def leaderboards(project: Project, stale: Container[str] = ()) -> dict[str, Record]:
-    """Each sweep's settings, best first. Once all are scored, it has a winner or a tie."""
+    """Each sweep's settings, ranked on valid. Once all are scored, it has a winner or a tie."""
     return {
         sweep: _leaderboard(project, members, stale) for sweep, members in project.sweeps.items()
     }
@@ -143,7 +140,9 @@ def _leaderboard(project: Project, members: dict[str, Record], stale: Container[
         entry = groups.setdefault(json.dumps(settings), LeaderboardRow(settings, [], [], []))
         entry.experiments.append(name)
         is_whole = len(project.corpora_with(name, "valid")) == len(shared)
-        entry.scores.append(scores[name][figure] if is_whole else _on(scores[name], shared, figure))
+        entry.scores.append(
+            scores[name][figure] if is_whole else _score_on(scores[name], shared, figure)
+        )
         stages = project.experiments[name].trainings
         if any(project.paths.run(name, stage).dropped.exists() for stage in stages):
             entry.dropped.append(name)
@@ -159,11 +158,11 @@ def _leaderboard(project: Project, members: dict[str, Record], stale: Container[
 
 
 def is_tie(first: list[float], second: list[float]) -> bool:
-    """Of two settings' scores over their seeds."""
+    """Whether two settings have the same mean score over their seeds."""
     return math.isclose(statistics.fmean(first), statistics.fmean(second))
 
 
-def _on(scores: Record, corpora: list[str], figure: str | None) -> float:
+def _score_on(scores: Record, corpora: list[str], figure: str | None) -> float:
     """A sweep over `corpus` is ranked on the valid data that all of its experiments have."""
     parts = [part for corpus, part in scores["by_corpus"].items() if corpus in corpora] or [scores]
     sizes = [
@@ -185,37 +184,30 @@ def seed_groups(project: Project) -> dict[str, list[str]]:
     return groups
 
 
-def format_leaderboard(sweep: str, standing: Record) -> list[str]:
-    if standing["winner"]:
-        lines = [f"{sweep}: the winner on valid is {standing['winner']}"]
-    elif standing["tied"]:
-        lines = [f"{sweep}: no winner, as these tie on valid: {some(standing['tied'])}"]
-    elif not standing["corpora"]:
+def format_leaderboard(sweep: str, board: Record) -> list[str]:
+    if board["winner"]:
+        lines = [f"{sweep}: the winner on valid is {board['winner']}"]
+    elif board["tied"]:
+        lines = [f"{sweep}: no winner, as these tie on valid: {some(board['tied'])}"]
+    elif not board["corpora"]:
         lines = [f"{sweep}: no winner, as no corpus has a valid split in all of its experiments"]
     else:
         lines = [
-            f"{sweep}: no winner yet, as {count(standing['unscored'], 'score')} of valid must come"
+            f"{sweep}: no winner yet, as {count(board['unscored'], 'score')} of valid must come"
         ]
-    for row in standing["ranking"][:SHOWN]:
+    for row in board["ranking"][:ROWS_SHOWN]:
         values = ", ".join(f"{key} {value}" for key, value in row["settings"].items())
         values += " (dropped early)" * bool(row["dropped"])
-        lines.append(f"  {over_seeds(standing['figure'], row['scores'])}  {values}".rstrip())
+        lines.append(f"  {over_seeds(board['figure'], row['scores'])}  {values}".rstrip())
     return lines
 
 
 def over_seeds(figure: str, scores: list[float]) -> str:
-    said = FIGURES[figure].format(statistics.fmean(scores))
+    mean = FIGURES[figure].format(statistics.fmean(scores))
     if len(scores) < 2:
-        return said
+        return mean
     spread = FIGURES[figure][FIGURES[figure].index("{") :].format(statistics.stdev(scores))
-    return f"{said} ± {spread} over {len(scores)} seeds"
-
-
-# `train.drop_margin`: ending a training that is clearly behind another of its sweep.
-
-
-GRACE = 0.25  # of a run, in which it is not judged: some settings only start more slowly
-IN_A_ROW = 2
+    return f"{mean} ± {spread} over {len(scores)} seeds"
 
 
 class Curve(NamedTuple):
@@ -239,37 +231,32 @@ class Curve(NamedTuple):
 def why_pruned(
     project: Project, name: str, stage: str, steps: int, margin: float, metric: str
 ) -> str | None:
-    """The reason to end this training now, if it is clearly behind another of its sweep."""
+    """`train.drop_margin`: the reason to end this training, if it is clearly behind its sweep."""
     curve = Curve.read(name, project.paths.run(name, stage), steps, metric)
     others = comparable_curves(project, name, stage, metric)
     return why_dropped(curve, others, margin, metric)
 
 
-def why_dropped(curve: Curve, rivals: Iterable[Curve], margin: float, metric: str) -> str | None:
-    """Runs of different lengths are compared at the same share of each."""
-    latest = [each for each in curve.validations if each.step >= GRACE * curve.steps][-IN_A_ROW:]
-    for rival in rivals if len(latest) == IN_A_ROW else ():
-        pairs = [(each, rival.best_by(each.step / curve.steps)) for each in latest]
-        if all(theirs and exceeds(ours, theirs, margin) for ours, theirs in pairs):
+def why_dropped(curve: Curve, others: Iterable[Curve], margin: float, metric: str) -> str | None:
+    """Runs of different lengths are compared at the same fraction of their steps."""
+    latest = [point for point in curve.validations if point.step >= GRACE * curve.steps][-IN_A_ROW:]
+    for other in others if len(latest) == IN_A_ROW else ():
+        pairs = [(point, other.best_by(point.step / curve.steps)) for point in latest]
+        if all(best and exceeds(point, best, margin) for point, best in pairs):
             return (
                 f"It is dropped at step {latest[-1].step:,} of {curve.steps:,}: its {metric} on "
-                f"valid was over {margin:.0%} worse than that of {rival.name}, twice in a row. "
+                f"valid was over {margin:.0%} worse than that of {other.name}, twice in a row. "
                 "To train on, remove `drop_margin`."
             )
     return None
 
 
-# The other trainings of a sweep, which one of them may fall behind.
-
-
 def comparable_curves(project: Project, name: str, stage: str, metric: str) -> Iterator[Curve]:
-    """Those that are running or have run, and for which `metric` means the same."""
+    """The sweep's other trainings that have started, and for which `metric` is comparable."""
 
     def basis(member: str) -> tuple[object, ...]:
-        experiment, corpora = (
-            project.experiments[member],
-            sorted(project.corpora_with(member, "valid")),
-        )
+        experiment = project.experiments[member]
+        corpora = sorted(project.corpora_with(member, "valid"))
         if metric == "wer":
             return (corpora,)
         # A loss is for each token or frame, so those must be the same.
@@ -277,17 +264,15 @@ def comparable_curves(project: Project, name: str, stage: str, metric: str) -> I
         return corpora, project.tokens_name(member), experiment.features, codec
 
     members = project.sweeps[project.experiments[name].swept["name"]]
-    # Dropping a setting's unlucky seed for its lucky one would say nothing about the setting.
-    alike = [without_seed(members[twin]) for twin in project.twins(name) if twin in members]
+    # Pruning a setting's unlucky seed for its lucky one would say nothing about the setting.
+    alike = [without_seed(members[same]) for same in project.twins(name) if same in members]
     for other, values in members.items():
         if without_seed(values) in alike or stage not in project.experiments[other].trainings:
             continue
-        # Its files may be moved at any moment, and no fault of its own may end this training.
+        # The other run's files may move at any moment, which must not end this training.
         with suppress(OSError, ValueError, VoxloomError):
-            record, pace = (
-                runs.own_record(project, other, stage),
-                runs.own_pace(project, other, stage),
-            )
+            record = runs.own_record(project, other, stage)
+            pace = runs.own_pace(project, other, stage)
             is_current = record and runs.is_on_present_data(project, other, record)
             if pace and is_current and basis(other) == basis(name):
                 yield Curve.read(other, project.paths.run(other, stage), pace["last_step"], metric)

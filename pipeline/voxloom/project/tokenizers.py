@@ -29,11 +29,11 @@ def make_tokenizer(
 ) -> Tokenizer:
     experiment = project.experiments[name]
     lexicon = read_lexicon(experiment.tokens.lexicon)
-    if kept := _of_the_run(project, name):
+    if kept := _run_tokenizer(project, name):
         if isinstance(kept, PhonemeTokenizer):
             return kept.with_lexicon(lexicon)
-        lacking = (kept.lacks(*each) for each in transcripts())
-        if unknown := sorted({symbol for each in lacking for symbol in each}):
+        lacking = (kept.lacks(*transcript) for transcript in transcripts())
+        if unknown := sorted({symbol for symbols in lacking for symbol in symbols}):
             log.warning(
                 'Experiment "%s" keeps the tokens of its run, which cannot spell %s. Fine-tune it '
                 "with `pretrained` to add those.",
@@ -56,7 +56,7 @@ def make_tokenizer(
 def adapted(
     start: Tokenizer, experiment: Experiment, transcripts: Callable[[], Transcripts]
 ) -> Tokenizer:
-    """A recogniser's tokens, so that they spell the text that it is fine-tuned on."""
+    """Extend or replace a recogniser's tokens, so that they cover its fine-tuning text."""
     same, policy = start.with_text(experiment.text), experiment.family.new_text
     if policy == "spell":
         return same
@@ -66,15 +66,17 @@ def adapted(
     return extend_tokenizer(same, transcripts())
 
 
-def _of_the_run(project: Project, name: str) -> Tokenizer | None:
-    """A run that goes on across new data needs the tokens that its weights were made for."""
+def _run_tokenizer(project: Project, name: str) -> Tokenizer | None:
+    """A run that continues with new data needs the tokens that its weights were trained with."""
     if not project.keeps_run_tokens(name):
         return None
-    wanted, every = runs.data_settings(project, name), list(runs.all_runs(project))
+    wanted, all_runs = runs.data_settings(project, name), list(runs.all_runs(project))
     for stage in project.experiments[name].trainings:
-        current = filter(None, (runs.own_run(project, twin, stage) for twin in project.twins(name)))
+        current = filter(
+            None, (runs.own_run(project, other, stage) for other in project.twins(name))
+        )
         renamed = (
-            run for run in runs.spare_runs(project, name, stage, every) if not run.is_set_aside
+            run for run in runs.spare_runs(project, name, stage, all_runs) if not run.is_set_aside
         )
         for run in *current, *renamed:
             before = run.record.data_settings or wanted
@@ -82,9 +84,6 @@ def _of_the_run(project: Project, name: str) -> Tokenizer | None:
             if is_alike and run.record.settings == project.run_settings(name, stage):
                 return load_tokenizer(run.spec)
     return None
-
-
-# Reading a user's lexicon.
 
 
 def read_lexicon(path: Path | None) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""How far a transcript is from what a recogniser heard, whichever way either writes numbers."""
+"""How far a transcript is from a recogniser's hypothesis, however either writes numbers."""
 
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ from voxloom.text.normalize import Normalizer
 from voxloom.text.words import LETTERS_IN_A_SYLLABLE, SYLLABLE
 
 _SCORED = Normalizer(Text(rules=2)).scored
-MATCH = 0.5  # what a letter that both have takes off a run of letters that only one has
-INSIDE = 5  # taken off a run in mid-utterance, where readers often add or drop a short word
-CHANCE_SPREADS = 2
+MATCH = 0.5  # a matching letter shortens a run of insertions or deletions by this
+INTERIOR_DISCOUNT = 5  # off a run in mid-utterance, where readers often add or drop a short word
+BASELINE_STDS = 2
 
 
 class Disagreement(NamedTuple):
@@ -22,8 +22,8 @@ class Disagreement(NamedTuple):
 
     cer: float
     letters: int  # of the transcript
-    unwritten: float  # the longest run of heard letters that the transcript lacks
-    unheard: float  # and of its letters that were not heard
+    unwritten: float  # the longest run of inserted letters: in the hypothesis only
+    unheard: float  # the longest run of deleted letters: in the transcript only
 
 
 def letters_of(text: str, language: str = "") -> str:
@@ -33,35 +33,37 @@ def letters_of(text: str, language: str = "") -> str:
 
 
 def disagreement(reference: str, hypothesis: str, language: str = "") -> Disagreement:
-    said, heard = letters_of(reference, language), letters_of(hypothesis, language)
-    weight = LETTERS_IN_A_SYLLABLE if 2 * len(SYLLABLE.findall(said)) > len(said) else 1
-    steps = [
+    ref, hyp = letters_of(reference, language), letters_of(hypothesis, language)
+    weight = LETTERS_IN_A_SYLLABLE if 2 * len(SYLLABLE.findall(ref)) > len(ref) else 1
+    edits = [
         (edit.tag, max(edit.src_end - edit.src_start, edit.dest_end - edit.dest_start))
-        for edit in Levenshtein.opcodes(said, heard)
+        for edit in Levenshtein.opcodes(ref, hyp)
     ]
-    errors = sum(size for kind, size in steps if kind != "equal")
+    errors = sum(size for kind, size in edits if kind != "equal")
     unwritten, unheard = (
-        _longest_run([size * gains.get(kind, 0) for kind, size in steps], INSIDE / weight)
+        _longest_run(
+            [size * gains.get(kind, 0) for kind, size in edits], INTERIOR_DISCOUNT / weight
+        )
         for gains in (
             {"insert": 1, "delete": -1, "equal": -MATCH},
             {"insert": -1, "delete": 1, "equal": -MATCH},
         )
     )
-    cer = errors / max(1, len(said))
-    return Disagreement(cer, weight * len(said), weight * unwritten, weight * unheard)
+    cer = errors / max(1, len(ref))
+    return Disagreement(cer, weight * len(ref), weight * unwritten, weight * unheard)
 
 
 def _longest_run(gains: list[float], inside: float) -> float:
-    """The largest sum of neighbours, less `inside` if they reach neither end."""
+    """The largest sum of consecutive gains, less `inside` if they reach neither end."""
     sums = np.cumsum([0, *gains])
     runs = sums - np.minimum.accumulate(sums)
     return float(max(sums.max(), runs[-1], runs.max() - inside))
 
 
 def is_like_chance(reference: str, hypothesis: str, others: list[str], language: str = "") -> bool:
-    """Whether the transcript fits what was heard no better than unrelated ones of its length do."""
-    said, heard = letters_of(reference, language), letters_of(hypothesis, language)
+    """Whether the transcript fits the hypothesis no better than unrelated text of its length."""
+    ref, hyp = letters_of(reference, language), letters_of(hypothesis, language)
     pool = "".join(letters_of(other, language) for other in others)
-    starts = np.linspace(0, max(0, len(pool) - len(said)), len(others), dtype=int)
-    chance = [LCSseq.similarity(pool[start : start + len(said)], heard) for start in starts]
-    return bool(LCSseq.similarity(said, heard) <= np.mean(chance) + CHANCE_SPREADS * np.std(chance))
+    starts = np.linspace(0, max(0, len(pool) - len(ref)), len(others), dtype=int)
+    baseline = [LCSseq.similarity(pool[start : start + len(ref)], hyp) for start in starts]
+    return bool(LCSseq.similarity(ref, hyp) <= np.mean(baseline) + BASELINE_STDS * np.std(baseline))

@@ -18,9 +18,9 @@ BAND = 3000
 _FBANK = Fbank(RATE, MEL_BINS)
 
 
-def mel_cepstral_distortion(real: Samples, made: Samples, rate: int) -> float:
+def mel_cepstral_distortion(real: Samples, generated: Samples, rate: int) -> float:
     """In dB, as the mean along the closest alignment. Loudness (coefficient 0) does not count."""
-    first, second = (_cepstra(resample(samples, rate, RATE)) for samples in (real, made))
+    first, second = (_cepstra(resample(samples, rate, RATE)) for samples in (real, generated))
     distance = _warped_distance(first, second, BAND)
     return float(10 * math.sqrt(2) / math.log(10) * distance)
 

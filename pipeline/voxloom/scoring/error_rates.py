@@ -30,7 +30,7 @@ def error_rates(pairs: Sequence[tuple[str, str]], with_interval: bool = True) ->
 
 
 def word_error_rate(utterances: Sequence[Transcripts]) -> float:
-    """As the scores have it, with no error for another way to write the same words."""
+    """WER as in the scores: another written form of the same words is not an error."""
     pairs = zip((row.reference for row in utterances), respelled(utterances), strict=True)
     return _errors(pairs, split_words, with_interval=False)["rate"]
 
@@ -40,18 +40,18 @@ def _errors(
 ) -> dict[str, Any]:
     rows = []
     for reference, hypothesis in pairs:
-        wanted = units(reference)
-        edits = kaldialign.edit_distance(wanted, units(hypothesis))
-        rows.append((len(wanted), edits["sub"], edits["ins"], edits["del"]))
+        ref = units(reference)
+        edits = kaldialign.edit_distance(ref, units(hypothesis))
+        rows.append((len(ref), edits["sub"], edits["ins"], edits["del"]))
     table = np.array(rows)
     sizes, errors = table[:, 0], table[:, 1:].sum(axis=1)
     names = "reference", "substitutions", "insertions", "deletions"
-    found: dict[str, Any] = {"rate": float(errors.sum() / max(1, sizes.sum()))}
-    found |= zip(names, table.sum(axis=0).tolist(), strict=True)
+    result: dict[str, Any] = {"rate": float(errors.sum() / max(1, sizes.sum()))}
+    result |= zip(names, table.sum(axis=0).tolist(), strict=True)
     if with_interval:
         # Whole utterances are resampled, because errors within one are not independent.
         generator = np.random.default_rng(0)
         picks = (generator.integers(len(rows), size=len(rows)) for _ in range(RESAMPLES))
         rates = [errors[pick].sum() / max(1, sizes[pick].sum()) for pick in picks]
-        found["interval_95"] = np.quantile(rates, [0.025, 0.975]).round(6).tolist()
-    return found
+        result["interval_95"] = np.quantile(rates, [0.025, 0.975]).round(6).tolist()
+    return result

@@ -34,8 +34,8 @@ def score_line(name: str, split: str, scores: Record) -> str:
     if scores["rejected"]:
         parts.append(f"{count(scores['rejected'], 'row')} rejected at import")
     line, corpora = f"{name}, {split}: {', '.join(parts)}", scores.get("by_corpus", {})
-    each = (f"{corpus} {_in_brief(part)}" for corpus, part in corpora.items())
-    return f"{line}; {'; '.join(each)}" if len(corpora) > 1 else line
+    by_corpus = (f"{corpus} {_in_brief(part)}" for corpus, part in corpora.items())
+    return f"{line}; {'; '.join(by_corpus)}" if len(corpora) > 1 else line
 
 
 def literal_in_words(scores: Record) -> list[str]:
@@ -49,7 +49,7 @@ def literal_in_words(scores: Record) -> list[str]:
 
 
 def caveats(scores: Record) -> list[str]:
-    """What a reader must know to take these scores rightly."""
+    """Caveats to print with these scores: leaks, and speakers seen in training."""
     parts = [
         f"{count(number, 'utterance')} left out as {LEFT_OUT[reason]}"
         for reason, number in scores.get("left_out", {}).items()
@@ -59,8 +59,8 @@ def caveats(scores: Record) -> list[str]:
     if scores.get("same_as_valid"):
         parts.append("these are the utterances of valid, which the model was tuned on")
     if seen := scores.get("seen_speakers"):
-        every = count(scores["speakers"], "speaker")
-        parts.append(f"{seen:,} of {every} seen in training")
+        speakers = count(scores["speakers"], "speaker")
+        parts.append(f"{seen:,} of {speakers} seen in training")
     if scores.get("unnamed_speakers"):
         parts.append("speakers are not named, and may have been seen in training")
     return parts

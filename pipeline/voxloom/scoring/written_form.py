@@ -52,17 +52,17 @@ class Transcripts(NamedTuple):
 
 
 def respelled(utterances: Sequence[Transcripts]) -> list[str]:
-    """Each hypothesis. Where no language is named, the number words in all the texts tell it."""
+    """Each hypothesis, respelled. An unnamed language is guessed from the number words."""
 
     @cache
-    def usual(script: str) -> str:
+    def guessed(script: str) -> str:
         unnamed = (row for row in utterances if not is_language(row.language))
         return _language_of([row for row in unnamed if row.script == script], script)
 
     def language(row: Transcripts) -> str:
         if is_language(row.language):
             return language_code(row.language)
-        return usual(row.script)
+        return guessed(row.script)
 
     return [
         row.hypothesis if row.reference == row.hypothesis else _respelled(*row[:2], language(row))
@@ -88,8 +88,8 @@ def _language_of(utterances: Sequence[Transcripts], script: str) -> str:
 def _commonest_numerals(code: str) -> set[str]:
     verbalizer = verbalizer_for(code)
     numbers = [*range(21), *range(30, 101, 10), 1000] if verbalizer else []
-    said = (verbalizer.numerals(number, "cardinal") for number in numbers if verbalizer)
-    return {word for forms in said for form in forms for word in form.split()}
+    numerals = (verbalizer.numerals(number, "cardinal") for number in numbers if verbalizer)
+    return {word for forms in numerals for form in forms for word in form.split()}
 
 
 @lru_cache(100_000)
@@ -98,12 +98,12 @@ def _spellings(word: str, language: str) -> frozenset[str]:
     without the dots of ё, or without the vowel marks of Arabic and Hebrew."""
     if word.isascii():
         return frozenset([word])
-    found = {word, word.replace("ё", "е"), _VOWEL_MARKS.sub("", word)}
+    spellings = {word, word.replace("ё", "е"), _VOWEL_MARKS.sub("", word)}
     if _HAN.match(word) and language != "ja":
-        found.update(converter(name)(word) for name in ("t2s", "tw2s", "hk2s"))
+        spellings.update(converter(name)(word) for name in ("t2s", "tw2s", "hk2s"))
     if language in ("sr", "bs", "hr"):
-        found.add(word.translate(_SERBIAN))
-    return frozenset(found)
+        spellings.add(word.translate(_SERBIAN))
+    return frozenset(spellings)
 
 
 def _respelled(reference: str, hypothesis: str, language: str) -> str:
@@ -113,33 +113,35 @@ def _respelled(reference: str, hypothesis: str, language: str) -> str:
     ):
         verbalizers.append(verbalizer_for("en"))  # English words cannot be taken for its own
     known = [verbalizer for verbalizer in dict.fromkeys(verbalizers) if verbalizer]
-    said, written, found = split_words(reference), split_words(hypothesis), list[str]()
-    for wanted, given in _stretches(said, written):
-        found += _closest(wanted, given, language, known) if wanted != given else given
-    # The stretches are judged apart, and the whole must be no worse for that.
-    if found == written or Levenshtein.distance(said, found) > Levenshtein.distance(said, written):
+    ref, hyp, result = split_words(reference), split_words(hypothesis), list[str]()
+    for ref_part, hyp_part in _stretches(ref, hyp):
+        result += (
+            _closest(ref_part, hyp_part, language, known) if ref_part != hyp_part else hyp_part
+        )
+    # Stretches are respelled separately, so check that the whole has not become worse.
+    if result == hyp or Levenshtein.distance(ref, result) > Levenshtein.distance(ref, hyp):
         return hypothesis
-    return reference if found == said else _SPACE_IN_UNSPACED.sub("", " ".join(found))
+    return reference if result == ref else _SPACE_IN_UNSPACED.sub("", " ".join(result))
 
 
-def _stretches(said: list[str], written: list[str]) -> Iterator[tuple[list[str], list[str]]]:
-    """Both texts in short parts, which are cut where they agree for long enough."""
-    if max(len(said), len(written)) <= 3 * CONTEXT:
-        yield said, written
+def _stretches(ref: list[str], hyp: list[str]) -> Iterator[tuple[list[str], list[str]]]:
+    """Both texts in short aligned parts, split where they agree for long enough."""
+    if max(len(ref), len(hyp)) <= 3 * CONTEXT:
+        yield ref, hyp
         return
     cuts = [(0, 0)]
-    for kind, start, end, first, last in Levenshtein.opcodes(said, written).as_list():
+    for kind, start, end, first, last in Levenshtein.opcodes(ref, hyp).as_list():
         if kind == "equal" and end - start >= 2 * CONTEXT:
             cuts += [(start + CONTEXT, first + CONTEXT), (end - CONTEXT, last - CONTEXT)]
         elif kind == "equal" and max(end - cuts[-1][0], last - cuts[-1][1]) > LONGEST_STRETCH // 2:
             cuts.append(((start + end) // 2, (first + last) // 2))
-    for (start, first), (end, last) in itertools.pairwise([*cuts, (len(said), len(written))]):
+    for (start, first), (end, last) in itertools.pairwise([*cuts, (len(ref), len(hyp))]):
         parts = 1 + max(end - start, last - first) // LONGEST_STRETCH
         for part in range(parts):
-            yield _share(said[start:end], part, parts), _share(written[first:last], part, parts)
+            yield _slice(ref[start:end], part, parts), _slice(hyp[first:last], part, parts)
 
 
-def _share(words: list[str], part: int, parts: int) -> list[str]:
+def _slice(words: list[str], part: int, parts: int) -> list[str]:
     return words[len(words) * part // parts : len(words) * (part + 1) // parts]
 
 
@@ -200,14 +202,14 @@ class _Lattice:
 
     def join_words_of(self, other: "_Lattice") -> None:
         """Let "zwei tausend" be the other's "zweitausend"."""
-        wanted = other.spoken_words()
-        for start, end in self.runs() if wanted else ():
+        spoken = other.spoken_words()
+        for start, end in self.runs() if spoken else ():
             word = "".join(self.words[start:end])
-            if end - start > 1 and word in wanted and not _DIGIT.search(word):
+            if end - start > 1 and word in spoken and not _DIGIT.search(word):
                 self.arcs[start].append(_Arc(word, end, "joined"))
 
     def add_digits(self, values: dict[str, int]) -> None:
-        """Against a number in digits, a wrong one is one error, in however many words it comes."""
+        """Add digit forms, so that a wrong number is one error however many words it has."""
         for start, end in self.runs():
             if all(word in values for word in self.words[start:end]):
                 digits = _in_digits([values[word] for word in self.words[start:end]])
@@ -230,29 +232,29 @@ def _in_digits(values: list[int]) -> str:
 
 
 def _closest(
-    said: list[str], written: list[str], language: str, verbalizers: list[Verbalizer]
+    ref: list[str], hyp: list[str], language: str, verbalizers: list[Verbalizer]
 ) -> list[str]:
     """The hypothesis's words, by the readings of both sides that have the fewest edits."""
     reference, hypothesis = (
         _Lattice(words, (span for each in verbalizers for span in each.spans(words)))
-        for words in (said, written)
+        for words in (ref, hyp)
     )
-    has_readings = len(reference.arcs) + len(hypothesis.arcs) > len(said) + len(written) + 2
-    if not has_readings and all(len(_spellings(word, language)) == 1 for word in said + written):
-        return written
+    has_readings = len(reference.arcs) + len(hypothesis.arcs) > len(ref) + len(hyp) + 2
+    if not has_readings and all(len(_spellings(word, language)) == 1 for word in ref + hyp):
+        return hyp
     reference.join_words_of(hypothesis)
     hypothesis.join_words_of(reference)
-    for verbalizer in verbalizers if any(map(_DIGIT.search, said)) else ():
+    for verbalizer in verbalizers if any(map(_DIGIT.search, ref)) else ():
         hypothesis.add_digits(verbalizer.values)
 
-    found, left_at = list[str](), 0
+    result, left_at = list[str](), 0
     for node, word in _best_path(reference, hypothesis, language):
         if word is not None:
-            found += [word] * bool(word)
-        elif node <= len(said):  # all of the reference's words up to here were said
-            found += said[left_at:node]
-        left_at = node if node <= len(said) else left_at
-    return found
+            result += [word] * bool(word)
+        elif node <= len(ref):  # the reference's words up to here all matched
+            result += ref[left_at:node]
+        left_at = node if node <= len(ref) else left_at
+    return result
 
 
 # The reference's node after a step, and what the step writes: None for the reference's own words.
@@ -263,51 +265,56 @@ def _best_path(reference: _Lattice, hypothesis: _Lattice, language: str) -> list
     """Dijkstra's search over pairs of nodes. A reading of the reference must match whole."""
     last = len(reference.words)
 
-    def is_same(wanted: _Arc, given: _Arc) -> bool:
-        kinds = {wanted.kind, given.kind}
+    def is_same(ref_arc: _Arc, hyp_arc: _Arc) -> bool:
+        kinds = {ref_arc.kind, hyp_arc.kind}
         if "digits" in kinds or ("loose" in kinds and kinds <= {"loose", "said"}):
             return False
-        first, second = wanted.word, given.word
+        first, second = ref_arc.word, hyp_arc.word
         return first in _spellings(second, language) or second in _spellings(first, language)
 
     def moves(node: int, other: int) -> Iterator[tuple[int, int, int, str | None]]:
         """Each one's cost, its two nodes and what it writes."""
-        for given in hypothesis.arcs[other]:
-            if not given.word:
-                yield 0, node, given.target, ""
-            elif node <= last and given.kind in ("written", "said", "loose"):
-                yield ERROR + (given.kind != "written"), node, given.target, given.word
-        for wanted in reference.arcs[node]:
-            if not wanted.word:
-                yield 0, wanted.target, other, None
+        for hyp_arc in hypothesis.arcs[other]:
+            if not hyp_arc.word:
+                yield 0, node, hyp_arc.target, ""
+            elif node <= last and hyp_arc.kind in ("written", "said", "loose"):
+                yield ERROR + (hyp_arc.kind != "written"), node, hyp_arc.target, hyp_arc.word
+        for ref_arc in reference.arcs[node]:
+            if not ref_arc.word:
+                yield 0, ref_arc.target, other, None
                 continue
-            if wanted.kind == "written":
-                yield ERROR, wanted.target, other, ""
-            has_digits = bool(_DIGIT.search(wanted.word))
-            for given in hypothesis.arcs[other]:
-                if given.word and is_same(wanted, given):
-                    yield 0, wanted.target, given.target, None
-                elif given.word and wanted.kind == "written" and given.kind != "joined":
-                    if given.kind == "digits" and (not has_digits or given.word == wanted.word):
+            if ref_arc.kind == "written":
+                yield ERROR, ref_arc.target, other, ""
+            has_digits = bool(_DIGIT.search(ref_arc.word))
+            for hyp_arc in hypothesis.arcs[other]:
+                if hyp_arc.word and is_same(ref_arc, hyp_arc):
+                    yield 0, ref_arc.target, hyp_arc.target, None
+                elif hyp_arc.word and ref_arc.kind == "written" and hyp_arc.kind != "joined":
+                    if hyp_arc.kind == "digits" and (
+                        not has_digits or hyp_arc.word == ref_arc.word
+                    ):
                         continue
                     # Like is compared with like, for the CER and for whoever reads the errors.
-                    is_unlike = has_digits != bool(_DIGIT.search(given.word))
+                    is_unlike = has_digits != bool(_DIGIT.search(hyp_arc.word))
                     cost = (
-                        ERROR + 3 * is_unlike + (given.kind == "loose") + (given.kind != "written")
+                        ERROR
+                        + 3 * is_unlike
+                        + (hyp_arc.kind == "loose")
+                        + (hyp_arc.kind != "written")
                     )
-                    yield cost, wanted.target, given.target, given.word
+                    yield cost, ref_arc.target, hyp_arc.target, hyp_arc.word
 
     start, goal = (0, 0), (last, len(hypothesis.words))
     queue, costs = [(0, start)], {start: 0}
-    came_by: dict[tuple[int, int], tuple[tuple[int, int], str | None]] = {}
+    backpointers: dict[tuple[int, int], tuple[tuple[int, int], str | None]] = {}
     while (popped := heapq.heappop(queue))[1] != goal:
         cost, state = popped
-        for more, node, other, word in moves(*state) if cost == costs[state] else ():
-            if cost + more < costs.get((node, other), cost + more + 1):
-                costs[node, other], came_by[node, other] = cost + more, (state, word)
-                heapq.heappush(queue, (cost + more, (node, other)))
+        for move_cost, node, other, word in moves(*state) if cost == costs[state] else ():
+            if cost + move_cost < costs.get((node, other), cost + move_cost + 1):
+                costs[node, other], backpointers[node, other] = cost + move_cost, (state, word)
+                heapq.heappush(queue, (cost + move_cost, (node, other)))
     steps, state = [], goal
     while state != start:
-        steps.append((state[0], came_by[state][1]))
-        state = came_by[state][0]
+        steps.append((state[0], backpointers[state][1]))
+        state = backpointers[state][0]
     return steps[::-1]

@@ -1,4 +1,4 @@
-"""One reading of a language, however it is written: `de`, `deu`, `de_AT`, `German`, `Deutsch`."""
+"""Language codes from any spelling (`de`, `deu`, `de_AT`, `German`, `Deutsch`), and scripts."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -86,16 +86,13 @@ def script_of(text: str) -> str:
         return "Latin"
     if _KANA.search(text):
         return "Kana"
-    letters = Counter(str(found.lastgroup) for found in _SCRIPT.finditer(text))
+    letters = Counter(str(match.lastgroup) for match in _SCRIPT.finditer(text))
     letters["Han"] *= 4  # each is a word, or most of one
     script, number = letters.most_common(1)[0]
     return script if number else "Latin"
 
 
-# Simplified and traditional Chinese characters.
-
-
 @cache
 def converter(name: str) -> Callable[[str], str]:
-    """`name` is OpenCC's, such as `t2s` for traditional to simplified."""
+    """A converter of Chinese characters. `name` is OpenCC's: `t2s` is traditional to simplified."""
     return opencc.OpenCC(name).convert

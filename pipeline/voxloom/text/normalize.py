@@ -1,7 +1,7 @@
 """Text normalisation, for training targets and for scores.
 
-The module's functions are rules 1. They are frozen, because saved models were trained with them and
-because they decide which rows are imported and filtered.
+`words`, `normalize` and `characters` are rules 1. They are frozen, because saved models were
+trained with them and because they decide which rows are imported and filtered.
 """
 
 import unicodedata
@@ -14,9 +14,7 @@ from voxloom.text.languages import language_code
 from voxloom.text.tags import TAG, is_tag, tag_label, without_language_marks
 from voxloom.text.words import KANA, UNSPACED
 
-# The steps of the normalisation's rules 2: Unicode forms, punctuation, case and spaces.
-
-
+# Patterns of rules 2.
 _INVISIBLE = regex.compile(r"[\p{Cf}\p{Variation_Selector}--\u200c\u200d]", regex.V1)
 _CONTROL = regex.compile(r"[\p{Cc}▁]")  # sentencepiece writes a space as ▁
 _SUPERSCRIPTS, _SUBSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹", "₀₁₂₃₄₅₆₇₈₉"
@@ -61,6 +59,18 @@ _HAN_EDGE = regex.compile(r"(?<=\p{Han})(?=[^\s\p{Han}])|(?<=[^\s\p{Han}])(?=\p{
 _GAP_IN_JAPANESE = regex.compile(rf"(?<=[\p{{Han}}{KANA}])\0++(?!-)|\0++(?=[\p{{Han}}{KANA}])")
 _CJK = rf"[\p{{Han}}{KANA}、。「」『』！（），：；？]"
 _SPACE_IN_CJK = regex.compile(f"(?<={_CJK}) (?={_CJK})")
+# GigaSpeech writes its punctuation as tags.
+_MARKS = {"comma": ",", "period": ".", "questionmark": "?", "exclamationpoint": "!"}
+_MARK_AS_TAG = regex.compile(f" ?<({'|'.join(_MARKS)})>", regex.I | regex.A)
+
+# Patterns of rules 1.
+_PUNCTUATION_V1 = regex.compile(
+    r"(?:(?<=[\p{L}\p{M}])'(?=\p{L})(?<!\p{Han}')(?!\p{Han})|(?<=\d)[.,:](?=\d)|[%&#@])(*SKIP)(*FAIL)"
+    r"|[\p{P}\p{Cc}▁]"
+)
+_INVISIBLE_V1 = regex.compile(r"[\p{Cf}--\u200c\u200d]", regex.V1)  # joiners are part of spelling
+_WORD_V1 = regex.compile(r"\p{Han}|[^\s\p{Han}]+")
+_BETWEEN_HAN = regex.compile(r"(?<=\p{Han}) (?=\p{Han})")
 
 
 def standard_forms(text: str, keep_punctuation: bool) -> str:
@@ -76,19 +86,19 @@ def standard_forms(text: str, keep_punctuation: bool) -> str:
     return _MINUS.sub("-", text.replace("⁄", "/"))
 
 
-def _plain_fraction(found: regex.Match[str]) -> str:
+def _plain_fraction(match: regex.Match[str]) -> str:
     """1½ is "1 1/2", not "11/2"."""
-    is_mixed = found.string[: found.start()][-1:].isdecimal()
-    return " " * is_mixed + unicodedata.normalize("NFKC", found[0])
+    is_mixed = match.string[: match.start()][-1:].isdecimal()
+    return " " * is_mixed + unicodedata.normalize("NFKC", match[0])
 
 
-def _spelled_unit(found: regex.Match[str]) -> str:
+def _spelled_unit(match: regex.Match[str]) -> str:
     """㎡ is "m²", which NFKC would take further to "m2"."""
-    return "".join(chr(int(code, 16)) for code in unicodedata.decomposition(found[0]).split()[1:])
+    return "".join(chr(int(code, 16)) for code in unicodedata.decomposition(match[0]).split()[1:])
 
 
-def _joined_vowel(found: regex.Match[str]) -> str:
-    return found[1] + "ำ" if found[1] is not None else found[2] + "ຳ"
+def _joined_vowel(match: regex.Match[str]) -> str:
+    return match[1] + "ำ" if match[1] is not None else match[2] + "ຳ"
 
 
 def without_punctuation(text: str, language: str) -> str:
@@ -119,18 +129,6 @@ def tidy_spaces(text: str) -> str:
     """Single spaces, and none within Chinese or Japanese, which some corpora split into words."""
     text = " ".join(text.split())
     return text if text.isascii() else _SPACE_IN_CJK.sub("", text)
-
-
-_PUNCTUATION_V1 = regex.compile(
-    r"(?:(?<=[\p{L}\p{M}])'(?=\p{L})(?<!\p{Han}')(?!\p{Han})|(?<=\d)[.,:](?=\d)|[%&#@])(*SKIP)(*FAIL)"
-    r"|[\p{P}\p{Cc}▁]"
-)
-_INVISIBLE_V1 = regex.compile(r"[\p{Cf}--\u200c\u200d]", regex.V1)  # joiners are part of spelling
-_WORD_V1 = regex.compile(r"\p{Han}|[^\s\p{Han}]+")
-_BETWEEN_HAN = regex.compile(r"(?<=\p{Han}) (?=\p{Han})")
-# GigaSpeech writes its punctuation as tags.
-_MARKS = {"comma": ",", "period": ".", "questionmark": "?", "exclamationpoint": "!"}
-_MARK_AS_TAG = regex.compile(f" ?<({'|'.join(_MARKS)})>", regex.I | regex.A)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The ways in which numbers, dates, sums of money, units and abbreviations can be said.
+"""The spoken forms of numbers, dates, sums of money, units and abbreviations.
 
 Number words come from Unicode's CLDR rules and from num2words, and the names of months, currencies
 and units from CLDR through Babel. All text here is normalised as for scoring.
@@ -39,7 +39,7 @@ UNITS = {
     **{"km h": "kilometer-per-hour", "m²": "square-meter", "km²": "square-kilometer"},
     **{"w": "watt", "kw": "kilowatt", "v": "volt", "hz": "hertz", "gb": "gigabyte"},
 }
-# What people say and CLDR lacks, by language and by what is written. A # stands for the number.
+# Colloquial forms that CLDR lacks, by language and written form. A # stands for the number.
 _CHINESE = {
     **{"0": "零|〇|洞", "1": "幺", "2": "两", "%": "百分之#", "‰": "千分之#", "hour": "点|点钟|时"},
     **{"¥": "#元|#块|#块钱", "kg": "#公斤|#千克", "km": "#千米", "°c": "#度", "minute": "分"},
@@ -110,39 +110,39 @@ def _one_of(words: Iterable[str]) -> str:
 
 
 class Verbalizer:
-    """Finds what one language writes in short, and gives every way to say it."""
+    """Finds one language's numbers, symbols and abbreviations, and gives all their spoken forms."""
 
     def __init__(self, code: str) -> None:
         self.code = code
         self.numerals = lru_cache(4096)(self._numerals)
 
     def spans(self, words: Sequence[str]) -> Iterator[Span]:
-        """They may overlap."""
+        """The spans of `words` that have spoken forms. They may overlap."""
         text = " ".join(word if len(word) <= LONGEST_WORD else "_" for word in words)
-        starts = [0, *(found.end() for found in regex.finditer(" ", text)), len(text) + 1]
+        starts = [0, *(match.end() for match in regex.finditer(" ", text)), len(text) + 1]
         word_at = {start: place for place, start in enumerate(starts)}
         for pattern, read in self._rules:
-            for found in pattern.finditer(text, overlapped=True):
-                yield Span(word_at[found.start()], word_at[found.end() + 1], read(*found.groups()))
+            for match in pattern.finditer(text, overlapped=True):
+                yield Span(word_at[match.start()], word_at[match.end() + 1], read(*match.groups()))
 
     @cached_property
     def values(self) -> dict[str, int]:
         """The single words that numbers are made of."""
         numbers = [*range(100), *range(100, 1001, 100), 10**4, 10**6, 10**8, 10**9]
-        found: dict[str, int] = {}
+        values: dict[str, int] = {}
         for number in numbers:
-            for said in self.numerals(number, "cardinal"):
-                words = said.split()
-                if len(words) == 1 or (len(words) == 2 and found.get(words[0]) == 1):
-                    found.setdefault(words[-1], number)
-        return found
+            for form in self.numerals(number, "cardinal"):
+                words = form.split()
+                if len(words) == 1 or (len(words) == 2 and values.get(words[0]) == 1):
+                    values.setdefault(words[-1], number)
+        return values
 
     def _plain(self, text: str) -> str:
         return " ".join(split_words(_SCORED(text, self.code)))
 
     def _colloquial(self, written: str) -> list[str]:
-        said = COLLOQUIAL.get(self.code, {}).get(written)
-        return list(map(self._plain, said.split("|"))) if said else []
+        forms = COLLOQUIAL.get(self.code, {}).get(written)
+        return list(map(self._plain, forms.split("|"))) if forms else []
 
     @cached_property
     def _engines(self) -> list[RbnfEngine]:
@@ -155,37 +155,37 @@ class Verbalizer:
 
     def _numerals(self, number: float, kind: str) -> list[str]:
         """In each gender and case. `kind` is `cardinal`, `ordinal` or `year`."""
-        said = self._colloquial(str(number)) if kind == "cardinal" else []
+        forms = self._colloquial(str(number)) if kind == "cardinal" else []
         for engine in self._engines:
             for name in engine.rulesets:
                 # The library drops the zeros from a Chinese or Japanese year.
                 if _kind_of(name) == kind and not (kind == "year" and self._counts_in_han):
                     with suppress(Exception):  # it has no rule for this number
-                        said.append(engine.format_number(number, ruleset_names=[name]).text)
+                        forms.append(engine.format_number(number, ruleset_names=[name]).text)
         if self.code in CONVERTER_CLASSES:
             with suppress(Exception):  # each language's converter fails in its own way
-                said.append(num2words(number, lang=self.code, to=kind))
-        said = list(map(self._plain, said))
+                forms.append(num2words(number, lang=self.code, to=kind))
+        forms = list(map(self._plain, forms))
         if number >= 100:  # "a hundred", "hundert", "千"
-            ones = itertools.product(said, self.numerals(1, "cardinal"))
+            ones = itertools.product(forms, self.numerals(1, "cardinal"))
             rests = [
                 words.removeprefix(one).lstrip() for words, one in ones if words.startswith(one)
             ]
-            said += [*rests, *(f"a {rest}" for rest in rests if self.code == "en")]
-        return [words for words in dict.fromkeys(said) if words]
+            forms += [*rests, *(f"a {rest}" for rest in rests if self.code == "en")]
+        return [words for words in dict.fromkeys(forms) if words]
 
     @property
     def _counts_in_han(self) -> bool:
         return self.code in ("zh", "yue", "ja")
 
     def _cardinal(self, number: int) -> list[Reading]:
-        said = self.numerals(number, "cardinal")
+        forms = self.numerals(number, "cardinal")
         if 1100 <= number < 10_000 and self.code in ("en", "de", "nl") and number % 1000 >= 100:
             hundreds, rest = divmod(number, 100)
             hundred: Reading = [word for word, value in self.values.items() if value == 100]
             tail = (_optional([*self._colloquial("and")]), self._cardinal(rest)) if rest else ""
-            return [*said, (self._cardinal(hundreds), hundred, tail)]
-        return [*said]
+            return [*forms, (self._cardinal(hundreds), hundred, tail)]
+        return [*forms]
 
     def _ordinal(self, digits: str) -> Reading:
         return [*self.numerals(int(digits), "ordinal")]
@@ -233,10 +233,10 @@ class Verbalizer:
     def _point(self) -> list[Reading]:
         """The word for the decimal sign: the one that 7.5 has and neither 7 nor 5 does."""
         digits = {
-            word for n in (5, 7) for said in self.numerals(n, "cardinal") for word in said.split()
+            word for n in (5, 7) for form in self.numerals(n, "cardinal") for word in form.split()
         }
         rests = (
-            [w for w in said.split() if w not in digits] for said in self.numerals(7.5, "cardinal")
+            [w for w in form.split() if w not in digits] for form in self.numerals(7.5, "cardinal")
         )
         return [*dict.fromkeys(" ".join(rest) for rest in rests if rest), *self._colloquial(".")]
 
@@ -282,24 +282,24 @@ class Verbalizer:
 
         def names(unit: str, length: str) -> Iterator[str]:
             for number in PLURAL_SAMPLES:
-                said = format_unit(number, unit, length, "0", self._locale)  # type: ignore[arg-type]
-                yield self._plain(regex.sub(r"\d+", " # ", said))
+                forms = format_unit(number, unit, length, "0", self._locale)  # type: ignore[arg-type]
+                yield self._plain(regex.sub(r"\d+", " # ", forms))
 
-        found: dict[str, list[str]] = {}
+        units: dict[str, list[str]] = {}
         for symbol, unit in UNITS.items():
-            said = [*dict.fromkeys(names(unit, "long")), *self._colloquial(symbol)]
+            forms = [*dict.fromkeys(names(unit, "long")), *self._colloquial(symbol)]
             for written in {symbol, *(name.strip("# ") for name in names(unit, "short"))}:
-                found.setdefault(written, []).extend(said)
+                units.setdefault(written, []).extend(forms)
         for symbol, (one, _, many) in self._english_units():
-            found.setdefault(symbol, []).extend([f"# {one}", f"# {many or f'{one}s'}"])
+            units.setdefault(symbol, []).extend([f"# {one}", f"# {many or f'{one}s'}"])
         if self.code == "en":  # both spellings
-            for said in found.values():
-                said += [regex.sub("(?<=met|lit)er", "re", name) for name in said]
-        return {symbol: list(dict.fromkeys(said)) for symbol, said in found.items() if symbol}
+            for forms in units.values():
+                forms += [regex.sub("(?<=met|lit)er", "re", name) for name in forms]
+        return {symbol: list(dict.fromkeys(forms)) for symbol, forms in units.items() if symbol}
 
     def _english_units(self) -> Iterator[tuple[str, tuple[str, str, str]]]:
-        for symbol, said in normalize_en.UNITS.items() if self.code == "en" else ():
-            yield self._plain(symbol), said.partition("|")
+        for symbol, forms in normalize_en.UNITS.items() if self.code == "en" else ():
+            yield self._plain(symbol), forms.partition("|")
 
     def _measure(self, sign: str, written: str, unit: str) -> Reading:
         number = self._number(written)
@@ -310,15 +310,15 @@ class Verbalizer:
     @cached_property
     def _currencies(self) -> dict[str, list[Reading]]:
         """Each sign's names: in full, and by any one word, as "dollars" is of "US dollars"."""
-        found: dict[str, list[Reading]] = {}
+        currencies: dict[str, list[Reading]] = {}
         for sign, codes in CURRENCIES.items():
             counts = itertools.product(codes.split(), PLURAL_SAMPLES)
             names = {get_currency_name(code, number, self._locale) for code, number in counts}
             words = {word for name in names for word in regex.findall(r"\w{3,}", name)}
-            said = {*names, *(word for word in words if not word.isupper())}
+            forms = {*names, *(word for word in words if not word.isupper())}
             short = (name.strip("# ") for name in self._colloquial(sign))
-            found[sign] = [*sorted({*map(self._plain, said), *short, sign})]
-        return found
+            currencies[sign] = [*sorted({*map(self._plain, forms), *short, sign})]
+        return currencies
 
     def _money(self, sign: str, currency: str, written: str, scale: str | None = None) -> Reading:
         name, number = self._currencies[currency], self._number(written)
@@ -368,50 +368,50 @@ class Verbalizer:
         is_iso = len(first) == 4
         year, *others = (first, second, third or "0") if is_iso else (third, first, second)
         of, choices = _optional([*self._colloquial("of")]), list[Reading]()
-        said_year = self._whole(year) if year else ""
+        year_reading = self._whole(year) if year else ""
         for month, day in [others] if is_iso else [others, others[::-1]]:
             if month and day and 1 <= int(month) <= 12 and 1 <= int(day) <= 31:
                 name = self._month(int(month))
                 choices += [
-                    (self._day(day), of, name, of if year else "", said_year),
-                    (name, self._day(day), said_year),
-                    (self._day(day), self._ordinal(month), said_year),
+                    (self._day(day), of, name, of if year else "", year_reading),
+                    (name, self._day(day), year_reading),
+                    (self._day(day), self._ordinal(month), year_reading),
                 ]
                 if self._counts_in_han and year:
                     parts: Reading = self._cardinal(int(month)), "月", self._day(day), ["日", "号"]
-                    choices.append((said_year, "年", parts))
+                    choices.append((year_reading, "年", parts))
         return [*choices, Loose(tuple(self._whole(n) for n in (first, second, third) if n))]
 
-    def _fraction(self, above: str, below: str) -> Reading:
+    def _fraction(self, numerator: str, denominator: str) -> Reading:
         if self._counts_in_han:
-            return self._whole(below), ["分 之", "分 の"], self._whole(above)
-        if self.code != "en" or not int(below):
-            return self._whole(above), self._ordinal(below)
-        said = normalize_en.fraction(str(int(above)), str(int(below)))
-        usual = [said, said.replace("one ", "a ", 1), said.replace("one ", "and a ", 1)]
+            return self._whole(denominator), ["分 之", "分 の"], self._whole(numerator)
+        if self.code != "en" or not int(denominator):
+            return self._whole(numerator), self._ordinal(denominator)
+        spoken = normalize_en.fraction(str(int(numerator)), str(int(denominator)))
+        usual = [spoken, spoken.replace("one ", "a ", 1), spoken.replace("one ", "and a ", 1)]
         return [
             *usual,
-            *["half"] * (said == "one half"),
-            (self._whole(above), "over", self._whole(below)),
+            *["half"] * (spoken == "one half"),
+            (self._whole(numerator), "over", self._whole(denominator)),
         ]
 
     def _with_suffix(self, digits: str, suffix: str) -> Reading:
         """An ordinal, as in 3rd or 2ème; or in English a decade."""
         if self.code == "en" and suffix.lstrip("' ") == "s":
-            said = self.numerals(int(digits), "year")
-            return [regex.sub("y$", "ie", words) + "s" for words in said]
+            forms = self.numerals(int(digits), "year")
+            return [regex.sub("y$", "ie", words) + "s" for words in forms]
         if self.code == "en" and suffix not in ("st", "nd", "rd", "th"):
             return []
-        said = [*self.numerals(int(digits), "ordinal"), *self.numerals(int(digits), "cardinal")]
-        return [words for words in said if words.endswith(suffix.strip()[-1])]
+        forms = [*self.numerals(int(digits), "ordinal"), *self.numerals(int(digits), "cardinal")]
+        return [words for words in forms if words.endswith(suffix.strip()[-1])]
 
     def _in_parts(self, word: str) -> Reading:
         """A word of letters, signs and numbers, such as mp3 or 10am."""
         parts: list[Reading] = []
         for number, other in regex.findall(rf"({_NUMBER})|([\p{{L}}\p{{M}}']+|.)", word):
-            said = normalize_en.SIGNS.get(other, "") if self.code == "en" else ""
-            said = said or (" ".join(other) if len(other) <= 3 else other)
-            parts.append(self._number(number) if number else [other, said])
+            spoken = normalize_en.SIGNS.get(other, "") if self.code == "en" else ""
+            spoken = spoken or (" ".join(other) if len(other) <= 3 else other)
+            parts.append(self._number(number) if number else [other, spoken])
         return tuple(parts)
 
     def _roman(self, numeral: str) -> Reading:
@@ -476,8 +476,10 @@ def _kind_of(ruleset: str) -> str | None:
 
 def _english_abbreviations() -> dict[str, list[str]]:
     tables = normalize_en.TITLES, normalize_en.BEFORE, normalize_en.AFTER
-    found = {_SCORED(short): [_SCORED(said)] for table in tables for short, said in table.items()}
-    return found | {
+    expansions = {
+        _SCORED(short): [_SCORED(spoken)] for table in tables for short, spoken in table.items()
+    }
+    return expansions | {
         **{"st": ["saint", "street"], "dr": ["doctor", "drive"], "mrs": ["missus", "misses"]},
         **{"etc": ["et cetera", "etcetera"], "ok": ["okay", "o k"], "o k": ["okay"]},
     }

@@ -40,9 +40,9 @@ def tag_label(tag: str) -> str:
 def by_language(text: str, language: str) -> Iterator[tuple[str, str]]:
     """(language, text) for each part, as marks such as [FR]…[FR] divide the text."""
     position = 0
-    for found in _MARKED.finditer(text):
-        yield from ((language, text[position : found.start()]), (found[1], found[2]))
-        position = found.end()
+    for match in _MARKED.finditer(text):
+        yield from ((language, text[position : match.start()]), (match[1], match[2]))
+        position = match.end()
     yield language, text[position:]
 
 
@@ -57,10 +57,10 @@ def spoken_part(text: str, tags_are_words: bool) -> str:
         return TAG.sub(lambda tag: f" {tag_label(tag[0])} " if tags_are_words else " ", part)
 
     parts, position = [], 0
-    for found in _MARKED_NOT_TAGS.finditer(text):
+    for match in _MARKED_NOT_TAGS.finditer(text):
         parts += [
-            untagged(text[position : found.start()]),
-            f"[{found[1]}]{untagged(found[2])}[{found[1]}]",
+            untagged(text[position : match.start()]),
+            f"[{match[1]}]{untagged(match[2])}[{match[1]}]",
         ]
-        position = found.end()
+        position = match.end()
     return "".join([*parts, untagged(text[position:])])

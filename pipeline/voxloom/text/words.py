@@ -2,33 +2,25 @@
 
 import regex
 
-# The units that WER and CER count, in text that is normalised already.
-
-
 # Japanese has marks that Unicode gives to no script: the long vowel and the voicing marks.
 KANA = r"\p{Hiragana}\p{Katakana}ー゛゜〆"
 UNSPACED = rf"\p{{Han}}{KANA}\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}"
 SYLLABLE = regex.compile(r"[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}]")
 LETTERS_IN_A_SYLLABLE = 3
 _WORD = regex.compile(rf"[{UNSPACED}][\p{{M}}ำຳ]*|[^\s{UNSPACED}]+")
+START, END, UNKNOWN = "<s>", "</s>", "<unk>"
+_ALONE = regex.compile(f"[{UNSPACED}]")
+_NO_LETTER = regex.compile(r"[^\p{L}\p{M}\p{N}'\u200c\u200d]+")
 
 
 def split_words(scored: str) -> list[str]:
-    """In a script that is written without spaces, each character with its marks is a word."""
+    """The words that WER counts. In an unspaced script, each character with its marks is one."""
     return _WORD.findall(scored)
 
 
 def split_characters(scored: str) -> list[str]:
-    """Unicode code points, without the spaces."""
+    """The characters that CER counts: Unicode code points, without the spaces."""
     return list("".join(scored.split()))
-
-
-# The words that a language model and hotwords know: the same in a text and in a model's tokens.
-
-
-START, END, UNKNOWN = "<s>", "</s>", "<unk>"
-_ALONE = regex.compile(f"[{UNSPACED}]")
-_NO_LETTER = regex.compile(r"[^\p{L}\p{M}\p{N}'\u200c\u200d]+")
 
 
 def letters_of(text: str) -> str:
@@ -38,5 +30,6 @@ def letters_of(text: str) -> str:
 
 
 def words_of(text: str) -> list[str]:
+    """The words of language models and hotwords: the same in a text and in a model's tokens."""
     # A joiner belongs inside a word. Alone, it is what is left of an emoji.
     return [word for word in letters_of(text).split() if word.strip("\u200c\u200d")]

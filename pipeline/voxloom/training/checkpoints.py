@@ -63,13 +63,13 @@ class Progress:
         return settings.early_stop and self.validations_since_best >= settings.patience
 
 
-def save_tensors(path: Path, tensors: dict[str, Tensor], about: dict[str, object]) -> None:
-    """Write a safetensors file atomically, with `about` and a checksum in its metadata."""
+def save_tensors(path: Path, tensors: dict[str, Tensor], info: dict[str, object]) -> None:
+    """Write a safetensors file atomically, with `info` and a checksum in its metadata."""
     # Cloned, because safetensors refuses tied weights.
     tensors = {key: v.detach().to("cpu", copy=True).contiguous() for key, v in tensors.items()}
-    about = {"format": FORMAT, **about}
+    info = {"format": FORMAT, **info}
     # One metadata key, because several are stored in no fixed order.
-    metadata = {"voxloom": json.dumps(about | {"checksum": _checksum(tensors, about)})}
+    metadata = {"voxloom": json.dumps(info | {"checksum": _checksum(tensors, info)})}
     with atomic(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode
@@ -84,20 +84,20 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, object]]:
     """The tensors and metadata that `save_tensors` wrote, after verifying the checksum."""
     try:
         with safe_open(path, "pt") as file:
-            about = json.loads(file.metadata()["voxloom"])
+            info = json.loads(file.metadata()["voxloom"])
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        checksum = about.pop("checksum")
+        checksum = info.pop("checksum")
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedError(f"{path} is damaged ({error}).") from None
-    check_format(about.get("format"), FORMAT, path)
-    if checksum != _checksum(tensors, about):
+    check_format(info.get("format"), FORMAT, path)
+    if checksum != _checksum(tensors, info):
         raise DamagedError(f"{path} is damaged (its checksum is wrong).")
-    del about["format"]
-    return tensors, about
+    del info["format"]
+    return tensors, info
 
 
-def _checksum(tensors: dict[str, Tensor], about: dict[str, object]) -> int:
-    checksum = zlib.crc32(json.dumps(about).encode())
+def _checksum(tensors: dict[str, Tensor], info: dict[str, object]) -> int:
+    checksum = zlib.crc32(json.dumps(info).encode())
     for key in sorted(tensors):
         checksum = zlib.crc32(key.encode(), checksum)
         checksum = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, checksum)
@@ -116,9 +116,9 @@ def save(paths: RunPaths, tensors: dict[str, Tensor], progress: Progress, settin
 
 
 def load(paths: RunPaths, step: int) -> tuple[dict[str, Tensor], Progress]:
-    tensors, about = load_tensors(paths.checkpoint(step))
-    progress = Progress(**about)  # type: ignore[arg-type]
-    if "validations" in about:
+    tensors, info = load_tensors(paths.checkpoint(step))
+    progress = Progress(**info)  # type: ignore[arg-type]
+    if "validations" in info:
         progress.validations = [Validation(*pair) for pair in progress.validations]
     else:
         progress.validations = _logged_validations(paths, progress)
@@ -195,15 +195,15 @@ def _best_steps_if_worse(paths: RunPaths, last: int, settings: Train) -> list[in
                 extra=DETAIL,
             )
             break
-        wanted = selection.best_steps(usable, settings.average)
-        if damaged := [step for step in wanted if not _is_intact(paths, step)]:
+        steps = selection.best_steps(usable, settings.average)
+        if damaged := [step for step in steps if not _is_intact(paths, step)]:
             usable = [validation for validation in usable if validation.step not in damaged]
             continue
         log.info(
             f"{reason}, so the model comes from the best checkpoint, at step {best.step:,} "
-            f"(validation {best.loss:.3f}). Steps averaged: {', '.join(map(str, wanted))}."
+            f"(validation {best.loss:.3f}). Steps averaged: {', '.join(map(str, steps))}."
         )
-        return wanted
+        return steps
     return []
 
 

@@ -41,7 +41,7 @@ def _keep_convolutions_symbolic() -> None:
 
 
 class Compiler:
-    """Runs blocks compiled inside `active`. Elsewhere, as in validation, they stay as they are."""
+    """Runs blocks compiled inside `active`. Elsewhere, as in validation, they run eagerly."""
 
     def __init__(self, blocks: list[nn.Module], graphs: bool, on_work: Callable[[], None]) -> None:
         """`on_work` is called at each compilation, to show that the process has not stalled."""

@@ -1,4 +1,4 @@
-"""This process's rank and device, and the collective operations between ranks."""
+"""Ranks, the collective operations between them, and the gradient buffer that they all-reduce."""
 
 import logging
 import os
@@ -18,6 +18,7 @@ from voxloom.training.task import STATISTICS, Task
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+ALIGN = 16  # elements; fused kernels are slower on a tensor whose start is not aligned
 
 
 class LostContactError(Exception):
@@ -81,19 +82,14 @@ class Ranks:
             self.reporter.enter(phase)
 
 
-# All gradients, loss sums and flags in one buffer, so that a step needs one all-reduce.
-#
-# DDP is not used: it reduces inside `backward`, where one rank's error would hang the rest.
-
-
-ALIGN = 16  # elements; fused kernels are slower on a tensor whose start is not aligned
-
-
 class Gradients:
     """Accumulates the gradients of a task's trainable parameters over micro-batches.
 
     Each parameter's `.grad` is a view into `buffer`, which also holds the task's statistics, the
     sum of each loss term (`totals`) and `extra_figures` more values. `of` has each module's slice.
+
+    One buffer needs only one all-reduce. DDP is not used: it reduces inside `backward`, where one
+    rank's error would hang the rest.
     """
 
     def __init__(self, task: Task, precision: Precision, extra_figures: int = 0) -> None:
@@ -115,8 +111,8 @@ class Gradients:
         *parts, self.statistics, self.totals, self.figures = self.buffer.split(sizes)
         self.of = dict(zip(self.weights, parts, strict=True))
         for weights, part, lengths in zip(self.weights.values(), parts, padded, strict=True):
-            for weight, place in zip(weights, part.split(lengths), strict=True):
-                weight.grad = place[: weight.numel()].view_as(weight)
+            for weight, view in zip(weights, part.split(lengths), strict=True):
+                weight.grad = view[: weight.numel()].view_as(weight)
 
     def trained_at(self, step: int) -> list[str]:
         """The modules that have trainable parameters and a loss term at this step."""
@@ -145,11 +141,11 @@ class Gradients:
         if not self.adds_in_bulk:
             loss.backward(inputs=weights, retain_graph=retain_graph)
             return
-        found = torch.autograd.grad(loss, weights, retain_graph=retain_graph, allow_unused=True)
+        gradients = torch.autograd.grad(loss, weights, retain_graph=retain_graph, allow_unused=True)
         sums, parts = [], []
-        for weight, part in zip(weights, found, strict=True):
+        for weight, part in zip(weights, gradients, strict=True):
             if weight.grad is not None and part is not None:
                 sums.append(weight.grad)
-                parts.append(part.to_dense().contiguous())  # or none is added in bulk
+                parts.append(part.to_dense().contiguous())  # or `_foreach_add_` takes its slow path
         if sums:
             torch._foreach_add_(sums, parts)

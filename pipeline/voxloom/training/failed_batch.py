@@ -34,21 +34,21 @@ def save(job: TrainingJob, batch: Batch, step: int, rank: int, cause: str) -> Pa
     failure = Failure(job.stage, step, job.warmup_steps, cause)
     with atomic(folder) as partial:
         shutil.copytree(job.paths.spec, partial)
-        about = {"format": FORMAT, "names": batch.names, **asdict(failure)}
-        write_json(partial / "failure.json", about)
+        record = {"format": FORMAT, "names": batch.names, **asdict(failure)}
+        write_json(partial / "failure.json", record)
         save_file(arrays, partial / "batch.safetensors")
     return folder
 
 
 def load(folder: Path) -> tuple[Batch, Failure]:
     try:
-        about, arrays = read_json(folder / "failure.json"), load_file(folder / "batch.safetensors")
+        record, arrays = read_json(folder / "failure.json"), load_file(folder / "batch.safetensors")
     except (OSError, ValueError, SafetensorError):
         raise VoxloomError(
             f"{folder} is not a saved batch. Give a folder under an experiment's `failed/`."
         ) from None
-    check_format(about.pop("format"), FORMAT, folder)
-    return Batch(about.pop("names"), **arrays, extra={}), Failure(**about)
+    check_format(record.pop("format"), FORMAT, folder)
+    return Batch(record.pop("names"), **arrays, extra={}), Failure(**record)
 
 
 def how_to_replay(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""One training job: its settings and data, and what `auto` comes to on that data."""
+"""One training job: its settings, its data, and the values of its `auto` settings."""
 
 import math
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from voxloom.data.sampler import Mixture, Sampler, deal, epoch_seconds
 from voxloom.util.errors import VoxloomError
 
 WARMUP_SHARE = 0.1
-AUTO_VALIDATIONS, MOST_STEPS_UNVALIDATED = 4, 1000
+AUTO_VALIDATIONS, MAX_VALIDATION_INTERVAL = 4, 1000
 _SAMPLING = Lock()  # steps load on several threads, and only one should sort a new epoch
 
 
@@ -43,7 +43,7 @@ class TrainingJob:
                 "train on. Loosen them, or give it the share 0."
             )
         if self.settings.save_every == "auto":
-            every = min(math.ceil(self._default_steps / AUTO_VALIDATIONS), MOST_STEPS_UNVALIDATED)
+            every = min(math.ceil(self._default_steps / AUTO_VALIDATIONS), MAX_VALIDATION_INTERVAL)
             self.settings = self.settings.model_copy(update={"save_every": every})
 
     @property
@@ -64,14 +64,14 @@ class TrainingJob:
             return min(self.settings.batch_seconds, self.total_seconds)
         if "batch_seconds" in self.pinned:
             return min(self.pinned["batch_seconds"], self.total_seconds)
-        # Too few utterances in a step make it all noise, however long each is.
+        # At least four utterances, however long: with fewer, the gradient is mostly noise.
         four_utterances, budget = 4 * self._mean_seconds, self.preset.budget
-        little = min(budget.batch_seconds, self.total_seconds / budget.steps_per_epoch)
-        return min(self.total_seconds, max(four_utterances, little))
+        budgeted = min(budget.batch_seconds, self.total_seconds / budget.steps_per_epoch)
+        return min(self.total_seconds, max(four_utterances, budgeted))
 
     @cached_property
     def _mean_seconds(self) -> float:
-        """Of an utterance that is drawn."""
+        """The mean duration of a sampled utterance."""
         seconds = self.train.seconds
         if not self.shares:
             return self.total_seconds / len(seconds)
@@ -87,7 +87,7 @@ class TrainingJob:
 
     @property
     def mean_batch_seconds(self) -> float:
-        """What a step really gets, as an epoch is cut into whole steps."""
+        """The actual batch size, since an epoch is divided into whole steps."""
         return self.total_seconds / self.sampler.steps_per_epoch
 
     @property
@@ -102,7 +102,7 @@ class TrainingJob:
 
     @cached_property
     def warmup_steps(self) -> int:
-        """Never from `steps`: a run that is continued must be the run that it would have been."""
+        """Independent of `steps`, so that an extended run equals one that was always that long."""
         if self.settings.warmup_steps != "auto":
             return self.settings.warmup_steps
         if "warmup_steps" in self.pinned:

@@ -138,11 +138,11 @@ class Trainer:
             faults = nonfinite.find_faults(self.task, self.stepper.gradients, batch, step)
             if faults and len(list(job.paths.failed.glob("step-*"))) < MAX_FAILED_BATCHES:
                 folder = self.save_failed(batch, cause)
-        found = ranks.gather((faults, folder))
-        faults = {name: fault for rank_faults, _ in found for name, fault in rank_faults.items()}
+        by_rank = ranks.gather((faults, folder))
+        faults = {name: fault for rank_faults, _ in by_rank for name, fault in rank_faults.items()}
         if not faults:
             return "No utterance fails on its own, so suspect the hardware or the precision."
-        replay = next((advice for _, advice in found if advice), "")
+        replay = next((advice for _, advice in by_rank if advice), "")
         return f"{nonfinite.summarize(faults)}. {replay}".strip()
 
     def save_failed(self, batch: Batch, cause: str) -> str:

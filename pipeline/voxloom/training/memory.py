@@ -51,7 +51,7 @@ def has_room_for_graphs(device: torch.device) -> bool:
     return torch.cuda.max_memory_allocated(device) < total / 2
 
 
-def too_big(index: Index, row: int) -> VoxloomError:
+def too_big_error(index: Index, row: int) -> VoxloomError:
     return VoxloomError(
         f'Utterance "{index.name(row)}" ({index.seconds[row]:.1f} s, {index.token_counts[row]} '
         "tokens) does not fit in this device's memory even alone. Lower `filter.max_duration`, "
@@ -61,12 +61,12 @@ def too_big(index: Index, row: int) -> VoxloomError:
 
 def worst_batches(index: Index, max_seconds: float) -> list[Rows]:
     """The longest audio, the longest text and the most utterances that one micro-batch can hold."""
-    most = min(len(index), int(max_seconds / float(index.seconds.min())) + 1)
+    max_rows = min(len(index), int(max_seconds / float(index.seconds.min())) + 1)
     worst = []
     for size in index.seconds, index.token_counts, -index.seconds:
-        rows = np.argpartition(size, -most)[-most:]
+        rows = np.argpartition(size, -max_rows)[-max_rows:]
         rows = rows[np.argsort(size[rows], kind="stable")[::-1]]
-        padded = np.maximum.accumulate(index.seconds[rows]) * np.arange(1, most + 1)
+        padded = np.maximum.accumulate(index.seconds[rows]) * np.arange(1, max_rows + 1)
         rows = rows[: max(1, np.searchsorted(padded, max_seconds, side="right"))]
         worst.append(micro_batches(rows, index.seconds, np.inf)[0])
     return worst
@@ -78,7 +78,7 @@ def find_micro_batch(index: Index, max_seconds: float, fits: Callable[[Rows], bo
         if rows is None:
             return max_seconds
         if len(rows) == 1:
-            raise too_big(index, int(rows[0]))
+            raise too_big_error(index, int(rows[0]))
         max_seconds = SHRINK * min(max_seconds, len(rows) * float(index.seconds[rows[0]]))
 
 

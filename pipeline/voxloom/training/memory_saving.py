@@ -24,7 +24,7 @@ STATE_COPIES = 4  # of the trained weights: Adam's two moments, a temporary buff
 def save_memory(
     job: TrainingJob, task: Task, ranks: Ranks, precision: Precision, kept: list[str] | None
 ) -> list[str]:
-    """Apply the measures that the settings ask for, and with `fit_memory` those that it takes.
+    """Apply the measures that the settings ask for and, with `fit_memory`, any more that it needs.
 
     Returns the measures that were chosen and that change the result. A resumed run passes them as
     `kept`, and takes no others of that kind, so it stays one training on any hardware.
@@ -55,7 +55,7 @@ def save_memory(
 
 
 def apply_asked(job: TrainingJob, task: Task, more: Sequence[str] = ()) -> list[str]:
-    """Returns the measures that it has applied."""
+    """Apply the measures in the settings, and `more`. Returns their names."""
     settings = job.settings
     asked = [CHECKPOINTING] * settings.gradient_checkpointing + [LORA] * bool(settings.lora)
     for measure in (applied := list(dict.fromkeys([*asked, *more]))):

@@ -1,4 +1,4 @@
-"""Everything that a step changes: the weights, each module's optimiser, and the weight average."""
+"""AdamW, ScaledAdam, and the training state: weights, optimiser state and weight average (EMA)."""
 
 import inspect
 from collections.abc import Callable
@@ -11,15 +11,18 @@ from torch.optim.optimizer import ParamsT
 from voxloom.config.train import Train
 from voxloom.training.param_groups import parameter_groups
 
-# torch's AdamW, without the import of torch's compiler.
-#
-# `torch.optim` decorates two methods so that they can be called inside `torch.compile`. The
-# decorators import `torch._dynamo`, which nearly doubles the time that a rank takes to start. The
-# optimiser step is never compiled here, so these classes use the same methods undecorated.
+SCALE_RATE = 0.1  # eta in the ScaledAdam paper
+# A tensor moves in proportion to its RMS, so one that starts at zero needs a floor to move at all.
+RMS_RANGE = (1e-2, 3.0)
 
 
 class EagerOptimizer(torch.optim.Optimizer):
-    """A base for optimisers that can be constructed without importing torch's compiler."""
+    """A base for optimisers that can be constructed without importing torch's compiler.
+
+    `torch.optim` decorates two methods so that they can be called inside `torch.compile`. The
+    decorators import `torch._dynamo`, which nearly doubles the time that a rank takes to start.
+    The optimiser step is never compiled here, so these classes use the same methods undecorated.
+    """
 
     add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
 
@@ -30,18 +33,11 @@ class AdamW(EagerOptimizer, torch.optim.AdamW):
     step = torch.no_grad()(inspect.unwrap(torch.optim.AdamW.step))
 
 
-# ScaledAdam (Yao et al. 2023, arXiv 2310.11230, section 3.5).
-
-
-SCALE_RATE = 0.1  # the paper's eta
-# A tensor moves in proportion to its RMS, so one that starts at zero needs a floor to move at all.
-RMS_RANGE = (1e-2, 3.0)
-
-
 class ScaledAdam(EagerOptimizer):
     """Adam whose step is scaled by each tensor's RMS, with a second step on that scale itself.
 
-    Every parameter must have a gradient at every step, because a group is updated as a whole.
+    See Yao et al. 2023, arXiv 2310.11230, section 3.5. Every parameter must have a gradient at
+    every step, because a group is updated as a whole.
     """
 
     def __init__(

@@ -52,8 +52,8 @@ def parameter_groups(name: str, module: nn.Module, settings: Train) -> list[dict
     groups: dict[float, list[nn.Parameter]] = {}
     for key, weight in module.named_parameters():
         if weight.requires_grad:
-            more = (settings.lora or Lora()).lr_scale if is_adapter(key) else 1
-            groups.setdefault(more * _scale(parts[weight], settings), []).append(weight)
+            adapter_scale = (settings.lora or Lora()).lr_scale if is_adapter(key) else 1
+            groups.setdefault(adapter_scale * _scale(parts[weight], settings), []).append(weight)
     return [{"params": weights, "lr_scale": scale} for scale, weights in groups.items()]
 
 

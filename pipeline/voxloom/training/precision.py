@@ -8,7 +8,7 @@ from voxloom.util.errors import VoxloomError
 
 FIRST_SCALE = 2.0**14
 GROW_AFTER = 1000  # steps with no overflow
-_HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose(wanted: str, capability: tuple[int, int] | None) -> str:
@@ -36,7 +36,7 @@ class Precision:
             torch.set_float32_matmul_precision("high")  # TF32
 
     def autocast(self) -> AbstractContextManager[object]:
-        half = _HALVES.get(self.name)
+        half = _HALF_DTYPES.get(self.name)
         return torch.autocast(self._device.type, half, enabled=half is not None)
 
     def shrink(self) -> bool:

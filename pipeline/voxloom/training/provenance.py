@@ -1,7 +1,7 @@
 """`provenance.json`: which run a saved model's weights were averaged from.
 
 It lies outside `checkpoints/`, which users delete to free disk. The saved weights then stand in
-for the checkpoints: the run is still finished, though it can go no further.
+for the checkpoints: the run still counts as finished, though it cannot be extended.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ LONGEST_HEADER = 100_000_000  # safetensors' own limit
 
 @dataclass(frozen=True)
 class Provenance:
-    """One training's share of a saved model."""
+    """Which run and checkpoints one stage of a saved model was averaged from."""
 
     record: RunRecord
     steps: list[int]  # of the checkpoints that were averaged
@@ -38,7 +38,7 @@ class Provenance:
         return {path.stem.removeprefix(AVERAGED): path for path in self.weights}
 
     def is_of(self, record: RunRecord) -> bool:
-        """A run's `end` also holds the length that was asked for, which leaves it the same run."""
+        """Whether it is the same run. The requested length in `end` is ignored."""
 
         def identity(run: RunRecord) -> tuple[object, ...]:
             end = run.end or {}
@@ -47,9 +47,9 @@ class Provenance:
         return identity(self.record) == identity(record)
 
     def write(self, path: Path) -> None:
-        about = {"steps": self.steps, "averaging": self.averaging, "run": asdict(self.record)}
+        stored = {"steps": self.steps, "averaging": self.averaging, "run": asdict(self.record)}
         weights = {module: weights_id(file) for module, file in self.modules.items()}
-        write_json(path, {"format": FORMAT, **about, "weights": weights})
+        write_json(path, {"format": FORMAT, **stored, "weights": weights})
 
     @classmethod
     def read(cls, paths: RunPaths) -> "Provenance | None":
@@ -59,15 +59,15 @@ class Provenance:
             (provenance_path(paths), paths.experiment / "model", ""),
         ):
             with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-                about = read_json(path)
-                check_format(about["format"], FORMAT, path)
+                stored = read_json(path)
+                check_format(stored["format"], FORMAT, path)
                 files = {
                     folder / f"{prefix}{module}.safetensors": identifier
-                    for module, identifier in about["weights"].items()
+                    for module, identifier in stored["weights"].items()
                 }
                 if all(weights_id(file) == identifier for file, identifier in files.items()):
-                    record = RunRecord(**upgraded_run(about["run"], paths))
-                    return cls(record, about["steps"], about["averaging"], list(files))
+                    record = RunRecord(**upgraded_run(stored["run"], paths))
+                    return cls(record, stored["steps"], stored["averaging"], list(files))
         return None
 
 
@@ -84,14 +84,14 @@ def averaged_files(paths: RunPaths) -> list[Path]:
 
 
 def weights_id(path: Path) -> str:
-    """Quick for a file of any size, as its header holds a checksum of the tensors."""
+    """An id that is quick for a file of any size, as its header holds the tensors' checksum."""
     with path.open("rb") as file:
         header = file.read(min(int.from_bytes(file.read(8), "little"), LONGEST_HEADER))
     return f"{path.stat().st_size}-{hashlib.sha256(header).hexdigest()[:16]}"
 
 
 def validated_steps(paths: RunPaths) -> list[int]:
-    """By `metrics.jsonl`. For a model of an earlier release, they tell what it was made from."""
+    """From `metrics.jsonl`. They tell which checkpoints an earlier release's model averaged."""
     steps = set()
     with suppress(OSError), paths.metrics.open("rb") as lines:
         for line in lines:

@@ -28,9 +28,9 @@ LOCK_WAIT_SECONDS = 15  # a trainer that was just interrupted may still be savin
 
 @contextmanager
 def locked(paths: RunPaths) -> Iterator[None]:
-    with ExitStack() as held:
+    with ExitStack() as stack:
         try:
-            held.enter_context(locks.locked(paths.lock, LOCK_WAIT_SECONDS))
+            stack.enter_context(locks.locked(paths.lock, LOCK_WAIT_SECONDS))
         except locks.BusyError:
             raise VoxloomError(
                 f"Another trainer is running in {paths.folder}. Wait for it or stop it; "
@@ -75,10 +75,10 @@ def set_aside(paths: RunPaths) -> Path | None:
         link(path, target.checkpoints / path.name)
     _link_model(paths, target)
     logs = zip([*_logs(paths), paths.failed], [*_logs(target), target.failed], strict=True)
-    for path, place in *logs, *((path, target.checkpoints / path.name) for path in saved):
+    for path, destination in *logs, *((path, target.checkpoints / path.name) for path in saved):
         if path.exists():
-            place.parent.mkdir(exist_ok=True)
-            path.rename(place)
+            destination.parent.mkdir(exist_ok=True)
+            path.rename(destination)
     forget_model(paths)
     for path in paths.finished, paths.spec, paths.identity:
         remove(path)
@@ -149,9 +149,9 @@ def set_aside_later_steps(paths: RunPaths, last_step: int) -> Path | None:
 def take_over(source: RunPaths, paths: RunPaths) -> None:
     """Fill an empty folder with another folder's run, which stays where it is."""
     paths.checkpoints.mkdir(parents=True, exist_ok=True)
-    for path, place in zip(_logs(source), _logs(paths), strict=True):
+    for path, destination in zip(_logs(source), _logs(paths), strict=True):
         if path.exists():  # copied, because logs are appended to
-            with atomic(place) as partial:
+            with atomic(destination) as partial:
                 (shutil.copytree if path.is_dir() else shutil.copyfile)(path, partial)
     for path in source.identity, source.spec, *map(source.checkpoint, source.saved_steps()[::-1]):
         if path.exists():
@@ -162,11 +162,11 @@ def link(source: Path, target: Path) -> None:
     """A copy that takes no room where the file system has hard links. For files that are only
     ever replaced, never written in place."""
 
-    def link_or_copy(file: str | Path, place: str | Path) -> None:
+    def link_or_copy(file: str | Path, destination: str | Path) -> None:
         try:
-            os.link(Path(file).resolve(), place)
+            os.link(Path(file).resolve(), destination)
         except OSError:
-            shutil.copyfile(file, place)
+            shutil.copyfile(file, destination)
 
     with atomic(target) as partial:
         if source.is_dir():

@@ -19,7 +19,7 @@ class RunRecord:
     settings: Record
     inputs: dict[str, str]  # digests of the data, tokens, codec, noise and first weights
     preset: Record | None = None  # kept, so that a later release's presets change no run
-    auto: dict[str, Any] = field(default_factory=dict)  # and what `auto` came to, likewise
+    auto: dict[str, Any] = field(default_factory=dict)  # the values of `auto` settings, likewise
     data_settings: Record = field(default_factory=dict)  # to say why the data has changed
     options: str = ""  # a key of the settings that may change during a run
     restart: str = ""  # the token of the forced restart that began it
@@ -44,9 +44,9 @@ class RunRecord:
     @classmethod
     def read(cls, paths: RunPaths) -> "RunRecord | None":
         try:
-            about = read_json(paths.identity)
-            check_format(about["format"], FORMAT, paths.identity)
-            return cls(**upgraded_run(about, paths))
+            stored = read_json(paths.identity)
+            check_format(stored["format"], FORMAT, paths.identity)
+            return cls(**upgraded_run(stored, paths))
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError):

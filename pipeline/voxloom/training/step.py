@@ -70,13 +70,13 @@ class Stepper:
         """Before the first step: find the largest micro-batch that fits, and set up compiling."""
         job, index, device = self.job, self.job.train, self.ranks.device
         # A rank's share can exceed the mean by one utterance, and padding adds to it.
-        most = 1.1 * job.batch_seconds / self.ranks.size + float(index.seconds.max())
+        max_seconds = 1.1 * job.batch_seconds / self.ranks.size + float(index.seconds.max())
         if job.settings.micro_batch_seconds != "auto":
-            most = min(most, job.settings.micro_batch_seconds)
+            max_seconds = min(max_seconds, job.settings.micro_batch_seconds)
         if device.type == "cuda" and self.ranks.size > 1:
             self.ranks.sum(self.gradients.buffer)  # NCCL takes most of its memory at first use
             memory.leave_room_for_nccl(device)
-        self._limit_micro_batch(memory.find_micro_batch(index, most, self._fits))
+        self._limit_micro_batch(memory.find_micro_batch(index, max_seconds, self._fits))
         if job.settings.compile:
             self._start_compiler()
 
@@ -180,7 +180,7 @@ class Stepper:
         assert batch is not None
         rows = np.array([row for row in share if index.name(row) in batch.names])
         if (size := len(batch.frames_b)) == 1:
-            raise memory.too_big(index, int(rows[0]))
+            raise memory.too_big_error(index, int(rows[0]))
         self._limit_micro_batch(size * float(index.seconds[rows].max()) / 2)
         log.warning(
             "Rank %d ran out of memory at step %d. It redoes the step, and goes on, "
@@ -245,8 +245,8 @@ class Stepper:
         means = {
             n: total / max(1, counts[terms[n].per]) for n, total in zip(terms, totals, strict=True)
         }
-        kept = (term.weight * means[n] for n, term in terms.items() if term.trains == "model")
-        return {"loss": sum(kept), **means}
+        weighted = (term.weight * means[n] for n, term in terms.items() if term.trains == "model")
+        return {"loss": sum(weighted), **means}
 
     @torch.no_grad()
     def review(self, index: Index, step: int) -> dict[str, float]:

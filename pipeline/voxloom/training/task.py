@@ -51,7 +51,7 @@ class Task(ABC):
     ignores_filler = False
     token_tables: Collection[str] = ()  # weights that may have new rows, so LoRA trains them whole
     lower_parts: Collection[str] = ()  # what `train.fit_memory` freezes as a last resort
-    # The loop sets these two. A long `review` calls `alive` often, or it is taken to hang.
+    # The loop sets these two. A long `review` must call `alive` often, or it counts as hung.
     valid_seconds = math.inf
     alive: Callable[[], object] = staticmethod(lambda: None)
 

@@ -74,7 +74,7 @@ def _against_start(job: TrainingJob, step: int, start: float, now: float) -> Ver
 
 def judge(stepper: Stepper, watch: Watch, step: int) -> Verdict:
     job = stepper.job
-    # Held-out rows, because a model can learn shuffled transcripts by heart.
+    # Held-out rows, because a model can memorise shuffled transcripts.
     index = job.valid if len(job.valid) >= MIN_ROWS else job.train
     rows = longest_first(np.arange(min(len(index), MAX_ROWS)), index.seconds)
     matched = stepper.evaluate(index, rows)

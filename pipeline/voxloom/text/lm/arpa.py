@@ -13,7 +13,7 @@ from voxloom.text.lm.ngram import NGRAM, NGrams, tree
 from voxloom.text.words import END, START, UNKNOWN
 from voxloom.util.errors import VoxloomError
 
-MOST_NGRAMS, MOST_ORDER = 300_000_000, 10
+MAX_NGRAMS, MAX_ORDER = 300_000_000, 10
 LEAST_LOG10 = -99.0  # how the format writes a probability of 0
 _COUNT = re.compile(r"ngram\s+(\d{1,2})\s*=\s*(\d{1,15})", re.I)
 _SECTION = re.compile(r"\\(\d{1,2})-grams:", re.I)
@@ -28,7 +28,7 @@ class _Order:
 
 
 def read_arpa(lines: Iterable[tuple[str, str]], path: Path) -> NGrams:
-    """`lines` are those that hold something, each after its file and number."""
+    """`lines` are the non-empty lines, as (file and line number, text)."""
     orders: list[_Order] = []
     ids: dict[str, int] = {}
     order = -1  # of the section, which is 0 in the header
@@ -39,16 +39,13 @@ def read_arpa(lines: Iterable[tuple[str, str]], path: Path) -> NGrams:
             order = 0 if line.lower() == "\\data\\" else order
         elif line.lower() == "\\end\\":
             return _model(orders, ids, path)
-        elif (found := _SECTION.fullmatch(line)) and order < int(found[1]) <= len(orders):
-            order = int(found[1])
-        elif not order and (found := _COUNT.fullmatch(line)) and int(found[1]) == len(orders) + 1:
-            orders.append(_Order(int(found[2])))
-            if (
-                len(orders) > MOST_ORDER
-                or sum(section.announced for section in orders) > MOST_NGRAMS
-            ):
+        elif (match := _SECTION.fullmatch(line)) and order < int(match[1]) <= len(orders):
+            order = int(match[1])
+        elif not order and (match := _COUNT.fullmatch(line)) and int(match[1]) == len(orders) + 1:
+            orders.append(_Order(int(match[2])))
+            if len(orders) > MAX_ORDER or sum(section.announced for section in orders) > MAX_NGRAMS:
                 raise VoxloomError(
-                    f"{source}: a model may have {MOST_NGRAMS:,} n-grams of up to {MOST_ORDER} "
+                    f"{source}: a model may have {MAX_NGRAMS:,} n-grams of up to {MAX_ORDER} "
                     "words. Prune it."
                 )
         else:
@@ -83,9 +80,9 @@ def _add(section: _Order, order: int, ids: dict[str, int], line: str, source: st
 
 def _model(orders: list[_Order], ids: dict[str, int], path: Path) -> NGrams:
     for order, section in enumerate(orders, start=1):
-        if (found := len(section.numbers) // 2) != section.announced:
+        if (actual := len(section.numbers) // 2) != section.announced:
             raise VoxloomError(
-                f"{path} announces {section.announced:,} {order}-grams, and has {found:,}. "
+                f"{path} announces {section.announced:,} {order}-grams, and has {actual:,}. "
                 "Copy it again."
             )
     words = [word.lower() if word.lower() in (START, END, UNKNOWN) else word for word in ids]
@@ -102,15 +99,15 @@ def _model(orders: list[_Order], ids: dict[str, int], path: Path) -> NGrams:
     size, keys, numbers = len(words), np.zeros(0, np.int64), []
     for order, section in enumerate(orders, start=1):
         grams = np.frombuffer(section.words, np.int32).reshape(-1, order)
-        wanted = grams[:, 0].astype(np.int64)
+        gram_keys = grams[:, 0].astype(np.int64)
         for column in grams.T[1:]:
-            places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
-            if (missing := keys[places] != wanted).any():
+            positions = keys.searchsorted(gram_keys).clip(max=len(keys) - 1)
+            if (missing := keys[positions] != gram_keys).any():
                 gram = " ".join(words[word_id] for word_id in grams[missing.argmax()])
                 raise VoxloomError(f'{path} has "{gram}" and lacks its start. Prune it less.')
-            wanted = (1 + places) * size + column
-        rows = wanted.argsort()
-        keys = np.concatenate([keys, wanted[rows]])
+            gram_keys = (1 + positions) * size + column
+        rows = gram_keys.argsort()
+        keys = np.concatenate([keys, gram_keys[rows]])
         numbers.append(np.frombuffer(section.numbers, np.float32).reshape(-1, 2)[rows])
     nodes = tree((keys // size).astype(np.int32), keys % size, NGRAM)
     logs = np.concatenate(numbers).clip(min=LEAST_LOG10) * math.log(10)

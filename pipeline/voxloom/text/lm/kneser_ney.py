@@ -1,8 +1,8 @@
 """Interpolated modified Kneser-Ney smoothing (Chen and Goodman 1998), written as an ARPA file.
 
 SQLite counts and sorts on disk, so memory holds only the vocabulary. Table `countN` has each
-N-gram's `seen` and the `weight` that smoothing uses; `contextN` has what they leave to the order
-below; and `chanceN` has their probabilities.
+N-gram's raw count (`seen`) and adjusted count (`weight`); `contextN` has each context's back-off
+weight (`spare`); and `chanceN` has the N-grams' probabilities.
 """
 
 import math
@@ -18,7 +18,7 @@ from voxloom.util.errors import VoxloomError
 from voxloom.util.files import atomic, partial_path, remove
 
 COUNTED_AT_ONCE, CACHE_MB = 300_000, 64
-USUAL_DISCOUNTS = (0.5, 1.0, 1.5)  # where a text is too small or too regular to estimate them
+DEFAULT_DISCOUNTS = (0.5, 1.0, 1.5)  # where a text is too small or too regular to estimate them
 
 
 def estimate(sentences: Iterable[list[str]], order: int, prune: int, arpa: Path) -> list[int]:
@@ -34,7 +34,7 @@ def estimate(sentences: Iterable[list[str]], order: int, prune: int, arpa: Path)
             words = _count(tables, sentences, order)
             for size in range(1, order + 1):
                 _smooth(tables, size, prune if size > 1 else 0, len(words) - 1)
-            sizes = [_one(tables, f"count(*) from chance{n}") for n in range(1, order + 1)]
+            sizes = [_scalar(tables, f"count(*) from chance{n}") for n in range(1, order + 1)]
             with atomic(arpa) as partial, partial.open("w", encoding="utf-8") as file:
                 file.writelines(_lines(tables, words, sizes))
             return sizes
@@ -58,7 +58,7 @@ def _matching(table: str, size: int, shift: int = 0) -> str:
     )
 
 
-def _one(tables: sqlite3.Connection, what: str) -> int:
+def _scalar(tables: sqlite3.Connection, what: str) -> int:
     return tables.execute(f"select {what}").fetchone()[0]
 
 
@@ -70,7 +70,7 @@ def _create(tables: sqlite3.Connection, name: str, size: int, values: str, rows:
 
 
 def _count(tables: sqlite3.Connection, sentences: Iterable[list[str]], order: int) -> list[str]:
-    """Sentences start with as many START, which is word 0, as fill an n-gram."""
+    """Fill the count tables. Sentences are left-padded with START, which is word 0."""
     ids, counts = {START: 0, END: 1, UNKNOWN: 2}, Counter[tuple[int, ...]]()
     tables.execute(f"create table parts ({_columns(1, order)}seen)")
 
@@ -88,7 +88,7 @@ def _count(tables: sqlite3.Connection, sentences: Iterable[list[str]], order: in
     if len(ids) == 3:
         raise VoxloomError("The language model's text has no words. Check `decode.lm.text`.")
     for size in range(order, 0, -1):
-        # A shorter n-gram counts the words that it follows, unless it opens a sentence.
+        # Lower orders use continuation counts, except at the start of a sentence.
         is_top = size == order
         keys, source = _columns(2 - is_top, size + 1 - is_top), f"count{size + 1}"
         weight = "sum(seen)" if is_top else "iif(w2 = 0, sum(seen), count(*))"
@@ -101,29 +101,31 @@ def _count(tables: sqlite3.Connection, sentences: Iterable[list[str]], order: in
 
 
 def _discounts(tables: sqlite3.Connection, size: int) -> tuple[float, ...]:
-    """For weights of 1, 2 and more."""
+    """The discounts for counts of 1, 2, and 3 or more."""
     query = f"select weight, count(*) from count{size} where weight <= 4 group by weight"
-    if len(times := dict(tables.execute(query).fetchall())) < 4:
-        return USUAL_DISCOUNTS
-    ratio = times[1] / (times[1] + 2 * times[2])
-    found = tuple(n - (n + 1) * ratio * times[n + 1] / times[n] for n in (1, 2, 3))
-    return found if min(found) > 0 else USUAL_DISCOUNTS
+    if len(count_of_counts := dict(tables.execute(query).fetchall())) < 4:
+        return DEFAULT_DISCOUNTS
+    ratio = count_of_counts[1] / (count_of_counts[1] + 2 * count_of_counts[2])
+    discounts = tuple(
+        n - (n + 1) * ratio * count_of_counts[n + 1] / count_of_counts[n] for n in (1, 2, 3)
+    )
+    return discounts if min(discounts) > 0 else DEFAULT_DISCOUNTS
 
 
 def _smooth(tables: sqlite3.Connection, size: int, prune: int, vocabulary: int) -> None:
     once, twice, more = _discounts(tables, size)
     discount = f"case weight when 1 then {once} when 2 then {twice} else {more} end"
     keys, context = _columns(1, size - 1), f"context{size}"
-    spare = f"total(iif(seen > {prune}, {discount}, weight)) / sum(weight)"
+    backoff = f"total(iif(seen > {prune}, {discount}, weight)) / sum(weight)"
     groups = f"group by {keys[:-2]}" if keys else ""
-    rows = f"{keys}sum(weight), {spare} from count{size} {groups}"
+    rows = f"{keys}sum(weight), {backoff} from count{size} {groups}"
     _create(tables, context, size - 1, "weights, spare", rows)
     joins = f"count{size} own cross join {context} on {_matching(context, size - 1)}"
     if size > 1:
         joins += f" cross join chance{size - 1} below on {_matching('below', size - 1, 1)}"
     below = "below.chance" if size > 1 else 1 / vocabulary
-    chance = f"(weight - {discount}) / weights + spare * {below}"
-    rows = f"{_columns(1, size, 'own.')}{chance} from {joins} where seen > {prune}"
+    probability = f"(weight - {discount}) / weights + spare * {below}"
+    rows = f"{_columns(1, size, 'own.')}{probability} from {joins} where seen > {prune}"
     _create(tables, f"chance{size}", size, "chance", rows)
     if size == 1:
         tables.execute(f"insert into chance1 select 2, spare * {below} from {context}")
@@ -139,8 +141,8 @@ def _lines(tables: sqlite3.Connection, words: list[str], sizes: list[int]) -> It
         if order < len(sizes):
             above = f" left join context{order + 1} above on {_matching('above', order)}"
             query = query.replace("null", "spare") + above
-        for *gram, chance, spare in tables.execute(query):
-            log_prob = f"{math.log10(chance) if chance else LEAST_LOG10:.7f}"
-            backoff = f"\t{math.log10(spare):.7f}" if spare else ""
+        for *gram, probability, backoff_weight in tables.execute(query):
+            log_prob = f"{math.log10(probability) if probability else LEAST_LOG10:.7f}"
+            backoff = f"\t{math.log10(backoff_weight):.7f}" if backoff_weight else ""
             yield f"{log_prob}\t{' '.join([words[word_id] for word_id in gram])}{backoff}\n"
     yield "\n\\end\\\n"

@@ -1,4 +1,4 @@
-"""A back-off n-gram model, and the file that a saved recogniser keeps it in."""
+"""A back-off n-gram model as a prefix tree in one array, for compiled code, and its file format."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,15 +16,13 @@ from voxloom.text.words import END, START, UNKNOWN
 from voxloom.util.errors import VoxloomError, check_format
 from voxloom.util.files import atomic
 
-# Prefix trees in one array, for compiled code.
-#
 # Node 0 is the root. Nodes are in order of depth, parent and `label`, so a node's children lie
 # between its `first` and the next node's. One more row closes the last. `suffix` is the node of the
 # longest proper suffix that the tree has.
-
-
 Nodes = NDArray[Any]
 FIELDS = [("label", "<i4"), ("first", "<i4"), ("suffix", "<i4")]
+FORMAT = 1
+NGRAM = np.dtype([*FIELDS, ("log_prob", "<f4"), ("backoff", "<f4")])  # natural logarithms
 
 
 def tree(parents: NDArray[Any], labels: NDArray[Any], dtype: np.dtype[Any]) -> Nodes:
@@ -47,7 +45,7 @@ def tree_of_texts(texts: Iterable[str], dtype: np.dtype[Any]) -> tuple[Nodes, di
 
 @numba.njit(cache=True, inline="always")
 def child(nodes: Nodes, node: int, label: int) -> int:
-    """0 if there is none."""
+    """The node's child with this label, or 0 if there is none."""
     low, end = nodes[node]["first"], nodes[node + 1]["first"]
     high = end
     while low < high:
@@ -76,13 +74,9 @@ def _link_suffixes(nodes: Nodes) -> None:
             nodes[node]["suffix"] = follow(nodes, nodes[parent]["suffix"], nodes[node]["label"])
 
 
-FORMAT = 1
-NGRAM = np.dtype([*FIELDS, ("log_prob", "<f4"), ("backoff", "<f4")])  # natural logarithms
-
-
 @dataclass(frozen=True)
 class NGrams:
-    """A tree whose labels are places in `words`. The node of word w alone is 1 + w."""
+    """A tree whose labels are indices into `words`. The unigram node of word w is 1 + w."""
 
     words: list[str]
     nodes: Nodes
@@ -98,11 +92,11 @@ class NGrams:
 
     def log_probs(self, sentence: Sequence[str]) -> list[float]:
         """Of each word, and of the sentence's end."""
-        node, found = 1 + self.ids[START], []
+        node, log_probs = 1 + self.ids[START], []
         for word in *sentence, END:
             log_prob, node = next_word(self.nodes, node, self.ids.get(word, self.ids[UNKNOWN]))
-            found.append(log_prob)
-        return found
+            log_probs.append(log_prob)
+        return log_probs
 
     def save(self, path: Path) -> None:
         words = np.frombuffer("\n".join(self.words).encode(), np.uint8)
@@ -115,15 +109,15 @@ class NGrams:
         try:
             arrays = load_file(path)
             check_format(arrays["format"].item(), FORMAT, path)
-            found = cls(arrays["words"].tobytes().decode().split("\n"), arrays["nodes"].view(NGRAM))
-            if found._is_sound():
-                return found
+            model = cls(arrays["words"].tobytes().decode().split("\n"), arrays["nodes"].view(NGRAM))
+            if model._is_valid():
+                return model
         except (SafetensorError, FileNotFoundError, LookupError, ValueError):
             pass
         raise VoxloomError(f"{path} is missing or damaged. Copy the model's folder again.")
 
-    def _is_sound(self) -> bool:
-        """Compiled code checks no index."""
+    def _is_valid(self) -> bool:
+        """Compiled code has no bounds checks, so check the indices here."""
         first, suffix, size = self.nodes["first"], self.nodes["suffix"][1:], len(self.words)
         return bool(
             self.ids.keys() >= {START, END, UNKNOWN}

@@ -20,12 +20,12 @@ from voxloom.text.tokenizers.files import (
 from voxloom.util.errors import VoxloomError
 
 UNKNOWN = 1
-AUTO_MOST = 500
+MAX_AUTO_SIZE = 500
 WORDS_PER_PIECE = 20  # `auto` adds a piece for this many words of text, so that each is seen often
-# Where new words keep coming, a model must learn to spell, which takes many examples of each piece.
-OPEN_SHARE, WORDS_PER_PIECE_IF_OPEN, MOST_COUNTED = 0.02, 2000, 1_000_000
-MOST_SENTENCES = 1_000_000  # sentencepiece holds its text in memory
-MOST_PIECES = 1_000_000
+# With an open vocabulary a model must learn to spell, which takes many examples of each piece.
+OPEN_SHARE, WORDS_PER_PIECE_IF_OPEN, MAX_COUNTED_WORDS = 0.02, 2000, 1_000_000
+MAX_SENTENCES = 1_000_000  # sentencepiece holds its text in memory
+MAX_PIECES = 1_000_000
 _PLACEHOLDER = "\x01"  # for a tag; no normalised text holds a control character
 
 Transcript = str | tuple[str, str]  # a text, or a text and its language
@@ -156,13 +156,13 @@ def train_tokenizer(
             yield (tidy(target.replace(_PLACEHOLDER, "")) if tags else target), tags
 
     alphabet, seen_tags, sentences, words = {SPACE}, set[str](), 0, 0
-    counted = Counter[str]()
-    for target, own_tags in targets():
+    word_counts = Counter[str]()
+    for target, target_tags in targets():
         alphabet.update(target.replace(" ", SPACE))
-        seen_tags.update(own_tags)
+        seen_tags.update(target_tags)
         sentences += 1
         words += target.count(" ") + 1
-        counted.update(target.split() if words <= MOST_COUNTED else ())
+        word_counts.update(target.split() if words <= MAX_COUNTED_WORDS else ())
     tags = sorted(seen_tags.difference(SPECIALS))
     if settings.type == "char":
         return Tokenizer([*SPECIALS, *sorted(alphabet), *tags], None, normalizer)
@@ -173,7 +173,7 @@ def train_tokenizer(
         )
 
     def sample() -> Iterable[str]:
-        stride, seen = -(-sentences // MOST_SENTENCES), set[str]()
+        stride, seen = -(-sentences // MAX_SENTENCES), set[str]()
         for number, (target, _) in enumerate(targets()):
             if number % stride == 0 or not seen.issuperset(target):
                 seen.update(target)
@@ -183,24 +183,24 @@ def train_tokenizer(
         symbols, pieces = _sentencepiece(sample(), settings.type, size - len(tags))
         return Tokenizer([*symbols, *tags], pieces, normalizer)
 
-    least = len(SPECIALS) + len(alphabet) + len(tags)
+    min_size = len(SPECIALS) + len(alphabet) + len(tags)
     if settings.size == "auto":
-        # The share of words that are seen once is about the chance that the next is new (Good).
-        is_open = sum(n == 1 for n in counted.values()) > OPEN_SHARE * counted.total()
+        # Good-Turing: the share of words seen once estimates the probability that the next is new.
+        is_open = sum(n == 1 for n in word_counts.values()) > OPEN_SHARE * word_counts.total()
         is_open = settings.sizing > 1 and is_open
-        each = WORDS_PER_PIECE_IF_OPEN if is_open else WORDS_PER_PIECE
-        return trained(max(least, min(AUTO_MOST, least + words // each)))
+        words_per_piece = WORDS_PER_PIECE_IF_OPEN if is_open else WORDS_PER_PIECE
+        return trained(max(min_size, min(MAX_AUTO_SIZE, min_size + words // words_per_piece)))
     if at_most:
-        return trained(max(least, min(settings.size, MOST_PIECES)))
-    if least <= settings.size <= MOST_PIECES:
+        return trained(max(min_size, min(settings.size, MAX_PIECES)))
+    if min_size <= settings.size <= MAX_PIECES:
         tokenizer = trained(settings.size)
         if len(tokenizer) == settings.size:
             return tokenizer
-    most = len(trained(MOST_PIECES))
+    max_size = len(trained(MAX_PIECES))
     raise VoxloomError(
         f"`tokens.size` is {settings.size}, but this text supports {settings.type} vocabularies "
-        f"from {least} to {most}: it has {len(alphabet)} different characters and {words:,} words. "
-        "Choose a size in that range, or leave `size` out."
+        f"from {min_size} to {max_size}: it has {len(alphabet)} different characters and "
+        f"{words:,} words. Choose a size in that range, or leave `size` out."
     )
 
 

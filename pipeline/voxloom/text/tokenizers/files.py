@@ -37,7 +37,7 @@ class TokenizerFiles:
     front_end: Tokens | None = None
     subwords: str | None = None  # a published model's vocabulary, for the `tokenizers` library
     lexicon: dict[str, str] | None = None
-    is_plain: bool = False  # the subwords have no language tokens, so only text.json tells of them
+    is_plain: bool = False  # subwords with no language tokens, which only text.json identifies
 
     def write(self, folder: Path) -> None:
         write_text(
@@ -49,18 +49,19 @@ class TokenizerFiles:
         if self.subwords:
             write_text(folder / SUBWORDS, self.subwords)
         if self.front_end:
-            about = self.front_end.model_dump(
+            settings = self.front_end.model_dump(
                 mode="json", include={"type", "size", "language", "blanks"}
             )
             newer = self.front_end.model_dump(include={"reading", "bounds"}, exclude_defaults=True)
             newer |= {"words": self.lexicon} if self.lexicon else {}
             write_json(
-                folder / FRONT_END, {"format": FRONT_END_FORMAT if newer else 1, **about, **newer}
+                folder / FRONT_END,
+                {"format": FRONT_END_FORMAT if newer else 1, **settings, **newer},
             )
         if has_text := self.text != Text() or self.is_plain:
-            about = {"tokens": len(self.symbols), **self.text.model_dump(mode="json")}
-            about |= {"format": TEXT_FORMAT, "subwords": True} if self.is_plain else {}
-            write_json(folder / TEXT, {"format": 1, **about})
+            settings = {"tokens": len(self.symbols), **self.text.model_dump(mode="json")}
+            settings |= {"format": TEXT_FORMAT, "subwords": True} if self.is_plain else {}
+            write_json(folder / TEXT, {"format": 1, **settings})
         parts = {PIECES: self.pieces, SUBWORDS: self.subwords, FRONT_END: self.front_end}
         for name, written in *parts.items(), (TEXT, has_text):
             if not written:  # an earlier tokenizer's file would be read as this one's
@@ -70,25 +71,25 @@ class TokenizerFiles:
     def read(cls, folder: Path, needs_front_end: bool = False) -> "TokenizerFiles":
         symbols, text = read_symbols(folder / TOKENS), Text()
         is_plain = False
-        if _is_the_models(folder, TEXT, symbols):
-            about = _read_settings(folder / TEXT, TEXT_FORMAT)
-            if (size := about.pop("tokens")) != len(symbols):
-                found = f"it has {count(len(symbols), 'token')}, and {TEXT} says {size}"
-                raise damaged(folder / TOKENS, found)
-            is_plain = bool(about.pop("subwords", False))
-            text = validate(Text, about, str(folder / TEXT))
-        if _is_the_models(folder, FRONT_END, symbols):
-            about = _read_settings(folder / FRONT_END, FRONT_END_FORMAT)
-            words = about.pop("words", {})
+        if _belongs_to_model(folder, TEXT, symbols):
+            settings = _read_settings(folder / TEXT, TEXT_FORMAT)
+            if (size := settings.pop("tokens")) != len(symbols):
+                problem = f"it has {count(len(symbols), 'token')}, and {TEXT} says {size}"
+                raise damaged(folder / TOKENS, problem)
+            is_plain = bool(settings.pop("subwords", False))
+            text = validate(Text, settings, str(folder / TEXT))
+        if _belongs_to_model(folder, FRONT_END, symbols):
+            settings = _read_settings(folder / FRONT_END, FRONT_END_FORMAT)
+            words = settings.pop("words", {})
             if not isinstance(words, dict) or not all(isinstance(r, str) for r in words.values()):
                 raise damaged(folder / FRONT_END, 'its "words" are no lexicon')
-            front_end = validate(Tokens, about, str(folder / FRONT_END))
+            front_end = validate(Tokens, settings, str(folder / FRONT_END))
             if not front_end.are_sounds:
                 raise damaged(folder / FRONT_END, f"{front_end.type} is no type of front end")
             return cls(symbols, text, front_end=front_end, lexicon=words)
         if needs_front_end:
             raise _missing(folder / FRONT_END)
-        if not is_plain and _is_the_models(folder, PIECES, symbols):
+        if not is_plain and _belongs_to_model(folder, PIECES, symbols):
             return cls(symbols, text, _read_pieces(folder, symbols))
         if is_plain or _are_subwords(symbols):
             if not (folder / SUBWORDS).exists():
@@ -130,7 +131,7 @@ def _is_recognised(folder: Path, name: str, symbols: list[str]) -> bool:
         return False
 
 
-def _is_the_models(folder: Path, name: str, symbols: list[str]) -> bool:
+def _belongs_to_model(folder: Path, name: str, symbols: list[str]) -> bool:
     """A user's file may have the same name. A damaged one is the model's, and is then reported."""
     if not (folder / name).is_file():
         return False
@@ -139,18 +140,18 @@ def _is_the_models(folder: Path, name: str, symbols: list[str]) -> bool:
     if name == PIECES:
         return not _are_subwords(symbols)
     try:
-        about = read_json(folder / name)
+        settings = read_json(folder / name)
     except ValueError:
         return True
-    return not about or (isinstance(about, dict) and "format" in about)
+    return not settings or (isinstance(settings, dict) and "format" in settings)
 
 
 def saved_settings(folder: Path) -> tuple[Tokens, Text]:
     """A saved model's `tokens` and `text` settings. `size` is a number, even if it was `auto`."""
     files = TokenizerFiles.read(folder)
     if files.pieces:
-        about = {"type": sentencepiece_type(files.pieces), "size": len(files.symbols)}
-        return Tokens.model_validate(about), files.text
+        settings = {"type": sentencepiece_type(files.pieces), "size": len(files.symbols)}
+        return Tokens.model_validate(settings), files.text
     return files.front_end or Tokens(type="bpe" if files.subwords else "char"), files.text
 
 
@@ -160,8 +161,8 @@ def sentencepiece_type(model: bytes) -> str:
     return _MODEL_TYPES[next(iter(_fields(trainer, _MODEL_TYPE)), 1)]
 
 
-def damaged(path: Path, found: str) -> VoxloomError:
-    return VoxloomError(f"{path} is damaged: {found}. Copy the model's folder again.")
+def damaged(path: Path, problem: str) -> VoxloomError:
+    return VoxloomError(f"{path} is damaged: {problem}. Copy the model's folder again.")
 
 
 def _missing(path: Path) -> VoxloomError:
@@ -180,11 +181,11 @@ def read_symbols(path: Path) -> list[str]:
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
-        if not (found := _LINE.fullmatch(line)):
+        if not (match := _LINE.fullmatch(line)):
             raise damaged(path, f"line {number} is not a token, a space and an id")
-        if int(found[2]) in symbols:
-            raise damaged(path, f"line {number} uses id {found[2]} a second time")
-        symbols[int(found[2])] = found[1]
+        if int(match[2]) in symbols:
+            raise damaged(path, f"line {number} uses id {match[2]} a second time")
+        symbols[int(match[2])] = match[1]
     for token in range(max(len(symbols), len(SPECIALS))):
         if token not in symbols:
             raise damaged(path, f"no token has id {token}")
@@ -193,14 +194,14 @@ def read_symbols(path: Path) -> list[str]:
 
 def _read_settings(path: Path, newest: int) -> Record:
     try:
-        about = read_json(path)
+        settings = read_json(path)
     except (ValueError, RecursionError):
         raise damaged(path, "it is cut short, or not JSON") from None
     for key in "format", *_SETTINGS_KEYS[path.name]:
-        if not isinstance(about, dict) or key not in about:
+        if not isinstance(settings, dict) or key not in settings:
             raise damaged(path, f'it has no "{key}"')
-    check_format(about.pop("format"), newest, path)
-    return dict(about)
+    check_format(settings.pop("format"), newest, path)
+    return dict(settings)
 
 
 def _read_pieces(folder: Path, symbols: list[str]) -> bytes:
@@ -213,11 +214,11 @@ def _read_pieces(folder: Path, symbols: list[str]) -> bytes:
     except (ValueError, LookupError, TypeError, AttributeError):
         raise damaged(folder / PIECES, "it is cut short, or no sentencepiece model") from None
     if len(symbols) < len(pieces):
-        found = f"it has {count(len(symbols), 'token')}, and {PIECES} has {len(pieces):,}"
-        raise damaged(folder / TOKENS, found)
+        problem = f"it has {count(len(symbols), 'token')}, and {PIECES} has {len(pieces):,}"
+        raise damaged(folder / TOKENS, problem)
     known = set(pieces)
     for token, symbol in enumerate(symbols):
-        # Only new characters and tags, which open with a sign, can follow the pieces.
+        # Only added characters, and tags (which start with one of these signs), follow the pieces.
         is_added = symbol not in known and (len(symbol) == 1 or symbol[:1] in "[{<+!%")
         if not (symbol == pieces[token] if token < len(pieces) else is_added):
             raise VoxloomError(

@@ -26,7 +26,7 @@ PAUSES = set(",;:—…")
 OPTIONAL = ENDS | PAUSES | set('ˈˌ"«»“”¡¿ ') | {BREAK}  # skipped if the model lacks them
 LONGEST_SENTENCE = 250  # units; a longer one is cut at a pause
 START, END = "^", "$"
-Units = list[tuple[str, int | None]]  # each with the place of its word
+Units = list[tuple[str, int | None]]  # each with the index of its word
 _RAW_TEXT = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Cyrillic}\p{Arabic}]")
 
 
@@ -47,7 +47,7 @@ class UnspeakableError(VoxloomError):
 
 
 class PhonemeTokenizer(Tokenizer):
-    """Turns text into phoneme ids. Its normaliser is for scores, and says what becomes of tags."""
+    """Turns text into phoneme ids. Its normaliser is used for scores and for handling tags."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class PhonemeTokenizer(Tokenizer):
         reads_tags = rules.rules == 1 or rules.tags == "words"
         self._reader = Reader(settings.type == "espeak", lexicon, "words" if reads_tags else "drop")
         self._substitutes: dict[str, list[str] | None] = {}
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
     @property
     def type(self) -> str:
@@ -82,7 +82,7 @@ class PhonemeTokenizer(Tokenizer):
         return words
 
     def spoken(self, text: str, language: str) -> Spoken:
-        """What training makes of a transcript."""
+        """A training transcript's units, and the words that have no pronunciation."""
         language = language or self.settings.language or ""
         if self.type == "symbols":  # phonemised already, so a bracket may be a symbol
             return Spoken(list(" ".join(text.split())), [])
@@ -96,18 +96,18 @@ class PhonemeTokenizer(Tokenizer):
         return read(text, language)
 
     def encode(self, text: str, language: str = "") -> list[int]:
-        """For training, where no sound may stand for another."""
+        """Encode for training, where a missing phoneme is an error and is never substituted."""
         units, unspeakable = self.spoken(text, language)
         _refuse(unspeakable)
-        _refuse_unheard([unit for unit in units if unit not in self._ids and unit not in OPTIONAL])
+        _refuse_unseen([unit for unit in units if unit not in self._ids and unit not in OPTIONAL])
         _require_words(units, text)
-        return self._numbered([(unit, None) for unit in units], []).tokens
+        return self._to_sentence([(unit, None) for unit in units], []).tokens
 
     def whole(self, text: str, language: str = "") -> list[int]:
-        """For speaking a text in one piece."""
-        units = self._heard(self._units(self.read(text, language)))
+        """Encode for synthesis in one piece, with no splitting into sentences."""
+        units = self._substituted(self._units(self.read(text, language)))
         _require_words([unit for unit, _ in units], text)
-        return self._numbered(units, []).tokens
+        return self._to_sentence(units, []).tokens
 
     def sentences(self, text: str, language: str, is_phonemes: bool) -> list[list[int]]:
         return [
@@ -118,10 +118,10 @@ class PhonemeTokenizer(Tokenizer):
 
     def script(self, text: str, language: str = "", is_phonemes: bool = False) -> list[Sentence]:
         if is_phonemes:
-            given = text.split() if self.type == "phoneme" else list(text.strip())
-            found = list(self._sentences([(unit, None) for unit in given], []))
+            phonemes = text.split() if self.type == "phoneme" else list(text.strip())
+            sentences = list(self._sentences([(unit, None) for unit in phonemes], []))
         else:
-            found, pause = [], None
+            sentences, pause = [], None
             runs = itertools.groupby(self.read(text, language), lambda word: word.kind == "pause")
             for is_pause, run in runs:
                 words = list(run)
@@ -129,12 +129,12 @@ class PhonemeTokenizer(Tokenizer):
                     pause = sum((float(word.reading) for word in words), pause or 0)
                     continue
                 for sentence in self._sentences(self._units(words), words):
-                    found.append(sentence._replace(pause=pause))
+                    sentences.append(sentence._replace(pause=pause))
                     pause = None
-            found += [Sentence([], [], pause)] if found and pause else []
-        if not found:
+            sentences += [Sentence([], [], pause)] if sentences and pause else []
+        if not sentences:
             raise UnspeakableError([text], "it has no words.")
-        return found
+        return sentences
 
     def _units(self, words: Sequence[Word]) -> Units:
         units = units_of(words, as_ipa=self.type != "phoneme")
@@ -143,37 +143,39 @@ class PhonemeTokenizer(Tokenizer):
         return units
 
     def substitute(self, unit: str) -> list[str] | None:
-        """The unit itself if the model has it, or else the nearest sounds. None for no sound."""
+        """The unit itself if the model has it, or else the nearest phonemes. None if none fit."""
         if unit in self._ids:
             return [unit]
         if unit not in self._substitutes:
             self._substitutes[unit] = ipa.nearest(unit, self._ids, self.type == "phoneme")
         return self._substitutes[unit]
 
-    def _heard(self, units: Units) -> Units:
-        """With the nearest sounds in place of those that the model lacks."""
+    def _substituted(self, units: Units) -> Units:
+        """Replace the phonemes that the model lacks with the nearest that it has."""
         lacking = (unit for unit, _ in units if unit not in self._ids and unit not in OPTIONAL)
-        found = {unit: self.substitute(unit) for unit in lacking}
-        _refuse_unheard([unit for unit, substitutes in found.items() if substitutes is None])
-        if new := [unit for unit in found if unit not in self._told]:
-            self._told.update(new)
-            pairs = (f"{' '.join(found[unit] or ['nothing'])} for {unit}" for unit in new)
+        replacements = {unit: self.substitute(unit) for unit in lacking}
+        _refuse_unseen([unit for unit, substitutes in replacements.items() if substitutes is None])
+        if new := [unit for unit in replacements if unit not in self._reported]:
+            self._reported.update(new)
+            pairs = (f"{' '.join(replacements[unit] or ['nothing'])} for {unit}" for unit in new)
             log.warning("The model never heard some of these sounds. It says %s.", some(pairs, 20))
         return [
-            (nearest, word) for unit, word in units for nearest in found.get(unit, [unit]) or ()
+            (nearest, word)
+            for unit, word in units
+            for nearest in replacements.get(unit, [unit]) or ()
         ]
 
     def _sentences(self, units: Units, words: Sequence[Word]) -> Iterator[Sentence]:
-        units = self._heard(units)
-        for span in _spans([unit for unit, _ in units]):
-            yield self._numbered(units[span], words)
+        units = self._substituted(units)
+        for span in _sentence_spans([unit for unit, _ in units]):
+            yield self._to_sentence(units[span], words)
 
-    def _numbered(self, units: Units, words: Sequence[Word]) -> Sentence:
+    def _to_sentence(self, units: Units, words: Sequence[Word]) -> Sentence:
         tokens = [self._ids[START]] if self.settings.bounds else []
         spans: dict[int, tuple[int, int]] = {}
         tokens += (blank := [0] * self.settings.blanks)
         for place, (unit, word) in enumerate(units, start=1):
-            if unit in (" ", BREAK) and place > 1:  # a model goes on with the word's last sound
+            if unit in (" ", BREAK) and place > 1:  # the word's last sound extends into the gap
                 word = units[place - 2][1]
             if unit not in self._ids and unit in PAUSES | ENDS and place < len(units):
                 unit = BREAK  # for a pause that the model lacks
@@ -194,11 +196,11 @@ class PhonemeTokenizer(Tokenizer):
 
 def _refuse(unspeakable: Sequence[str]) -> None:
     if unspeakable:
-        cure = "write them as words, or name their language, as in [RU]…[RU]."
-        raise UnspeakableError(unspeakable, cure)
+        advice = "write them as words, or name their language, as in [RU]…[RU]."
+        raise UnspeakableError(unspeakable, advice)
 
 
-def _refuse_unheard(units: Sequence[str]) -> None:
+def _refuse_unseen(units: Sequence[str]) -> None:
     if units:
         why = "this model never heard these sounds in training. Use other words."
         raise UnspeakableError(units, why)
@@ -244,16 +246,16 @@ def train_phoneme_tokenizer(
             update=kept | ({"type": before.type} if settings.type == "phoneme" else {})
         )
     front_end = PhonemeTokenizer(symbols, settings, normalizer).with_lexicon(lexicon or {})
-    heard = {START, END} if settings.bounds else set()
+    seen = {START, END} if settings.bounds else set()
     is_phonemised = settings.type == "symbols" and len(symbols) > len(SPECIALS)
     for transcript, language in texts:
         if is_phonemised:
             _require_phonemes(transcript, symbols)
         try:
-            heard.update(front_end.spoken(transcript, language).units)
+            seen.update(front_end.spoken(transcript, language).units)
         except ReadingError as error:
             raise VoxloomError(f'In the transcript "{transcript}", {error}') from None
-    symbols = [*symbols, *sorted(heard - set(symbols))]
+    symbols = [*symbols, *sorted(seen - set(symbols))]
     return PhonemeTokenizer(symbols, settings, normalizer, lexicon)
 
 
@@ -267,8 +269,8 @@ def _require_phonemes(text: str, symbols: Sequence[str]) -> None:
         )
 
 
-def _spans(units: list[str]) -> Iterator[slice]:
-    """Of each sentence."""
+def _sentence_spans(units: list[str]) -> Iterator[slice]:
+    """The slice of `units` for each sentence."""
     first = 0
     while first < len(units):
         window = units[first : first + LONGEST_SENTENCE]

@@ -28,15 +28,19 @@ class SubwordTokenizer(Tokenizer):
 
         super().__init__(symbols, None, normalizer)
         self.subwords = subwords
-        about = json.loads(subwords) | {"post_processor": None, "padding": None, "truncation": None}
-        self._library = tokenizers.Tokenizer.from_str(json.dumps(self._trimmed(about)))
+        config = json.loads(subwords) | {
+            "post_processor": None,
+            "padding": None,
+            "truncation": None,
+        }
+        self._library = tokenizers.Tokenizer.from_str(json.dumps(self._trimmed(config)))
         self._library.encode_special_tokens = True  # a transcript that spells one stays text
         # Many decoders strip the first token's space, so each text is spelled after this word.
         self._first = self._library.encode("a").ids
         self._skipped = len(self._library.decode(self._first))
 
-    def _trimmed(self, about: Record) -> Record:
-        return about
+    def _trimmed(self, config: Record) -> Record:
+        return config
 
     @property
     def type(self) -> str:
@@ -50,7 +54,7 @@ class SubwordTokenizer(Tokenizer):
 
     def _target(self, text: str, language: str) -> str:
         normalizer = self.normalizer
-        if text.isupper() and not _SENTENCE_MARK.search(text):  # such capitals say nothing
+        if text.isupper() and not _SENTENCE_MARK.search(text):  # all capitals carry no case
             normalizer = Normalizer(normalizer.settings.model_copy(update={"case": "lower"}))
         return normalizer.target(text, language)
 
@@ -87,10 +91,10 @@ class MultilingualTokenizer(SubwordTokenizer):
         super().__init__(symbols, subwords, normalizer)
         self.end = self._ids[END_OF_TEXT]
         special = map(_LANGUAGE_TOKEN.fullmatch, symbols[self.end :])
-        self._languages = {found[1]: self._ids[found[0]] for found in special if found}
+        self._languages = {match[1]: self._ids[match[0]] for match in special if match}
 
-    def _trimmed(self, about: Record) -> Record:
-        return about | {"added_tokens": []}  # its timestamps are not marked as special
+    def _trimmed(self, config: Record) -> Record:
+        return config | {"added_tokens": []}  # its timestamps are not marked as special
 
     def language_token(self, language: str) -> int | None:
         named = language if is_language(language) else self.normalizer.settings.language or ""
