@@ -64,9 +64,9 @@ class Request:
         return hashing.number(self.seed, self.tokens) >> 1
 
 
-def pause_before(requests: Sequence[Request], at: int) -> float:
-    given = requests[at].pause
-    return PAUSE_SECONDS * bool(at) if given is None else given
+def pause_before(requests: Sequence[Request], index: int) -> float:
+    pause = requests[index].pause
+    return PAUSE_SECONDS * bool(index) if pause is None else pause
 
 
 def is_long(cut: Cut, tokens: Sequence[int]) -> bool:
@@ -94,11 +94,13 @@ class SynthesizerBackend(AudioBackend[A, F]):
     def speak_sentences(
         self, model: Any, requests: Sequence[Request], settings: Any
     ) -> Iterator[Samples]:
-        """Each request's samples as they are made, after the pause before it."""
+        """Yield each request's samples in turn, each after its pause."""
         for first in range(0, len(requests), self.sentences_at_once):
             batch = requests[first : first + self.sentences_at_once]
-            for at, made in enumerate(self.speak(model, batch, settings), start=first):
-                yield np.pad(made, (round(pause_before(requests, at) * self.sample_rate), 0))
+            for index, generated in enumerate(self.speak(model, batch, settings), start=first):
+                yield np.pad(
+                    generated, (round(pause_before(requests, index) * self.sample_rate), 0)
+                )
 
     def token_seconds(self, model: Any, request: Request, settings: Any) -> Sequence[float]:
         """How long `speak` makes each token last."""
@@ -114,17 +116,21 @@ class SynthesizerBackend(AudioBackend[A, F]):
         requests = self.requests(cuts)
         for first in range(0, len(cuts), UTTERANCES_AT_ONCE):
             group = [(cut, next(requests)) for cut in cuts[first : first + UTTERANCES_AT_ONCE]]
-            short = [own for cut, own in group if own.tokens and not is_long(cut, own.tokens)]
+            short = [
+                request
+                for cut, request in group
+                if request.tokens and not is_long(cut, request.tokens)
+            ]
             spoken = iter(self.speak(model, short, settings) if short else ())
             for cut, request in group:
                 real = self.real(cut)
                 if not request.tokens:
-                    made = np.zeros_like(real)
+                    generated = np.zeros_like(real)
                 elif is_long(cut, request.tokens):
                     sentences = self.tokenizer.sentences(cut.text, cut.language, False)
                     parts = [replace(request, tokens=tokens) for tokens in sentences]
-                    made = np.concatenate(list(self.speak_sentences(model, parts, settings)))
+                    generated = np.concatenate(list(self.speak_sentences(model, parts, settings)))
                 else:
-                    made = next(spoken)
-                mcd = mel_cepstral_distortion(real, made, self.sample_rate)
-                yield Remade(cut, real, made, {"mcd": mcd, "unspeakable": not request.tokens})
+                    generated = next(spoken)
+                mcd = mel_cepstral_distortion(real, generated, self.sample_rate)
+                yield Remade(cut, real, generated, {"mcd": mcd, "unspeakable": not request.tokens})

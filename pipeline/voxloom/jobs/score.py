@@ -42,8 +42,8 @@ def run(context: Context, name: str, split: str) -> None:
     corpora = project.corpora_with(name, split)
     for record in records:
         record["corpus"], _ = project.origin_of(name, split, record["id"])
-    scores["by_corpus"] = _by("corpus", records, with_interval=True)
-    scores["by_speaker"] = _by("speaker", records, with_interval=False)
+    scores["by_corpus"] = _scores_by("corpus", records, with_interval=True)
+    scores["by_speaker"] = _scores_by("speaker", records, with_interval=False)
     summaries = (paths.split_summary(corpus, split) for corpus in corpora)
     scores |= {"rejected": sum(read_json(summary)["rejected"] for summary in summaries), **facts}
     rows = ([record.get(column, "") for column in COLUMNS] for record in records)
@@ -52,41 +52,43 @@ def run(context: Context, name: str, split: str) -> None:
     log.info(score_line(name, split, scores), extra=DETAIL)
 
 
-def _rates(records: list[Record], heard: str, with_interval: bool = True) -> Record:
+def _rates(records: list[Record], field: str, with_interval: bool = True) -> Record:
     def rates(key: str, with_interval: bool) -> Record:
         return error_rates([(row["reference"], row[key]) for row in records], with_interval)
 
-    found, written = rates(heard, with_interval), LITERAL[heard]
-    literal = found if all(row[written] == row[heard] for row in records) else rates(written, False)
-    return found | {"literal": {"wer": literal["wer"], "cer": literal["cer"]}}
+    scores, literal_field = rates(field, with_interval), LITERAL[field]
+    literal = (
+        scores
+        if all(row[literal_field] == row[field] for row in records)
+        else rates(literal_field, False)
+    )
+    return scores | {"literal": {"wer": literal["wer"], "cer": literal["cer"]}}
 
 
 def _mean_figures(records: list[Record]) -> Record:
     figures = [record.get("figures", {}) for record in records]
     return {
-        figure: statistics.fmean(own[figure] for own in figures if figure in own)
-        for figure in sorted({figure for own in figures for figure in own})
+        figure: statistics.fmean(row[figure] for row in figures if figure in row)
+        for figure in sorted({figure for row in figures for figure in row})
     }
 
 
-def _by(key: str, records: list[Record], with_interval: bool) -> dict[str, Record]:
+def _scores_by(key: str, records: list[Record], with_interval: bool) -> dict[str, Record]:
     groups = defaultdict(list)
     for record in records:
         if record.get(key):
             groups[record[key]].append(record)
     return {
-        name: {"utterances": len(own)}
-        | (_rates(own, "hypothesis", with_interval) if "hypothesis" in own[0] else {})
-        | _mean_figures(own)
-        for name, own in sorted(groups.items())
+        name: {"utterances": len(members)}
+        | (_rates(members, "hypothesis", with_interval) if "hypothesis" in members[0] else {})
+        | _mean_figures(members)
+        for name, members in sorted(groups.items())
     }
 
 
 def _with_unseen_text(project: Project, name: str, records: list[Record]) -> list[Record]:
     unseen = {record["reference"] for record in records}
-    scored, cuts = (
-        Normalizer(project.experiments[name].text).scored,
-        read_cuts(*project.manifests(name, "train")),
-    )
+    scored = Normalizer(project.experiments[name].text).scored
+    cuts = read_cuts(*project.manifests(name, "train"))
     unseen.difference_update(scored(as_written(cut.text), cut.language) for cut in cuts)
     return [record for record in records if record["reference"] in unseen]

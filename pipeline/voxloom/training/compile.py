@@ -41,7 +41,7 @@ def _keep_convolutions_symbolic() -> None:
 
 
 class Compiler:
-    """Runs blocks compiled inside `active`. Elsewhere, as in validation, they stay as they are."""
+    """Runs blocks compiled inside `active`. Elsewhere, as in validation, they run eagerly."""
 
     def __init__(self, blocks: list[nn.Module], graphs: bool, on_work: Callable[[], None]) -> None:
         """`on_work` is called at each compilation, to show that the process has not stalled."""
@@ -84,10 +84,10 @@ class Compiler:
             ):
                 yield
         finally:
-            for block, own in zip(self._blocks, before, strict=True):
+            for block, earlier in zip(self._blocks, before, strict=True):
                 del vars(block)["forward"]
-                if own:
-                    vars(block)["forward"] = own
+                if earlier:
+                    vars(block)["forward"] = earlier
 
     def fall_back(self, cause: str) -> bool:
         """Give up the graphs, or else compiling. Returns whether anything is still compiled."""

@@ -46,13 +46,13 @@ class Stepper:
     def __init__(
         self, job: TrainingJob, task: Task, ranks: Ranks, savings: list[str] | None = None
     ) -> None:
-        """`savings` are those of the run that is resumed: see `small_cards.save_memory`."""
+        """`savings` are those of the run that is resumed: see `memory_saving.save_memory`."""
         self.job, self.task, self.ranks = job, task, ranks
         # For any family, compiled or not: cuDNN's attention builds a plan for each new shape.
         torch.backends.cuda.enable_cudnn_sdp(False)
         self.precision = Precision(job.settings.precision, ranks.device)
+        task.place(ranks.device, self.precision.weights)
         for module in task.modules.values():
-            module.to(ranks.device, self.precision.weights).train()
             ranks.copy_from_leader(module)
         self._frozen_buffers = param_groups.freeze(task.modules, job.settings)
         self.savings = memory_saving.save_memory(job, task, ranks, self.precision, savings)
@@ -70,13 +70,13 @@ class Stepper:
         """Before the first step: find the largest micro-batch that fits, and set up compiling."""
         job, index, device = self.job, self.job.train, self.ranks.device
         # A rank's share can exceed the mean by one utterance, and padding adds to it.
-        most = 1.1 * job.batch_seconds / self.ranks.size + float(index.seconds.max())
+        max_seconds = 1.1 * job.batch_seconds / self.ranks.size + float(index.seconds.max())
         if job.settings.micro_batch_seconds != "auto":
-            most = min(most, job.settings.micro_batch_seconds)
+            max_seconds = min(max_seconds, job.settings.micro_batch_seconds)
         if device.type == "cuda" and self.ranks.size > 1:
             self.ranks.sum(self.gradients.buffer)  # NCCL takes most of its memory at first use
             memory.leave_room_for_nccl(device)
-        self._limit_micro_batch(memory.find_micro_batch(index, most, self._fits))
+        self._limit_micro_batch(memory.find_micro_batch(index, max_seconds, self._fits))
         if job.settings.compile:
             self._start_compiler()
 
@@ -118,9 +118,11 @@ class Stepper:
         index, seed = self.job.train, self.job.seed
         if self._shapes:
             shaped = self._shapes.cut(share)
-            return [pad(collate(index, rows, seed, step), shape) for rows, shape in shaped]
-        pieces = micro_batches(share, index.seconds, self.micro_seconds)
-        return [collate(index, rows, seed, step) for rows in pieces]
+            batches: list[Batch] = [pad(collate(index, rows, seed, step), s) for rows, s in shaped]
+        else:
+            pieces = micro_batches(share, index.seconds, self.micro_seconds)
+            batches = [collate(index, rows, seed, step) for rows in pieces]
+        return list(map(self.task.with_extra, batches))
 
     def step(self, step: int, stop: bool, save: bool) -> Stepped:
         """Take one step. The result says whether any rank asked to `stop` or to `save`."""
@@ -178,7 +180,7 @@ class Stepper:
         assert batch is not None
         rows = np.array([row for row in share if index.name(row) in batch.names])
         if (size := len(batch.frames_b)) == 1:
-            raise memory.too_big(index, int(rows[0]))
+            raise memory.too_big_error(index, int(rows[0]))
         self._limit_micro_batch(size * float(index.seconds[rows].max()) / 2)
         log.warning(
             "Rank %d ran out of memory at step %d. It redoes the step, and goes on, "
@@ -208,9 +210,13 @@ class Stepper:
         torch.cuda.empty_cache()  # only now is the traceback gone, and its tensors with it
         return False
 
-    def _reduce(self, own: list[float]) -> tuple[list[float], dict[str, float], dict[str, float]]:
+    def _reduce(
+        self, figures: list[float]
+    ) -> tuple[list[float], dict[str, float], dict[str, float]]:
         gradients = self.gradients
-        gradients.figures.copy_(tensor_for(self.task.modules["model"], np.array(own, np.float32)))
+        gradients.figures.copy_(
+            tensor_for(self.task.modules["model"], np.array(figures, np.float32))
+        )
         self.ranks.sum(gradients.buffer)
         norms = torch.stack([part.norm() for part in gradients.of.values()]) / self.precision.scale
         # The only host-device synchronisation in a step.
@@ -239,8 +245,8 @@ class Stepper:
         means = {
             n: total / max(1, counts[terms[n].per]) for n, total in zip(terms, totals, strict=True)
         }
-        kept = (term.weight * means[n] for n, term in terms.items() if term.trains == "model")
-        return {"loss": sum(kept), **means}
+        weighted = (term.weight * means[n] for n, term in terms.items() if term.trains == "model")
+        return {"loss": sum(weighted), **means}
 
     @torch.no_grad()
     def review(self, index: Index, step: int) -> dict[str, float]:
@@ -266,7 +272,7 @@ class Stepper:
             texts = np.array([text_of[row] for row in piece])
             self.current_batch = collate(index, piece, self.job.seed, 0, texts)
             with self.precision.autocast():
-                sums = self.task.losses(self.current_batch, EVAL_STEP)
+                sums = self.task.losses(self.task.with_extra(self.current_batch), EVAL_STEP)
             totals += torch.stack([sums[name].to(totals) for name in self.gradients.term_names])
         self.current_batch = None
         for module in self.task.modules.values():

@@ -1,4 +1,4 @@
-"""VITS as one ONNX graph with Piper's inputs, which sherpa-onnx takes too."""
+"""VITS as one ONNX graph, and the files that Piper and sherpa-onnx need to read text for it."""
 
 import logging
 import math
@@ -23,7 +23,10 @@ from voxloom.text.languages import language_code, language_tag
 from voxloom.text.tokenizers.phonemes import END, START, PhonemeTokenizer
 from voxloom.util.files import Record, write_json, write_text
 
-KEPT_PHASES = 2048  # spectra for which Griffin-Lim starts as ours does; later ones repeat them
+log = logging.getLogger(__name__)
+
+KEPT_PHASES = 2048  # frames whose initial phases match `Spectra`'s; later ones repeat them
+MARKS = ",.?!;:"
 
 
 class _GriffinLim(nn.Module):
@@ -55,8 +58,8 @@ class _GriffinLim(nn.Module):
     def forward(self, magnitudes_tf: Tensor) -> Tensor:
         frames = magnitudes_tf.shape[0]
         envelope = self._overlap(self.squares.expand(frames, -1))
-        places = torch.arange(envelope.numel()).view_as(envelope) - self.margin
-        is_inside = (places >= 0) & (places < frames * self.hop)
+        positions = torch.arange(envelope.numel()).view_as(envelope) - self.margin
+        is_inside = (positions >= 0) & (positions < frames * self.hop)
         weights = torch.where(is_inside, 1 / envelope, 0)
         angles_tf = self.phases[torch.arange(frames) % KEPT_PHASES]
         phases_t2f = torch.stack([angles_tf.cos(), angles_tf.sin()], 1)
@@ -68,7 +71,7 @@ class _GriffinLim(nn.Module):
 
         for _ in range(self.iterations):
             hops = inverse(phases_t2f)
-            windows = torch.cat([hops.narrow(0, at, frames) for at in range(self.parts)], 1)
+            windows = torch.cat([hops.narrow(0, part, frames) for part in range(self.parts)], 1)
             rebuilt_t2f = (windows @ self.analysis).view_as(phases_t2f)
             ahead_t2f = rebuilt_t2f + MOMENTUM * (rebuilt_t2f - before_t2f)
             phases_t2f = ahead_t2f / ahead_t2f.square().sum(1, keepdim=True).sqrt().clamp(min=1e-18)
@@ -77,11 +80,11 @@ class _GriffinLim(nn.Module):
 
     def _overlap(self, frames_tn: Tensor) -> Tensor:
         parts = enumerate(frames_tn.split(self.hop, dim=1))
-        first, *rest = (F.pad(part, (0, 0, at, self.parts - 1 - at)) for at, part in parts)
+        first, *rest = (F.pad(part, (0, 0, shift, self.parts - 1 - shift)) for shift, part in parts)
         return sum(rest, first)
 
 
-class _Speaking(nn.Module):
+class _Inference(nn.Module):
     def __init__(self, model: Vits) -> None:
         super().__init__()
         self.model, decoder = model, model.decoder
@@ -92,9 +95,8 @@ class _Speaking(nn.Module):
         self, tokens_1u: Tensor, lengths_1: Tensor, scales: Tensor, speaker_1: Tensor | None = None
     ) -> Tensor:
         model, (noise, length, duration_noise) = self.model, scales.unbind()
-        speaker_b1s = (model.speakers.weight if speaker_1 is None else model.speakers(speaker_1))[
-            None
-        ]
+        speaker_1s = model.speakers.weight if speaker_1 is None else model.speakers(speaker_1)
+        speaker_b1s = speaker_1s[None]
         noise_bu2 = duration_noise * torch.randn_like(
             tokens_1u[..., None].expand(-1, -1, 2).float()
         )
@@ -120,23 +122,16 @@ def write_graph(model: Vits, metadata: dict[str, object], path: Path) -> None:
     inputs["scales"] = torch.ones(3)
     if model.speakers.num_embeddings > 1:
         inputs["sid"] = torch.tensor([0])
-    save_graph(model, _Speaking(model).eval(), inputs, {"input": [1]}, ["output"], metadata, path)
-
-
-# What Piper and sherpa-onnx need beside the graph to turn text into a voice's tokens.
-
-
-log = logging.getLogger(__name__)
-MARKS = ",.?!;:"
+    save_graph(model, _Inference(model).eval(), inputs, {"input": [1]}, ["output"], metadata, path)
 
 
 class Runtimes:
-    """Describes one voice to both programs."""
+    """Writes one voice's metadata, config, tokens and lexicon for Piper and sherpa-onnx."""
 
     def __init__(self, spec: ModelSpec, tokenizer: PhonemeTokenizer, sample_rate: int) -> None:
         self._spec, self._tokenizer, self._rate = spec, tokenizer, sample_rate
         self._settings, symbols = tokenizer.settings, tokenizer.symbols
-        self._ids = {symbol: at for at, symbol in enumerate(symbols)}
+        self._ids = {symbol: token for token, symbol in enumerate(symbols)}
         self._language = language_tag(self._settings.language or "")
         self._is_english = language_code(self._language) in ("", "en")
         is_usual = tokenizer.type == "phoneme" and language_code(self._language) in ("", "en", "zh")
@@ -146,10 +141,10 @@ class Runtimes:
         self._has_english = tokenizer.type != "symbols" and (is_usual or self._is_english)
 
     def metadata(self) -> dict[str, object]:
-        """It chooses among sherpa-onnx's readers.
+        """The graph's metadata, which selects one of sherpa-onnx's text front ends.
 
-        One frames a sentence as Piper does. `jieba` finds Chinese words, but knows English ones
-        only in lower case. "Chinese" takes any case, and keeps every punctuation mark.
+        One marks a sentence's bounds as Piper does. `jieba` finds Chinese words, but knows English
+        ones only in lower case. "Chinese" takes any case, and keeps every punctuation mark.
         """
         is_pipers = self._settings.bounds
         return {
@@ -161,15 +156,17 @@ class Runtimes:
         }
 
     def names(self, folder: Path) -> list[str]:
-        """Of the graph, which is named after the saved model in `folder`, and what `write` adds."""
+        """The names of the graph, after the saved model in `folder`, and of what `write` adds."""
         model = folder.resolve()
         graph = f"{model.parent.name if model.name == 'model' else model.name}.onnx"
         return [graph, f"{graph}.json", "tokens.txt", *["lexicon.txt"] * self._has_english]
 
     def write(self, graph: Path) -> list[Path]:
-        about, tokens = graph.with_name(f"{graph.name}.json"), graph.with_name("tokens.txt")
-        write_json(about, self._for_piper())
-        write_text(tokens, "".join(f"{own} {at}\n" for own, at in self._sherpa_ids().items()))
+        config, tokens = graph.with_name(f"{graph.name}.json"), graph.with_name("tokens.txt")
+        write_json(config, self._piper_config())
+        write_text(
+            tokens, "".join(f"{symbol} {token}\n" for symbol, token in self._sherpa_ids().items())
+        )
         if self._has_pinyin:
             log.warning(
                 "Piper speaks only this voice's English. sherpa-onnx speaks its Mandarin too, and "
@@ -177,14 +174,14 @@ class Runtimes:
             )
         if not self._has_english:
             log.warning("sherpa-onnx needs a lexicon, and Voxloom has none for this voice's text.")
-            return [about, tokens]
+            return [config, tokens]
         write_text(lexicon := graph.with_name("lexicon.txt"), "".join(self._lexicon()))
-        return [about, tokens, lexicon]
+        return [config, tokens, lexicon]
 
-    def _for_piper(self) -> Record:
+    def _piper_config(self) -> Record:
         settings, decode = self._settings, self._spec.settings.decode
         assert isinstance(decode, VitsDecode)
-        ids = {own: [at] for own, at in self._ids.items() if len(own) == 1}
+        ids = {symbol: [token] for symbol, token in self._ids.items() if len(symbol) == 1}
         if self._tokenizer.type == "phoneme":
             ids |= self._from_ipa()
         ids |= {"_": [0] * settings.blanks} | ({} if settings.bounds else {START: [], END: []})
@@ -198,60 +195,69 @@ class Runtimes:
                 "length_scale": 1 / decode.speed,
             },
             **{"num_symbols": len(self._tokenizer), "num_speakers": len(speakers)},
-            "speaker_id_map": {own: at for at, own in enumerate(speakers) if len(speakers) > 1},
+            "speaker_id_map": {
+                speaker: number for number, speaker in enumerate(speakers) if len(speakers) > 1
+            },
             "phoneme_id_map": ids,
-            "vowel_clusters": [list(own) for own in ids if len(own) > 1],
+            "vowel_clusters": [list(symbol) for symbol in ids if len(symbol) > 1],
         }
 
     def _from_ipa(self) -> dict[str, list[int]]:
         """Piper has only espeak-ng's IPA. It joins the pairs in `vowel_clusters`, of any kind."""
         units = {" ": BREAK} | {f"{mark} ": "," for mark in ",;:"}
         units |= FROM_IPA if self._voice == "en-us" else {}
-        found = {}
+        mapped = {}
         for ipa, unit in units.items():
-            own = [self._ids[each] for each in self._heard([unit])]
-            found[ipa] = (
-                [at for each in own for at in (0, each)][1:] if self._settings.blanks else own
+            tokens = [self._ids[symbol] for symbol in self._in_vocabulary([unit])]
+            mapped[ipa] = (
+                [item for token in tokens for item in (0, token)][1:]
+                if self._settings.blanks
+                else tokens
             )
-        return {ipa: own for ipa, own in found.items() if own}
+        return {ipa: substitutes for ipa, substitutes in mapped.items() if substitutes}
 
-    def _heard(self, units: Sequence[str]) -> list[str]:
+    def _in_vocabulary(self, units: Sequence[str]) -> list[str]:
         substitute = self._tokenizer.substitute
-        return [own for unit in units for own in substitute(unit) or ()]
+        return [nearest for unit in units for nearest in substitute(unit) or ()]
 
     def _sherpa_ids(self) -> dict[str, int]:
         if self._settings.bounds:
-            return {own: at for own, at in self._ids.items() if len(own) == 1}
-        ids = {BREAK if own == " " else own: at for own, at in self._ids.items()}
+            return {symbol: token for symbol, token in self._ids.items() if len(symbol) == 1}
+        ids = {BREAK if symbol == " " else symbol: token for symbol, token in self._ids.items()}
         marks = {mark: ids.get(PAUSES[mark], ids.get(BREAK)) for mark in MARKS}
-        return {mark: at for mark, at in marks.items() if at is not None} | ids
+        return {mark: token for mark, token in marks.items() if token is not None} | ids
 
     def _lexicon(self) -> Iterator[str]:
         as_ipa = self._tokenizer.type == "espeak"
         has_break = BREAK in self._sherpa_ids()
         for text, words in self._entries().items():
-            units = self._heard([unit for unit, _ in units_of(words, as_ipa) if unit not in PAUSES])
+            units = self._in_vocabulary(
+                [unit for unit, _ in units_of(words, as_ipa) if unit not in PAUSES]
+            )
             if self._settings.bounds:
                 yield f"{text} || {' '.join(''.join(units).split())}\n" * bool(units)
             elif units and " " not in text:
                 is_apart = has_break and words[-1].kind != "pinyin"
-                spelled = [own.strip() or BREAK for own in units] + [BREAK] * is_apart
+                spelled = [unit.strip() or BREAK for unit in units] + [BREAK] * is_apart
                 yield f"{text} {' '.join(spelled)}\n"
 
     def _entries(self) -> dict[str, list[Word]]:
         """One reading for each word: neither program looks at the words around it."""
-        usual = {word: heteronyms.alone(word) for word in english.words()}
-        found = {text: [Word(text, own, "arpabet")] for text, own in usual.items()}
+        arpabet = {word: heteronyms.alone(word) for word in english.words()}
+        entries = {text: [Word(text, phonemes, "arpabet")] for text, phonemes in arpabet.items()}
         if self._tokenizer.type == "espeak":
             log.info(
-                "espeak-ng reads %s words for the lexicon, which takes a minute.", f"{len(usual):,}"
+                "espeak-ng reads %s words for the lexicon, which takes a minute.",
+                f"{len(arpabet):,}",
             )
-            each = zip(usual, espeak.each_alone(list(usual), self._voice), strict=True)
-            found = {text: [Word(text, own, "ipa")] for text, own in each}
+            ipa = zip(arpabet, espeak.each_alone(list(arpabet), self._voice), strict=True)
+            entries = {text: [Word(text, phonemes, "ipa")] for text, phonemes in ipa}
         if self._has_pinyin:
             from voxloom.text.g2p import mandarin
 
             for text, readings in mandarin.dictionary():
                 pairs = zip(text, readings, strict=True)
-                found[text] = [Word(*pair, "pinyin", is_joined=True) for pair in pairs]
-        return found | {own.lower(): self._tokenizer.read(own) for own in self._tokenizer.lexicon}
+                entries[text] = [Word(*pair, "pinyin", is_joined=True) for pair in pairs]
+        return entries | {
+            entry.lower(): self._tokenizer.read(entry) for entry in self._tokenizer.lexicon
+        }

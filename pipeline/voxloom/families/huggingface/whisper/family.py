@@ -10,18 +10,18 @@ from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
 from voxloom.families.base import Capacity
 from voxloom.families.huggingface.family import (
-    Json,
     PublishedArch,
     PublishedFamily,
+    SpecAugmentArch,
     as_text,
-    read_about,
+    fine_tuning_preset,
     read_config,
-    tuning,
+    read_json_object,
 )
 from voxloom.util.plugins import load_object
 
 POSITIONS_PER_SECOND = 50
-STEERING_TOKENS = 5  # around the text, besides the language's
+SPECIAL_TOKENS = 5  # around the text, besides the language's
 _WIDTHS = {"tiny": 384, "base": 512, "small": 768, "medium": 1024, "large": 1280}
 # The rate falls to about a third of its peak in a run of the default length.
 _RATES = {"tiny": 1e-4, "base": 6e-5, "small": 3e-5, "medium": 1.5e-5, "large": 1e-5}
@@ -35,11 +35,9 @@ _SETTINGS = {
 }
 
 
-class WhisperArch(PublishedArch):
+class WhisperArch(SpecAugmentArch):
     """How Whisper is fine-tuned."""
 
-    generation: Json = ""
-    """The model's generation_config.json, which `pretrained` fills in."""
     padding_frames: Annotated[int, Field(ge=1, le=1500)] = 96
     """In training, the silence that fills the 30 s window is pooled into this many frames. 1500
     pools nothing."""
@@ -61,17 +59,17 @@ class Whisper(PublishedFamily):
     """An encoder over 30 s windows, and a decoder that writes subwords."""
 
     backend = "voxloom.families.huggingface.whisper.backend:WhisperBackend"
-    published_types, example, new_text = ("whisper",), "openai/whisper-small", "spell"
+    published_types, example = ("whisper",), "openai/whisper-small"
     arch, decode = WhisperArch, WhisperDecode
-    presets = {size: tuning(rate, _BUDGET, _SETTINGS) for size, rate in _RATES.items()}
+    presets = {size: fine_tuning_preset(rate, _BUDGET, _SETTINGS) for size, rate in _RATES.items()}
     documented = {
-        "`arch` of `whisper` and `wav2vec2`": PublishedArch,
+        "`arch` of `whisper` and `wav2vec2`": SpecAugmentArch,
         "More `arch` of `whisper`": WhisperArch,
         "`decode` of `whisper`": WhisperDecode,
     }
 
     def describe(self, folder: Path) -> dict[str, Any]:
-        generation = read_about(folder / "generation_config.json", is_needed=False)
+        generation = read_json_object(folder / "generation_config.json", is_needed=False)
         return {"config": as_text(read_config(folder, {})), "generation": as_text(generation)}
 
     def published_tokenizer(self, folder: Path) -> Any:
@@ -83,7 +81,7 @@ class Whisper(PublishedFamily):
 
     def capacity(self, arch: PublishedArch) -> Capacity:
         seconds = arch.number("max_source_positions") / POSITIONS_PER_SECOND
-        return Capacity(seconds, arch.number("max_target_positions") - STEERING_TOKENS)
+        return Capacity(seconds, arch.number("max_target_positions") - SPECIAL_TOKENS)
 
     def size_of(self, arch: WhisperArch) -> str:
         return min(_WIDTHS, key=lambda size: abs(_WIDTHS[size] - arch.number("d_model")))
