@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 
-def inject(kind, at):
+def inject(kind, limit):
     import torch
 
     from voxloom.training import checkpoints
@@ -18,15 +18,15 @@ def inject(kind, at):
 
     def faulty_add(self, batch, counts, step):
         if kind == "slow":
-            time.sleep(at / 1000)
-        if kind == "small_device" and len(batch.names) > at:
+            time.sleep(limit / 1000)
+        if kind == "small_device" and len(batch.names) > limit:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        if kind == "small_weights" and max(w.numel() for w in self.weights["model"]) > at:
+        if kind == "small_weights" and max(w.numel() for w in self.weights["model"]) > limit:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        if kind == "diverge" and step == at:
+        if kind == "diverge" and step == limit:
             self.weights["model"][0].data.fill_(torch.nan)
         add(self, batch, counts, step)
-        if step != at:
+        if step != limit:
             return
         calls.append(step)
         if kind == "out_of_memory" and len(calls) == 1:  # with gradients already half summed
@@ -43,7 +43,7 @@ def inject(kind, at):
 
     def faulty_save(tensors, path, metadata):
         save_file(tensors, path, metadata)
-        if kind == "kill_in_save" and int(Path(path).name.split("-")[1][:8]) >= at:
+        if kind == "kill_in_save" and int(Path(path).name.split("-")[1][:8]) >= limit:
             os.truncate(path, Path(path).stat().st_size // 2)
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -52,7 +52,13 @@ def inject(kind, at):
         checkpoints.save_file = faulty_save
 
 
-if "rank" in sys.orig_argv and "torch.distributed.run" not in sys.orig_argv:
-    _kind, _rank, _at = os.environ["FAULT"].split(":")
-    if _rank == os.environ.get("RANK", "0"):
-        inject(_kind, int(_at))
+if {"rank", "--fork-server"} & set(sys.orig_argv) and "torch.distributed.run" not in sys.orig_argv:
+    from voxloom.jobs import runner
+
+    def run_job(job, *arguments, run=runner.run_job):
+        kind, rank, step = os.environ["FAULT"].split(":")
+        if job == "rank" and rank == os.environ.get("RANK", "0"):
+            inject(kind, int(step))
+        run(job, *arguments)
+
+    runner.run_job = run_job

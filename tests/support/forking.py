@@ -25,6 +25,7 @@ from voxloom import jobs
 from voxloom.audio.fbank import Fbank
 from voxloom.cli import app
 from voxloom.config.feature_stores import audio_files
+from voxloom.launch import fork_client
 from voxloom.project import project
 
 MAINS = {"voxloom": app.main, "snakemake": snakemake.cli.main}
@@ -95,6 +96,7 @@ def _become_a_new_process(cwd, env, *streams):
         variables = dict(env)
         os.environ.clear()
         os.environ.update(variables)
+    os.environ[fork_client.ADDRESS] = ""  # this process is the fork server of every test
     signal.set_wakeup_fd(-1)
     for name in "", "voxloom":
         logging.getLogger(name).handlers = []

@@ -147,10 +147,10 @@ def synthesize(
 
     controls = {"speed": speed, "noise": noise, "duration_noise": duration_noise}
     controls |= {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    if times and (phonemes or (form := times.suffix.lower()[1:]) not in ("json", "srt", "vtt")):
+        raise VoxloomError("`--times` takes a .json, .srt or .vtt file, and no `--phonemes`.")
     synthesizer = Synthesizer(model, device, lexicon=lexicon, later_codes=later_codes, **controls)
     if times:
-        if phonemes or (form := times.suffix.lower()[1:]) not in ("json", "srt", "vtt"):
-            raise VoxloomError("`--times` takes a .json, .srt or .vtt file, and no `--phonemes`.")
         words = synthesizer.word_times(text, speaker=speaker, language=language, seed=seed)
     sentences = synthesizer.sentences(
         text,
@@ -254,6 +254,9 @@ def replay(
     folder: Annotated[Path, Argument(help="A folder under an experiment's failed/.")],
 ) -> None:
     """Run a failed batch on one CPU process, and say whether data or environment is at fault."""
+    from voxloom.training import failed_batch
+
+    failed_batch.load(folder)  # any other folder is refused before torch loads
     from voxloom.api.replay import replay
 
     print(replay(folder))

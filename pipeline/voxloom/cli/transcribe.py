@@ -12,7 +12,7 @@ from pathlib import Path
 import regex
 
 from voxloom.api.recognizer import Recognizer, Transcript, Word
-from voxloom.audio.samples import AudioError, stream_audio
+from voxloom.audio.samples import AudioError, open_audio, stream_audio
 from voxloom.config.corpus import SOUND_SUFFIXES
 from voxloom.text.words import UNSPACED
 from voxloom.util.errors import UNPRINTABLE, VoxloomError, count, escaped, explain_os_error, some
@@ -93,9 +93,13 @@ def transcribe_all(
     if not output and len(files) > 1 and form in ("srt", "vtt"):
         raise VoxloomError("Several recordings need a subtitle file each. Add `--output FOLDER`.")
     targets = _targets(files, output, SUFFIXES[form]) if output else {}
-    recognizer, is_whole = load(), True
+    recognizer, is_whole = None, True
     for path in files:
         try:
+            if not recognizer:
+                with open_audio(Path(path)):  # a wrong path is named before the model loads
+                    pass
+                recognizer = load()
             transcript = _streamed(recognizer, path) if live else recognizer.transcribe(path)
         except AudioError as error:  # one bad file must not cost the rest
             print(escaped(str(error)), file=sys.stderr)

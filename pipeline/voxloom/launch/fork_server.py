@@ -24,7 +24,7 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -86,8 +86,8 @@ def serve(
     # After a failed import, or one that starts a thread (as CUDA does), each job runs by itself.
     with suppress(Exception):
         while 0 not in select.select([0, listener], [], [])[0]:
-            with listener.accept()[0] as client:
-                if not (request := _receive(client)):
+            with listener.accept()[0] as client, ExitStack() as held:
+                if not (request := _receive(client, held)):
                     continue
                 files, arguments, variables, traits = request
                 changes = _changes(at_start, variables)
@@ -102,8 +102,6 @@ def serve(
                         listener.close()
                         job = partial(_run, command, arguments, changes, pools)
                         _monitor(client, files, job)
-                for file in files:
-                    os.close(file)
     listener.close()
     shutil.rmtree(folder, ignore_errors=True)
     _reap(0)
@@ -116,11 +114,15 @@ def _reap(options: int) -> None:
             pass
 
 
-def _receive(client: socket.socket) -> tuple[list[int], list[str], dict[str, str], object] | None:
+def _receive(
+    client: socket.socket, held: ExitStack
+) -> tuple[list[int], list[str], dict[str, str], object] | None:
     """The client's standard streams and folder, its arguments, environment and traits."""
     with suppress(OSError, EOFError), client.makefile("rb") as request:  # it may have been killed
         if fork_client.is_same_user(client):
             files = socket.recv_fds(client, 1, 4)[1]
+            for file in files:
+                held.callback(os.close, file)
             arguments, variables, traits = marshal.load(request)
             return files, arguments, variables, traits
     return None

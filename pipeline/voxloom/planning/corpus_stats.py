@@ -19,7 +19,7 @@ from voxloom.corpus.fingerprints import FingerprintWriter
 from voxloom.corpus.formats import read_rows
 from voxloom.corpus.formats.rows import Rejection, Row
 from voxloom.corpus.formats.unpack import unpacked
-from voxloom.corpus.importing import WINDOW, Measured, measure, to_cuts
+from voxloom.corpus.importing import WINDOW, RecordingStats, measure, to_cuts
 from voxloom.corpus.segmenting.recordings import segmented_rows
 from voxloom.corpus.splits import SPLITS, UNDECIDED, Holdout, Pool, SplitHistory
 from voxloom.data.cuts import Cut
@@ -89,7 +89,7 @@ class CorpusSampler:
             total / max(1, len(sample)),
         )
 
-        def imported(measure: Callable[..., Measured]) -> tuple[list[Cut], FingerprintWriter]:
+        def imported(measure: Callable[..., RecordingStats]) -> tuple[list[Cut], FingerprintWriter]:
             prints = FingerprintWriter(corpus)
             results = to_cuts(rows, 4, prints=prints, measure=measure)
             return [cut for cut in results if isinstance(cut, Cut)], prints
@@ -118,7 +118,7 @@ class CorpusSampler:
         return [silences.get(cut.id, min(mean, 0.9 * cut.duration)) for cut in cuts]
 
 
-def _read_header(audio: Path | Command, channel: int | str | None) -> Measured:
+def _read_header(audio: Path | Command, channel: int | str | None) -> RecordingStats:
     with open_audio(audio) as file:
         samples, rate, channels = file.frames, file.samplerate, file.channels
     if channel is not None or not 0 < samples < 2**40:  # a stream's header may give no length
@@ -126,7 +126,9 @@ def _read_header(audio: Path | Command, channel: int | str | None) -> Measured:
     windows = -(-samples // WINDOW)
     levels = np.ones(windows, np.float32), np.zeros(windows, np.int16)
     landmarks = Landmarks(np.zeros(0, np.float32), np.zeros((0, 2), np.uint64))
-    return Measured(samples, rate, channels, hashing.key(str(audio)), *levels, "", None, landmarks)
+    return RecordingStats(
+        samples, rate, channels, hashing.key(str(audio)), *levels, "", None, landmarks
+    )
 
 
 def _rows(project: Project, corpus: str, source: str) -> Iterator[Row | Rejection]:

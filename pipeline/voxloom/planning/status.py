@@ -138,7 +138,7 @@ def advice(shares: dict[str, float], pace: Record) -> str:
 
 
 def in_words(result: Record) -> str:
-    lines = [f"{name}: {own['next']}" for name, own in result["experiments"].items()]
+    lines = [f"{name}: {state['next']}" for name, state in result["experiments"].items()]
     if unchecked := result["unchecked_files"]:
         lines.append(forecast.unchecked_note(unchecked))
     lines += [""] * bool(lines)
@@ -146,22 +146,22 @@ def in_words(result: Record) -> str:
         lines.append(
             f"{name}: {'done' if experiment['stage'] == 'done' else 'at ' + experiment['stage']}"
         )
-        for stage, own in experiment["trainings"].items():
-            head = f"  {stage}: {own['state']}"
-            if "last_step" in own:
-                head += f", step {own['step']:,} of {own['last_step']:,}"
-            if "seconds_left" in own:
-                head += f", {duration(own['seconds_left'])} left"
-            if "finish_time" in own:
-                head += f", until {datetime.fromisoformat(own['finish_time']):%b %d %H:%M}"
-            figures = (f"{k} {v:.4g}" for k, v in own.get("valid", {}).items() if v is not None)
-            shares = (f"{part} {share:.0%}" for part, share in own.get("time", {}).items())
+        for stage, run in experiment["trainings"].items():
+            head = f"  {stage}: {run['state']}"
+            if "last_step" in run:
+                head += f", step {run['step']:,} of {run['last_step']:,}"
+            if "seconds_left" in run:
+                head += f", {duration(run['seconds_left'])} left"
+            if "finish_time" in run:
+                head += f", until {datetime.fromisoformat(run['finish_time']):%b %d %H:%M}"
+            figures = (f"{k} {v:.4g}" for k, v in run.get("valid", {}).items() if v is not None)
+            shares = (f"{part} {share:.0%}" for part, share in run.get("time", {}).items())
             details = {"valid at ": ", ".join(figures), "time: ": ", ".join(shares)}
             lines += [head, *(f"    {label}{text}" for label, text in details.items() if text)]
             lines += [
-                f"    {own[key]}"
+                f"    {run[key]}"
                 for key in ("advice", "watchdog", "dropped", "ending")
-                if key in own
+                if key in run
             ]
         lines += [f"  {note}" for note in experiment["damaged"]]
         for split, scores in experiment["scores"].items():

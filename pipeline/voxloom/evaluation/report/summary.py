@@ -61,9 +61,10 @@ def _verdict(schedule: Schedule, best: str, second: str) -> str:
         points = 100 * test["difference"]
         gap = f"{abs(points):.2f} points {'ahead of' if points < 0 else 'behind'}"
         meaning = "The difference is real" if test["p_value"] < LEVEL else "That may be chance"
+        pairs = count(test["pairs"], test["paired_by"])
         return (
             f"On {split} it is {gap if points else 'level with'} the runner-up, {second}. "
-            f"{meaning} (p = {test['p_value']:.2g}, over {count(test['pairs'], test['paired_by'])})."
+            f"{meaning} (p = {test['p_value']:.2g}, over {pairs})."
         )
     return ""
 
