@@ -4,23 +4,25 @@ import json
 import os
 import signal
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
-from support.workspace import FAMILIES, experiment, wait_until
+from support.workspace import FAMILIES, SAMPLE, experiment, wait_until
 from voxloom.config.gpu_specs import GPU_SPECS, find_gpu_spec
 from voxloom.config.load import validate
 from voxloom.config.paths import RunPaths
 from voxloom.families.backend import backend_for
 from voxloom.nn.convolutions import Conv
-from voxloom.planning import corpus_stats, plan, roofline, status, timing_run
-from voxloom.planning.flops import count_step_cost
+from voxloom.planning import corpus_stats, flops, plan, roofline, status, timing_run
+from voxloom.planning.flops import count_from_shapes, count_step_cost
 from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.project.inputs import training_job
 from voxloom.project.project import Project
 from voxloom.project.schema import Config
-from voxloom.training.task import Term
+from voxloom.training.task import Task, Term
 from voxloom.util.files import write_json
 
 
@@ -30,11 +32,9 @@ def conformer(tmp_path_factory):
     own = {"model": "conformer_ctc", "size": "base", "corpus": "c", "train": {"batch_seconds": 70}}
     config = {"corpora": {"c": {"format": "table", "path": "t"}}, "experiments": {"e": own}}
     project = Project(validate(Config, config, "test"))
-    mockup = SyntheticData(
-        project, "e", corpus_stats.of_hours(6120), tmp_path_factory.mktemp("mockup")
-    )
-    task = backend_for(mockup.spec()).task("", 0)
-    return count_step_cost(task, mockup.job(""), 1), mockup.full_job("")
+    data = SyntheticData(project, "e", corpus_stats.of_hours(6120), tmp_path_factory.mktemp("data"))
+    task = backend_for(data.spec()).task("", 0)
+    return count_step_cost(task, data.job(""), 1), data.full_job("")
 
 
 def projected(conformer, gpus, card, pace=None, **question):
@@ -42,11 +42,11 @@ def projected(conformer, gpus, card, pace=None, **question):
     return plan._on(candidate, *conformer, pace, plan.Question(**question))
 
 
-def test_counted_work_is_near_the_rule_of_thumb(conformer):
-    work, job = conformer
+def test_counted_flops_are_near_the_rule_of_thumb(conformer):
+    step_cost, job = conformer
     assert job.total_seconds / 3600 == pytest.approx(6120, rel=0.01)
     # Six operations for each weight and frame; the decoder sees fewer, and the subsampler more.
-    assert work.flops == pytest.approx(6 * work.parameters * 25, rel=0.25)
+    assert step_cost.flops == pytest.approx(6 * step_cost.parameters * 25, rel=0.25)
 
 
 def test_the_34_hour_epoch_is_called_far_too_slow_and_why(conformer):
@@ -58,16 +58,16 @@ def test_the_34_hour_epoch_is_called_far_too_slow_and_why(conformer):
 
 
 def test_projections_follow_the_hardware(conformer):
-    work, card = conformer[0], GPU_SPECS["v100"]
+    step_cost, card = conformer[0], GPU_SPECS["v100"]
 
     def step(gpus=1, batch=4000, **changes):
-        return roofline.estimate_step(work, card.model_copy(update=changes), gpus, batch, True)
+        return roofline.estimate_step(step_cost, card.model_copy(update=changes), gpus, batch, True)
 
     assert 6 < step().seconds / step(gpus=8).seconds < 8
-    assert roofline.useful_gpus(work, card, 8, 4000, True) >= 6
+    assert roofline.useful_gpus(step_cost, card, 8, 4000, True) >= 6
     assert step(memory_gb=11).micro_batch_seconds < step().micro_batch_seconds / 3
     assert step(memory_gb=11).memory_gb < 11
-    heavy = roofline.estimate_step(replace(work, parameters=10**9), card, 16, 4000, True)
+    heavy = roofline.estimate_step(replace(step_cost, parameters=10**9), card, 16, 4000, True)
     assert heavy.all_reduce_seconds == pytest.approx(2 * 15 / 16 * 4 / 10)
 
 
@@ -81,44 +81,96 @@ def test_a_measured_run_replaces_its_projection(conformer):
 
 
 @pytest.mark.parametrize(("guess", "sized_by"), [(0.012, [0.012]), (0.5, [0.5, 0.01])])
-def test_a_trial_that_a_bad_guess_cut_short_is_run_again(conformer, monkeypatch, guess, sized_by):
-    work, job, costs = *conformer, []
+def test_a_timing_run_that_a_bad_guess_cut_short_is_run_again(
+    conformer, monkeypatch, guess, sized_by
+):
+    step_cost, job, costs = *conformer, []
 
-    def at_a_hundredth(mockup, stage, full, arch, cost):
+    def at_a_hundredth(data, stage, full, arch, cost):
         costs.append(cost)
         pace = {"audio_seconds": timing_run.TIMED_SECONDS / cost}
-        return timing_run.Trial(pace, 0.01 * full.mean_batch_seconds, 0, 0, 0)
+        return timing_run.Timing(pace, 0.01 * full.mean_batch_seconds, 0, 0, 0)
 
     monkeypatch.setattr(timing_run, "_timed", at_a_hundredth)
     monkeypatch.setattr(timing_run.gpus, "visible", list)
-    timing_run.run_trial(None, "", job, replace(work, cpu_seconds=guess), {})
+    timing_run.time_training(None, "", job, replace(step_cost, cpu_seconds=guess), {})
     assert costs == pytest.approx(sized_by)
+
+
+class OneLayer(Task):
+    def __init__(self):
+        self.modules = {"model": Conv(64, 64, 5)}
+
+    def terms(self, step):
+        return {"loss": Term("utterances", 1)}
+
+    def counts(self, index, rows, step):
+        return {"utterances": len(rows)}
+
+    def losses(self, batch, step):
+        return {"loss": self.modules["model"](torch.ones(len(batch.names), 100, 64)).sum()}
 
 
 def test_convolutions_are_counted_as_a_gpu_runs_them(conformer):
     """A CPU's methods take half the multiplications, and many more kernels."""
-    job, conv = conformer[1], Conv(64, 64, 5)
-
-    class OneLayer:
-        modules, statistics = {"model": conv}, 0
-
-        def terms(self, step):
-            return {"loss": Term("utterances", 1)}
-
-        def counts(self, index, rows, step):
-            return {"utterances": len(rows)}
-
-        def losses(self, batch, step):
-            return {"loss": conv(torch.ones(len(batch.names), 100, 64)).sum()}
-
-    work = count_step_cost(OneLayer(), job, 1)
+    job, conv = conformer[1], OneLayer().modules["model"]
+    step_cost = count_step_cost(OneLayer(), job, 1)
     seconds = job.train.seconds
     forward_and_weights = 2 * (2 * 100 * conv.weight.numel())
     typical = (seconds**2).sum() / seconds.sum()
-    assert work.flops * typical == pytest.approx(forward_and_weights, rel=0.01)
+    assert step_cost.flops * typical == pytest.approx(forward_and_weights, rel=0.01)
 
 
-def test_cold_steps_and_validation_are_left_out_of_a_trials_pace():
+@pytest.mark.parametrize("model", [*FAMILIES, "zipformer"])
+def test_counting_from_shapes_gives_the_real_counts(prepared, tmp_path, monkeypatch, model):
+    monkeypatch.setattr(flops, "LARGE", 500)  # as these models are small
+    monkeypatch.chdir(prepared.folder)
+    prepared.config["experiments"] = {"e": experiment(model)}
+    data = SyntheticData(prepared.project, "e", corpus_stats.of_hours(1, 1.5), tmp_path / "data")
+
+    def count(counter, make_task, job):
+        torch.manual_seed(0)
+        return counter(make_task, job, 100)
+
+    for stage in data.experiment.family.stages:
+        make_task, job = partial(backend_for(data.spec()).task, stage, 0), data.job(stage)
+        quick = count(count_from_shapes, make_task, job)
+        real = count(count_step_cost, make_task(), job)
+        assert not quick.cpu_seconds, "it fell back on the real count"
+        assert vars(quick) == pytest.approx(vars(replace(real, cpu_seconds=0)), rel=0.01)
+
+
+def test_a_model_that_fails_on_zeros_is_counted_for_real(conformer):
+    class Choosy(OneLayer):
+        def losses(self, batch, step):
+            assert self.modules["model"](torch.ones(1, 2000, 64)).any()
+            return super().losses(batch, step)
+
+    assert count_from_shapes(Choosy, conformer[1], 1).cpu_seconds > 0
+
+
+@pytest.mark.parametrize(("most_decoded", "error"), [(150, 0.05), (600, 1e-9)])
+def test_headers_give_the_lengths_that_decoding_does(
+    workspace, tmp_path, monkeypatch, most_decoded, error
+):
+    monkeypatch.setattr(corpus_stats, "MOST_DECODED_SECONDS", most_decoded)
+    monkeypatch.chdir(workspace.folder)
+    workspace.config["corpora"]["digits"] = {"format": "table", "path": str(SAMPLE / "train.csv")}
+    trimming = {"trim_silence": True, "silence_db": 8}
+    workspace.config["experiments"]["tts"] = experiment("vits", features=trimming)
+
+    def seconds(from_headers):
+        sampler = corpus_stats.CorpusSampler(workspace.project, tmp_path, from_headers)
+        trains = (sampler.stats_of(name)["train"] for name in ("asr", "tts"))
+        return [np.array([utterance.seconds for utterance in train]) for train in trains]
+
+    (whole, trimmed), (real_whole, real_trimmed) = seconds(True), seconds(False)
+    assert real_trimmed.sum() < 0.97 * real_whole.sum()
+    assert trimmed.sum() == pytest.approx(real_trimmed.sum(), rel=error)
+    assert whole.sum() == pytest.approx(real_whole.sum(), rel=error)
+
+
+def test_cold_steps_and_validation_are_left_out_of_a_timing_runs_pace():
     def cost(*speeds):
         rows = [
             {"step": 5 * at, "split": "train", "audio_seconds_per_second": speed}
@@ -159,8 +211,8 @@ def test_a_cards_forms_have_their_own_figures(conformer):
     assert kinds == ["projected", "measured"]
 
 
-def test_other_hardware_is_projected_for_every_family_with_no_trial(prepared, monkeypatch):
-    monkeypatch.setattr(plan, "run_trial", None)
+def test_other_hardware_is_projected_for_every_family_with_no_timing_run(prepared, monkeypatch):
+    monkeypatch.setattr(plan, "time_training", None)
     prepared.config["experiments"] = {family: experiment(family) for family in FAMILIES}
     monkeypatch.chdir(prepared.folder)
     result = plan.plan(prepared.project, plan.Question(on=["4x3090"]))

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -29,9 +30,9 @@ from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError
 
 MOST_SAMPLED = 1500
-# With `from_headers`: the cuts whose silence is measured, and the most audio that is decoded so
-# that the held-out rows, which follow from a hash of their samples, are the real ones.
-MOST_TRIMMED, MOST_DECODED_SECONDS = 48, 600
+# With `from_headers`, the most audio of a split that is decoded: to measure its silence, or so that
+# the held-out rows, which follow from a hash of their samples, are the real ones.
+MOST_DECODED_SECONDS = 600
 WORDS_PER_SECOND, MEAN_SECONDS = 2.6, 6.0  # of read English
 
 
@@ -109,7 +110,8 @@ class CorpusSampler:
     def _measure_silences(self, corpus: str, source: str, below_db: float) -> list[float]:
         """The seconds that trimming takes off each cut. One that is not decoded gets the mean."""
         cuts = self._sample(corpus, source)[0]
-        stride = -(-len(cuts) // MOST_TRIMMED) if self._from_headers else 1
+        seconds = sum(cut.duration for cut in cuts)
+        stride = math.ceil(seconds / MOST_DECODED_SECONDS) if self._from_headers else 1
         silences = {}
         for cut in cuts[::stride]:
             samples = samples_of(cut, rate := cut.audio.sample_rate, Settings())

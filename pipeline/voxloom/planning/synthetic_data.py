@@ -20,7 +20,7 @@ from voxloom.planning.corpus_stats import CorpusStats, Utterance
 from voxloom.project.inputs import training_job
 from voxloom.project.project import Project
 from voxloom.project.tokenizers import adapted
-from voxloom.text.tokenizers.base import AUTO_MOST, WORDS_PER_PIECE, Tokenizer, train_tokenizer
+from voxloom.text.tokenizers.base import MAX_AUTO_SIZE, WORDS_PER_PIECE, Tokenizer, train_tokenizer
 from voxloom.text.tokenizers.phonemes import UnspeakableError, train_phoneme_tokenizer
 from voxloom.training.job import TrainingJob
 from voxloom.util.files import write_json
@@ -76,8 +76,8 @@ class SyntheticData:
         tokens, words = experiment.tokens, sum(text.count(" ") + 1 for text, _ in texts)
         repeats = min(20, round(train[0].stands_for))
         if tokens.size == "auto" and repeats > 1:  # that size follows the amount of text
-            if repeats * words >= AUTO_MOST * WORDS_PER_PIECE:
-                tokens = tokens.model_copy(update={"size": AUTO_MOST})
+            if repeats * words >= MAX_AUTO_SIZE * WORDS_PER_PIECE:
+                tokens = tokens.model_copy(update={"size": MAX_AUTO_SIZE})
             else:
                 texts *= repeats
         return train_tokenizer(

@@ -32,8 +32,11 @@ def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _axes(width: float, height: float) -> Axes:
-    return Figure(figsize=(width, height), layout="constrained").add_subplot()
+def _axes(width: float, height: float, left: float = 0.7, top: float = 0.28) -> Axes:
+    """Sizes are in inches. Margins are fixed, as a layout engine would draw each chart twice."""
+    figure = Figure(figsize=(width, height))
+    figure.subplots_adjust(left / width, 0.48 / height, 1 - 0.2 / width, 1 - top / height)
+    return figure.add_subplot()
 
 
 def _picture(axes: Axes) -> str:
@@ -86,7 +89,7 @@ def together(runs: dict[str, list[Record]]) -> dict[str, str]:
 
 @matplotlib.rc_context(STYLE)
 def histogram(name: str, values: Sequence[float]) -> str:
-    axes = _axes(3.5, 2.0)
+    axes = _axes(3.5, 2.0, left=0.8, top=0.2)
     axes.hist(np.asarray(values), bins=30)
     axes.set(xlabel=name, ylabel="count")
     return _picture(axes)
@@ -95,7 +98,10 @@ def histogram(name: str, values: Sequence[float]) -> str:
 @matplotlib.rc_context(STYLE)
 def spectrogram(samples: Samples, rate: int) -> str:
     bins = Fbank(16000, 64)(np.pad(resample(samples, rate, 16000), (0, 400))).T
-    axes, span = _axes(3.5, 1.5), (0, bins.shape[1] * FRAME_SECONDS, 0, len(bins))
+    axes, span = (
+        _axes(3.5, 1.5, left=0.15, top=0.05),
+        (0, bins.shape[1] * FRAME_SECONDS, 0, len(bins)),
+    )
     axes.imshow(bins, "magma", origin="lower", aspect="auto", extent=span, vmin=bins.max() - 16)
     axes.set(xlabel="seconds", yticks=[])
     return _picture(axes)
