@@ -70,9 +70,9 @@ def is_same_user(connection: socket.socket) -> bool:
     return memoryview(pid_uid_gid).cast("I")[1] == os.getuid()
 
 
-def process_traits() -> tuple[object, ...]:
+def process_traits() -> str:
     """What a fork inherits from the server, and so must be the same in the client."""
     os.umask(umask := os.umask(0o077))
     kinds = resource.RLIMIT_AS, resource.RLIMIT_FSIZE, resource.RLIMIT_NOFILE, resource.RLIMIT_CPU
     limits = list(map(resource.getrlimit, kinds))
-    return sys.executable, __file__, umask, os.nice(0), os.sched_getaffinity(0), limits
+    return str([sys.executable, __file__, umask, os.nice(0), os.sched_getaffinity(0), limits])

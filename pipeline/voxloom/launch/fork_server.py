@@ -85,7 +85,7 @@ def serve(
     pools, modules_seen = ThreadpoolController(), 0
     # After a failed import, or one that starts a thread (as CUDA does), each job runs by itself.
     with suppress(Exception):
-        while 0 not in select.select([0, listener], [], [])[0]:
+        while 0 not in select.select([0, descriptor], [], [])[0]:
             with listener.accept()[0] as client, ExitStack() as held:
                 if not (request := _receive(client, held)):
                     continue
@@ -116,7 +116,7 @@ def _reap(options: int) -> None:
 
 def _receive(
     client: socket.socket, held: ExitStack
-) -> tuple[list[int], list[str], dict[str, str], object] | None:
+) -> tuple[list[int], list[str], dict[str, str], str] | None:
     """The client's standard streams and folder, its arguments, environment and traits."""
     with suppress(OSError, EOFError), client.makefile("rb") as request:  # it may have been killed
         if fork_client.is_same_user(client):

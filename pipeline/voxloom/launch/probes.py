@@ -7,7 +7,7 @@ import importlib.metadata
 import multiprocessing
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from tempfile import TemporaryDirectory
@@ -54,7 +54,7 @@ def _time_all_reduce(rank: int, size: int, folder: str) -> float:
     return 2 * (size - 1) / size * values.nbytes / min(times) / 1e9
 
 
-def _in_forks(probes: list[Callable[[], Any]], timeout: float) -> float | str:
+def _in_forks(probes: Sequence[Callable[[], Any]], timeout: float) -> float | str:
     """The lowest of their results, or the first failure in words."""
 
     def answer(probe: Callable[[], Any], pipe: Connection) -> None:
