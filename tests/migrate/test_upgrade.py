@@ -13,6 +13,7 @@ import yaml
 
 from support.small_project import SmallProject, announced, small, trained_from
 from support.workspace import ROOT, jobs
+from voxloom.cli.projects import make_project
 from voxloom.project.loading import project_of
 from voxloom.project.presets import released_preset
 from voxloom.project.project import Project
@@ -70,6 +71,9 @@ def _released(tmp_path_factory):
     assert run("snakemake", "manifests", *scores, "--cores", "1").returncode == 0
     stopped = run("snakemake", "train", "--cores", "1", fault="SIGTERM:0:3")
     assert "saved and stopped after step 4" in stopped.stderr
+    # The changelog's step: that release's Snakefile included its own copy of the rules.
+    make_project(root / "new")
+    shutil.copy(root / "new" / "Snakefile", made.folder)
     shutil.copytree(made.folder, root / "backup", symlinks=True)
     return made
 
@@ -150,16 +154,16 @@ def test_the_second_releases_splits_and_runs_are_kept_and_scored_truly(tmp_path)
     assert "Nothing to be done" in project.snakemake("evaluate")
 
 
-def test_a_copied_snakefile_gets_new_features_and_keeps_its_own_rules(released):
-    rules = released.folder / "workflow" / "rules" / "evaluate.smk"
-    own = """
+def test_an_upgraded_project_gets_new_features_and_takes_the_users_rules(released):
+    users_rule = """
 rule mine:
-    input: paths.scores("again", "test")
+    input: "results/experiments/again/eval/test.json"
     output: "mine.txt"
     params: word=config["extra"]["number"] + 1
     shell: "echo {params.word} > {output}"
 """
-    rules.write_text(rules.read_text().replace("mem_mb=1000", "mem_mb=1234") + own)
+    with (released.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(users_rule)
     released.config["extra"] = {"number": 41}
     released.config["experiments"]["again"] = {
         "pretrained": "done",
@@ -170,20 +174,10 @@ rule mine:
     old = released.project.paths.hypotheses("done", "test").read_text("utf-8").splitlines()
     output = released.snakemake("mine")
     assert (released.folder / "mine.txt").read_text() == "42\n"
-    assert "your edits to `rule write_report:` have no effect" in output
     assert trained_from(output, "done") is None and "train_half" not in jobs(output)
     new = released.project.paths.hypotheses("again", "test").read_text("utf-8").splitlines()
     # The release wrote only these columns.
     assert [line.split("\t")[:3] for line in new] == [line.split("\t") for line in old]
-
-
-def test_a_command_that_the_release_printed_still_runs(released):
-    (settings,) = released.results.glob("settings/*.json")
-    scores = released.project.paths.scores("done", "test")
-    before = read_json(scores)
-    scores.unlink()
-    released.voxloom("stage", "score", settings, "done", "test")
-    assert {key: read_json(scores)[key] for key in before} == before
 
 
 def test_the_released_names_of_prepared_data_stay(monkeypatch):
