@@ -9,6 +9,7 @@ from collections import defaultdict
 import pytest
 import yaml
 
+from support.small_project import SmallProject
 from support.untrained import saved
 from support.workspace import ROOT, experiment
 from voxloom.config.cluster import NodeType
@@ -19,9 +20,9 @@ from voxloom.training.metrics import read_metrics
 from voxloom.training.run_record import RunRecord
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import read_json, write_json, write_text
-from voxloom.workflow import slurm_conf, time_limits
+from voxloom.workflow import time_limits
 from voxloom.workflow.graph import Graph
-from voxloom.workflow.retries import RetryUnlessUnfit, RetryWhileAdvancing
+from voxloom.workflow.retries import TrainingRetries
 
 NODE = {"cpus": 2, "memory_gb": 30, "time_limit_hours": 8}
 BIG = NODE | {"partition": "big", "gpu_model": "a100", "gpus": 2, "price_per_hour": 8}
@@ -55,13 +56,13 @@ def test_slurms_time_left():
 def attempts(folder, endings):
     """Whether each failed attempt is retried, and the doublings of memory at the end."""
     run = RunPaths(folder)
-    retries, answers = RetryWhileAdvancing(run), []
-    for failures, (outcome, step) in enumerate(endings):
+    retries, answers = TrainingRetries(run), []
+    for outcome, step in endings:
         if outcome:
             write_json(run.ending, {"outcome": outcome})
         if step:
             write_text(run.checkpoint(step), "")
-        answers.append(retries > failures)
+        answers.append(retries.record_failure())
     return answers, retries.doublings
 
 
@@ -75,18 +76,46 @@ def test_a_training_is_resubmitted_while_its_checkpoint_advances(tmp_path):
 
 def test_a_training_that_ran_out_of_time_asks_for_more(tmp_path):
     for outcome, least in ("paused", 80), (None, 80), ("failed", 0):
-        retries = RetryWhileAdvancing(RunPaths(tmp_path))
+        retries = TrainingRetries(RunPaths(tmp_path))
         retries.minutes = 40
         if outcome:
             write_json(retries.run.ending, {"outcome": outcome})
-        assert retries > 0 and retries.least_minutes == least
+        assert retries.record_failure() and retries.least_minutes == least
 
 
-def test_a_job_on_an_unfit_node_is_not_submitted_again(tmp_path):
-    retries = RetryUnlessUnfit(tmp_path / "note", lambda: 2)
-    assert [retries > failures for failures in range(3)] == [True, True, False]
-    (tmp_path / "note").touch()
-    assert not retries > 0
+def failing(workspace, rule, command, settings=""):
+    """Runs `command` in the rule's place, on this machine but with a cluster's retries. Returns how
+    often it was tried. Snakemake takes `session.voxloom` as the start of each job's command."""
+    workspace.config["cluster"] = CLUSTER
+    script = workspace.folder / "job.sh"
+    real = f'exec {sys.executable} -m voxloom "$@"'
+    script.write_text(f'[ "$2" = {rule} ] || {real}\necho >> tries\n{command}\nexit 1\n')
+    with (workspace.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(f'\nsession.voxloom = "sh job.sh"\n{settings}')
+    flags = "--default-resources=on_slurm=1", "--retries=1", "--cores=1"
+    workspace.snakemake("train", *flags, ok=False)
+    return len((workspace.folder / "tries").read_text())
+
+
+@pytest.mark.parametrize(("note", "tries"), [("other.unfit", 2), ("import_corpus.unfit", 1)])
+def test_a_job_on_an_unfit_node_is_not_submitted_again(tmp_path, note, tries):
+    project = SmallProject.create(tmp_path)
+    project.config["corpora"]["digits"]["splits"] = {"train": "data/train.csv"}
+    command = f"mkdir -p results/logs/failures; touch results/logs/failures/{note}"
+    assert failing(project, "import_corpus", command) == tries
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("settings", "tries"),
+    [("", 8), ("use rule train_asr as mine with:\n    retries: 0\nruleorder: mine > train_asr", 1)],
+)
+def test_snakemake_retries_a_training_while_it_advances_unless_told_otherwise(
+    tmp_path, settings, tries
+):
+    save = "touch results/experiments/asr/checkpoints/step-$(wc -l < tries).safetensors"
+    command = f"mkdir -p results/experiments/asr/checkpoints; [ $(wc -l < tries) -gt 5 ] || {save}"
+    assert failing(SmallProject.create(tmp_path), "train", command, settings) == tries
 
 
 def test_time_limits_follow_the_audio_the_attempt_and_the_measured_pace(workspace):
@@ -131,13 +160,6 @@ def test_slurm_conf_reaches_the_srun_inside_a_job(workspace, tmp_path, monkeypat
     as_in_a_job = "--mode=remote", "--executor=slurm-jobstep", "--jobs=1"
     output = workspace.snakemake("manifests", *as_in_a_job, ok=False)
     assert f"srun has <{os.environ['SLURM_CONF']}>" in output
-
-
-def test_slurm_conf_is_kept_when_snakemake_itself_is_a_job(monkeypatch):
-    monkeypatch.setenv("SLURM_JOB_ID", "7")
-    monkeypatch.setenv("SLURM_NTASKS", "1")
-    slurm_conf.keep_when_submitting()
-    assert [name for name in os.environ if name.startswith("SLURM_")] == ["SLURM_CONF"]
 
 
 def test_the_shipped_profile_dry_runs_with_its_node_types(workspace):

@@ -12,7 +12,7 @@ import pytest
 from support.small_project import SmallProject, small
 from support.workspace import environment
 from voxloom.util import terminal
-from voxloom.workflow import progress_bar
+from voxloom.workflow.console import progress_to_show
 
 pytestmark = pytest.mark.forks
 
@@ -55,6 +55,17 @@ def test_a_config_error_ends_on_its_message(project, flags):
     assert 'Did you mean "steps"' in output.splitlines()[-1] and ".smk" not in output
 
 
+def on_screen(text):
+    """What a terminal is left with, after carriage returns and erasures."""
+    lines = []
+    for written in text.split("\n"):
+        line = ""
+        for part in written.split("\r"):
+            line = part[3:] if part.startswith("\033[K") else part + line[len(part) :]
+        lines.append(line)
+    return "\n".join(lines)
+
+
 def test_a_terminal_has_a_progress_bar_that_is_gone_at_the_end(project):
     project.config["experiments"]["asr"]["train"] |= {"steps": 20, "save_every": 20}
     ours, theirs = pty.openpty()
@@ -70,8 +81,8 @@ def test_a_terminal_has_a_progress_bar_that_is_gone_at_the_end(project):
     os.close(ours)
     text = shown.decode()
     assert run.returncode == 0 and "finish in" not in text and "valid at step 20" in text
-    assert re.search(r"\[#+\.+\] \d+/20 .* until \d\d:\d\d  training asr  \d+ of \d+ jobs", text)
-    assert "jobs" not in text.rpartition("\033[K")[2]
+    assert re.search(r"\|█+\W +\| \d+/20 .* until \d\d:\d\d  training asr  \d+ of \d+ jobs", text)
+    assert "jobs" not in on_screen(text) and "valid at step 20" in on_screen(text)
     assert not any((project.results / "logs/progress").iterdir())
 
 
@@ -80,9 +91,9 @@ def test_the_bar_follows_the_job_that_ends_last():
         {"label": "soon", "done": 9, "total": 10, "seconds_left": 5},
         {"label": "late", "done": 1000, "total": 4000, "seconds_left": 600},
     ]
-    line = progress_bar.line(running, 3, 8)
-    assert line.startswith("[####............] 1,000/4,000") and "late and 1 more" in line
-    assert progress_bar.line([], 4, 8) == "[########........] 4 of 8 jobs"
+    done, total, text = progress_to_show(running, 3, 8)
+    assert (done, total) == (1000, 4000) and text.endswith("late and 1 more  3 of 8 jobs")
+    assert progress_to_show([], 4, 8) == (4, 8, "4 of 8 jobs")
 
 
 def test_the_time_left_follows_a_change_of_pace(monkeypatch):

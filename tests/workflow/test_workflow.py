@@ -339,7 +339,7 @@ def test_init_refuses_to_overwrite(workspace):
     assert "already has Snakefile" in workspace.voxloom("init", ".", ok=False)
 
 
-def test_the_wheel_carries_a_whole_project(tmp_path):
+def test_the_wheel_carries_a_whole_project(tmp_path, monkeypatch):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     (wheel,) = tmp_path.glob("*.whl")
@@ -348,5 +348,10 @@ def test_the_wheel_carries_a_whole_project(tmp_path):
     subprocess.run(init, cwd=tmp_path / "site", check=True)
     for name in "Snakefile", "slurm/cluster.yaml", "sample/train.csv":
         assert (tmp_path / "made" / name).read_bytes() == (ROOT / name).read_bytes()
-    for name in "report/page.html", "workflow/rules/train.smk", "families/format1_presets.json":
+    for name in "report/page.html", "families/format1_presets.json":
         assert (tmp_path / "site" / "voxloom" / name).exists()
+    with (tmp_path / "made" / "Snakefile").open("a") as snakefile:
+        snakefile.write("\nprint(RULES)\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    output = Workspace(tmp_path / "made", {}).run([sys.executable, "-m", "snakemake", "-n"])
+    assert f"{tmp_path}/site/voxloom/workflow/rules/main.smk" in output and jobs(output)["score"]

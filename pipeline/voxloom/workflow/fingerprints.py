@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from voxloom.config.feature_stores import audio_files
-from voxloom.config.paths import MODEL_FILES, OPTIONAL_MODEL_FILES, Paths
+from voxloom.config.paths import Paths
 from voxloom.families.model_folder import own_files
+from voxloom.migrate.results import files_once_hashed
 from voxloom.util import hashing
 from voxloom.util.files import Stamp, read_json, stamp_of, write_json
 from voxloom.util.locks import locked
@@ -48,20 +49,24 @@ class Fingerprints:
         self._shared: dict[tuple[Kind, str], Stamp] = {}  # what many jobs read is looked at once
         self._digests: dict[tuple[Kind, str], str] = {}
 
-    def name_of(self, own: Input) -> str:
-        is_inside = own.kind in ("result", "model") and own.path.is_relative_to(self._paths.output)
-        if own.kind == "model":
-            return f"+/{own.path.relative_to(self._paths.output)}" if is_inside else str(own.path)
-        return str(own.path.relative_to(self._paths.output) if is_inside else own.path)
+    def name_of(self, read: Input) -> str:
+        is_inside = read.kind in ("result", "model") and read.path.is_relative_to(
+            self._paths.output
+        )
+        if read.kind == "model":
+            return f"+/{read.path.relative_to(self._paths.output)}" if is_inside else str(read.path)
+        return str(read.path.relative_to(self._paths.output) if is_inside else read.path)
 
     def path_of(self, kind: Kind, name: str) -> Path:
         if kind == "result" or (kind == "model" and name.startswith("+/")):
             return self._paths.output / name.removeprefix("+/")
         return Path(name)
 
-    def take(self, own: Input) -> Fingerprint:
-        name = self.name_of(own)
-        return Fingerprint(own.kind, name, self.stamp(own.kind, name), self.digest(own.kind, name))
+    def take(self, read: Input) -> Fingerprint:
+        name = self.name_of(read)
+        return Fingerprint(
+            read.kind, name, self.stamp(read.kind, name), self.digest(read.kind, name)
+        )
 
     def stamp(self, kind: Kind, name: str) -> Stamp:
         if kind in ("file", "folder"):
@@ -87,9 +92,7 @@ class Fingerprints:
             return True
         if then.kind != "model" or not (path := self.path_of(then.kind, then.name)).is_dir():
             return False
-        # Earlier releases went by names alone, and so hashed some of the user's files too.
-        names = MODEL_FILES + OPTIONAL_MODEL_FILES if (path / "model.yaml").exists() else ("",)
-        files = _files_in([path / name for name in names])
+        files = files_once_hashed(path)
         is_other = files != self.files_of(then.kind, path)
         return is_other and self._joint_digest(then.kind, path, files) == then.digest
 
@@ -106,7 +109,7 @@ class Fingerprints:
         # Users keep exports and notes beside a model, and those are no part of it.
         if kind == "model" and ((path / "model.yaml").exists() or (path / "codec.json").exists()):
             return sorted(path / name for name in own_files(path))
-        return _files_in([path])
+        return sorted(filter(Path.is_file, path.glob("[!.]*")))
 
     def _content(self, file: Path) -> str:
         """Cuts hold absolute paths, whose start must not count, or a move would change them."""
@@ -133,11 +136,6 @@ class Fingerprints:
             known = _updated(cache, files)
             write_json(cache, {"format": CACHE_FORMAT, "files": known})
         return (digest for _, digest in known.values())
-
-
-def _files_in(tops: list[Path]) -> list[Path]:
-    found = (file for top in tops for file in (top, *top.glob("[!.]*")))
-    return sorted(filter(Path.is_file, found))
 
 
 def _updated(cache: Path, files: list[Path]) -> dict[str, tuple[Stamp, str]]:

@@ -1,22 +1,54 @@
 """Every job of a project: what it reads, what it writes, and the settings that shape it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from voxloom.config.corpus import Audit
 from voxloom.config.data import Codes, Copy
 from voxloom.config.feature_stores import ORIGINAL, Store
 from voxloom.config.paths import MODEL_FILES, TRAINED_ON, SearchPaths
+from voxloom.families.decode_settings import language_model_of
 from voxloom.project import runs
 from voxloom.project.project import VERSIONS, Project
-from voxloom.workflow.corpus_jobs import corpus_jobs
 from voxloom.workflow.fingerprints import Input
-from voxloom.workflow.job import Job as Job
-from voxloom.workflow.job import job_id as job_id
-from voxloom.workflow.job import model_input, results
-from voxloom.workflow.search_jobs import search_jobs
 
 _OPTIONAL_DECODE = "lm", "hotwords", "segment"  # older records lack them
+
+
+@dataclass
+class Job:
+    """One job. Its results follow from `settings` and from the content of `inputs`."""
+
+    kind: str  # the module in `voxloom.jobs` that runs it
+    names: tuple[str, ...]  # that module's arguments
+    outputs: list[Path]
+    inputs: list[Input] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    after: list[Path] = field(default_factory=list)  # must exist first, whatever they hold
+    undeclared: list[Path] = field(default_factory=list)  # results that Snakemake must not delete
+    watched: list[Path] = field(default_factory=list)  # results that another program may rewrite
+    rule: str = ""
+
+    def __post_init__(self) -> None:
+        self.rule = self.rule or self.kind
+
+    @property
+    def id(self) -> str:
+        return job_id(self.kind, *self.names)
+
+
+def job_id(kind: str, *names: str) -> str:
+    return "/".join([kind, *filter(None, names)])
+
+
+def results(*paths: Path) -> list[Input]:
+    return [Input("result", path) for path in paths]
+
+
+def model_input(project: Project, reference: str | None) -> list[Input]:
+    return [Input("model", project.references.folder(reference))] if reference else []
 
 
 def training_name(name: str, stage: str) -> str:
@@ -43,13 +75,13 @@ class Graph:
 
     def declared_inputs(self, job: Job) -> list[Path]:
         """The results of other jobs that it reads."""
-        paths = (own.path for own in job.inputs)
+        paths = (read.path for read in job.inputs)
         every = (file for path in paths for file in (path, *model_files(path), path.parent))
         return [path for path in dict.fromkeys(every) if path in self.makers]
 
     def needs(self, job: Job) -> list[Job]:
         makers = (self.makers[path] for path in self.declared_inputs(job))
-        return list({own.id: own for own in makers}.values())
+        return list({maker.id: maker for maker in makers}.values())
 
     def upstream(self, jobs: Iterable[Job]) -> set[str]:
         """The ids of these jobs, and of all that must run before them."""
@@ -62,8 +94,8 @@ class Graph:
 
     def _all(self) -> Iterator[Job]:
         project, paths = self.project, self._paths
-        for corpus in project.config.corpora:
-            yield from corpus_jobs(project, corpus)
+        for name in project.config.corpora:
+            yield from _of_corpus(project, name)
         for name in project.hub_models:
             yield Job("fetch", (name,), [paths.fetched(name)])
         for codec, name in project.codecs.items():
@@ -84,7 +116,7 @@ class Graph:
             inputs = results(*project.markers(name, "train", "valid"), tokenizer)
             inputs += _noise(project.drawn_copies(name))
             yield Job("filter", (index,), [paths.index(index)], inputs)
-        yield from search_jobs(project)
+        yield from _of_searches(project)
         scored = []
         for name in project.experiments:
             yield from self._of_model(name)
@@ -92,9 +124,9 @@ class Graph:
                 yield from self._of_split(name, split)
                 scored += [paths.scores(name, split), paths.decoded(name, split)]
         checked = list(map(paths.checked, project.config.corpora))
-        for name, own in project.config.corpora.items():
-            checked += [paths.minutes(name)] * (own.format == "recordings")
-            checked += [paths.audit_summary(name)] * bool(own.audit)
+        for name, corpus in project.config.corpora.items():
+            checked += [paths.minutes(name)] * (corpus.format == "recordings")
+            checked += [paths.audit_summary(name)] * bool(corpus.audit)
         summaries = (
             paths.split_summary(name, split)
             for name, corpus in project.config.corpora.items()
@@ -127,23 +159,25 @@ class Graph:
                 [marker],
                 inputs,
                 undeclared=[
-                    path for own in archives for path in (own.arrays, own.cuts, own.summary)
+                    path
+                    for archive in archives
+                    for path in (archive.arrays, archive.cuts, archive.summary)
                 ],
-                watched=[own.summary for own in archives],  # other jobs share the archives
+                watched=[archive.summary for archive in archives],  # other jobs share the archives
                 rule=rule,
             )
 
     def _of_model(self, name: str) -> Iterator[Job]:
         project, paths = self.project, self._paths
-        own, outputs = project.experiments[name], model_files(paths.model(name))
+        experiment, outputs = project.experiments[name], model_files(paths.model(name))
         trained_on = [paths.model(name) / TRAINED_ON]
-        if not own.is_trained:
-            named = {"text.language": own.text.language} if own.text.language else {}
+        if not experiment.is_trained:
+            named = {"text.language": experiment.text.language} if experiment.text.language else {}
             yield Job(
                 "copy_model",
                 (name,),
                 outputs,
-                model_input(project, own.pretrained),
+                model_input(project, experiment.pretrained),
                 named,
                 undeclared=trained_on,
             )
@@ -152,20 +186,20 @@ class Graph:
             paths.index(project.index_name(name)),
             paths.tokenizer(project.tokens_name(name)),
         ]
-        if own.family.needs_codec:
+        if experiment.family.needs_codec:
             prepared.append(paths.codec(project.codec_name(name)))
         data = results(*prepared, *project.markers(name, "train", "valid"))
-        for stage in own.trainings:
+        for stage in experiment.trainings:
             yield Job(
                 "train",
                 (name, stage),
                 [paths.run(name, stage).finished],
-                data + model_input(project, own.start_of(stage)),
-                project.run_settings(name, stage) | runs.length_of(own.train_of(stage)),
+                data + model_input(project, experiment.start_of(stage)),
+                project.run_settings(name, stage) | runs.length_of(experiment.train_of(stage)),
                 rule=f"train_{training_name(name, stage)}",
             )
-        finished = (paths.run(name, stage).finished for stage in own.trainings)
-        trains = [own.train_of(stage) for stage in own.trainings]
+        finished = (paths.run(name, stage).finished for stage in experiment.trainings)
+        trains = [experiment.train_of(stage) for stage in experiment.trainings]
         averaged: dict[str, Any] = {
             "average": [train.average for train in trains],
             "length": [runs.length_of(train) for train in trains],  # an early stop picks the best
@@ -173,25 +207,28 @@ class Graph:
         if set(margins := [train.best_margin for train in trains]) != {None}:
             averaged["best_margin"] = margins
         inputs = results(*finished, *prepared)
-        for stage in own.trainings:  # its frozen weights are in no checkpoint
-            inputs += model_input(project, own.start_of(stage)) * own.train_of(stage).may_freeze
+        for stage in experiment.trainings:  # its frozen weights are in no checkpoint
+            inputs += (
+                model_input(project, experiment.start_of(stage))
+                * experiment.train_of(stage).may_freeze
+            )
         yield Job("average", (name,), outputs, inputs, averaged, undeclared=trained_on)
 
     def _of_split(self, name: str, split: str) -> Iterator[Job]:
         project, paths = self.project, self._paths
-        own = project.experiments[name]
-        is_stored = own.family.decodes_stored_features
+        experiment = project.experiments[name]
+        is_stored = experiment.family.decodes_stored_features
         data = project.markers(name, split) if is_stored else project.manifests(name, split)
         data += project.manifests(name, split) * is_stored
         data += project.prints(name, split)
         if project.decodes_by_saved_search(name):
             data.append(SearchPaths(paths.model(name)).settings)
-        unused = {key for key in _OPTIONAL_DECODE if not getattr(own.decode, key, None)}
+        unused = {key for key in _OPTIONAL_DECODE if not getattr(experiment.decode, key, None)}
         unused |= {"hotword_boost"} if "hotwords" in unused else set()
         settings = {
             "version": VERSIONS["decode"],
-            "decode": own.decode.model_dump(mode="json", exclude=unused),
-            "text": own.text.model_dump(mode="json", exclude_defaults=True),
+            "decode": experiment.decode.model_dump(mode="json", exclude=unused),
+            "text": experiment.text.model_dump(mode="json", exclude_defaults=True),
         }
         yield Job(
             "decode",
@@ -200,7 +237,7 @@ class Graph:
             [
                 Input("model", paths.model(name)),
                 *results(*data),
-                *model_input(project, own.recognizer),
+                *model_input(project, experiment.recognizer),
             ],
             settings,
             # Its language may be told from any of a corpus's splits.
@@ -211,10 +248,164 @@ class Graph:
             ],
         )
         summaries = (paths.split_summary(c, split) for c in project.corpora_with(name, split))
-        trained_on = project.manifests(name, "train") if own.recognizer and own.is_trained else []
+        trained_on = (
+            project.manifests(name, "train")
+            if experiment.recognizer and experiment.is_trained
+            else []
+        )
         yield Job(
             "score",
             (name, split),
             [paths.scores(name, split), paths.hypotheses(name, split)],
             results(paths.decoded(name, split), *summaries, *trained_on),
         )
+
+
+def _of_corpus(project: Project, name: str) -> Iterator[Job]:
+    """From its files to its manifests."""
+    paths, corpus = project.paths, project.config.corpora[name]
+    downloaded = [paths.downloaded(name)] * bool(corpus.download)
+    if downloaded and corpus.path:
+        settings = {
+            "path": str(corpus.path),
+            "urls": [download.url for download in corpus.downloads],
+        }
+        yield Job("download", (name,), downloaded, [], settings, undeclared=[corpus.path])
+    imported = {
+        source: [
+            path(name, source)
+            for path in (paths.imported, paths.refused, paths.doubted, paths.import_summary)
+        ]
+        for source in corpus.sources
+    }
+    for source, outputs in imported.items():
+        lists = list(map(str, corpus.sources[source]))
+        read_as = {"version": VERSIONS["import"], "path": lists, **corpus.import_settings}
+        inputs = results(*downloaded, *project.segments(name, source))
+        outputs = [*outputs, paths.imported_prints(name, source)]
+        yield Job("import_corpus", (name, source), outputs, inputs, read_as)
+    if corpus.format == "recordings":
+        yield from _of_recordings(project, name, downloaded)
+    refused = results(*(paths.refused(name, source) for source in corpus.sources))
+    yield Job("rejected", (name,), [paths.rejected(name)], refused)
+    yield Job(
+        "check_corpus",
+        (name,),
+        [paths.checked(name), paths.warnings(name)],
+        results(paths.rejected(name), *(path for files in imported.values() for path in files)),
+        {"max_rejected": corpus.max_rejected},
+        after=[paths.left_out(name)] * (corpus.format == "recordings"),  # its messages name it
+    )
+    drawn = [paths.drawn(name)] * corpus.has_train
+    if drawn:
+        yield Job(
+            "draw_splits",
+            (name,),
+            [*drawn, paths.duplicates(name)],
+            results(paths.imported(name, "train"), paths.imported_prints(name, "train")),
+            {"held_out": corpus.held_out, "holdout": corpus.holdout.model_dump(mode="json")},
+            after=[paths.checked(name)],  # a row that is in train stays there, whatever is scored
+            undeclared=[project.split_history(name)],
+        )
+    if corpus.audit:
+        yield from _of_audit(project, name, corpus.audit, drawn)
+    for split in corpus.all_splits:
+        suspects = [paths.kept_out(name)] if corpus.audit and split == "train" else []
+        source = corpus.source_of(split)
+        read = [*imported[source][:2], paths.imported_prints(name, source), *suspects]
+        yield Job(
+            "manifest",
+            (name, split),
+            [
+                paths.manifest(name, split),
+                paths.split_summary(name, split),
+                paths.prints(name, split),
+            ],
+            results(*read, *drawn * (source == "train")),
+            # The check must pass first, but an edit to another split is no change to this one.
+            after=[paths.checked(name)],
+        )
+
+
+def _of_recordings(project: Project, name: str, downloaded: list[Path]) -> Iterator[Job]:
+    paths, corpus = project.paths, project.config.corpora[name]
+    models = model_input(project, corpus.segment.model) + model_input(
+        project, corpus.segment.label_model
+    )
+    for source, locations in corpus.sources.items():
+        settings = {
+            "version": VERSIONS["segment"],
+            "path": list(map(str, locations)),
+            "encoding": corpus.encoding,
+            "segment": corpus.segment.model_dump(mode="json"),
+        }
+        for shard in corpus.shards_of(source):
+            yield Job(
+                "segment",
+                (name, source, shard),
+                [paths.segments(name, source, shard)],
+                results(*downloaded) + models,
+                settings,
+                rule="segment" if models else "join_cues",
+            )
+    shards = (path for source in corpus.sources for path in project.segments(name, source))
+    yield Job("left_out", (name,), [paths.left_out(name), paths.minutes(name)], results(*shards))
+
+
+def _of_audit(project: Project, name: str, audit: Audit, drawn: list[Path]) -> Iterator[Job]:
+    paths, corpus = project.paths, project.config.corpora[name]
+    read = [paths.imported(name, source) for source in corpus.sources]
+    for source in corpus.sources:
+        for shard in corpus.shards_of(source):
+            read.append(paths.heard(name, source, shard))
+            yield Job(
+                "listen",
+                (name, source, shard),
+                read[-1:],
+                results(paths.imported(name, source)) + model_input(project, audit.model),
+                {"version": VERSIONS["decode"], "audit.language": audit.language},
+                after=[paths.checked(name)],
+            )
+    yield Job(
+        "audit",
+        (name,),
+        [paths.suspects(name), paths.kept_out(name), paths.audit_summary(name)],
+        results(*read, *drawn),
+        {"version": VERSIONS["audit"], "audit": audit.model_dump(exclude={"model"})},
+    )
+
+
+def _of_searches(project: Project) -> Iterator[Job]:
+    """Language models, and the search that is saved with each recogniser."""
+    for key, name in project.language_models.items():
+        lm = language_model_of(project.experiments[name].decode)
+        assert lm
+        inputs = [Input("file", path) for path in ([lm.arpa] if lm.arpa else lm.text)]
+        inputs += [] if lm.arpa else results(*project.manifests(name, "train"))
+        for split in project.scored_splits(name) if lm.text else ():
+            inputs += results(*project.manifests(name, split))
+        yield Job("language_model", (key,), [project.paths.language_model(key)], inputs)
+    for name in filter(project.saves_search, project.experiments):
+        yield _search(project, name)
+
+
+def _search(project: Project, name: str) -> Job:
+    experiment, paths, inputs = project.experiments[name], project.paths, list[Input]()
+    settings = {"decode": experiment.decode.model_dump(mode="json")}
+    if source := project.inherited_search(name):
+        theirs = SearchPaths(project.references.folder(source))
+        if project.references.experiment(source):
+            inputs += results(theirs.settings)
+        else:
+            inputs += [Input("file", path) for path in (theirs.settings, theirs.hotwords)]
+    if isinstance(hotwords := getattr(experiment.decode, "hotwords", None), Path):
+        inputs.append(Input("file", hotwords))
+    if language_model_of(experiment.decode):
+        inputs += results(paths.language_model(project.language_model_name(name)))
+        inputs += results(*project.prints(name, "train"))
+    if tunes := project.tunes_search(name):
+        inputs += [Input("model", paths.model(name)), *results(*project.manifests(name, "valid"))]
+        inputs += results(*project.prints(name, "valid"))
+        settings["text"] = experiment.text.model_dump(mode="json", exclude_defaults=True)
+    outputs, rule = [SearchPaths(paths.model(name)).settings], "tune_search" if tunes else "search"
+    return Job("search", (name,), outputs, inputs, settings, rule=rule)

@@ -78,7 +78,7 @@ class Records:
             listed.unlink()
 
     def write(self, job: Job, fingerprints: Iterable[Fingerprint], count: int) -> None:
-        names = [self.files.name_of(own) for own in job.inputs]
+        names = [self.files.name_of(read) for read in job.inputs]
         head = {"format": FORMAT, "settings": job.settings, "inputs": names, "files": count}
         self._save(job, head, fingerprints)
 
@@ -97,7 +97,7 @@ class Records:
                 return UPGRADED
             if changed := list(changes(head["settings"], json.loads(json.dumps(job.settings)))):
                 return "; ".join(changed[:3])
-            if head["inputs"] != [self.files.name_of(own) for own in job.inputs]:
+            if head["inputs"] != [self.files.name_of(read) for read in job.inputs]:
                 return "it reads other files than before"
             checked = int(min(head["files"], len(job.inputs) + effort.files))
             effort.unchecked += head["files"] - checked
@@ -129,22 +129,24 @@ class Records:
         touched: dict[tuple[Kind, str], Stamp] = {}  # the same content under a new stamp
 
         def first_changed(group: list[bytes]) -> Fingerprint | None:
-            for own in (Fingerprint(*json.loads(line)) for line in group):
-                now = self.files.stamp(own.kind, own.name)
-                if now == own.stamp or (own.digest is None and _same_but_for_ctime(now, own.stamp)):
+            for then in (Fingerprint(*json.loads(line)) for line in group):
+                now = self.files.stamp(then.kind, then.name)
+                if now == then.stamp or (
+                    then.digest is None and _same_but_for_ctime(now, then.stamp)
+                ):
                     continue
-                if now is None and own.name in self._remade(job):
+                if now is None and then.name in self._remade(job):
                     continue  # a deleted result comes back the same, so this one is still true
-                if own.kind == "file":
-                    if not (now and own.stamp and own.digest) or now[0] != own.stamp[0]:
-                        return own
+                if then.kind == "file":
+                    if not (now and then.stamp and then.digest) or now[0] != then.stamp[0]:
+                        return then
                     if effort.bytes < now[0]:
                         effort.unchecked += 1
                         continue
                     effort.bytes -= now[0]
-                if not self.files.is_unchanged(own):
-                    return own
-                touched[own.kind, own.name] = now
+                if not self.files.is_unchanged(then):
+                    return then
+                touched[then.kind, then.name] = now
             return None
 
         def refreshed(then: Fingerprint) -> Fingerprint:
@@ -156,9 +158,9 @@ class Records:
         groups = iter(lambda: list(itertools.islice(lines, AT_ONCE)), [])
         many = head["files"] > AT_ONCE
         found = ordered_map(first_changed, groups, THREADS) if many else map(first_changed, groups)
-        if own := next(filter(None, found), None):
-            path = self.files.path_of(own.kind, own.name)
-            verb = "was removed" if not path.exists() else "changed" if own.stamp else "is new"
+        if changed := next(filter(None, found), None):
+            path = self.files.path_of(changed.kind, changed.name)
+            verb = "was removed" if not path.exists() else "changed" if changed.stamp else "is new"
             return f"{path} {verb}"
         if touched and self._may_write:  # so that the next run need not read them again
             rest = (
@@ -171,9 +173,9 @@ class Records:
     def _remade(self, job: Job) -> set[str]:
         results = [*job.inputs, *(Input("result", path) for path in job.watched)]
         return {
-            self.files.name_of(own)
-            for own in results
-            if own.path.is_relative_to(self._paths.output)
+            self.files.name_of(read)
+            for read in results
+            if read.path.is_relative_to(self._paths.output)
         }
 
     def _lines(self, job: Job) -> Iterator[bytes]:
@@ -183,7 +185,9 @@ class Records:
     def _save(self, job: Job, head: Record, fingerprints: Iterable[Fingerprint]) -> None:
         # As ASCII, which keeps a file name that is not Unicode.
         with atomic(self.path(job)) as partial, gzip.open(partial, "wt", compresslevel=1) as file:
-            file.writelines(f"{json.dumps(own)}\n" for own in itertools.chain([head], fingerprints))
+            file.writelines(
+                f"{json.dumps(line)}\n" for line in itertools.chain([head], fingerprints)
+            )
 
 
 def _same_but_for_ctime(now: Stamp, then: Stamp) -> bool:

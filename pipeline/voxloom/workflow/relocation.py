@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from voxloom.config.paths import Paths
-from voxloom.util.files import gzip_writer, read_json, read_records, write_json
+from voxloom.migrate.results import format1_location
+from voxloom.util.files import gzip_writer, read_json, write_json
 
 FORMAT = 1
 CUTS = ("corpora/*/*", "prepared/*/imported/*", "prepared/*/*/*/*/*-of-*")
@@ -57,16 +58,7 @@ class Location:
         with suppress(OSError, ValueError, KeyError, TypeError):
             about = read_json(self._paths.location)
             return [about["output"], about["folder"]]
-        # Format 1 kept no such file, but an archive's cuts name the archive.
-        output = self._paths.output
-        for file in output.glob(f"{CUTS[-1]}.jsonl.gz"):
-            with suppress(OSError, ValueError, LookupError, EOFError, StopIteration):
-                archive = Path(next(read_records(file))["features"]["storage_path"])
-                old = archive.parents[len(file.relative_to(output).parts) - 1]
-                is_relative = not output.is_absolute() and str(old).endswith(f"/{output}")
-                folder = str(old).removesuffix(f"/{output}") if is_relative else self._now[1]
-                return [str(old), folder]
-        return None
+        return format1_location(self._paths.output, CUTS[-1])
 
 
 def _opening(key: str, root: str) -> bytes:

@@ -1,26 +1,29 @@
-"""Threads, memory, time and node types for each job."""
+"""Threads, memory, time, node types and retries for each job."""
 
+from pathlib import Path
 from typing import Any
 
 from voxloom.config.cluster import NodeType, Resources, Work
 from voxloom.config.train import CPUS_PER_DEVICE
 from voxloom.util.errors import VoxloomError
 from voxloom.workflow import time_limits
-from voxloom.workflow.graph import Graph
-from voxloom.workflow.retries import RetryUnlessUnfit, RetryWhileAdvancing, unfit_note
+from voxloom.workflow.graph import Graph, job_id
+from voxloom.workflow.retries import RETRIES_WITHOUT_PROGRESS, TrainingRetries, unfit_note
+from voxloom.workflow.snakemake_adapter import Snakemake
 
 MEMORY_MB_PER_DEVICE = 12_000
 MODEL_COPIES = 5  # of a large model's weights, while they are loaded, saved or averaged
 
 
 class Requests:
-    """What each job asks of the machine or of the cluster. `workflow` is Snakemake's."""
+    """What each job asks of the machine or of the cluster."""
 
-    def __init__(self, graph: Graph, workflow: Any) -> None:
-        self._workflow, self._project = workflow, graph.project
-        self._submits = workflow.is_main_process  # the Snakemake inside a job must never retry
+    def __init__(self, graph: Graph, snakemake: Snakemake) -> None:
+        self._snakemake, self._graph, self._project = snakemake, graph, graph.project
+        self._submits = snakemake.is_main  # the Snakemake inside a job must never retry
         self._cluster = graph.project.config.cluster
         self._jobs = {(job.rule, *job.names): job for job in graph.jobs.values()}
+        self._retries: dict[str, TrainingRetries] = {}
         self.trainings = {
             (name, stage): self._training(name, stage)
             for name, experiment in graph.project.experiments.items()
@@ -30,12 +33,16 @@ class Requests:
     def threads(self, work: Work, wanted: int) -> int:
         return min(wanted, self._cluster.node_for(work).cpus) if self._cluster else wanted
 
-    def retries(self, kind: str) -> int:
-        """For a rule whose jobs may use a GPU."""
-        return RetryUnlessUnfit(unfit_note(self._project.paths, kind), self._usual_retries)
-
-    def _usual_retries(self) -> int:
-        return self._workflow.execution_settings.retries
+    def should_retry(self, outputs: list[Path], rule_retries: int) -> bool | None:
+        """After the job with these outputs has failed. None leaves it to the rule's `retries`."""
+        if not (job := self._graph.makers.get(outputs[0]) if outputs else None):
+            return None
+        if job.kind != "train":
+            return False if unfit_note(self._project.paths, job.kind).exists() else None
+        # A training that is local, or whose rule the user has changed, has another number.
+        if job.id in self._retries and rule_retries == RETRIES_WITHOUT_PROGRESS:
+            return self._retries[job.id].record_failure()
+        return None
 
     def resources(self, work: Work, threads: int, memory_mb: int) -> dict[str, Any]:
         """Each further attempt gets more memory and time, and the last one all the time."""
@@ -47,7 +54,7 @@ class Requests:
         def minutes(wildcards: Any, attempt: int, rulename: str) -> int:
             job = self._jobs.get((rulename, *wildcards))  # a job's names are its wildcards
             # Nothing is known of the work of a user's own rule.
-            if not job or not self._submits or attempt > self._usual_retries():
+            if not job or not self._submits or attempt > self._snakemake.retries:
                 return node.longest_minutes
             wanted = time_limits.of_job(self._project, job, on_gpu, attempt)
             return min(wanted, node.longest_minutes)
@@ -75,17 +82,17 @@ class Requests:
         return wanted
 
     def _model_mb(self, name: str) -> int:
-        own = self._project.experiments[name]
-        return MODEL_COPIES * own.family.weights_mb(own.arch)
+        experiment = self._project.experiments[name]
+        return MODEL_COPIES * experiment.family.weights_mb(experiment.arch)
 
     def _request(self, node: NodeType, threads: int, gpus: int, nodes: int) -> Resources:
         """A rule's `slurm_extra` would replace the profile's, so the two are joined."""
         wanted = node.request(threads, gpus, nodes)
-        usual = self._workflow.resource_settings.default_resources
-        if (ours := wanted.get("slurm_extra")) and usual and "slurm_extra" in usual:
+        usual = self._snakemake.default_resource("slurm_extra")
+        if (ours := wanted.get("slurm_extra")) and usual:
 
             def joined(wildcards: Any, **known: Any) -> str:
-                return f"{ours} {usual['slurm_extra'].evaluate(wildcards, **known).value}"
+                return f"{ours} {usual(wildcards, **known)}"
 
             wanted["slurm_extra"] = joined
         return wanted
@@ -109,7 +116,8 @@ class Requests:
         share = per_node / node.gpus if node.gpus else 1
         threads = max(1, min(CPUS_PER_DEVICE * per_node, int(share * node.cpus)))
         memory_mb = min(per_device * per_node, int(share * node.memory_gb * 1000))
-        retries = RetryWhileAdvancing(self._project.paths.run(name, stage))
+        retries = TrainingRetries(self._project.paths.run(name, stage))
+        self._retries[job_id("train", name, stage)] = retries
 
         def minutes(wildcards: Any) -> int:
             wanted = time_limits.of_training(self._project, name, stage, node.gpus > 0)
@@ -122,6 +130,6 @@ class Requests:
         }
         return {
             "threads": threads,
-            "retries": retries if self._submits else 0,
+            "retries": RETRIES_WITHOUT_PROGRESS if self._submits else 0,
             "resources": resources,
         }

@@ -20,7 +20,7 @@ def missing(project: Project, is_coming: Callable[[Path], bool]) -> Iterator[str
     """A message for each. `is_coming` says whether one of the user's own rules makes a path."""
     here = f"Paths in the config start from the working directory, {Path.cwd()}."
     for name, corpus in project.config.corpora.items():
-        lists = [path for own in corpus.sources.values() for path in own]
+        lists = [path for paths in corpus.sources.values() for path in paths]
         if corpus.download or any(map(is_coming, lists)):
             continue
         if corpus.path and not corpus.path.exists():

@@ -1,11 +1,15 @@
-"""The results behind each target. Targets name them all, so that a deleted one is made again."""
+"""The results behind each target, and the jobs that a command line asks for or forces."""
 
+import os
+import uuid
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-from voxloom.config.paths import SearchPaths
+from voxloom.config.paths import Paths, SearchPaths
 from voxloom.project.project import Project
-from voxloom.workflow.graph import Graph, Job, model_files
+from voxloom.util.files import read_json, write_json
+from voxloom.workflow.graph import Graph, Job, job_id, model_files
 
 # Each target, and the jobs that it adds to the target before it.
 STEPS = {
@@ -18,11 +22,14 @@ STEPS = {
     "evaluate": ("decode", "score"),
     "report": ("report",),
 }
+# Not in a job's settings, because Snakemake reads its flags only after the rules. Slurm hands the
+# environment on to each job.
+FORCED_VARIABLE, FORMAT = "VOXLOOM_FORCED", 1
 
 
 def jobs_up_to(graph: Graph, target: str) -> list[Job]:
     last = list(STEPS).index("report" if target == "all" else target)
-    kinds = {kind for own in list(STEPS.values())[: last + 1] for kind in own}
+    kinds = {kind for step in list(STEPS.values())[: last + 1] for kind in step}
     return [job for job in graph.jobs.values() if job.kind in kinds]
 
 
@@ -70,7 +77,40 @@ def jobs_needed(graph: Graph, words: Iterable[str]) -> set[str] | None:
     for word in named.keys() & STEPS.keys():
         named[word] = jobs_up_to(graph, word)
     return (
-        graph.upstream(job for own in named.values() for job in own)
+        graph.upstream(job for jobs in named.values() for job in jobs)
         if all(named.values())
         else None
     )
+
+
+class Forced(NamedTuple):
+    """The jobs that `--forcerun` and `--force` name. They redo their work, whatever is stored."""
+
+    jobs: frozenset[str] = frozenset()
+    token: str = ""  # of the invocation, so that the retry of a forced training resumes
+
+    @classmethod
+    def asked_for(cls, graph: Graph, words: list[str], forces_all: bool) -> "Forced":
+        named = (job for jobs in jobs_named(graph, words).values() for job in jobs)
+        jobs = list(graph.jobs.values() if forces_all else named)
+        trainings = (job.names for job in jobs if job.kind == "train")
+        shared = (
+            job_id("train", other, stage)
+            for name, stage in trainings
+            for other in graph.project.twins(name)
+        )
+        return cls(frozenset([*(job.id for job in jobs), *shared]), uuid.uuid4().hex)
+
+    def tell_jobs(self, paths: Paths) -> None:
+        os.environ.pop(FORCED_VARIABLE, None)
+        if self.jobs:
+            path = paths.log("forced", self.token).with_suffix(".json")
+            write_json(path, {"format": FORMAT, "jobs": sorted(self.jobs), "token": self.token})
+            os.environ[FORCED_VARIABLE] = str(path.absolute())
+
+    @classmethod
+    def as_told(cls) -> "Forced":
+        if not (path := os.environ.get(FORCED_VARIABLE)):
+            return cls()
+        about = read_json(Path(path))
+        return cls(frozenset(about["jobs"]), about["token"])

@@ -49,7 +49,7 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
             )
             return audio / DECODING_SPEEDS[0] * (slowdown + TUNING_SEARCHES)
         case "language_model", _:
-            sizes = (own.path.stat().st_size for own in job.inputs if own.path.is_file())
+            sizes = (read.path.stat().st_size for read in job.inputs if read.path.is_file())
             return sum(sizes) / TEXT_BYTES_PER_SECOND
         case "score", (name, split):
             return _audio(project, project.corpora_with(name, split), split) / SPEEDS["score"]
@@ -58,13 +58,13 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
         case "filter", (index,):
             return _train_audio(project, project.indexes[index]) / SPEEDS["filter"]
         case (("segment" | "listen"), (corpus, source, _)):
-            own = project.config.corpora[corpus]
-            places = own.sources[source] if job.kind == "segment" else []
-            files = (file for top in places for file in (top, *top.rglob("*")) if file.is_file())
+            settings = project.config.corpora[corpus]
+            locations = settings.sources[source] if job.kind == "segment" else []
+            files = (file for top in locations for file in (top, *top.rglob("*")) if file.is_file())
             audio = sum(file.stat().st_size for file in files) / RECORDING_BYTES_PER_SECOND
             audio = audio or _imported(project, corpus, [source])
             speed = SPEEDS["features"] if job.rule == "join_cues" else DECODING_SPEEDS[0] / slowdown
-            return float(audio / len(own.shards_of(source)) / speed)
+            return float(audio / len(settings.shards_of(source)) / speed)
         case "audit", (corpus,):
             return (
                 _imported(project, corpus, project.config.corpora[corpus].sources) / SPEEDS["score"]
@@ -77,8 +77,12 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
 
 def of_training(project: Project, name: str, stage: str, on_gpu: bool) -> int:
     """Minutes for the steps that are left, at the run's own pace if it has one."""
-    own, run = project.experiments[name], project.paths.run(name, stage)
-    train, budget, total = own.train_of(stage), own.preset.budget, _train_audio(project, name)
+    experiment, run = project.experiments[name], project.paths.run(name, stage)
+    train, budget, total = (
+        experiment.train_of(stage),
+        experiment.preset.budget,
+        _train_audio(project, name),
+    )
     batch = budget.batch_seconds if train.batch_seconds == "auto" else train.batch_seconds
     batch = min(batch, total) or batch
     least, most = budget.steps

@@ -14,15 +14,21 @@ GO_ON = "`train.on_new_data: continue` goes on from its checkpoint instead"
 IF_THE_SAME = ". If what it trains on turns out the same, it"
 
 
-def forecast(schedule: Schedule, wanted: set[str] | None = None) -> Iterator[str]:
+def explain_reruns(schedule: Schedule, wanted: set[str] | None = None) -> Iterator[str]:
     """`wanted` are the ids of the jobs that were asked for; by default, all."""
-    if wanted is not None:  # a shared training is done by a twin, which nobody asked for
-        shared = ((schedule.graph.jobs[job], twin) for job, twin in schedule.reused.items() if twin)
+    if wanted is not None:  # a shared training may be another experiment's, which nobody asked for
+        shared = (
+            (schedule.graph.jobs[job], trainer)
+            for job, trainer in schedule.reused.items()
+            if trainer
+        )
         wanted = wanted | {
-            schedule.training(twin, job.names[1]).id for job, twin in shared if job.id in wanted
+            schedule.training(trainer, job.names[1]).id
+            for job, trainer in shared
+            if job.id in wanted
         }
     for name in schedule.project.experiments:
-        if line := about(schedule, name, wanted):
+        if line := explain_experiment(schedule, name, wanted):
             yield printable(f"{name}: {line}")
     if unchecked := schedule.effort.unchecked:
         yield unchecked_note(unchecked)
@@ -32,26 +38,30 @@ def unchecked_note(files: int) -> str:
     return f"To be quick, this left {count(files, 'corpus file')} unchecked. A real run checks all."
 
 
-def about(schedule: Schedule, name: str, wanted: set[str] | None = None) -> str:
+def explain_experiment(schedule: Schedule, name: str, wanted: set[str] | None = None) -> str:
     project, jobs = schedule.project, schedule.graph.jobs
-    own = project.experiments[name]
+    experiment = project.experiments[name]
 
     def is_wanted(identifier: str) -> bool:
         return wanted is None or identifier in wanted
 
     parts = [
         f"{stage} " * bool(stage) + _training(schedule, name, stage)
-        for stage in own.trainings
+        for stage in experiment.trainings
         if is_wanted((job := schedule.training(name, stage)).id) and schedule.due(job)
     ]
     if parts:
         return "; ".join(parts)
-    model = jobs[job_id("average" if own.is_trained else "copy_model", name)]
+    model = jobs[job_id("average" if experiment.is_trained else "copy_model", name)]
     scores = {s: jobs[job_id("score", name, s)] for s in project.scored_splits(name)}
     due = {
         s: found for s, job in scores.items() if is_wanted(job.id) and (found := schedule.due(job))
     }
-    opening = "its training is kept" if own.is_trained else f"{own.pretrained} is not trained"
+    opening = (
+        "its training is kept"
+        if experiment.is_trained
+        else f"{experiment.pretrained} is not trained"
+    )
     if due:
         is_new = not any(project.paths.scores(name, split).exists() for split in due)
         why = (
@@ -60,21 +70,21 @@ def about(schedule: Schedule, name: str, wanted: set[str] | None = None) -> str:
         return f"{opening}; {' and '.join(due)} will be scored{why}"
     if is_wanted(model.id) and (found := schedule.due(model)):
         return f"{opening}; its model will be saved, because {schedule.because(found, name)}"
-    trainings = (schedule.training(name, stage).id for stage in own.trainings)
+    trainings = (schedule.training(name, stage).id for stage in experiment.trainings)
     return "up to date" if any(map(is_wanted, [model.id, *trainings])) else ""
 
 
 def _training(schedule: Schedule, name: str, stage: str) -> str:
     project, job = schedule.project, schedule.training(name, stage)
-    train, own = project.experiments[name].train_of(stage), runs.own_run(project, name, stage)
-    if twin := schedule.reused.get(job.id):
-        return f"training is shared with {twin}"
+    train, current = project.experiments[name].train_of(stage), runs.own_run(project, name, stage)
+    if trainer := schedule.reused.get(job.id):
+        return f"training is shared with {trainer}"
     if is_running(project.paths.run(name, stage)):
         return "training is running"
     if job.id in schedule.forced and job.id not in schedule.reused:
         return (
             "training restarts from step 0, because it is forced"
-            if own
+            if current
             else "training starts at step 0"
         )
     run, pending = schedule.resumable(name, stage), schedule.data_due(name, stage)
@@ -82,12 +92,12 @@ def _training(schedule: Schedule, name: str, stage: str) -> str:
         # Other data settings may still give the same data, and then that run is taken over.
         spare = schedule.spare_runs(name, stage)[:1] if pending else []
         unless = "".join(f"{IF_THE_SAME} {_goes_on(run, name, train)}" for run in spare)
-        if not own:
+        if not current:
             return f"training starts at step 0{unless}"
-        why = runs.changed_settings(project, name, stage, own.record)
-        why = why or [runs.NO_CHECKPOINTS] * (not own.is_usable(train))
+        why = runs.changed_settings(project, name, stage, current.record)
+        why = why or [runs.NO_CHECKPOINTS] * (not current.is_usable(train))
         why = why or runs.changed_inputs(
-            project, name, own.record, runs.wanted_record(project, name, stage)
+            project, name, current.record, runs.wanted_record(project, name, stage)
         )
         hint = f" ({GO_ON})" * (why == [runs.INPUTS["data"]])
         return f"training restarts from step 0, because {'; '.join(why[:3])}{hint}{unless}"
@@ -98,7 +108,7 @@ def _training(schedule: Schedule, name: str, stage: str) -> str:
     is_vouched_for = (due := schedule.due(job)) and due.origin is not job
     if not pending or (is_vouched_for and not (pending.is_change or edits)):
         return f"training {action}"
-    if train.on_new_data == "continue" and own and run.paths.folder == own.paths.folder:
+    if train.on_new_data == "continue" and current and run.paths.folder == current.paths.folder:
         return f"training {action}, with the data as it is now"
     if pending.cause == UPGRADED and not edits:
         return f"training {action}, unless its data reads differently since Voxloom was upgraded"
