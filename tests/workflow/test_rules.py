@@ -36,11 +36,11 @@ HUB = "some/recogniser"
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     made = Workspace.create(tmp_path_factory.mktemp("rules"))
-    url = "http://127.0.0.1/talks.zip"  # a dry run downloads nothing
+    urls = {"http://127.0.0.1/talks.zip": "md5:" + "0" * 32}  # a dry run downloads nothing
     talks = {
         "format": "recordings",
         "path": "talks",
-        "download": {url: "md5:" + "0" * 32},
+        "download": urls,
         "shards": 2,
     }
     made.config["corpora"] |= {

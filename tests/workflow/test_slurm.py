@@ -22,7 +22,7 @@ from voxloom.util.errors import VoxloomError
 from voxloom.util.files import read_json, write_json, write_text
 from voxloom.workflow import time_limits
 from voxloom.workflow.graph import Graph
-from voxloom.workflow.retries import TrainingRetries
+from voxloom.workflow.resources import TrainingRetries
 
 NODE = {"cpus": 2, "memory_gb": 30, "time_limit_hours": 8}
 BIG = NODE | {"partition": "big", "gpu_model": "a100", "gpus": 2, "price_per_hour": 8}

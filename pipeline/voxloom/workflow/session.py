@@ -1,6 +1,7 @@
 """One `snakemake` invocation: its config, its commands, and what it does first and last."""
 
 import atexit
+import gc
 import logging
 import os
 import shlex
@@ -47,6 +48,7 @@ class Session:
     settings: Path  # the frozen config that every job reads
 
     def __init__(self, workflow: Any) -> None:
+        gc.freeze()  # or the collector goes through all of Snakemake's imports, again and at exit
         self._console, self._forced, self._has_flags = Console(), targets.Forced(), False
         self._schedule: Schedule | None = None
         with self._shown_plainly():

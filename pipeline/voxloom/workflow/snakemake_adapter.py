@@ -73,10 +73,8 @@ class Snakemake:
 
     def target_flags(self) -> TargetFlags:
         flags = self._workflow.dag_settings
-        words = (list(map(str, words)) for words in (flags.targets, flags.until, flags.forcerun))
-        return TargetFlags(
-            next(words), next(words), next(words), flags.forcetargets, flags.forceall
-        )
+        words = ([*map(str, named)] for named in (flags.targets, flags.until, flags.forcerun))
+        return TargetFlags._make([*words, flags.forcetargets, flags.forceall])
 
     def has_rule_for(self, path: Path) -> bool:
         return any(rule.is_producer(str(path)) for rule in self._workflow.rules if rule.output)
@@ -148,7 +146,7 @@ def _set_retry_policy(scheduler: Any, policy: RetryPolicy) -> None:
 
 
 def check_assumptions() -> None:
-    """Retries are tried out; of the rest, the names are looked for."""
+    """Retries are tried out on Snakemake's code. The rest is checked by the names that it uses."""
     with _assuming("Voxloom can decide whether a failed job is submitted again"):
         cases = [(True, 1), (True, 50), (False, 1)]
         if any(_is_retried(answer, attempt) != answer for answer, attempt in cases):
@@ -175,10 +173,8 @@ def _is_retried(answer: bool, attempt: int) -> bool:
     """Fails a mock job in Snakemake's own code, under a policy that gives `answer`."""
     from unittest.mock import Mock
 
-    scheduler_class, job_class = (
-        _find("scheduling.job_scheduler", "JobScheduler"),
-        _find("jobs", "Job"),
-    )
+    scheduler_class = _find("scheduling.job_scheduler", "JobScheduler")
+    job_class = _find("jobs", "Job")
     _require_names(job_class, "is_group", "attempt", "output")
     job = Mock(output=[], attempt=attempt, is_group=lambda: False)
     type(job).restart_times = job_class.restart_times  # each mock has a class of its own
@@ -205,7 +201,7 @@ def _require_names(owner: Any, *names: str) -> None:
 
 
 def _require_uses(function: Any, *expressions: str) -> None:
-    """Each is a name with its attribute, as in `self.jobs`."""
+    """Looks in its bytecode for expressions such as `self.jobs`."""
 
     def loaded_by(code: CodeType) -> str:
         names = (str(step.argval) for step in dis.get_instructions(code) if "LOAD" in step.opname)
