@@ -10,7 +10,6 @@ from voxloom.project.project import Project
 from voxloom.project.schema import Config
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError
-from voxloom.wiring import targets
 
 HEAD = """corpora:
   c: {format: table, path: all.csv}
@@ -142,7 +141,7 @@ def test_a_family_in_stages_gets_a_job_for_each(read):
     )
     first, second = (project.experiments["e"].train_of(stage) for stage in ("ar", "nar"))
     assert (first.steps, second.steps, second.epochs, second.lr) == (5, None, 40, 0.5)
-    assert [path.parts[-2] for path in targets.finished(project, "e")] == ["ar", "nar"]
+    assert list(project.experiments["e"].trainings) == ["ar", "nar"]
 
 
 @pytest.mark.parametrize(

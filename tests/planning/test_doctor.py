@@ -18,7 +18,7 @@ from voxloom.jobs import runner
 from voxloom.launch import checks, devices, gpus, machine
 from voxloom.launch.machine import Gpu, Machine
 from voxloom.util.files import read_json
-from voxloom.workflow.retries import unfit_note
+from voxloom.workflow.resources import unfit_note
 
 RTX_4090 = Gpu("NVIDIA GeForce RTX 4090", (8, 9), 24, "580.65.06")
 V100 = Gpu("Tesla V100-SXM2-32GB", (7, 0), 32, "580.65.06")

@@ -14,14 +14,14 @@ from voxloom.config.paths import RunPaths
 from voxloom.training import run_folder
 from voxloom.util import locks
 from voxloom.util.errors import VoxloomError
-from voxloom.workflow.locks import clear_if_abandoned
+from voxloom.workflow.recovery import clear_abandoned_locks
 
 LEASE_SECONDS = 1.5
 ON_ANOTHER_HOST = f"""
 import errno, fcntl, socket, sys
 from pathlib import Path
 from voxloom.util import locks
-from voxloom.workflow.locks import clear_if_abandoned
+from voxloom.workflow.recovery import clear_abandoned_locks
 
 def refuse(*_):
     raise OSError(errno.ENOSYS, "Function not implemented")
@@ -31,7 +31,7 @@ locks.LEASE_SECONDS = {LEASE_SECONDS}
 if sys.argv[2] == "no flock":
     fcntl.flock = refuse
 folder = Path(sys.argv[1])
-clear_if_abandoned(folder)
+clear_abandoned_locks(folder)
 with locks.locked(folder / ".lock"):
     print("held", flush=True)
     sys.stdin.read()
@@ -73,7 +73,7 @@ def test_without_flock_only_a_dead_snakemakes_locks_are_cleared(tmp_path, monkey
     monkeypatch.setattr("atexit.register", exits.append)
 
     def is_cleared():
-        clear_if_abandoned(tmp_path)
+        clear_abandoned_locks(tmp_path)
         exits.pop()()
         return not (tmp_path / "locks").exists()
 

@@ -16,10 +16,10 @@ from voxloom.util import hashing
 from voxloom.util.errors import UnfitMachineError, VoxloomError, did_you_mean, explain_os_error
 from voxloom.util.files import remove, write_text
 from voxloom.workflow.fingerprints import Fingerprint
-from voxloom.workflow.forcing import Forced
 from voxloom.workflow.graph import Graph, job_id
 from voxloom.workflow.records import Records
-from voxloom.workflow.retries import unfit_note
+from voxloom.workflow.resources import unfit_note
+from voxloom.workflow.targets import Forced
 
 HELPERS = {"runner", "model_folder", "first_task", "heard"}  # modules that are no job
 

@@ -14,7 +14,7 @@ from voxloom.training.provenance import provenance_path
 from voxloom.training.run_folder import is_running
 from voxloom.util.errors import DamagedFileError, duration
 from voxloom.util.files import Record, read_json, reading
-from voxloom.workflow import forecast
+from voxloom.workflow.explain_reruns import explain_experiment, unchecked_note
 from voxloom.workflow.integrity import read_scores
 from voxloom.workflow.schedule import Schedule
 
@@ -56,7 +56,7 @@ def _experiment(schedule: Schedule, name: str) -> Record:
     else:
         is_ready = paths.index(project.index_name(name)).exists() or states != {"not started"}
         stage = "train" if is_ready else "prepare"
-    coming = {"next": forecast.about(schedule, name), "out_of_date": stale, "damaged": damaged}
+    coming = {"next": explain_experiment(schedule, name), "out_of_date": stale, "damaged": damaged}
     return {"stage": stage, "trainings": runs, "scores": scores, **coming}
 
 
@@ -136,7 +136,7 @@ def advice(shares: dict[str, float], pace: Record) -> str:
 def in_words(result: Record) -> str:
     lines = [f"{name}: {own['next']}" for name, own in result["experiments"].items()]
     if unchecked := result["unchecked_files"]:
-        lines.append(forecast.unchecked_note(unchecked))
+        lines.append(unchecked_note(unchecked))
     lines += [""] * bool(lines)
     for name, experiment in result["experiments"].items():
         lines.append(
