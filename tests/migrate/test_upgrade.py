@@ -12,10 +12,10 @@ import torch
 import yaml
 
 from support.small_project import SmallProject, announced, small, trained_from
-from support.workspace import ROOT, jobs
+from support.workspace import ROOT, experiment, jobs
 from voxloom.cli.projects import make_project
+from voxloom.migrate.settings import format1_preset
 from voxloom.project.loading import project_of
-from voxloom.project.presets import released_preset
 from voxloom.project.project import Project
 from voxloom.project.resolve import resolve
 from voxloom.util.files import read_json
@@ -154,6 +154,28 @@ def test_the_second_releases_splits_and_runs_are_kept_and_scored_truly(tmp_path)
     assert "Nothing to be done" in project.snakemake("evaluate")
 
 
+def test_the_second_releases_runs_resume_under_the_settings_present_names(tmp_path):
+    """A codec's preset stored `critic_width` and `running_average`."""
+    run, project = runner_of(SECOND_RELEASE, tmp_path), SmallProject.create(tmp_path / "project")
+    codec = experiment("codec", corpus="digits", train={"steps": 2})
+    half = small(train={"steps": 8, "running_average": 0.3})
+    project.config["experiments"] = {"codec": codec, "half": half}
+    (project.folder / "config.yaml").write_text(yaml.safe_dump(project.config))
+    weights = "results/experiments/codec/model/model.safetensors"
+    assert run("snakemake", weights, "--cores", "1").returncode == 0
+    stopped = run("snakemake", "train", "--cores", "1", fault="SIGTERM:0:3")
+    assert "saved and stopped after step 4" in stopped.stderr
+    before = (project.folder / weights).read_bytes()
+    shutil.rmtree(project.results / "experiments/codec/checkpoints")
+
+    assert "`experiments.half.train.running_average`" in project.snakemake("-n", ok=False)
+    half["train"]["ema_age"] = half["train"].pop("running_average")  # the changelog's step
+    output = project.snakemake("train")
+    assert (trained_from(output, "codec"), trained_from(output, "half")) == (None, 4)
+    assert (project.folder / weights).read_bytes() == before
+    assert not list(project.results.rglob("set-aside"))
+
+
 def test_an_upgraded_project_gets_new_features_and_takes_the_users_rules(released):
     users_rule = """
 rule mine:
@@ -185,7 +207,7 @@ def test_the_released_names_of_prepared_data_stay(monkeypatch):
     monkeypatch.chdir(ROOT)
     values = yaml.safe_load((ROOT / "config.yaml").read_text()) | {"output": "nowhere"}
     project = project_of(values)
-    pin = released_preset(project.experiments["asr"].family, "tiny", is_fine_tuned=False)
+    pin = format1_preset(project.experiments["asr"].family, "tiny", is_fine_tuned=False)
     assert (
         Project(resolve(values, pins={"asr": pin})).index_name("asr")
         == "sample-conformer_ctc-d4a873f8db"

@@ -11,7 +11,7 @@ rule decode:
             cuts=RESULTS / "corpora/{corpus}/{split}.jsonl.gz",
             features=RESULTS / "prepared/{corpus}/{features}/{split}/jobs/{copies}/{shard}.json",
             fingerprints=RESULTS / "prepared/{corpus}/splits/{split}.fingerprints.safetensors",
-            recognizer=ANY_MODEL,
+            judge_and_other_models=ANY_MODEL,
             other_splits=RESULTS / "corpora/{corpus}/{other_split}.jsonl.gz",
         ),
     output:

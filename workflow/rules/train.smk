@@ -19,7 +19,7 @@ for (name, stage), request in requests.trainings.items():
                 features=RESULTS / "prepared/{corpus}/{features}/{split}/jobs/{copies}/{shard}.json",
                 tokenizer=RESULTS / "prepared/+tokens/{tokens}",
                 codec=RESULTS / "prepared/+codecs/{codec}",
-                start=ANY_MODEL,
+                start_and_frozen_models=ANY_MODEL,
                 same_training=RESULTS / f"experiments/{{other}}/checkpoints/{stage}/finished.json",
             ),
         output:

@@ -14,9 +14,9 @@ from voxloom.families.model_folder import (
     own_files,
     read_search,
     search_settings,
-    unlisted_export,
 )
 from voxloom.families.spec import ModelSpec
+from voxloom.migrate.model_folders import unlisted_export
 from voxloom.project.loading import find_model
 from voxloom.util.errors import VoxloomError, some
 from voxloom.util.files import atomic, partial_path, remove

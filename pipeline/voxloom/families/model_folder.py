@@ -1,6 +1,5 @@
 """Which files are a saved model, its search or an export, and not the user's. Imports no torch."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,15 @@ from voxloom.text.tokenizers.files import MODEL_CHECKSUMS, recognised_files
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, check_format
 from voxloom.util.files import Record, read_json
-from voxloom.util.ownership import SET_ASIDE, Checksums
+from voxloom.util.ownership import Checksums
 
 WEIGHTS, DESCRIPTION, CRITIC = "model.safetensors", "model.yaml", "critic.safetensors"
-SAME_JOB_SECONDS = 2  # file systems round times, and a copy of a project spreads them a little
 
 FORMAT = 1  # of the `search` folder: `decode` settings, language model and hotwords
 SETTINGS = SearchPaths(Path()).settings.as_posix()
 
 ONNX_MARK = "voxloom_format"  # in a graph's metadata, which comes at the end of its file
 TRANSFORMERS_MARK = "exported_by_voxloom"  # in config.json
-METADATA_BYTES = 1 << 16
 # All that transformers would load with an export, whether or not its present release writes them.
 TRANSFORMERS_FILES = (
     *("config.json", "model.safetensors", "pytorch_model.bin", "generation_config.json"),
@@ -60,14 +57,6 @@ def _recognised(folder: Path) -> list[str]:
         CodecShape.load(folder)
         names += ["codec.json", *(f"codec/{name}" for name in _recognised(folder / "codec"))]
     return names
-
-
-def adopt_model(folder: Path) -> None:
-    """Give checksums to a model that an earlier release saved. A file that is newer than the
-    weights may have been edited, and gets none."""
-    checksums = model_checksums(folder)
-    if not checksums.files and all((folder / name).is_file() for name in MODEL_FILES):
-        checksums.adopt(own_files(folder), (folder / WEIGHTS).stat().st_mtime + SAME_JOB_SECONDS)
 
 
 def search_checksums(model: Path) -> Checksums:
@@ -115,15 +104,6 @@ def saved_files(model: Path) -> list[Path]:
     return list(filter(Path.is_file, [*files, *[paths.hotwords] * ("hotwords" in saved)]))
 
 
-def adopt_search(model: Path) -> None:
-    """Give checksums to a search that an earlier release saved."""
-    checksums, settings = search_checksums(model), SearchPaths(model).settings
-    if not checksums.files and settings.is_file():
-        with suppress(VoxloomError):  # it is not one
-            names = [path.relative_to(model).as_posix() for path in saved_files(model)]
-            checksums.adopt([*names, SETTINGS], settings.stat().st_mtime + SAME_JOB_SECONDS)
-
-
 def search_settings(model: Path, family: Family, given: dict[str, Any]) -> Settings:
     """The saved `decode` settings, overridden by the values in `given` that are not None."""
     saved, given = read_search(model), {k: v for k, v in given.items() if v is not None}
@@ -140,38 +120,3 @@ def search_settings(model: Path, family: Family, given: dict[str, Any]) -> Setti
 
 def export_checksums(folder: Path) -> Checksums:
     return Checksums(folder, "export")
-
-
-def unlisted_export(folder: Path) -> set[str]:
-    """The files of an export that has no checksums, as earlier releases wrote it. Its marks tell
-    where it came from, but not whether it has been edited since."""
-    listed, names = export_checksums(folder).files.keys(), set[str]()
-    for graph in folder.glob("*.onnx"):
-        if graph.name not in listed and _has_onnx_mark(graph):
-            names.add(graph.name)
-            if graph.name.replace(".int8.", ".") not in listed:
-                is_voice = (folder / f"{graph.name}.json").exists()
-                names.update(["tokens.txt", *[f"{graph.name}.json", "lexicon.txt"] * is_voice])
-    with suppress(OSError, ValueError, AttributeError):
-        if "config.json" not in listed and read_json(folder / "config.json").get(TRANSFORMERS_MARK):
-            names.update(TRANSFORMERS_FILES)
-    return {name for name in names - listed if (folder / name).is_file()}
-
-
-def _has_onnx_mark(graph: Path) -> bool:
-    if not graph.is_file():
-        return False
-    with graph.open("rb") as file:
-        file.seek(max(0, graph.stat().st_size - METADATA_BYTES))
-        return ONNX_MARK.encode() in file.read()
-
-
-def exports_under(root: Path) -> list[Path]:
-    """The files of every export in this folder or below it."""
-    files: list[Path] = []
-    for name, children, _ in os.walk(root):
-        children[:] = [child for child in children if child != SET_ASIDE and child[0] != "."]
-        checksums = export_checksums(folder := Path(name))
-        names = sorted({*checksums.files, *unlisted_export(folder), checksums.path.name})
-        files += filter(Path.is_file, (folder / name for name in names))
-    return files

@@ -12,12 +12,12 @@ from voxloom.families.lm_files import read_hotwords
 from voxloom.families.model_folder import (
     FORMAT,
     SETTINGS,
-    adopt_search,
     read_search,
     saved_files,
     search_checksums,
 )
 from voxloom.jobs.runner import Context
+from voxloom.migrate.model_folders import adopt_search
 from voxloom.project.leaks import Leaks, language_model_data
 from voxloom.project.saving import replace_files, staging_for
 from voxloom.util import hashing

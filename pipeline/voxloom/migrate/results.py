@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from voxloom.config.paths import MODEL_FILES, OPTIONAL_MODEL_FILES, RunPaths
-from voxloom.families.model_folder import CRITIC, SAME_JOB_SECONDS, WEIGHTS, own_files
+from voxloom.families.model_folder import CRITIC, WEIGHTS, own_files
+from voxloom.migrate.model_folders import SAME_JOB_SECONDS
 from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.training.provenance import Provenance, provenance_path, validated_steps

@@ -1,4 +1,4 @@
-"""Settings as formats 1 and 2 stored them: in model.yaml, in run.json and in frozen configs."""
+"""Settings in the earlier formats of model.yaml, run.json, job records and frozen configs."""
 
 import json
 from pathlib import Path
@@ -21,6 +21,11 @@ _RENAMED_BY_FAMILY = {
 def upgraded_settings(settings: Record, version: int) -> Record:
     """An experiment's or a model's, with format 3's name for each key."""
     return _renamed(settings, _renames(settings)) if version < 3 else settings
+
+
+def upgraded_job_settings(settings: Record, version: int) -> Record:
+    """Of a job's record, whose format 2 came with those names."""
+    return _renamed(settings, _renames(settings)) if version < 2 else settings
 
 
 def upgraded_run(record: Record, paths: RunPaths) -> Record:

@@ -225,7 +225,7 @@ def wanted_record(project: Project, name: str, stage: str) -> RunRecord:
         inputs["codec"] = CodecShape.load(paths.codec(project.codec_name(name))).digest
     if noise := _noise_digests(project, name):
         inputs["noise"] = hashing.key(noise)
-    needed = experiment.family.needed_models(experiment.arch, experiment.decode).values()
+    needed = experiment.family_models
     if folders := [project.references.folder(m.reference) for m in needed if m.in_training]:
         inputs["models"] = hashing.key(list(map(_weights_digest, folders)))
     if reference := experiment.start_of(stage):

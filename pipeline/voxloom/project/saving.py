@@ -8,13 +8,14 @@ from pathlib import Path
 
 from voxloom.families.model_folder import (
     DESCRIPTION,
-    adopt_model,
-    exports_under,
+    export_checksums,
     model_checksums,
     own_files,
 )
+from voxloom.migrate.model_folders import adopt_model, unlisted_export
 from voxloom.util.files import partial_path, remove
 from voxloom.util.ownership import (
+    SET_ASIDE,
     Checksums,
     files_under,
     have_same_bytes,
@@ -94,3 +95,14 @@ def replace_files(checksums: Checksums, staging: Path, last: str) -> None:
             remove_empty_parents(folder / name, folder)
     checksums.update({}, forgotten=set(names) - set(new))
     checksums.move_in(staging, new)
+
+
+def exports_under(root: Path) -> list[Path]:
+    """The files of every export in this folder or below it."""
+    files: list[Path] = []
+    for name, children, _ in os.walk(root):
+        children[:] = [child for child in children if child != SET_ASIDE and child[0] != "."]
+        checksums = export_checksums(folder := Path(name))
+        names = sorted({*checksums.files, *unlisted_export(folder), checksums.path.name})
+        files += filter(Path.is_file, (folder / name for name in names))
+    return files

@@ -190,6 +190,11 @@ class Experiment(ModelSettings):
         return needed
 
     @property
+    def family_models(self) -> list[NeededModel]:
+        """Those that its family asks for."""
+        return list(self.family.needed_models(self.arch, self.decode).values())
+
+    @property
     def trained_from(self) -> list[str]:
         """The other models whose training data have shaped its weights."""
         needed = self.needed_models.values()

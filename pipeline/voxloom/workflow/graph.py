@@ -189,12 +189,17 @@ class Graph:
         if experiment.family.needs_codec:
             prepared.append(paths.codec(project.codec_name(name)))
         data = results(*prepared, *project.markers(name, "train", "valid"))
+        frozen = [
+            Input("model", project.references.folder(model.reference))
+            for model in experiment.family_models
+            if model.in_training
+        ]
         for stage in experiment.trainings:
             yield Job(
                 "train",
                 (name, stage),
                 [paths.run(name, stage).finished],
-                data + model_input(project, experiment.start_of(stage)),
+                data + model_input(project, experiment.start_of(stage)) + frozen,
                 project.run_settings(name, stage) | runs.length_of(experiment.train_of(stage)),
                 rule=f"train_{training_name(name, stage)}",
             )
@@ -217,6 +222,7 @@ class Graph:
     def _of_split(self, name: str, split: str) -> Iterator[Job]:
         project, paths = self.project, self._paths
         experiment = project.experiments[name]
+        folder_of = project.references.folder
         is_stored = experiment.family.decodes_stored_features
         data = project.markers(name, split) if is_stored else project.manifests(name, split)
         data += project.manifests(name, split) * is_stored
@@ -237,6 +243,7 @@ class Graph:
             [
                 Input("model", paths.model(name)),
                 *results(*data),
+                *(Input("model", folder_of(model.reference)) for model in experiment.family_models),
                 *model_input(project, experiment.recognizer),
             ],
             settings,

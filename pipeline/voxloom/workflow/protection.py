@@ -10,13 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from voxloom.config.paths import MODEL_FILES, Paths, SearchPaths
-from voxloom.families.model_folder import (
-    SETTINGS,
-    adopt_model,
-    adopt_search,
-    model_checksums,
-    search_checksums,
-)
+from voxloom.families.model_folder import SETTINGS, model_checksums, search_checksums
+from voxloom.migrate.model_folders import adopt_model, adopt_search
 from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.training import run_folder

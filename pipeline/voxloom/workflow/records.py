@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from voxloom.config.paths import Paths
+from voxloom.migrate.settings import upgraded_job_settings
 from voxloom.util.errors import changes, check_format
 from voxloom.util.files import Record, Stamp, atomic, read_json, stamp_of
 from voxloom.util.threads import ordered_map
 from voxloom.workflow.fingerprints import Fingerprint, Fingerprints, Input, Kind
 from voxloom.workflow.graph import Job
 
-FORMAT = 1
+FORMAT = 2
 THREADS, AT_ONCE = 16, 500  # a shared file system answers many questions as soon as one
 UNFINISHED = "its last attempt did not finish"
 UPGRADED = "Voxloom was upgraded"
@@ -90,6 +91,7 @@ class Records:
             check_format(head["format"], FORMAT, self.path(job))
             if head["settings"] is None:
                 return UNFINISHED
+            head["settings"] = upgraded_job_settings(head["settings"], head["format"])
             if (
                 head["settings"].get("version") != job.settings.get("version")
                 and job.kind != "train"

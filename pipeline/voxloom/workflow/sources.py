@@ -50,19 +50,20 @@ def missing(project: Project, is_coming: Callable[[Path], bool]) -> Iterator[str
                     else "is not a folder"
                 )
                 yield f'Experiment "{name}": `augment` names {folder}, which {lack}. {here}'
-        for helper in filter(None, [experiment.codec, experiment.recognizer]):
-            # Or it would be missed only after the training.
-            if is_outside(helper) and not references.folder(helper).is_dir():
-                yield f'Experiment "{name}": {helper} is no folder, and no hub name. {here}'
+        for key, model, *_ in experiment.needed_models.values():
+            if not is_outside(model):
+                continue
+            if key.endswith(("pretrained", "init_from")) and not _is_whole(
+                references.folder(model)
+            ):
+                yield f'Experiment "{name}": `{key}` is {model}, not a saved model. {here}'
+            elif not references.folder(model).is_dir():  # or it is missed only after the training
+                yield f'Experiment "{name}": {model} is no folder, and no hub name. {here}'
         for path in experiment.decode.files if isinstance(experiment.decode, FusedDecode) else ():
             if not path.is_file():
                 yield f'Experiment "{name}": `decode` names {path}, which is not a file. {here}'
         if (lexicon := experiment.tokens.lexicon) and not lexicon.is_file():
             yield f'Experiment "{name}": `tokens.lexicon` is {lexicon}, not a file. {here}'
-        key = "pretrained" if experiment.pretrained else "init_from"
-        for start in {experiment.pretrained, *map(experiment.start_of, experiment.trainings)}:
-            if start and is_outside(start) and not _is_whole(references.folder(start)):
-                yield f'Experiment "{name}": `{key}` is {start}, not a saved model. {here}'
 
 
 def _is_whole(model: Path) -> bool:
