@@ -20,10 +20,10 @@ from voxloom.util.errors import UnfitMachineError, VoxloomError, did_you_mean, e
 from voxloom.util.files import read_json, remove, write_text
 from voxloom.util.plugins import load_object
 from voxloom.workflow.fingerprints import Fingerprint
-from voxloom.workflow.forcing import Forced
 from voxloom.workflow.graph import Graph, job_id
 from voxloom.workflow.records import Records
-from voxloom.workflow.retries import unfit_note
+from voxloom.workflow.resources import unfit_note
+from voxloom.workflow.targets import Forced
 
 KINDS = {module.name for module in pkgutil.iter_modules(jobs.__path__)} - {"runner"}
 # Not TMPDIR, which many sites point at shared scratch.
