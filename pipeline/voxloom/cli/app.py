@@ -15,6 +15,7 @@ import typer
 from typer import Argument, Option
 
 from voxloom.cli import projects
+from voxloom.launch.processes import tune_this_process
 from voxloom.util import terminal
 from voxloom.util.errors import VoxloomError, explain_os_error
 from voxloom.util.ownership import Checksums, sha256
@@ -277,6 +278,7 @@ def job(
 
 
 def main() -> None:
+    tune_this_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
     logger = logging.getLogger("voxloom")

@@ -32,7 +32,7 @@ from typing import NoReturn
 from threadpoolctl import ThreadpoolController
 
 from voxloom.launch import fork_client
-from voxloom.launch.processes import ALLOCATOR
+from voxloom.launch.processes import ALLOCATOR, tune_this_process
 
 # Libraries may read any other variable as they are imported. These are read later, or are applied
 # by `_apply_limits`.
@@ -81,6 +81,7 @@ def serve(
     """`preload` imports what a job with these arguments needs, and `command` runs `sys.argv`."""
     listener, at_start = socket.socket(fileno=descriptor), dict(os.environ)
     folder = Path(listener.getsockname()).parent
+    tune_this_process()
     signal.signal(signal.SIGCHLD, lambda *_: _reap(os.WNOHANG))
     pools, modules_seen = ThreadpoolController(), 0
     # After a failed import, or one that starts a thread (as CUDA does), each job runs by itself.

@@ -1,5 +1,6 @@
 """The command and the environment that start a job's ranks."""
 
+import gc
 import os
 import socket
 import sys
@@ -24,6 +25,13 @@ class Layout:
     @property
     def ranks(self) -> int:
         return self.nodes * self.per_node
+
+
+def tune_this_process() -> None:
+    """Before torch loads."""
+    # Its idle threads would spin so long that a busy machine all but stopped.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    gc.set_threshold(200_000)  # or importing it sets off hundreds of fruitless collections
 
 
 def command(layout: Layout, arguments: list[str]) -> list[str]:
