@@ -25,8 +25,9 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def cpu_seconds(code: Path, caches: Path) -> float:
+    folders = str(code / "pipeline"), os.environ.get("PYTHONPATH")
     variables = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(code / "pipeline"), *sys.path[1:]]),
+        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONPYCACHEPREFIX": str(caches / "bytecode"),
         "NUMBA_CACHE_DIR": str(caches / "numba"),

@@ -108,9 +108,8 @@ def preload(arguments: list[str]) -> None:
         return
     keep_on_this_node()
     job = importlib.import_module(f"voxloom.jobs.{arguments[1]}")
-    with suppress(
-        OSError, ValueError, LookupError
-    ):  # it has no experiment, or will say what is wrong
+    # The job may be of no experiment; and it says itself what is wrong with its settings.
+    with suppress(OSError, ValueError, LookupError):
         model = read_json(Path(arguments[2]))["config"]["experiments"][arguments[3]]["model"]
         if hasattr(job, "backend_for") and model in BUILT_IN:  # a user's code is run by jobs only
             load_object(family_class(model).backend)

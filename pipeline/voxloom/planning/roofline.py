@@ -93,7 +93,7 @@ def judge_pace(step: StepEstimate, steps: int, share: float, epoch_seconds: floa
     if epoch_seconds > HIGH * steps * step.seconds or not reasons:
         reasons.append(
             "The batch does not explain it all: look for data wait (`voxloom status`), and for a "
-            "torch build older than the spec (`voxloom doctor`)."
+            "torch build older than the card (`voxloom doctor`)."
         )
     return (
         f"An epoch of {duration(epoch_seconds)} is far slower than this hardware allows, which is "

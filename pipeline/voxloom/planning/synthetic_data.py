@@ -34,9 +34,7 @@ class SyntheticData:
     def __init__(self, real: Project, name: str, stats: CorpusStats, folder: Path) -> None:
         self.name, self.stats, self.experiment = name, stats, real.experiments[name]
         self.tokenizer, preset = self._tokenizer(real)
-        is_by_corpus = any(
-            utterance.corpus for utterance in stats["train"]
-        )  # not from a number of hours
+        is_by_corpus = any(row.corpus for row in stats["train"])  # not from a number of hours
         # It starts from random weights, which cost the same and need no other model.
         fresh = {"init_from": None, "on_new_data": "restart"}
         alone = self.experiment.model_copy(
@@ -66,9 +64,8 @@ class SyntheticData:
         train, experiment = self.stats["train"], self.experiment
         texts = [(utterance.text, utterance.language) for utterance in train]
         if experiment.tokens.are_sounds:
-            return train_phoneme_tokenizer(
-                texts, experiment.tokens, None, experiment.text
-            ), experiment.preset
+            phonemes = train_phoneme_tokenizer(texts, experiment.tokens, None, experiment.text)
+            return phonemes, experiment.preset
         if experiment.family.published_types:
             start = tokenizer_of(_first_model(real, self.name), experiment.family)
             tokenizer = adapted(start, experiment, lambda: texts)
@@ -80,9 +77,8 @@ class SyntheticData:
                 tokens = tokens.model_copy(update={"size": MAX_AUTO_SIZE})
             else:
                 texts *= repeats
-        return train_tokenizer(
-            lambda: texts, tokens, at_most=True, text=experiment.text
-        ), experiment.preset
+        tokenizer = train_tokenizer(lambda: texts, tokens, at_most=True, text=experiment.text)
+        return tokenizer, experiment.preset
 
     def _frames(self) -> tuple[float, int]:
         stored = self.project.stores_of(self.name, "train")[0].features
