@@ -1,5 +1,6 @@
 """The commands that make a project, or ask about the one in the working directory."""
 
+import gc
 import json
 import os
 import shutil
@@ -70,6 +71,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Estimate the time, memory, disk space and cost of each training."""
+    gc.set_threshold(2_000_000)  # what it allocates is nearly all imports and dictionaries
     from rich.console import Console
 
     from voxloom.planning import plan

@@ -82,6 +82,7 @@ def serve(
     listener, at_start = socket.socket(fileno=descriptor), dict(os.environ)
     folder = Path(listener.getsockname()).parent
     tune_this_process()
+    gc.disable()  # it only imports
     signal.signal(signal.SIGCHLD, lambda *_: _reap(os.WNOHANG))
     pools, modules_seen = ThreadpoolController(), 0
     # After a failed import, or one that starts a thread (as CUDA does), each job runs by itself.
@@ -196,6 +197,7 @@ def _run(
         )
         sys.argv[1:], tempfile.tempdir = arguments, None
         _apply_limits(pools)
+        gc.enable()
         command()
     except SystemExit as ending:
         if isinstance(ending.code, str):
