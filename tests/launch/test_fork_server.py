@@ -26,6 +26,10 @@ sys.stdin.read()
 """
 
 
+def _catches(status, number):
+    return int(status.partition("SigCgt:")[2].split()[0], 16) >> (number - 1) & 1
+
+
 class Session:
     """Stands in for Snakemake. Its jobs are those of probe/sitecustomize.py."""
 
@@ -51,7 +55,11 @@ class Session:
     def job(self, action, kind="rejected", **options):
         """The client, and what its job says of itself."""
         client = self._start("-m", "voxloom", "job", kind, "settings.json", action, **options)
-        return client, json.loads(client.stdout.readline())
+        facts = json.loads(client.stdout.readline())
+        if facts["pid"] != client.pid and action in ("wait", "count"):  # until it forwards signals
+            status = Path(f"/proc/{client.pid}/status")
+            wait_until(lambda: _catches(status.read_text(), signal.SIGCONT))
+        return client, facts
 
     def is_forked(self, action="end", **options):
         client, facts = self.job(action, **options)
@@ -141,7 +149,7 @@ def test_ctrl_c_reaches_the_job_once_and_ctrl_z_suspends_it(session):
     both = [psutil.Process(pid) for pid in (client.pid, facts["pid"])]
     wait_until(lambda: all(process.status() == psutil.STATUS_STOPPED for process in both))
     os.killpg(client.pid, signal.SIGCONT)
-    assert client.communicate("on\n") == ("", "ON\n")
+    assert client.communicate("on\n", timeout=60) == ("", "ON\n")
 
 
 def test_a_job_dies_with_its_monitor(session):

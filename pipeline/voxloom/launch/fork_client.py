@@ -6,9 +6,11 @@ Every job of a local run starts with this module, so it imports as little as it 
 import marshal
 import os
 import resource
+import select
 import signal
 import socket
 import sys
+from contextlib import suppress
 
 ADDRESS = "VOXLOOM_FORK_SERVER"
 SERVER_OPTION = "--fork-server"
@@ -48,17 +50,17 @@ def hand_over(arguments: list[str]) -> None:
 
 
 def _wait_for_job(server: socket.socket) -> int:
-    def forward(number: int, _: object) -> None:
-        try:
-            server.send(bytes([number]))
-        except OSError:  # the job has just ended
-            return
-        if number == signal.SIGTSTP:
-            signal.raise_signal(signal.SIGSTOP)
-
+    # A handler in Python would not run for a signal that came just before a blocking call.
+    signals, wakeup = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wakeup)
     for number in FORWARDED:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, forward)
+            signal.signal(number, lambda *_: None)
+    with suppress(OSError):  # the job has just ended
+        while server.fileno() not in select.select([server.fileno(), signals], [], [])[0]:
+            server.sendall(received := os.read(signals, 1))
+            if received[0] == signal.SIGTSTP:
+                signal.raise_signal(signal.SIGSTOP)
     try:
         return int(server.recv(16))
     except (OSError, ValueError):  # the job's parent was killed, and the job with it

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -25,9 +26,12 @@ if "voxloom" in sys.orig_argv:
         if names == ["count"]:
             signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\n"))
         print(json.dumps(facts), flush=True)
-        if names == ["wait"]:
-            time.sleep(600)
+        # In short waits, as Python misses a signal that comes just before a long one.
+        while names == ["wait"]:
+            time.sleep(0.05)
         if names in (["echo"], ["count"]):
+            while not select.select([0], [], [], 0.05)[0]:
+                pass
             print(sys.stdin.readline().upper(), end="", file=sys.stderr)
             sys.exit(7)
 
