@@ -127,7 +127,7 @@ class _Resolver:
         family = experiment.family
         if starts and starts[0].settings.family.label == family.label:
             return {"size": starts[0].size} if _difference(experiment, starts[0]) else {}
-        default_arch = family.arch(**experiment.preset.settings.get("arch", {}))
+        default_arch = _preset_arch(experiment.preset, experiment.arch)
         if any(map(experiment.start_of, experiment.trainings)) or (
             family.weight_shapes(default_arch) != family.weight_shapes(experiment.arch)
         ):
@@ -324,9 +324,7 @@ def _nearest_size(settings: ModelSettings) -> str:
     shapes = family.weight_shapes(settings.arch)
 
     def distance(size: str) -> float:
-        defaults = family.weight_shapes(
-            family.arch(**family.presets[size].settings.get("arch", {}))
-        )
+        defaults = family.weight_shapes(_preset_arch(family.presets[size], settings.arch))
         pairs = ((value, defaults.get(key)) for key, value in shapes.items())
         return sum(
             abs(a - b) / max(a, b, 1) if isinstance(a, int) and isinstance(b, int) else a != b
@@ -334,3 +332,9 @@ def _nearest_size(settings: ModelSettings) -> str:
         )
 
     return min(family.presets, key=distance)
+
+
+def _preset_arch(preset: Preset, arch: Settings) -> Settings:
+    """Keys with no default, such as a teacher's name, are taken from `arch`."""
+    required = {key: value for key, value in arch if type(arch).model_fields[key].is_required()}
+    return type(arch)(**required | preset.settings.get("arch", {}))
