@@ -35,34 +35,36 @@ FOR_TUNING = {
 
 def spoiled(kind: str, places: list[str], folder: Path) -> dict[str, str]:
     """Writes all.csv, and returns the fault of each row that has one."""
-    corpus = Corpus(format=kind, splits={"train": [(DATA / own).absolute() for own in places]})
+    corpus = Corpus(format=kind, splits={"train": [(DATA / place).absolute() for place in places]})
     rows = [
-        [str(at), own.audio, own.text, own.speaker]
-        for at, own in enumerate(read_rows(corpus, "train"))
+        [str(index), source.audio, source.text, source.speaker]
+        for index, source in enumerate(read_rows(corpus, "train"))
     ]
     texts, each = [row[2] for row in rows], max(2, round(len(rows) / 200) * 2)
     draw, faults = np.random.default_rng(0), {}
     # Shifted rows come in a run, and each has the next one's text.
     first = int(draw.integers(len(rows) - each - 1))
     chosen = {"shifted": list(range(first, first + each))}
-    free = iter([at for at in draw.permutation(len(rows)).tolist() if at not in chosen["shifted"]])
+    free = iter(
+        [index for index in draw.permutation(len(rows)).tolist() if index not in chosen["shifted"]]
+    )
     chosen |= {fault: [next(free) for _ in range(each)] for fault in KINDS if fault != "shifted"}
     folder.mkdir(parents=True, exist_ok=True)
     for fault, places_of_fault in chosen.items():
-        for turn, at in enumerate(places_of_fault):
-            row, kept = rows[at], draw.uniform(0.5, 0.8)
+        for turn, index in enumerate(places_of_fault):
+            row, kept = rows[index], draw.uniform(0.5, 0.8)
             samples, rate = read_audio(row[1])
             if fault in ("swapped", "shifted"):
-                row[2] = texts[places_of_fault[turn ^ 1] if fault == "swapped" else at + 1]
-                if row[2] == texts[at]:  # a prompt that was read twice
+                row[2] = texts[places_of_fault[turn ^ 1] if fault == "swapped" else index + 1]
+                if row[2] == texts[index]:  # a prompt that was read twice
                     continue
             elif fault == "text cut off":
                 row[2] = " ".join(row[2].split()[: max(1, int(kept * len(row[2].split())))])
             elif fault == "audio cut off":
-                speech, row[1] = trimmed(samples, rate, 25), folder / f"{at}.wav"
+                speech, row[1] = trimmed(samples, rate, 25), folder / f"{index}.wav"
                 soundfile.write(row[1], speech[: int(kept * len(speech))], rate)
             else:
-                rows.append(row := [f"{at}-again", folder / f"{at}.mp3", *row[2:]])
+                rows.append(row := [f"{index}-again", folder / f"{index}.mp3", *row[2:]])
                 soundfile.write(row[1], samples / 2, rate)
             faults[row[0]] = fault
     with (folder / "all.csv").open("w", encoding="utf-8", newline="") as file:
@@ -84,12 +86,12 @@ def main(folder: Path, corpora: dict[str, tuple[str, list[str]]]) -> None:
         subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
         lines = (folder / "results/corpora" / name / "suspects.tsv").read_text().splitlines()
         suspects = [row["id"] for row in csv.DictReader(lines, delimiter="\t")]
-        made, found = (
+        planted, found = (
             Counter(faults.values()),
-            Counter(faults[own] for own in suspects if own in faults),
+            Counter(faults[suspect] for suspect in suspects if suspect in faults),
         )
         shares = f"{found.total() / len(faults):.1%} | {found.total() / len(suspects):.1%}"
-        parts = " | ".join(f"{found[own]} of {made[own]}" for own in KINDS)
+        parts = " | ".join(f"{found[fault]} of {planted[fault]}" for fault in KINDS)
         print(f"| {name} | {len(faults)} | {shares} | {parts} |", flush=True)
 
 

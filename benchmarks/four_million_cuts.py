@@ -35,16 +35,16 @@ def write_manifests(project: Project) -> None:
         (store,) = project.stores_of("e", split)
         lengths = draw.gamma(4, 137, size).clip(60, 2000).tolist()
         texts = [
-            " ".join(words[(at + n * n) % 2000] for n in range(int(frames / 38)))
-            for at, frames in enumerate(lengths)
+            " ".join(words[(index + n * n) % 2000] for n in range(int(frames / 38)))
+            for index, frames in enumerate(lengths)
         ]
         write_json(store.markers[0], {})
         for copy, archive in store.archives("1-of-1").items():
             with record_writer(archive.cuts) as write:
-                for at, (length, text) in enumerate(zip(lengths, texts, strict=True)):
+                for index, (length, text) in enumerate(zip(lengths, texts, strict=True)):
                     frames = round(length / store.copies[copy].speed)
-                    cut = Cut(f"utterance-{at}", length / 100, text, audio_digest=str(at))
-                    place = {"archive": str(archive.arrays), "offset": 160 * (at % 1500)}
+                    cut = Cut(f"utterance-{index}", length / 100, text, audio_digest=str(index))
+                    place = {"archive": str(archive.arrays), "offset": 160 * (index % 1500)}
                     features = StoredFeatures("kaldi-fbank", frames, 80, **place, copy=copy)
                     write(stored_cut(cut, frames / 100, features).to_record())
             draw.normal(size=(4000, 80)).astype(np.float16).tofile(archive.arrays)

@@ -17,7 +17,7 @@ import torch
 
 from corpora import DATA
 from harness import PEERS_PYTHON, machine
-from posteriors import Heard, heard, rows_of, searched, wer
+from posteriors import Posteriors, posteriors_of, rows_of, searched, wer
 from voxloom.api.lm_weights import best_weights
 from voxloom.families.asr.search.beam_search import Plan
 from voxloom.families.asr.search.fusion import Fusion, known_words
@@ -29,7 +29,7 @@ from voxloom.text.tokenizers.files import SPACE
 from voxloom.text.words import words_of
 
 BEAM = FusedDecode.fused_beam
-Decoder = Callable[[Heard, dict[str, float]], list[str]]
+Decoder = Callable[[Posteriors, dict[str, float]], list[str]]
 
 
 def greedy(arpa: Path, symbols: list[str]) -> Decoder:
@@ -39,7 +39,7 @@ def greedy(arpa: Path, symbols: list[str]) -> Decoder:
 def ours(arpa: Path, symbols: list[str]) -> Decoder:
     fusion = Fusion.of(symbols, read_ngrams(arpa), [])
 
-    def decode(split: Heard, weights: dict[str, float]) -> list[str]:
+    def decode(split: Posteriors, weights: dict[str, float]) -> list[str]:
         return searched(split, Plan(BEAM, fusion._replace(**weights)))
 
     return decode
@@ -54,27 +54,30 @@ def flashlight(arpa: Path, symbols: list[str]) -> Decoder:
     spelled = [word for word in known_words(read_ngrams(arpa)) if set(word) <= set(symbols)]
     listed, space = [*spelled, "<unk>"], symbols.index(SPACE)
     lm, trie = KenLM(str(arpa), Dictionary(listed)), theirs.Trie(len(symbols), space)
-    for at, word in enumerate(listed[:-1]):
-        trie.insert([*map(symbols.index, word), space], at, lm.score(lm.start(False), at)[1])
+    for index, word in enumerate(listed[:-1]):
+        trie.insert([*map(symbols.index, word), space], index, lm.score(lm.start(False), index)[1])
     trie.smear(theirs.SmearingMode.MAX)
 
-    def decode(split: Heard, weights: dict[str, float]) -> list[str]:
+    def decode(split: Posteriors, weights: dict[str, float]) -> list[str]:
         options = theirs.LexiconDecoderOptions(
             *(BEAM, len(symbols), 50.0),
             *(weights["weight"] * 2.303, weights["word_bonus"] - 2),  # its scores are in log10
             *(-torch.inf, 0.0, False, theirs.CriterionType.CTC),
         )
         decoder = theirs.LexiconDecoder(options, trie, lm, space, 0, len(listed) - 1, [], False)
-        found = (decoder.decode(own.ctypes.data, *own.shape) for own in split.log_probs)
+        found = (
+            decoder.decode(log_probs.ctypes.data, *log_probs.shape) for log_probs in split.log_probs
+        )
         return [
-            " ".join(listed[at] for at in own[0].words if at >= 0) if own else "" for own in found
+            " ".join(listed[index] for index in beam[0].words if index >= 0) if beam else ""
+            for beam in found
         ]
 
     return decode
 
 
 def side(folder: Path, name: str) -> list[float]:
-    dev, test = heard(folder, "dev"), heard(folder, "test")
+    dev, test = posteriors_of(folder, "dev"), posteriors_of(folder, "test")
     decode = {"greedy": greedy, "ours": ours, "peer": flashlight}[name](
         folder / "lm.arpa", dev.symbols
     )
@@ -84,10 +87,10 @@ def side(folder: Path, name: str) -> list[float]:
         return wer(dev, decode(dev, dict(zip(UNTUNED, map(float, values), strict=True))))
 
     free = {"greedy": [], "ours": list(UNTUNED), "peer": ["weight", "word_bonus"]}[name]
-    weights = best_weights(lambda own: rate(*own.values()), UNTUNED, free)
+    weights = best_weights(lambda tried: rate(*tried.values()), UNTUNED, free)
     print(name, weights, file=sys.stderr)
     began = time.process_time()
-    texts = decode(test, {key: float(own) for key, own in weights.items()})
+    texts = decode(test, {key: float(weight) for key, weight in weights.items()})
     seconds = time.process_time() - began
     return [rate(*weights.values()), wer(test, texts), seconds]
 
@@ -98,11 +101,11 @@ def main(folder: Path) -> None:
         dev, test, seconds = json.loads(printed)
         print(f"| {label} | {dev:.1%} | {test:.1%} | {seconds:.2f} |", flush=True)
 
-    own = [row.text for row in rows_of("train")]
+    transcripts = [row.text for row in rows_of("train")]
     more = list(map(normalize, (DATA / "text/ljspeech.txt").read_text().splitlines()))
     print("| text | decoder | dev WER | test WER | seconds for test |\n|---|---|---:|---:|---:|")
     run("none | greedy", "greedy")
-    for label, lines in {"train": own, "train and LJ Speech": own + more}.items():
+    for label, lines in {"train": transcripts, "train and LJ Speech": transcripts + more}.items():
         estimate(map(words_of, lines), 3, 0, folder / "lm.arpa")
         run(f"{label} | flashlight 0.0.7", "peer")
         run(f"{label} | Voxloom", "ours")

@@ -79,15 +79,17 @@ def take_turns(
             if not times[side] or times[side][0] < LONG_SECONDS:
                 print(file=process.stdin, flush=True)
                 times[side] += _answer(process)
-    _print_table({side: [statistics.median(own[-TURNS:])] for side, own in times.items()}, [column])
+    _print_table(
+        {side: [statistics.median(values[-TURNS:])] for side, values in times.items()}, [column]
+    )
 
 
 def _print_table(figures: dict[str, list[float]], columns: Sequence[str]) -> None:
     sides = list(figures)
     print(f"| | {' | '.join(f'{name} | times ours' for name in columns)} |")
     print("|---|" + "---:|" * 2 * len(columns))
-    for side, own in figures.items():
-        pairs = zip(own, figures[sides[-1]], strict=True)
+    for side, values in figures.items():
+        pairs = zip(values, figures[sides[-1]], strict=True)
         cells = (f"{it:,.{0 if it >= 100 else 2}f} | {it / ours:.2f}" for it, ours in pairs)
         print(f"| {side} | {' | '.join(cells)} |")
     print(f"\n{machine()}")

@@ -29,23 +29,33 @@ def figures(model: str | Path, listing: Path) -> list[float]:
     recognizer = Recognizer(model)
     rows = list(read_rows(Corpus(format="table", splits={"train": listing.absolute()}), "train"))
     clips = [resample(*read_audio(row.audio), rate := recognizer.sample_rate) for row in rows]
-    padded = [np.pad(own, (0, round(GAP_SECONDS * rate))) for own in clips]
+    padded = [np.pad(clip, (0, round(GAP_SECONDS * rate))) for clip in clips]
     starts = np.cumsum([0, *map(len, padded)]) / rate
-    alone = " ".join(recognizer.transcribe(own).text for own in clips)
+    alone = " ".join(recognizer.transcribe(clip).text for clip in clips)
     joined, reference = recognizer.transcribe(np.concatenate(padded)), [r.text for r in rows]
 
-    said = [(text, at) for at, own in enumerate(reference) for text in words(own)]
+    said = [
+        (text, clip_index)
+        for clip_index, sentence in enumerate(reference)
+        for text in words(sentence)
+    ]
     written = [(text, word) for word in joined.words for text in words(word.word)]
     pairs = kaldialign.align([text for text, _ in said], [text for text, _ in written], "")
-    owners, found, inside = (at for _, at in said), (word for _, word in written), []
+    owners, found, inside = (
+        (clip_index for _, clip_index in said),
+        (word for _, word in written),
+        [],
+    )
     for ours, theirs in pairs:
-        at, word = next(owners) if ours else None, next(found) if theirs else None
-        if at is not None and word:
-            end = starts[at + 1] - GAP_SECONDS + SLACK_SECONDS
-            inside.append(starts[at] - SLACK_SECONDS <= word.start and word.end <= end)
+        clip_index, word = next(owners) if ours else None, next(found) if theirs else None
+        if clip_index is not None and word:
+            end = starts[clip_index + 1] - GAP_SECONDS + SLACK_SECONDS
+            inside.append(starts[clip_index] - SLACK_SECONDS <= word.start and word.end <= end)
     rates = (
-        error_rates([(normalize(" ".join(reference)), normalize(own))], with_interval=False)["wer"]
-        for own in (alone, joined.text)
+        error_rates([(normalize(" ".join(reference)), normalize(hypothesis))], with_interval=False)[
+            "wer"
+        ]
+        for hypothesis in (alone, joined.text)
     )
     return [*rates, float(np.mean(inside))]
 
@@ -56,10 +66,12 @@ def main(demo: Path) -> None:
     command = [sys.executable, "-m", "snakemake", model := "results/experiments/asr/model"]
     subprocess.run(command, cwd=demo, stdout=sys.stderr, check=True)
     cases = {"the demo's `asr`": (demo / model, demo / "sample/test.csv")}
-    cases |= {f"`{own}`": (own, DATA / "kathleen/valid.csv") for own in PUBLISHED}
+    cases |= {f"`{name}`": (name, DATA / "kathleen/valid.csv") for name in PUBLISHED}
     print("| model | WER alone | joined | words inside their clip |\n|---|---:|---:|---:|")
     for label, case in cases.items():
-        print(f"| {label} | {' | '.join(f'{own:.1%}' for own in figures(*case))} |", flush=True)
+        print(
+            f"| {label} | {' | '.join(f'{figure:.1%}' for figure in figures(*case))} |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def joined(corpus: Path, seconds: float, seed: int = 1) -> tuple[Samples, list[S
         for split in ("train", "valid", "test")
         for row in csv.DictReader((corpus / f"{split}.csv").read_text("utf-8").splitlines())
     ]
-    draw, clips, sentences, at = np.random.default_rng(seed), [], [], 0.0
+    draw, clips, sentences, elapsed = np.random.default_rng(seed), [], [], 0.0
     for number in draw.permutation(len(rows)):
         row, fate = rows[number], draw.random()
         if fate < MISSING:
@@ -36,8 +36,10 @@ def joined(corpus: Path, seconds: float, seed: int = 1) -> tuple[Samples, list[S
             continue
         clips.append(clip := resample(*read_audio(corpus / row["audio"]), RATE))
         first, last = _speech(clip)
-        sentences.append(Sentence(row["text"], fate >= 2 * MISSING, (at + first, at + last)))
-        if (at := at + len(clip) / RATE) >= seconds:
+        sentences.append(
+            Sentence(row["text"], fate >= 2 * MISSING, (elapsed + first, elapsed + last))
+        )
+        if (elapsed := elapsed + len(clip) / RATE) >= seconds:
             break
     return np.concatenate(clips), sentences
 
@@ -54,12 +56,12 @@ def wrong_cuts(
 ) -> list[tuple[float, float, str]]:
     """A right cut holds the whole speech of its sentences and no other, and has exactly their text.
     The times of single words are not known, so a cut inside a sentence counts as wrong."""
-    spoken = [own for own in sentences if own.speech]
-    firsts, lasts = np.array([own.speech for own in spoken]).T
+    spoken = [sentence for sentence in sentences if sentence.speech]
+    firsts, lasts = np.array([sentence.speech for sentence in spoken]).T
 
     def is_right(start: float, end: float, text: str) -> bool:
         inside = np.flatnonzero((firsts + slack < end) & (start < lasts - slack))
-        said = " ".join(spoken[at].text for at in inside)
+        said = " ".join(spoken[index].text for index in inside)
         is_whole = (start <= firsts[inside] + slack) & (lasts[inside] - slack <= end)
         return bool(is_whole.all()) and said.split() == text.split()
 

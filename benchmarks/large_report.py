@@ -24,7 +24,7 @@ EXPERIMENTS, UTTERANCES = 50, 1000  # in each of valid and test
 
 
 def main() -> None:
-    rates = {f"run{at}": (0.1 + at / 200,) * 2 for at in range(EXPERIMENTS)}
+    rates = {f"run{index}": (0.1 + index / 200,) * 2 for index in range(EXPERIMENTS)}
     project = random_project(rates, UTTERANCES)
     noise = np.random.default_rng(0).normal(0, 0.1, 20 * 16000)
     for cut in read_cuts(project.paths.manifest("mine", "test")):

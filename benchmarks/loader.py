@@ -39,12 +39,12 @@ def write_corpus(folder: Path, archives: int) -> dict[str, StoredFeatures]:
     lengths = draw.gamma(6, MEAN_FRAMES / 6, UTTERANCES).astype(int).tolist()
     noise = draw.normal(size=(UTTERANCES + max(lengths), BINS)).astype(np.float16)
     folder.mkdir()
-    for at, frames in enumerate(lengths):
-        with (path := folder / f"{at % archives}.bin").open("ab") as file:
+    for number, frames in enumerate(lengths):
+        with (path := folder / f"{number % archives}.bin").open("ab") as file:
             stored = StoredFeatures("random", frames, BINS, archive=str(path), offset=file.tell())
-            file.write(noise[at : at + frames].tobytes())
-        writer.add(Cut(str(at), frames / 100, "", features=stored), range(TOKENS))
-        places[str(at)] = stored
+            file.write(noise[number : number + frames].tobytes())
+        writer.add(Cut(str(number), frames / 100, "", features=stored), range(TOKENS))
+        places[str(number)] = stored
     writer.save(folder, "train", folder, writer.speakers)
     return places
 
@@ -52,13 +52,13 @@ def write_corpus(folder: Path, archives: int) -> dict[str, StoredFeatures]:
 def measure(load: Callable[[int], object], index: Index, sampler: Sampler) -> list[float]:
     """Seconds of audio a second, from the first open on, and opens and reads for each utterance."""
     counters = [ctypes.c_long.in_dll(ctypes.CDLL(None), name) for name in ("opens", "reads")]
-    before, began, step = [own.value for own in counters], time.perf_counter(), 0
+    before, began, step = [counter.value for counter in counters], time.perf_counter(), 0
     while (elapsed := time.perf_counter() - began) < TIMED_SECONDS:
         load(step := step + 1)
-    calls = [own.value - first for own, first in zip(counters, before, strict=True)]
-    rows = np.concatenate([sampler.rows(own) for own in range(1, step + 1)])
+    calls = [counter.value - first for counter, first in zip(counters, before, strict=True)]
+    rows = np.concatenate([sampler.rows(number) for number in range(1, step + 1)])
     assert calls[1] >= len(rows), "some reads were not delayed"
-    return [float(index.seconds[rows].sum()) / elapsed, *(own / len(rows) for own in calls)]
+    return [float(index.seconds[rows].sum()) / elapsed, *(total / len(rows) for total in calls)]
 
 
 def run_case(case: Case, folder: Path, places: dict[str, StoredFeatures]) -> str:

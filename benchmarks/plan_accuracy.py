@@ -39,8 +39,8 @@ def main(folder: Path) -> None:
     used = sum(path.stat().st_size for path in (folder / "results").rglob("*") if path.is_file())
     real = job_seconds(folder)
     rows = {
-        f"`{experiments[name]['model']}`, seconds": (own["train_seconds"], real[name])
-        for name, own in plan["experiments"].items()
+        f"`{experiments[name]['model']}`, seconds": (planned["train_seconds"], real[name])
+        for name, planned in plan["experiments"].items()
     } | {"all results, MB": (plan["disk_bytes"] / 1e6, used / 1e6)}
     print("| | plan | real | error |\n|---|---:|---:|---:|")
     for name, (planned, found) in rows.items():

@@ -23,7 +23,7 @@ from voxloom.text.tokenizers.base import Tokenizer
 MODEL = "facebook/wav2vec2-base-960h"
 
 
-class Heard(NamedTuple):
+class Posteriors(NamedTuple):
     symbols: list[str]
     texts: list[str]
     log_probs: list[np.ndarray]
@@ -34,33 +34,35 @@ def rows_of(split: str) -> list[Row]:
     return [row for row in read_rows(corpus, "train") if isinstance(row, Row)]
 
 
-def heard(folder: Path, split: str) -> Heard:
+def posteriors_of(folder: Path, split: str) -> Posteriors:
     rows, path, symbols = rows_of(split), folder / f"{split}.safetensors", folder / "symbols.json"
     if not path.exists():
         from voxloom.api.offline_recognizer import Hearing
         from voxloom.project.loading import find_model
 
-        hearing, audio = Hearing(find_model(MODEL)), (read_audio(row.audio)[0] for row in rows)
-        found = (np.concatenate(list(hearing.log_probs([own]))) for own in audio)
+        recognizer, audio = Hearing(find_model(MODEL)), (read_audio(row.audio)[0] for row in rows)
+        found = (np.concatenate(list(recognizer.log_probs([samples]))) for samples in audio)
         folder.mkdir(parents=True, exist_ok=True)
-        symbols.write_text(json.dumps(hearing.tokenizer.symbols))
-        save_file({str(at): own for at, own in enumerate(found)}, path)
+        symbols.write_text(json.dumps(recognizer.tokenizer.symbols))
+        save_file({str(index): log_probs for index, log_probs in enumerate(found)}, path)
     saved, texts = load_file(path), [normalize(row.text) for row in rows]
-    return Heard(json.loads(symbols.read_text()), texts, [saved[str(n)] for n in range(len(rows))])
+    return Posteriors(
+        json.loads(symbols.read_text()), texts, [saved[str(n)] for n in range(len(rows))]
+    )
 
 
-def emissions(split: Heard, plan: Plan) -> Iterator[list[Emission]]:
-    for own in split.log_probs:
+def emissions(split: Posteriors, plan: Plan) -> Iterator[list[Emission]]:
+    for log_probs in split.log_probs:
         search = CtcSearch(1, plan)
-        search.advance(torch.from_numpy(own)[None], [len(own)])
+        search.advance(torch.from_numpy(log_probs)[None], [len(log_probs)])
         final, tentative = search.best(0)
         yield final + tentative
 
 
-def searched(split: Heard, plan: Plan) -> list[str]:
+def searched(split: Posteriors, plan: Plan) -> list[str]:
     tokenizer = Tokenizer(split.symbols)
-    return [tokenizer.decode(each.token for each in own) for own in emissions(split, plan)]
+    return [tokenizer.decode(each.token for each in emitted) for emitted in emissions(split, plan)]
 
 
-def wer(split: Heard, texts: list[str]) -> float:
+def wer(split: Posteriors, texts: list[str]) -> float:
     return error_rates(list(zip(split.texts, texts, strict=True)), with_interval=False)["wer"]

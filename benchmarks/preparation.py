@@ -40,8 +40,10 @@ def lhotses_import(folder: Path) -> lhotse.CutSet:
         rows = list(csv.DictReader(table))
     recordings = [lhotse.Recording.from_file(row["audio"], row["id"]) for row in rows]
     supervisions = (
-        lhotse.SupervisionSegment(own.id, own.id, 0, own.duration, text=row["text"])
-        for own, row in zip(recordings, rows, strict=True)
+        lhotse.SupervisionSegment(
+            recording.id, recording.id, 0, recording.duration, text=row["text"]
+        )
+        for recording, row in zip(recordings, rows, strict=True)
     )
     cuts = lhotse.CutSet.from_manifests(
         lhotse.RecordingSet(recordings), lhotse.SupervisionSet.from_segments(supervisions)
@@ -59,16 +61,18 @@ def our_import(folder: Path) -> None:
 def lhotses_copies(store: Store, folder: Path) -> lhotse.CutSet:
     cuts = lhotses_import(folder)
     noises, rooms = (lhotse.RecordingSet.from_dir(folder / k, "*.wav") for k in ("noise", "rir"))
-    made = []
+    all_copies = []
     for name, copy in store.copies.items():
-        own = cuts.modify_ids(lambda old, name=name: f"{old}-{name}")
-        own = own.perturb_speed(copy.speed) if copy.speed != 1 else own
-        own = own.reverb_rir(rooms) if copy.reverb else own
+        copied = cuts.modify_ids(lambda old, name=name: f"{old}-{name}")
+        copied = copied.perturb_speed(copy.speed) if copy.speed != 1 else copied
+        copied = copied.reverb_rir(rooms) if copy.reverb else copied
         if copy.noise:
-            own = own.mix(lhotse.CutSet.from_manifests(noises), snr=copy.noise.snr, mix_prob=1)
-        made += own.perturb_volume(copy.volume[0]) if copy.volume != (1, 1) else own
-    random.Random(0).shuffle(made)  # so that its jobs get equal work
-    return lhotse.CutSet(made)
+            copied = copied.mix(
+                lhotse.CutSet.from_manifests(noises), snr=copy.noise.snr, mix_prob=1
+            )
+        all_copies += copied.perturb_volume(copy.volume[0]) if copy.volume != (1, 1) else copied
+    random.Random(0).shuffle(all_copies)  # so that its jobs get equal work
+    return lhotse.CutSet(all_copies)
 
 
 def floor(store: Store, folder: Path) -> None:

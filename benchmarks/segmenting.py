@@ -34,13 +34,13 @@ def tokenizer_in(folder: Path) -> Tokenizer:
 
 
 def ours(log_probs: np.ndarray, lines: list[str], tokenizer: Tokenizer, sound: Samples) -> Cuts:
-    heard = Posteriors.of([log_probs], tokenizer.symbols.index(SPACE), FRAME_SECONDS)
+    posteriors = Posteriors.of([log_probs], tokenizer.symbols.index(SPACE), FRAME_SECONDS)
     timed = alignment.aligned(
-        alignment.words_of(transcripts.of_transcript(lines)), heard, tokenizer
+        alignment.words_of(transcripts.of_transcript(lines)), posteriors, tokenizer
     )
     loudness = segments.Loudness.of(np.array_split(sound, 360))
     pieces = segments.joined(timed, loudness, LENGTHS, segments.ALIGNED)
-    return [(own.start, own.end, own.text, 0) for own in pieces if not own.left_out]
+    return [(piece.start, piece.end, piece.text, 0) for piece in pieces if not piece.left_out]
 
 
 def peer(log_probs: np.ndarray, lines: list[str], tokenizer: Tokenizer, sound: Samples) -> Cuts:
@@ -50,7 +50,7 @@ def peer(log_probs: np.ndarray, lines: list[str], tokenizer: Tokenizer, sound: S
     config = theirs.CtcSegmentationParameters(
         char_list=tokenizer.symbols, index_duration=FRAME_SECONDS
     )
-    tokens = [np.array([own for own in tokenizer.encode(line) if own > 1]) for line in lines]
+    tokens = [np.array([token for token in tokenizer.encode(line) if token > 1]) for line in lines]
     truth, starts = theirs.prepare_token_list(config, tokens)
     times, scores, _ = theirs.ctc_segmentation(config, log_probs, truth)
     found = theirs.determine_utterance_segments(config, starts, scores, times, lines)
@@ -83,9 +83,9 @@ class Replay:
         )
 
     def _frames(self, blocks: Iterable[Samples]) -> Iterator[np.ndarray]:
-        at = 0
+        frame = 0
         for block in blocks:
-            places = range(at, at := at + round(len(block) / RATE / FRAME_SECONDS))
+            places = range(frame, frame := frame + round(len(block) / RATE / FRAME_SECONDS))
             yield self._known.take(places, axis=0, mode="wrap")
 
 
@@ -107,17 +107,17 @@ def prepare(folder: Path, sound: Samples, sentences: list[Sentence]) -> None:
     from voxloom.api.offline_recognizer import Hearing
     from voxloom.project.loading import find_model
 
-    hearing = Hearing(find_model(MODEL))
-    log_probs = np.concatenate(list(hearing.log_probs(np.array_split(sound, 360))))
+    recognizer = Hearing(find_model(MODEL))
+    log_probs = np.concatenate(list(recognizer.log_probs(np.array_split(sound, 360))))
     whole = sound[: round(len(log_probs) * FRAME_SECONDS * RATE)]
     for hours in 1, 10:
         (folder / str(hours)).mkdir(parents=True, exist_ok=True)
-        text = "".join(f"{own.text}\n" for own in sentences if own.is_written)
+        text = "".join(f"{sentence.text}\n" for sentence in sentences if sentence.is_written)
         (folder / f"{hours}/hour.txt").write_text(text * hours)
         with soundfile.SoundFile(folder / f"{hours}/hour.flac", "w", RATE, 1) as file:
             for _ in range(hours):
                 file.write(whole.clip(-1, 1))
-    (folder / "symbols.json").write_text(json.dumps(hearing.tokenizer.symbols))
+    (folder / "symbols.json").write_text(json.dumps(recognizer.tokenizer.symbols))
     np.save(folder / "log_probs.npy", log_probs)
 
 
@@ -131,13 +131,19 @@ def main(folder: Path) -> None:
     sound, sentences = joined(DATA / "kathleen", 3600)
     if not (folder / "log_probs.npy").exists():
         prepare(folder, sound, sentences)
-    both = sum(len(own.text.split()) for own in sentences if own.is_written and own.speech)
+    both = sum(
+        len(sentence.text.split())
+        for sentence in sentences
+        if sentence.is_written and sentence.speech
+    )
     print(
         "| | cuts | right | within 0.3 s | words in right cuts | seconds |\n"
         "|---|---:|---:|---:|---:|---:|"
     )
     theirs, our_own = ask(PEERS_PYTHON, "side", "peer"), ask(sys.executable, "side", "ours")
-    rows = [(f"ctc-segmentation, scores over {own:g}", own, theirs) for own in PEER_LEAST_SCORES]
+    rows = [
+        (f"ctc-segmentation, scores over {least:g}", least, theirs) for least in PEER_LEAST_SCORES
+    ]
     for label, least, (scored, seconds) in (*rows, ("Voxloom", -1, our_own)):
         cuts = [cut[:3] for cut in scored if cut[3] > least]
         wrong = wrong_cuts(cuts, sentences)

@@ -22,8 +22,8 @@ def module(name: str) -> Any:
         },
         "atdataset": dict.fromkeys(["SpecAugment", "time_warp"]),
     }
-    for own, names in stand_ins.items():
-        vars(sys.modules.setdefault(own, types.ModuleType(own))).update(names)
+    for stand_in, names in stand_ins.items():
+        vars(sys.modules.setdefault(stand_in, types.ModuleType(stand_in))).update(names)
     return importlib.import_module(f"zipformer.modules.{name}")
 
 

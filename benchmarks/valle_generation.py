@@ -28,8 +28,8 @@ def measure(side: str) -> list[float]:
             continuation.append(continuation.logits_bk.argmax(1))
 
     def uncached() -> None:
-        for made in range(STRIDE // 2, FRAMES, STRIDE):
-            model(text, nothing, span(PROMPT + made, 1))
+        for generated in range(STRIDE // 2, FRAMES, STRIDE):
+            model(text, nothing, span(PROMPT + generated, 1))
 
     return [seconds_of(cached) if side == "cached" else STRIDE * seconds_of(uncached)]
 

@@ -43,9 +43,9 @@ def usual_recipe(output: str) -> None:
     rows = []
     for name, text in texts.items():
         samples, rate = read_audio(CORPUS / audio[name])
-        heard = processor(samples, sampling_rate=rate, return_tensors="pt").input_features[0]
+        features = processor(samples, sampling_rate=rate, return_tensors="pt").input_features[0]
         labels = processor.tokenizer(f" {text.lower()}", return_tensors="pt").input_ids[0, 1:]
-        rows.append({"input_features": heard, "labels": labels})
+        rows.append({"input_features": features, "labels": labels})
 
     def collate(batch: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
         labels = torch.nn.utils.rnn.pad_sequence([row["labels"] for row in batch], True, -100)
@@ -73,7 +73,7 @@ def main(folder: Path) -> None:
             )
         )
 
-    def made(experiment: dict[str, Any], name: str, result: str) -> float:
+    def seconds_to_make(experiment: dict[str, Any], name: str, result: str) -> float:
         config = {
             "corpora": {"accents": {"format": "kaldi", "splits": SPLITS, "holdout": 0}},
             "experiments": {name: experiment | {"corpus": "accents", "text": {"language": "en"}}},
@@ -82,7 +82,7 @@ def main(folder: Path) -> None:
         return run(sys.executable, "-m", "snakemake", f"results/experiments/{name}/{result}")
 
     def wer_of(experiment: dict[str, Any], name: str) -> float:
-        made(experiment, name, "eval/valid.json")
+        seconds_to_make(experiment, name, "eval/valid.json")
         return read_json(folder / "results/experiments" / name / "eval/valid.json")["wer"]
 
     find_model(MODEL)  # neither side pays for the download
@@ -91,14 +91,16 @@ def main(folder: Path) -> None:
     ours, seconds, target = [], 0.0, None
     for epochs in itertools.takewhile(lambda n: n <= MOST_EPOCHS, itertools.count(1.5, 0.5)):
         experiment = {"pretrained": MODEL, "train": {"epochs": epochs, **NO_VALIDATION}}
-        seconds += made(experiment, "ours", "model/model.yaml")  # it goes on from where it was
+        seconds += seconds_to_make(
+            experiment, "ours", "model/model.yaml"
+        )  # it goes on from where it was
         ours.append((f"Voxloom, `epochs: {epochs:g}`", wer_of(experiment, "ours"), seconds))
         target = target or wer_of({"pretrained": "./usual", "train": False}, "usual")
         if ours[-1][1] <= target:
             break
     print("| | dev WER | minutes | share of the peer's time |\n|---|---:|---:|---:|")
-    for name, wer, own in ("`Seq2SeqTrainer`, one epoch", target, peer_seconds), *ours:
-        print(f"| {name} | {wer:.1%} | {own / 60:.1f} | {own / peer_seconds:.2f} |")
+    for name, wer, taken in ("`Seq2SeqTrainer`, one epoch", target, peer_seconds), *ours:
+        print(f"| {name} | {wer:.1%} | {taken / 60:.1f} | {taken / peer_seconds:.2f} |")
     print(f"\n{machine()}")
 
 

@@ -74,7 +74,7 @@ def main() -> None:
         sys.exit(f"The check could not run. {cause}")
     ending = "Interrupted." if runner.stop.is_set() else verdict(check.outcomes)
     print(f"\n{ending} The report is {options.report}.")
-    if runner.stop.is_set() or not all(own.is_fine for own in check.outcomes):
+    if runner.stop.is_set() or not all(outcome.is_fine for outcome in check.outcomes):
         sys.exit(f"Each part's whole output and files are kept in {folder}.")
     shutil.rmtree(folder)
 

@@ -26,9 +26,9 @@ def doctor(runner: Runner) -> str:
         raise CheckError("It gave no answer.", runner.tail("doctor"))
     answer, _ = json.JSONDecoder().raw_decode(output, start.start())
     faults = [
-        f"{own['level']}, {own['check']}: {own['found']}. {own['cure']}"
-        for own in answer["findings"]
-        if own["level"] != "ok"
+        f"{finding['level']}, {finding['check']}: {finding['found']}. {finding['cure']}"
+        for finding in answer["findings"]
+        if finding["level"] != "ok"
     ]
     if not answer["ok"]:
         raise CheckError(" ".join(faults))

@@ -29,7 +29,7 @@ class Device(NamedTuple):
 
 
 def verdict(outcomes: list[Outcome]) -> str:
-    bad = [own.part for own in outcomes if not own.is_fine]
+    bad = [outcome.part for outcome in outcomes if not outcome.is_fine]
     return f"Did not pass: {'; '.join(bad)}." if bad else "Passed."
 
 
@@ -43,13 +43,16 @@ def markdown(
         f"s, with {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}, "
         f"{versions}.\n",
         "| part | result | seconds | what was seen |\n|---|---|---:|---|",
-        *(_row(own.part, own.result, f"{own.seconds:.0f}", own.summary) for own in outcomes),
+        *(
+            _row(outcome.part, outcome.result, f"{outcome.seconds:.0f}", outcome.summary)
+            for outcome in outcomes
+        ),
     ]
-    if timings := [own for own in timings if own.speeds]:
+    if timings := [timing for timing in timings if timing.speeds]:
         lines += _speeds(device, timings)
-    for own in outcomes:
-        if own.details and not own.is_fine:
-            lines.append(f"\n## Output of {own.part}\n\n````text\n{own.details}\n````")
+    for outcome in outcomes:
+        if outcome.details and not outcome.is_fine:
+            lines.append(f"\n## Output of {outcome.part}\n\n````text\n{outcome.details}\n````")
     return "\n".join(lines) + "\n"
 
 
@@ -63,14 +66,15 @@ def _speeds(device: Device, timings: list[Timing]) -> list[str]:
         f"\n## Training steps\n\nSeconds of audio a second. {about}\n",
         "| model | batch | precision | eager | of peak | compiled | of peak | `plan` projects |",
         "|---|---|---|" + "---:|" * 5,
-        *(_speed_row(own, device.card) for own in timings),
+        *(_speed_row(timing, device.card) for timing in timings),
     ]
-    for own in timings:
-        if plain := own.speeds.get("plain"):
+    for timing in timings:
+        if plain := timing.speeds.get("plain"):
+            name = timing.timed.name
             ratios = (
-                f" `{own.timed.name}`, {mode}, has {own.speeds[mode] / plain:.2f} times its speed."
+                f" `{name}`, {mode}, has {timing.speeds[mode] / plain:.2f} times its speed."
                 for mode in ("eager", "compiled")
-                if mode in own.speeds
+                if mode in timing.speeds
             )
             lines.append(
                 f"\nA plain torchaudio Conformer with the same encoder sizes and batch, but no "

@@ -27,7 +27,9 @@ class Check:
         self._on_gpu, self._lock = device.kind == "cuda", Lock()
         self.outcomes: list[report.Outcome] = []
         self.timings = [
-            Timing(own, device.kind, runner.folder) for own in TIMED if self._on_gpu or own.on_cpu
+            Timing(timed, device.kind, runner.folder)
+            for timed in TIMED
+            if self._on_gpu or timed.on_cpu
         ]
 
     def run(self) -> None:

@@ -34,7 +34,13 @@ class Timing:
     def prepare(self, runner: Runner) -> None:
         if not self.about:
             remove(self._folder)  # of an attempt that was stopped
-            command = "-m", f"{__package__}.mockup", self.timed.name, self._device, self._folder
+            command = (
+                "-m",
+                f"{__package__}.synthetic_run",
+                self.timed.name,
+                self._device,
+                self._folder,
+            )
             runner.must_run(f"{self.timed.name}-data", *command, variables=self._variables)
             self.about = read_json(self._folder / "about.json")
 
@@ -87,7 +93,7 @@ class Timing:
         command = "-m", "voxloom", "job", "rank", settings, "timed", *stages
         status = runner.run(name, *command, variables=self._variables, until=has_enough)
         if status is not None:
-            said = "".join(own.message for own in read_statuses(paths.live).values())
+            said = "".join(status.message for status in read_statuses(paths.live).values())
             raise CheckError(said or f"It ended with status {status}.", runner.tail(name))
         for line in runner.output(name).splitlines():
             if FALLBACK in line:

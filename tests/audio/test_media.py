@@ -26,7 +26,7 @@ def test_a_browsers_webm_named_wav_is_read(tmp_path):
 
 
 def test_a_replaced_file_is_decoded_again(tmp_path):
-    lengths = [len(read_audio(save(tmp_path / "a.mkv", sweep(own)))[0]) for own in (1, 2)]
+    lengths = [len(read_audio(save(tmp_path / "a.mkv", sweep(seconds)))[0]) for seconds in (1, 2)]
     assert lengths == [RATE, 2 * RATE]
 
 
@@ -186,4 +186,6 @@ def test_without_pyav_rows_are_rejected_until_it_arrives(tmp_path, monkeypatch):
 def test_stretches_are_slices_of_the_stream():
     whole, spans = np.arange(1000, dtype=np.float32), [(0, 5), (5, 31), (30, 31), (70, 120)]
     found = stretches(iter(np.array_split(whole, 37)), spans, 10)
-    assert [own.tolist() for own in found] == [whole[10 * a : 10 * b].tolist() for a, b in spans]
+    assert [stretch.tolist() for stretch in found] == [
+        whole[10 * a : 10 * b].tolist() for a, b in spans
+    ]

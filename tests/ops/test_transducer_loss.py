@@ -74,7 +74,7 @@ def test_one_token_a_frame_equals_brute_force(frames, length, seed):
     for loss, logits, leaf in (ours[0], added, case.acoustic), (ours[1], case.logits, case.logits):
         scores, paths = logits[0].log_softmax(-1), []
         for emits in itertools.combinations(range(frames), length):
-            places = [sum(at < t for at in emits) for t in range(frames)]
+            places = [sum(emitted < t for emitted in emits) for t in range(frames)]
             tokens = [case.tokens[0, u] if t in emits else 0 for t, u in enumerate(places)]
             paths.append(scores[range(frames), places, list(map(int, tokens))].sum())
         assert_same(loss[:1], -torch.stack(paths).logsumexp(0)[None], leaf)

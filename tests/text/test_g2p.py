@@ -23,8 +23,8 @@ from voxloom.util.errors import VoxloomError
 
 def words(text, lexicon=None):
     return " | ".join(
-        " ".join(word.text for word in own)
-        for own in by_sentence(Reader(False, lexicon).read(text))
+        " ".join(word.text for word in sentence)
+        for sentence in by_sentence(Reader(False, lexicon).read(text))
     )
 
 
@@ -199,7 +199,7 @@ def test_polyphones_of_the_cpp_set(stride):
     right = 0
     for line, label in zip(lines, labels, strict=True):
         before, char, after = line.split("▁")
-        found = [own.reading for own in Reader().read(before + char + after) if own.text == char]
+        found = [word.reading for word in Reader().read(before + char + after) if word.text == char]
         right += found[before.count(char) :][:1] == [label.replace("u:", "v")]
     print(f"{right} of {len(lines)}")
     assert right >= 0.96 * len(lines)
@@ -302,7 +302,7 @@ def test_a_model_of_reading_1_speaks_by_the_newest_rules():
 def test_pauses_divide_a_script():
     tokenizer = trained("one two")
     script = tokenizer.script('[pause]one <break time="250ms"/>[pause 1] two. one [pause 2s]')
-    assert [(len(own.words), own.pause) for own in script] == [
+    assert [(len(passage.words), passage.pause) for passage in script] == [
         (1, 0.5),
         (1, 1.25),
         (1, None),
@@ -333,7 +333,9 @@ def test_an_unheard_sound_is_replaced_with_one_warning(caplog):
     tokenizer = trained("mission sure mess her")
     assert tokenizer.sentences("measure", "", False) == [tokenizer.encode("[a](M EH1 SH ER0)")]
     tokenizer.whole("measure")
-    assert [own.message.partition(". ")[2] for own in caplog.records] == ["It says SH for ZH."]
+    assert [record.message.partition(". ")[2] for record in caplog.records] == [
+        "It says SH for ZH."
+    ]
     with pytest.raises(UnspeakableError, match="never heard"):
         tokenizer.script("M 7 EH", is_phonemes=True)
 
@@ -357,7 +359,7 @@ def test_espeak_reads_whole_clauses_and_each_word_keeps_its_part():
     assert "ʌvðə" in "".join(spelled) and (parts["of"], parts["cats"]) == ("ʌv", "kˈæts")
     assert (parts["Okafor"], parts["AI"].replace("ˌ", "")) == ("oʊkˈɑːfɚ", "eɪˈaɪ")
     french = Reader().read("oui, 21 chats", "fr")
-    assert [own.text for own in french] == ["oui", ",", "21", "chats"] and french[
+    assert [word.text for word in french] == ["oui", ",", "21", "chats"] and french[
         0
     ].reading == "wˈi"
 

@@ -180,13 +180,13 @@ def stretches(
     stream: Iterator[Samples], spans: Iterable[tuple[float, float]], rate: int
 ) -> Iterator[Samples]:
     """The samples from each start to its end, which are in seconds and in order."""
-    held, at = np.zeros(0, np.float32), 0
+    held, held_from = np.zeros(0, np.float32), 0
     for start, end in spans:
         first, last = round(start * rate), round(end * rate)
-        while at + len(held) < last and (block := next(stream, None)) is not None:
-            passed = min(max(0, first - at), len(held))
-            held, at = np.concatenate([held[passed:], block]), at + passed
-        yield held[max(0, first - at) : last - at]
+        while held_from + len(held) < last and (block := next(stream, None)) is not None:
+            passed = min(max(0, first - held_from), len(held))
+            held, held_from = np.concatenate([held[passed:], block]), held_from + passed
+        yield held[max(0, first - held_from) : last - held_from]
 
 
 def resample(samples: Samples, from_rate: float, to_rate: float) -> Samples:
@@ -217,5 +217,5 @@ def write_audio(path: Path, pieces: Iterable[Samples], rate: int) -> None:
             ) from None
         with file:
             for samples in pieces:
-                for at in range(0, len(samples), WRITTEN_BLOCK):
-                    file.write(samples[at : at + WRITTEN_BLOCK].clip(-1, 1))
+                for first in range(0, len(samples), WRITTEN_BLOCK):
+                    file.write(samples[first : first + WRITTEN_BLOCK].clip(-1, 1))

@@ -30,16 +30,20 @@ def run(context: Context, corpus: str, features: str, split: str, copies: str, s
 
 def store_once(context: Context, store: Store, shard: str, extractor: Extractor) -> None:
     paths, (corpus, features, split, _) = store.paths, store.name
-    noise = store.noise_digests({own.name: own.digest for own in context.inputs})
+    noise = store.noise_digests({file.name: file.digest for file in context.inputs})
     # Experiments with different copies have different jobs, which share some archives.
     with locked(paths.prepared(corpus, features, split, "jobs", f".{shard}.lock")):
         for leftover in paths.prepared(corpus, features, split).glob(f"*/.{shard}.*{PARTIAL}"):
             remove(leftover)
-        made = store_shard(store, shard, extractor, context.threads, noise, bool(context.forced))
+        computed = store_shard(
+            store, shard, extractor, context.threads, noise, bool(context.forced)
+        )
         archives = store.archives(shard).items()
         sources = {name: read_json(archive.summary)["source"] for name, archive in archives}
     said = (
-        f"computed the features of {', '.join(made)}" if made else "its features are stored already"
+        f"computed the features of {', '.join(computed)}"
+        if computed
+        else "its features are stored already"
     )
     log.info('Corpus "%s", %s shard %s: %s.', corpus, split, shard, said, extra=DETAIL)
     # Later jobs notice new features by this file's content.

@@ -18,7 +18,7 @@ IMPOSSIBLE = -1e30  # finite, so that the difference of two is no NaN
 def lattice(
     blank_btu: Tensor, emit_btu: Tensor, frames_b: Tensor, lengths_b: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each text's log-probability, and the chance that each blank arc and each emit arc is taken.
+    """Each text's log-probability, and the posterior probability of each blank and emit arc.
 
     Arcs are log-probabilities in fp32 or fp64. Those outside an utterance's own lattice are unread.
     """

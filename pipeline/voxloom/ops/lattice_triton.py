@@ -72,11 +72,11 @@ def _sweep(
     while done < frames:
         t = tl.where(backward == 1, frames - 1 - done, done)
         # Forward, a node is entered by the arcs of the nodes before it; backward, by its own.
-        at = t * places + u
+        node = t * places + u
         has_blank = inside & (t + backward > 0)
-        row += tl.load(blank + at - (1 - backward) * places, mask=has_blank, other=0.0)
-        arcs = tl.load(emit + at - (1 - backward), mask=inside & (lane > 0), other=impossible)
+        row += tl.load(blank + node - (1 - backward) * places, mask=has_blank, other=0.0)
+        arcs = tl.load(emit + node - (1 - backward), mask=inside & (lane > 0), other=impossible)
         row, _ = tl.associative_scan((row, arcs), 0, _chain)
         row = tl.maximum(row, impossible, propagate_nan=tl.PropagateNan.ALL)
-        tl.store(sums + at, row, mask=inside)
+        tl.store(sums + node, row, mask=inside)
         done += 1

@@ -128,7 +128,7 @@ def band_starts(
     _, frames, places = blank_share_btu.shape
     places_u = torch.arange(places, device=band_b.device)
     last_b1 = (lengths_b + 1 - band_b).clamp(min=0)[:, None]
-    # The chance that a band keeps the path: it leaves the frame from inside, and did not enter
+    # The probability that a band keeps the path: it leaves the frame from inside, and did not enter
     # the band from below.
     leaves_btu = blank_share_btu + emit_share_btu if one_token else blank_share_btu
     below_btu = F.pad(leaves_btu.cumsum(2), (1, 0))

@@ -52,28 +52,30 @@ class _Tiling:
     def input_points(self, values_btd: Tensor) -> Tensor:
         width = values_btd.shape[2]
         lines = self.laid_out(values_btd, self.dilation * (self.kernel // 2))
-        shift, (own, following) = self.dilation * width, self.inputs.split(TILE, dim=1)
-        points = (own @ lines[:, :-shift]).addmm_(following, lines[: following.shape[1], shift:])
+        shift, (current, following) = self.dilation * width, self.inputs.split(TILE, dim=1)
+        points = (current @ lines[:, :-shift]).addmm_(
+            following, lines[: following.shape[1], shift:]
+        )
         return points.view(len(points), -1, width)
 
     def from_input_points(self, gradient_prd: Tensor) -> Tensor:
         """The transpose of `input_points`, for its gradient."""
         points, width = gradient_prd.flatten(1), gradient_prd.shape[2]
-        shift, (own, following) = self.dilation * width, self.inputs.T.split(TILE)
+        shift, (current, following) = self.dilation * width, self.inputs.T.split(TILE)
         lines = points.new_empty(TILE, points.shape[1] + shift)
-        torch.mm(own, points, out=lines[:, :-shift])
+        torch.mm(current, points, out=lines[:, :-shift])
         lines[:, -shift:] = 0
         lines[: len(following), shift:].addmm_(following, points)
         padded = lines.view(TILE, -1, shift).transpose(0, 1).reshape(self.size, -1, width)
         return padded.narrow(1, self.dilation * (self.kernel // 2), self.length)
 
-    def piece(self, points_prd: Tensor, at: int) -> Tensor:
-        return points_prd.narrow(1, at * self.dilation, self.rows)
+    def piece(self, points_prd: Tensor, index: int) -> Tensor:
+        return points_prd.narrow(1, index * self.dilation, self.rows)
 
     def product(self, points_pri: Tensor, weights_cpio: Tensor) -> Tensor:
         sums_pro = torch.bmm(self.piece(points_pri, 0), weights_cpio[0])
-        for at in range(1, self.pieces):
-            sums_pro.baddbmm_(self.piece(points_pri, at), weights_cpio[at])
+        for index in range(1, self.pieces):
+            sums_pro.baddbmm_(self.piece(points_pri, index), weights_cpio[index])
         width = sums_pro.shape[2]
         tiles = sums_pro.new_empty(self.size * self.tiles, TILE, self.dilation * width)
         lines = (self.outputs.T @ sums_pro.flatten(1)).view(TILE, -1, self.dilation * width)
@@ -106,9 +108,9 @@ class _Convolve(torch.autograd.Function):
         errors_pro = (tiling.outputs @ lines).view(-1, tiling.rows, outputs)
         of_points = torch.zeros_like(points_pri)
         of_taps = points_pri.new_empty(tiling.pieces, tiling.taps, weights_cpoi[0, 0].numel())
-        for at, weights_poi in enumerate(weights_cpoi):
-            tiling.piece(of_points, at).baddbmm_(errors_pro, weights_poi)
-            of_weights_poi = torch.bmm(errors_pro.mT, tiling.piece(points_pri, at))
-            torch.mm(tiling.weights.T, of_weights_poi.flatten(1), out=of_taps[at])
+        for index, weights_poi in enumerate(weights_cpoi):
+            tiling.piece(of_points, index).baddbmm_(errors_pro, weights_poi)
+            of_weights_poi = torch.bmm(errors_pro.mT, tiling.piece(points_pri, index))
+            torch.mm(tiling.weights.T, of_weights_poi.flatten(1), out=of_taps[index])
         of_weight = of_taps.view(-1, *weights_cpoi.shape[2:])[: tiling.kernel]
         return tiling.from_input_points(of_points), of_weight.transpose(0, 1), None

@@ -28,7 +28,7 @@ class Fbank:
         angles = 2 * np.pi * np.fft.rfftfreq(self.fft_size)
         self._turns = np.stack([np.cos(angles), -np.sin(angles)]).astype(np.float32)
         bits = self.fft_size.bit_length() - 2
-        self._order = np.array([int(f"{at:0{bits}b}"[::-1], 2) for at in range(2**bits)])
+        self._order = np.array([int(f"{index:0{bits}b}"[::-1], 2) for index in range(2**bits)])
         used = self.filters > 0
         self._spans = np.stack([used.argmax(axis=1), used.argmax(axis=1) + used.sum(axis=1)], 1)
 
@@ -42,10 +42,10 @@ class Fbank:
         return self.of_windows(np.concatenate(mirrored), frames)
 
     def of_windows(self, samples: Floats, frames: int) -> Floats:
-        made = np.empty((frames, self.mel_bins), np.float32)
+        powers = np.empty((frames, self.mel_bins), np.float32)
         tables = self.window, self._turns, self._order, self.filters, self._spans
-        mel_powers(np.ascontiguousarray(samples, np.float32), self.hop, *tables, made)
-        return np.log(made, out=made)
+        mel_powers(np.ascontiguousarray(samples, np.float32), self.hop, *tables, powers)
+        return np.log(powers, out=powers)
 
 
 def as_halves(logs: Floats) -> NDArray[np.float16]:
@@ -79,10 +79,10 @@ class FbankStream:
         return self._emit(frames)
 
     def _emit(self, frames: int) -> Floats:
-        made = self._fbank.of_windows(self._held, frames)
+        features = self._fbank.of_windows(self._held, frames)
         self._held = self._held[frames * self._fbank.hop :].copy()
         self._frames += frames
-        return made
+        return features
 
 
 def _mel(hertz: float | NDArray[np.floating]) -> NDArray[np.floating]:

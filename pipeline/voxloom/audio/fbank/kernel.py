@@ -19,7 +19,14 @@ _compiled: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, error_model
 
 @_compiled
 def mel_powers(
-    samples: Any, hop: int, window: Any, turns: Any, order: Any, filters: Any, spans: Any, made: Any
+    samples: Any,
+    hop: int,
+    window: Any,
+    turns: Any,
+    order: Any,
+    filters: Any,
+    spans: Any,
+    output: Any,
 ) -> None:
     """A real FFT of n values is a complex one of n / 2, with even samples as the real parts.
 
@@ -27,22 +34,22 @@ def mel_powers(
     """
     half, size = len(order), len(window)
     by_phase = np.zeros((hop, LANES + size // hop), np.float32)
-    places = np.array([at % hop * by_phase.shape[1] + at // hop for at in range(size)])
+    places = np.array([index % hop * by_phase.shape[1] + index // hop for index in range(size)])
     values, powers = np.zeros(2 * half * LANES, np.float32), np.zeros((half + 1, LANES), np.float32)
     sums = np.zeros((len(filters), LANES), np.float32)
-    for first in range(0, len(made), LANES):
+    for first in range(0, len(output), LANES):
         _fold(samples[first * hop :], by_phase)
         _window(by_phase, places, window, values)
         _transform(values, turns, half)
         _powers(values, turns, order, powers)
         for mel in range(len(filters)):
             total = spread(0)
-            for at in range(spans[mel, 0], spans[mel, 1]):
-                total = total + spread(filters[mel, np.uint64(at)]) * load(powers, at * LANES)
+            for index in range(spans[mel, 0], spans[mel, 1]):
+                total = total + spread(filters[mel, np.uint64(index)]) * load(powers, index * LANES)
             store(sums, mel * LANES, total)
-        for lane in range(min(LANES, len(made) - first)):
+        for lane in range(min(LANES, len(output) - first)):
             for mel in range(len(filters)):
-                made[first + lane, mel] = FLOOR if sums[mel, lane] < FLOOR else sums[mel, lane]
+                output[first + lane, mel] = FLOOR if sums[mel, lane] < FLOOR else sums[mel, lane]
 
 
 @_compiled
@@ -50,9 +57,9 @@ def _fold(samples: Any, by_phase: Any) -> None:
     """A column for each hop, so that the same sample of successive frames lies side by side."""
     hop, columns = by_phase.shape
     for column in range(columns):
-        own = samples[column * hop : (column + 1) * hop]
-        for phase in range(len(own)):
-            by_phase[phase, column] = own[phase]
+        hop_samples = samples[column * hop : (column + 1) * hop]
+        for phase in range(len(hop_samples)):
+            by_phase[phase, column] = hop_samples[phase]
 
 
 @_compiled
@@ -62,9 +69,9 @@ def _window(by_phase: Any, places: Any, window: Any, values: Any) -> None:
         total = total + load(by_phase, place)
     mean = total * spread(1 / len(window))
     before = load(by_phase, 0) - mean
-    for at in range(len(window)):
-        now = load(by_phase, places[at]) - mean
-        store(values, at * LANES, (now - spread(PREEMPHASIS) * before) * spread(window[at]))
+    for index in range(len(window)):
+        now = load(by_phase, places[index]) - mean
+        store(values, index * LANES, (now - spread(PREEMPHASIS) * before) * spread(window[index]))
         before = now
     values[len(window) * LANES :] = 0
 
@@ -78,26 +85,36 @@ def _transform(values: Any, turns: Any, half: int) -> None:
         for offset in range(span):
             early, late = _turn(turns, offset * stride), _turn(turns, (offset + span) * stride)
             second = _turn(turns, 2 * offset * stride)
-            for at in range(offset, half, 4 * span):
-                a, c = _butterfly(_read(values, at), _read(values, at + 2 * span), early)
-                b, d = _butterfly(_read(values, at + span), _read(values, at + 3 * span), late)
-                _write(values, at, span, _butterfly(a, b, second))
-                _write(values, at + 2 * span, span, _butterfly(c, d, second))
+            for index in range(offset, half, 4 * span):
+                a, c = _butterfly(_read(values, index), _read(values, index + 2 * span), early)
+                b, d = _butterfly(
+                    _read(values, index + span), _read(values, index + 3 * span), late
+                )
+                _write(values, index, span, _butterfly(a, b, second))
+                _write(values, index + 2 * span, span, _butterfly(c, d, second))
         if span == 2:  # an odd number of stages leaves one
             none = _turn(turns, 0)
-            for at in range(0, half, 2):
-                _write(values, at, 1, _butterfly(_read(values, at), _read(values, at + 1), none))
+            for index in range(0, half, 2):
+                _write(
+                    values,
+                    index,
+                    1,
+                    _butterfly(_read(values, index), _read(values, index + 1), none),
+                )
         span //= 4
 
 
 @_compiled
 def _powers(values: Any, turns: Any, order: Any, powers: Any) -> None:
     half = len(order)
-    for at in range(half // 2 + 1):
-        a, b = _read(values, order[at]), _read(values, order[-at])
-        even, odd = (a[0] + b[0], a[1] - b[1]), _times((a[1] + b[1], b[0] - a[0]), _turn(turns, at))
-        store(powers, at * LANES, _power_of_half(even[0] + odd[0], even[1] + odd[1]))
-        store(powers, (half - at) * LANES, _power_of_half(even[0] - odd[0], even[1] - odd[1]))
+    for index in range(half // 2 + 1):
+        a, b = _read(values, order[index]), _read(values, order[-index])
+        even, odd = (
+            (a[0] + b[0], a[1] - b[1]),
+            _times((a[1] + b[1], b[0] - a[0]), _turn(turns, index)),
+        )
+        store(powers, index * LANES, _power_of_half(even[0] + odd[0], even[1] + odd[1]))
+        store(powers, (half - index) * LANES, _power_of_half(even[0] - odd[0], even[1] - odd[1]))
 
 
 @_compiled
@@ -116,27 +133,27 @@ def _times(a: Any, b: Any) -> Any:
 
 
 @_compiled
-def _turn(turns: Any, at: int) -> Any:
-    return spread(turns[0, np.uint64(at)]), spread(turns[1, np.uint64(at)])
+def _turn(turns: Any, index: int) -> Any:
+    return spread(turns[0, np.uint64(index)]), spread(turns[1, np.uint64(index)])
 
 
 @_compiled
-def _read(values: Any, at: int) -> Any:
-    return load(values, 2 * at * LANES), load(values, (2 * at + 1) * LANES)
+def _read(values: Any, index: int) -> Any:
+    return load(values, 2 * index * LANES), load(values, (2 * index + 1) * LANES)
 
 
 @_compiled
 def _write(values: Any, first: int, span: int, pair: Any) -> None:
-    for at, (real, imag) in (first, pair[0]), (first + span, pair[1]):
-        store(values, 2 * at * LANES, real)
-        store(values, (2 * at + 1) * LANES, imag)
+    for index, (real, imag) in (first, pair[0]), (first + span, pair[1]):
+        store(values, 2 * index * LANES, real)
+        store(values, (2 * index + 1) * LANES, imag)
 
 
 @_compiled
 def round_to_halves(singles: Any, halves: Any) -> None:
     """From the bits of float32 to those of float16, which NumPy does ten times as slowly. Logs
     never overflow, and those too small for a normal float16 become 0."""
-    for at in range(len(singles)):
-        sign, size = (singles[at] >> 16) & 0x8000, singles[at] & 0x7FFFFFFF
+    for index in range(len(singles)):
+        sign, size = (singles[index] >> 16) & 0x8000, singles[index] & 0x7FFFFFFF
         rounded = (size + 0xFFF + ((size >> 13) & 1) - (112 << 23)) >> 13  # to the nearest even
-        halves[at] = sign | (0 if size < (113 << 23) else min(rounded, 0x7E00))
+        halves[index] = sign | (0 if size < (113 << 23) else min(rounded, 0x7E00))

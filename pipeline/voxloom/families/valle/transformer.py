@@ -134,7 +134,7 @@ class Transformer(nn.Module):
     ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         """The output, and the queries and keys of each layer's first head."""
         first_heads, visible = [], visible_bnn.unsqueeze(1)
-        for at, layer in enumerate(self.layers):
-            hidden_bnd, head = layer(hidden_bnd, visible, stage_b1d, caches and caches[at])
+        for index, layer in enumerate(self.layers):
+            hidden_bnd, head = layer(hidden_bnd, visible, stage_b1d, caches and caches[index])
             first_heads.append(head)
         return self.norm(hidden_bnd, stage_b1d), first_heads

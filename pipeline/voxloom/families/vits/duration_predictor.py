@@ -47,30 +47,30 @@ class Spline:
     def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs, and the log of the slope at each."""
         inside, clamped = inputs.abs() <= BOUND, inputs.clamp(-BOUND, BOUND)
-        own = self._bin(clamped, axis=0)
-        mean_slope, along = own.height / own.width, (clamped - own.left) / own.width
+        span = self._bin(clamped, axis=0)
+        mean_slope, along = span.height / span.width, (clamped - span.left) / span.width
         # The quadratics of equations 4 and 5 as nested interpolations, in few operations.
-        starts = torch.stack([own.left_slope, mean_slope])
-        halves = starts.lerp(torch.stack([mean_slope, own.right_slope]), along)
+        starts = torch.stack([span.left_slope, mean_slope])
+        halves = starts.lerp(torch.stack([mean_slope, span.right_slope]), along)
         above, below = halves.lerp(halves.flip(0), along).unbind()
-        outputs = own.bottom + own.height * along * halves[0] / below
+        outputs = span.bottom + span.height * along * halves[0] / below
         ratio = mean_slope / below
         log_slopes = (above * ratio * ratio).log()
         return outputs.where(inside, inputs), log_slopes.where(inside, 0)
 
     def inverse(self, outputs: Tensor) -> Tensor:
         clamped = outputs.clamp(-BOUND, BOUND)
-        own = self._bin(clamped, axis=1)
-        mean_slope, rise = own.height / own.width, clamped - own.bottom
-        bend = rise * (own.left_slope + own.right_slope - 2 * mean_slope)
-        a = own.height * (mean_slope - own.left_slope) + bend
-        b, c = own.height * own.left_slope - bend, -mean_slope * rise
+        span = self._bin(clamped, axis=1)
+        mean_slope, rise = span.height / span.width, clamped - span.bottom
+        bend = rise * (span.left_slope + span.right_slope - 2 * mean_slope)
+        a = span.height * (mean_slope - span.left_slope) + bend
+        b, c = span.height * span.left_slope - bend, -mean_slope * rise
         along = 2 * c / (-b - (b**2 - 4 * a * c).clamp(min=0).sqrt())
-        return (own.left + along * own.width).where(outputs.abs() <= BOUND, outputs)
+        return (span.left + along * span.width).where(outputs.abs() <= BOUND, outputs)
 
     def _bin(self, values: Tensor, axis: int) -> _Bin:
-        at = (values.unsqueeze(-1) >= self._knots[..., axis, 1:-1]).sum(-1)[..., None, None]
-        ends = self._knots.gather(-1, torch.cat([at, at + 1], -1).expand(*values.shape, 3, 2))
+        bins = (values.unsqueeze(-1) >= self._knots[..., axis, 1:-1]).sum(-1)[..., None, None]
+        ends = self._knots.gather(-1, torch.cat([bins, bins + 1], -1).expand(*values.shape, 3, 2))
         left, right, bottom, top, *slopes = ends.flatten(-2).unbind(-1)
         return _Bin(left, right - left, bottom, top - bottom, *slopes)
 
@@ -157,11 +157,11 @@ class _Network(nn.Module):
         self.start = Conv(inputs, width)
         self.layers = nn.ModuleList(
             nn.Sequential(
-                Conv(width, width, KERNEL, dilation=KERNEL**at, groups=width),
+                Conv(width, width, KERNEL, dilation=KERNEL**layer, groups=width),
                 *(nn.LayerNorm(width), nn.GELU(), Conv(width, width)),
                 *(nn.LayerNorm(width), nn.GELU(), Dropout(dropout)),
             )
-            for at in range(LAYERS)
+            for layer in range(LAYERS)
         )
         self.end = Conv(width, outputs)
 

@@ -24,7 +24,8 @@ class WaveNet(nn.Module):
         )
         # Each gives a residual and a skip; the last has no use for a residual.
         self.mixers = nn.ModuleList(
-            weight_norm(Conv(width, 2 * width if at else width)) for at in reversed(range(layers))
+            weight_norm(Conv(width, 2 * width if layers_left else width))
+            for layers_left in reversed(range(layers))
         )
         self.end = Conv(width, outputs)
 

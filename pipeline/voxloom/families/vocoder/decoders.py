@@ -27,15 +27,17 @@ class HifiGan(nn.Module):
         is_light: bool = False,
     ) -> None:
         super().__init__()
-        widths = [width >> at for at in range(len(upsampling) + 1)]
+        widths = [width >> stage for stage in range(len(upsampling) + 1)]
         self.start = Conv(inputs, width, 7)
         self.speaker = Conv(speaker_width, width) if speaker_width else None
         self.ups = nn.ModuleList(
-            weight_norm(Upsample(widths[at], widths[at + 1], *shape))
-            for at, shape in enumerate(upsampling)
+            weight_norm(Upsample(widths[stage], widths[stage + 1], *shape))
+            for stage, shape in enumerate(upsampling)
         )
         block = _LightBlock if is_light else _Block
-        self.blocks = nn.ModuleList(block(own, *shape) for own in widths[1:] for shape in blocks)
+        self.blocks = nn.ModuleList(
+            block(channels, *shape) for channels in widths[1:] for shape in blocks
+        )
         self.end = Conv(widths[-1], 1, 7, bias=False)
 
     def forward(self, latent_btd: Tensor, speaker_b1s: Tensor | None = None) -> Tensor:
@@ -43,9 +45,9 @@ class HifiGan(nn.Module):
         if self.speaker:
             hidden_btd = hidden_btd + self.speaker(speaker_b1s)
         each = len(self.blocks) // len(self.ups)
-        for at, up in enumerate(self.ups):
+        for stage, up in enumerate(self.ups):
             hidden_btd = up(F.leaky_relu(hidden_btd, SLOPE))
-            first, *rest = (self.blocks[at * each + own](hidden_btd) for own in range(each))
+            first, *rest = (self.blocks[stage * each + index](hidden_btd) for index in range(each))
             hidden_btd = sum(rest, first) / each
         # Samples rounded to bf16's 8 bits would hiss.
         with full_precision(hidden_btd):
@@ -60,7 +62,7 @@ class _Block(nn.Module):
     def __init__(self, width: int, kernel: int, dilations: Sequence[int]) -> None:
         super().__init__()
         self.wide = nn.ModuleList(
-            weight_norm(Conv(width, width, kernel, dilation=own)) for own in dilations
+            weight_norm(Conv(width, width, kernel, dilation=dilation)) for dilation in dilations
         )
         self.close = nn.ModuleList(weight_norm(Conv(width, width, kernel)) for _ in dilations)
 
@@ -74,7 +76,7 @@ class _LightBlock(nn.Module):
     def __init__(self, width: int, kernel: int, dilations: Sequence[int]) -> None:
         super().__init__()
         self.convs = nn.ModuleList(
-            weight_norm(Conv(width, width, kernel, dilation=own)) for own in dilations
+            weight_norm(Conv(width, width, kernel, dilation=dilation)) for dilation in dilations
         )
 
     def forward(self, hidden_btd: Tensor) -> Tensor:

@@ -29,22 +29,22 @@ class Discriminator(nn.Module):
         super().__init__()
         self.judges = nn.ModuleList([_on_scale(width), *(_on_period(width, p) for p in periods)])
 
-    def forward(self, real_bn: Tensor, made_bn: Tensor, utterances: int | None = None) -> GanLosses:
-        """The discriminator's loss trains only its weights, and the other two only `made_bn`.
+    def forward(self, real_bn: Tensor, fake_bn: Tensor, utterances: int | None = None) -> GanLosses:
+        """The discriminator's loss trains only its weights, and the other two only `fake_bn`.
 
         Rows after the first `utterances` are filler. They must be silent in both, so that their
         features are equal.
         """
         with parametrize.cached():
-            judged = [part(real_bn, made_bn) for part in self.judges]
-        both, fooling, gaps = zip(*judged, strict=True)
+            outputs = [part(real_bn, fake_bn) for part in self.judges]
+        both, fooling, gaps = zip(*outputs, strict=True)
         # s: the scores of all parts. Each is weighted so that a part gives its mean.
-        real_bs, made_bs = at_least_fp32(torch.cat(both, 2))[:, :utterances]
+        real_bs, fake_bs = at_least_fp32(torch.cat(both, 2))[:, :utterances]
         fooling_bs = at_least_fp32(torch.cat(fooling, 1))[:utterances]
-        sizes = [own.shape[1] for own in fooling]
+        sizes = [scores.shape[1] for scores in fooling]
         weights_s = torch.cat([real_bs.new_full((size,), 1 / size) for size in sizes])
         return GanLosses(
-            (((1 - real_bs).square() + made_bs.square()) * weights_s).sum(),
+            (((1 - real_bs).square() + fake_bs.square()) * weights_s).sum(),
             ((1 - fooling_bs).square() * weights_s).sum(),
             len(real_bn) * torch.cat(gaps).sum(),
         )
@@ -57,22 +57,22 @@ class _SubDiscriminator(nn.Module):
         self.layers = nn.ModuleList(map(weight_norm, layers))
         self.end = weight_norm(Conv(width, 1, 3))
 
-    def forward(self, real_bn: Tensor, made_bn: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The scores of both, the made audio's again for the generator, and the features' distance.
+    def forward(self, real_bn: Tensor, fake_bn: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The scores of both, the fake audio's again for the generator, and the features' distance.
 
-        Both run as one batch. The generator's graph reuses the made half of each layer's output,
+        Both run as one batch. The generator's graph reuses the fake half of each layer's output,
         so its backward pass skips the real half and the weights.
         """
-        made = self._phases(made_bn)
-        both, gaps = torch.cat([self._phases(real_bn), made.detach()]), []
+        fake = self._phases(fake_bn)
+        both, gaps = torch.cat([self._phases(real_bn), fake.detach()]), []
         for layer in [*self.layers, self.end]:
             slope = None if layer is self.end else SLOPE
             both = layer(both, slope)
             real, known = both.detach().chunk(2)
-            made = cast(Conv, layer).reuse(made, known, slope)
-            gaps.append(F.l1_loss(made, real))
+            fake = cast(Conv, layer).reuse(fake, known, slope)
+            gaps.append(F.l1_loss(fake, real))
         size = len(real_bn)
-        return both.reshape(2, size, -1), made.reshape(size, -1), torch.stack(gaps)
+        return both.reshape(2, size, -1), fake.reshape(size, -1), torch.stack(gaps)
 
     def _phases(self, audio_bn: Tensor) -> Tensor:
         """Each phase of the period is a sequence."""
@@ -82,11 +82,16 @@ class _SubDiscriminator(nn.Module):
 
 def _on_period(width: int, period: int) -> _SubDiscriminator:
     widths = 1, width // 32, width // 8, width // 2, width, width
-    layers = [Conv(widths[at], widths[at + 1], 5, 3 if at < 4 else 1) for at in range(5)]
+    layers = [
+        Conv(widths[index], widths[index + 1], 5, 3 if index < 4 else 1) for index in range(5)
+    ]
     return _SubDiscriminator(period, layers, width)
 
 
 def _on_scale(width: int) -> _SubDiscriminator:
     widths = [max(4, width // share) for share in (64, 16, 4, 1, 1)]
-    strided = [Conv(widths[at], widths[at + 1], 41, 4, groups=widths[at] // 4) for at in range(4)]
+    strided = [
+        Conv(widths[index], widths[index + 1], 41, 4, groups=widths[index] // 4)
+        for index in range(4)
+    ]
     return _SubDiscriminator(1, [Conv(1, widths[0], 15), *strided, Conv(width, width, 5)], width)

@@ -113,7 +113,7 @@ class WaveFamily(Family):
             keys = "decoder_layers", "fft_size", "subframes"
             return shapes | {key: getattr(arch, key) for key in keys}
         # A block has a layer for each dilation, whose size the dilation does not change.
-        lengths = ", ".join(str(len(own)) for own in arch.block_dilations)
+        lengths = ", ".join(str(len(dilations)) for dilations in arch.block_dilations)
         return shapes | {
             "upsample_kernels": arch.upsample_kernels,
             "block_kernels": arch.block_kernels,

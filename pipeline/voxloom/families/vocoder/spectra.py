@@ -63,8 +63,8 @@ class Spectra(nn.Module):
         frames, parts = frames_btn.shape[1], -(-self.size // self.hop)
         hops = F.pad(frames_btn, (0, parts * self.hop - self.size)).split(self.hop, dim=2)
         summed = frames_btn.new_zeros(len(frames_btn), frames + parts - 1, self.hop)
-        for at, part in enumerate(hops):
-            summed[:, at : at + frames] += part
+        for shift, part in enumerate(hops):
+            summed[:, shift : shift + frames] += part
         return summed.flatten(1).narrow(1, self._margins[0], frames * self.hop)
 
 

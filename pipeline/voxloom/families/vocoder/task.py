@@ -76,7 +76,7 @@ class WaveTask(Task):
         mask_bt1 = (frames_bt1 < batch.frames_b[:, None, None]).astype(np.float32)
         mask_bt1[len(batch.names) :] = 0
         return [
-            *(F.pad(own, (0, 0, 0, short)).take_along_dim(places_bt1, 1) for own in whole_btd),
+            *(F.pad(whole, (0, 0, 0, short)).take_along_dim(places_bt1, 1) for whole in whole_btd),
             self.tensor(mask_bt1),
         ]
 
@@ -93,20 +93,20 @@ class WaveTask(Task):
         is_adversarial, real_btf = step >= self._arch.adversarial_from, spectra(real_bn)
         mask_bt1 = mask_bt1.repeat_interleave(self._arch.subframes, dim=1)
 
-        def distance(made_btf: Tensor, wanted_btf: Tensor) -> Tensor:
-            return ((made_btf - wanted_btf).abs() * mask_bt1).mean((1, 2)).sum()
+        def distance(generated_btf: Tensor, wanted_btf: Tensor) -> Tensor:
+            return ((generated_btf - wanted_btf).abs() * mask_bt1).mean((1, 2)).sum()
 
         sums = dict.fromkeys(self.terms(step), real_bn.new_zeros(()))
         if isinstance(decoder, SpectralDecoder):
             logs_btf = decoder.log_magnitudes(*inputs)
-            made_btf, sums["spectrum"] = logs_btf.exp(), distance(logs_btf, real_btf.log())
-            made_bn = decoder.waveform(logs_btf) if is_adversarial else torch.empty(0)
+            generated_btf, sums["spectrum"] = logs_btf.exp(), distance(logs_btf, real_btf.log())
+            generated_bn = decoder.waveform(logs_btf) if is_adversarial else torch.empty(0)
         else:
-            made_bn = decoder(*inputs)
-            made_btf = spectra(made_bn)
-        sums["mel"] = distance(spectra.log_mel(made_btf), spectra.log_mel(real_btf))
+            generated_bn = decoder(*inputs)
+            generated_btf = spectra(generated_bn)
+        sums["mel"] = distance(spectra.log_mel(generated_btf), spectra.log_mel(real_btf))
         if is_adversarial:
             mask_bn = mask_bt1.expand(-1, -1, spectra.hop).flatten(1)
-            gan = self.discriminator(real_bn, made_bn * mask_bn, utterances)
+            gan = self.discriminator(real_bn, generated_bn * mask_bn, utterances)
             sums.update(critic=gan.discriminator, adversarial=gan.adversarial, feature=gan.feature)
         return sums

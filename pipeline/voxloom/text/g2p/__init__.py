@@ -1,1 +1,1 @@
-"""How text is read aloud: from what is written to words, and from words to phonemes."""
+"""Text normalisation and grapheme-to-phoneme conversion (G2P), for speech synthesis."""

@@ -44,7 +44,7 @@ def words() -> list[str]:
 
 def readings(word: str) -> list[str]:
     """All that the dictionary has."""
-    keys = word, *(f"{word}({at})" for at in range(2, 5))
+    keys = word, *(f"{word}({variant})" for variant in range(2, 5))
     return [_lexicon()[key] for key in keys if key in _lexicon()]
 
 
@@ -110,15 +110,15 @@ def _known(word: str) -> list[str] | None:
 def _guessed(word: str) -> list[str]:
     """From left to right, the longest dictionary word or else the longest rule."""
     phones: list[str] = []
-    at = 0
-    while at < len(word):
-        rest = word[at : at + LONGEST_PIECE]
+    start = 0
+    while start < len(word):
+        rest = word[start : start + LONGEST_PIECE]
         pieces = (rest[:size] for size in range(len(rest), 0, -1))
         piece = next(p for p in pieces if p in _LETTERS or (len(p) >= SHORTEST_PIECE and _known(p)))
-        if at and rest in _AT_THE_END:
+        if start and rest in _AT_THE_END:
             phones += _AT_THE_END[rest].split()
-        elif not (at and piece == word[at - 1]):  # a doubled letter sounds once
+        elif not (start and piece == word[start - 1]):  # a doubled letter sounds once
             phones += _LETTERS[piece].split() if piece in _LETTERS else _known(piece) or []
-        at += len(piece)
+        start += len(piece)
     spoken = " ".join(phones)
     return (spoken if "1" in spoken else re.sub("[02]", "1", spoken, count=1)).split()

@@ -22,7 +22,7 @@ _LANGUAGE_SWITCH = regex.compile(r"\([a-z-]+\)")
 def to_ipa(text: str, language: str) -> str:
     parts = _MARKS.split(text)
     return "".join(
-        p if at % 2 or not p.strip() else _run(p, language) for at, p in enumerate(parts)
+        p if index % 2 or not p.strip() else _run(p, language) for index, p in enumerate(parts)
     )
 
 
@@ -57,12 +57,12 @@ def _each_word(words: Sequence[str], language: str) -> list[str]:
     """The clause's IPA, cut where each word begins. espeak-ng joins some, such as "of the"."""
     whole = f" {_run(' '.join(words), language)}"
     if whole.count(" ") == len(words):
-        return [f" {own}" for own in whole[1:].split(" ")]
-    alone = [f" {own}" for own in each_alone(words, language)]
+        return [f" {sounds}" for sounds in whole[1:].split(" ")]
+    alone = [f" {sounds}" for sounds in each_alone(words, language)]
     places = {0: 0}
     for _, first, end, start, stop in Levenshtein.opcodes("".join(alone), whole).as_list():
-        places |= {at: min(start + at - first, stop) for at in range(first, end) if at}
-    cuts = [places[at] for at in itertools.accumulate(map(len, alone[:-1]), initial=0)]
+        places |= {index: min(start + index - first, stop) for index in range(first, end) if index}
+    cuts = [places[index] for index in itertools.accumulate(map(len, alone[:-1]), initial=0)]
     return [whole[start:end] for start, end in itertools.pairwise([*cuts, len(whole)])]
 
 

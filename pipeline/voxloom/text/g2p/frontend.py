@@ -9,7 +9,7 @@ import regex
 
 from voxloom.text import normalize, tags
 from voxloom.text.g2p import english, espeak, heteronyms, ipa, normalize_en
-from voxloom.text.g2p.lexicon import STAND_IN, Given, ReadingError
+from voxloom.text.g2p.lexicon import STAND_IN, Overrides, ReadingError
 from voxloom.text.g2p.normalize_en import DOT
 from voxloom.text.g2p.words import PAUSES, SILENT, Word
 from voxloom.text.languages import language_code, language_tag
@@ -50,26 +50,28 @@ class Reader:
             raise ReadingError(
                 f'"{found[0][:20]}…" has {LONGEST_WORD:,} letters or digits in a row. Add spaces.'
             )
-        given = Given(lambda words: Reader(self._as_ipa).read(words, language))
-        text = given.without_markup(_STAND_IN.sub("\ue000", _clean(text)))
+        overrides = Overrides(lambda words: Reader(self._as_ipa).read(words, language))
+        text = overrides.without_markup(_STAND_IN.sub("\ue000", _clean(text)))
         text = tags.spoken_part(text, self._tags == "words")
         words: list[Word] = []
         for code, part in tags.by_language(text, language):
-            part = given.without_entries(" ".join(part.split()), self._lexicon, self._longest)
-            words += self._in_one_language(part, code, given)
-        for at, (before, word) in enumerate(itertools.pairwise(words), start=1):
+            part = overrides.without_entries(" ".join(part.split()), self._lexicon, self._longest)
+            words += self._in_one_language(part, code, overrides)
+        for index, (before, word) in enumerate(itertools.pairwise(words), start=1):
             if before.kind == word.kind == "pinyin":
-                words[at] = word._replace(is_joined=True)
+                words[index] = word._replace(is_joined=True)
         return words
 
-    def _in_one_language(self, text: str, language: str, given: Given) -> list[Word]:
+    def _in_one_language(self, text: str, language: str, overrides: Overrides) -> list[Word]:
         code, voice = language_code(language), language_tag(language)
         if code not in ("", "en", "zh") or (self._as_ipa and code == "zh"):
-            return espeak.with_readings(list(_unread(text, given)), voice)
+            return espeak.with_readings(list(_unread(text, overrides)), voice)
         if self._as_ipa:
-            words = list(_words(normalize_en.spell_out(text), given))
+            words = list(_words(normalize_en.spell_out(text), overrides))
             return espeak.with_readings(words, voice if "-" in voice else "en-us")
-        return [_in_arpabet(word) for word in _words(_spelled_out(text, code, given), given)]
+        return [
+            _in_arpabet(word) for word in _words(_spelled_out(text, code, overrides), overrides)
+        ]
 
 
 def _clean(text: str) -> str:
@@ -81,9 +83,9 @@ def _in_arpabet(word: Word) -> Word:
     return word._replace(reading=phones, kind="arpabet") if phones else word
 
 
-def _spelled_out(text: str, language: str, given: Given) -> str:
+def _spelled_out(text: str, language: str, overrides: Overrides) -> str:
     """A number is read in Mandarin where a Han character is beside it, with no word between."""
-    han = {ord(own) for own, written in given.written.items() if _HAN.search(written)}
+    han = {ord(stand_in) for stand_in, written in overrides.written.items() if _HAN.search(written)}
 
     def has_han(part: str) -> bool:
         return bool(_HAN.search(part)) or not han.isdisjoint(map(ord, part))
@@ -93,8 +95,8 @@ def _spelled_out(text: str, language: str, given: Given) -> str:
     from voxloom.text.g2p import mandarin, normalize_zh  # they take a second to load
 
     said, english_run, parts = [], "", _ENGLISH.split(normalize_zh.prepared(text))
-    for at, part in enumerate(parts):
-        if at % 2 == 0 and (has_han(part) or len(parts) == 1):
+    for index, part in enumerate(parts):
+        if index % 2 == 0 and (has_han(part) or len(parts) == 1):
             said += [normalize_en.spell_out(english_run), mandarin.spell_out(part)]
             english_run = ""
         else:
@@ -102,30 +104,30 @@ def _spelled_out(text: str, language: str, given: Given) -> str:
     return " ".join([*said, normalize_en.spell_out(english_run)])
 
 
-def _words(text: str, given: Given) -> Iterator[Word]:
+def _words(text: str, overrides: Overrides) -> Iterator[Word]:
     pieces = _PIECE.findall(text)
-    written = [given.written.get(piece, piece) for piece in pieces]
-    lower, syllables = [own.lower() or "," for own in written], _syllables(written)
+    written = [overrides.written.get(piece, piece) for piece in pieces]
+    lower, syllables = [piece.lower() or "," for piece in written], _syllables(written)
     is_shouted = text.isupper() and sum(len(piece) > 1 for piece in pieces) > 1
-    for at, piece in enumerate(pieces):
-        if piece in given.words:
-            yield from given.words[piece]
+    for index, piece in enumerate(pieces):
+        if piece in overrides.words:
+            yield from overrides.words[piece]
         elif _HAN.match(piece):
-            yield Word(piece, syllables[at], "pinyin" if syllables[at] else "unspeakable")
+            yield Word(piece, syllables[index], "pinyin" if syllables[index] else "unspeakable")
         elif _LATIN.match(piece) and english.plain(letters := piece.replace(DOT, "")).isascii():
-            is_spelled = DOT in piece or _is_the_letter_a(pieces, at)
-            is_spelled = is_spelled or (not is_shouted and _is_initials(pieces, at))
-            reading = None if is_spelled else heteronyms.reading(lower, at)
+            is_spelled = DOT in piece or _is_the_letter_a(pieces, index)
+            is_spelled = is_spelled or (not is_shouted and _is_initials(pieces, index))
+            reading = None if is_spelled else heteronyms.reading(lower, index)
             reading = reading or english.reading(letters, is_spelled)
             yield Word(piece.replace(DOT, "."), reading, "arpabet")
         else:
             yield from _no_word(piece)
 
 
-def _unread(text: str, given: Given) -> Iterator[Word]:
+def _unread(text: str, overrides: Overrides) -> Iterator[Word]:
     for piece in _OTHER_PIECE.findall(text):
-        if piece in given.words:
-            yield from given.words[piece]
+        if piece in overrides.words:
+            yield from overrides.words[piece]
         elif unicodedata.category(piece[0])[0] in "LMN" or _is_read_as_a_word(piece[0]):
             yield Word(piece, "", "ipa")
         elif unicodedata.category(piece)[0] == "P" and piece not in PAUSES:
@@ -151,29 +153,32 @@ def _syllables(pieces: Sequence[str]) -> dict[int, str]:
     for end, piece in enumerate(pieces, start=1):
         if piece not in ("。", "!", "?") and end - first < LONGEST_CONTEXT and end < len(pieces):
             continue
-        if _HAN.search(sentence := "".join(own := pieces[first:end])):
+        if _HAN.search(sentence := "".join(sentence_pieces := pieces[first:end])):
             from voxloom.text.g2p import polyphones
 
             readings = [*polyphones.readings(sentence), ""]
-            starts = itertools.accumulate(map(len, own[:-1]), initial=0)
-            found |= {at: readings[start] for at, start in enumerate(starts, start=first)}
+            starts = itertools.accumulate(map(len, sentence_pieces[:-1]), initial=0)
+            found |= {index: readings[start] for index, start in enumerate(starts, start=first)}
         first = end
     return found
 
 
-def _is_the_letter_a(pieces: Sequence[str], at: int) -> bool:
+def _is_the_letter_a(pieces: Sequence[str], index: int) -> bool:
     """An "a" is a letter, not the article, among single letters of its case or before a pause."""
-    if pieces[at] not in ("A", "a"):
+    if pieces[index] not in ("A", "a"):
         return False
-    before, after = pieces[at - 1] if at else "", pieces[at + 1] if at + 1 < len(pieces) else "."
-    letters = [own for own in (before, after) if len(own) == 1 and _LATIN.match(own)]
-    is_among_letters = any(own.isupper() == pieces[at].isupper() for own in letters)
-    is_a_label = pieces[at] == "A" and before.isalpha() and not before.isupper()  # plan A works
+    before, after = (
+        pieces[index - 1] if index else "",
+        pieces[index + 1] if index + 1 < len(pieces) else ".",
+    )
+    letters = [piece for piece in (before, after) if len(piece) == 1 and _LATIN.match(piece)]
+    is_among_letters = any(piece.isupper() == pieces[index].isupper() for piece in letters)
+    is_a_label = pieces[index] == "A" and before.isalpha() and not before.isupper()  # plan A works
     return is_among_letters or is_a_label or after in PAUSES or bool(_HAN.match(after))
 
 
-def _is_initials(pieces: Sequence[str], at: int) -> bool:
+def _is_initials(pieces: Sequence[str], index: int) -> bool:
     """Capitals among others are a shout or a heading: "TELL US", but "the US"."""
-    beside = (*pieces[max(0, at - 1) : at], *pieces[at + 1 : at + 2])
-    is_shouted = any(own.isupper() and english.is_plain_word(own) for own in beside)
-    return english.is_initials(pieces[at]) and not is_shouted
+    beside = (*pieces[max(0, index - 1) : index], *pieces[index + 1 : index + 2])
+    is_shouted = any(piece.isupper() and english.is_plain_word(piece) for piece in beside)
+    return english.is_initials(pieces[index]) and not is_shouted

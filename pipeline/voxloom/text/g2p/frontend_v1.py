@@ -65,8 +65,8 @@ def _spelled_out(text: str, language: str) -> str:
     from voxloom.text.g2p import mandarin  # its dictionaries take a second to load
 
     said, english_run = [], ""
-    for at, part in enumerate(_ENGLISH.split(text.replace("°C", "℃"))):
-        if at % 2 == 0 and (_HAN.search(part) or part == text):
+    for index, part in enumerate(_ENGLISH.split(text.replace("°C", "℃"))):
+        if index % 2 == 0 and (_HAN.search(part) or part == text):
             said += [normalize_en.spell_out_numbers(english_run), mandarin.spell_out(part)]
             english_run = ""
         else:
@@ -77,25 +77,27 @@ def _spelled_out(text: str, language: str) -> str:
 def _words(text: str) -> Iterator[list[str] | str]:
     """A list of units for each word or pause, and a string for each piece with no reading."""
     pieces = _PIECE.findall(regex.sub(r"(?<=\p{Han}) (?=\p{Han})", "", text))
-    for at, piece in enumerate(pieces):
+    for index, piece in enumerate(pieces):
         if _HAN.match(piece):
             from voxloom.text.g2p import mandarin
 
             syllables = mandarin.units_of(
                 [*zip(piece, mandarin.usual_readings(piece), strict=True)]
             )
-            yield from (char for char, own in zip(piece, syllables, strict=True) if not own)
-            yield [unit for own in syllables for unit in own]
+            yield from (
+                char for char, syllable in zip(piece, syllables, strict=True) if not syllable
+            )
+            yield [unit for syllable in syllables for unit in syllable]
         elif _LATIN.match(piece) and english.plain(piece).isascii():
-            yield english.units_of(english.usual_reading(piece, _is_the_letter_a(pieces, at)))
+            yield english.units_of(english.usual_reading(piece, _is_the_letter_a(pieces, index)))
         elif piece in PAUSES:
             yield [PAUSES[piece]]
         elif not _is_silent(piece):
             yield piece
 
 
-def _is_the_letter_a(pieces: list[str], at: int) -> bool:
+def _is_the_letter_a(pieces: list[str], index: int) -> bool:
     """An "a" is a letter, not the article, beside another single letter or before a pause."""
-    before, after = pieces[at - 1 : at], pieces[at + 1 : at + 2]
+    before, after = pieces[index - 1 : index], pieces[index + 1 : index + 2]
     beside_letter = any(len(p) == 1 and p.isalpha() for p in before + after)
-    return pieces[at] in "Aa" and (beside_letter or not after or after[0] in PAUSES)
+    return pieces[index] in "Aa" and (beside_letter or not after or after[0] in PAUSES)

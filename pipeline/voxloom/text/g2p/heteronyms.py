@@ -69,21 +69,21 @@ SENSES = {
 }
 
 
-def reading(words: Sequence[str], at: int) -> str | None:
+def reading(words: Sequence[str], index: int) -> str | None:
     """`words` are in lower case, with their punctuation. None for a word with one reading."""
-    word, after = words[at], words[at + 1] if at + 1 < len(words) else "."
+    word, after = words[index], words[index + 1] if index + 1 < len(words) else "."
     if word == "used":
-        is_habit = after == "to" and _before(words, at) not in BE - {"i'm", "am", "get", "got"}
+        is_habit = after == "to" and _before(words, index) not in BE - {"i'm", "am", "get", "got"}
         return "Y UW1 S T" if is_habit else "Y UW1 Z D"
     if word == "read":
-        return "R EH1 D" if _is_past(words, at) else "R IY1 D"
+        return "R EH1 D" if _is_past(words, index) else "R IY1 D"
     if word in SENSES:
         usual, other, signs = SENSES[word]
-        return other if _set(signs) & {*words[max(0, at - 3) : at + 4]} else usual
+        return other if _set(signs) & {*words[max(0, index - 3) : index + 4]} else usual
     if word not in _pairs():
         return None
     verb, other = _pairs()[word]
-    is_verb = _is_verb(words, at)
+    is_verb = _is_verb(words, index)
     return (verb if (verb[0] == "*" if is_verb is None else is_verb) else other).lstrip("*")
 
 
@@ -114,9 +114,9 @@ def _ends_in_ate(phones: str) -> bool:
     return phones.split()[-2].startswith("EY")
 
 
-def _before(words: Sequence[str], at: int) -> str:
+def _before(words: Sequence[str], index: int) -> str:
     """The word before, past any adverbs."""
-    earlier = reversed(words[max(0, at - 4) : at])
+    earlier = reversed(words[max(0, index - 4) : index])
     return next((w for w in earlier if w not in ADVERBS and not w.endswith("ly")), ".")
 
 
@@ -127,9 +127,9 @@ def _is_plural(word: str) -> bool:
     )
 
 
-def _is_verb(words: Sequence[str], at: int) -> bool | None:
-    before, after = _before(words, at), words[at + 1] if at + 1 < len(words) else "."
-    two_before, has_s = words[at - 2] if at > 1 else ".", words[at].endswith("s")
+def _is_verb(words: Sequence[str], index: int) -> bool | None:
+    before, after = _before(words, index), words[index + 1] if index + 1 < len(words) else "."
+    two_before, has_s = words[index - 2] if index > 1 else ".", words[index].endswith("s")
     if before in DETERMINERS | PREPOSITIONS | DEGREES or after == "of":
         return False
     if before == "which" or before in (
@@ -142,26 +142,26 @@ def _is_verb(words: Sequence[str], at: int) -> bool | None:
         return False
     if after in OBJECTS or after in ("up", "down"):
         return True
-    if words[at] == "live":  # as an adjective, it stands before what is live
+    if words[index] == "live":  # as an adjective, it stands before what is live
         return after in PREPOSITIONS | _set("here there near alone and . , ? !") or (
             _is_plural(before) or not after.isalpha()
         )
-    if words[at] == "lives" and after in PREPOSITIONS | {"here", "there", "near", "alone"}:
+    if words[index] == "lives" and after in PREPOSITIONS | {"here", "there", "near", "alone"}:
         return before.isalpha() and two_before not in {"their", "our", "of"} and after != "of"
     if before in ("this", "that") or (two_before in DETERMINERS and not _is_plural(before)):
         return False
     return None
 
 
-def _is_past(words: Sequence[str], at: int) -> bool:
-    before = _before(words, at)
-    if before in SUBJECTS | THIRD_PERSON and at > 1 and words[at - 2] in HAVE | BEFORE_A_VERB:
-        before = words[at - 2]  # a question
+def _is_past(words: Sequence[str], index: int) -> bool:
+    before = _before(words, index)
+    if before in SUBJECTS | THIRD_PERSON and index > 1 and words[index - 2] in HAVE | BEFORE_A_VERB:
+        before = words[index - 2]  # a question
     if before in HAVE | BE | THIRD_PERSON:
         return True
     if before in BEFORE_A_VERB | DETERMINERS or not before.isalpha():
         return False
     if before in SUBJECTS | {"and", "or"} or _is_plural(before):
-        near = words[max(0, at - 8) : at + 8]
+        near = words[max(0, index - 8) : index + 8]
         return any(word in PAST or (word.endswith("ed") and word[-3:] != "eed") for word in near)
-    return at < 2 or words[at - 2] not in ("a", "an")
+    return index < 2 or words[index - 2] not in ("a", "an")

@@ -82,23 +82,25 @@ def nearest(unit: str, known: Collection[str], has_pinyin: bool) -> list[str] | 
     if len(unit) == 1 and unicodedata.category(unit) in ("Lm", "Mn"):
         return []
 
-    def phones(own: str) -> list[str]:
-        ipa = (ARPABET | _PINYIN).get(own, own) if has_pinyin else own
+    def phones(candidate: str) -> list[str]:
+        ipa = (ARPABET | _PINYIN).get(candidate, candidate) if has_pinyin else candidate
         found = regex.findall(r"[^\p{Lm}\p{Mn}]", ipa if ipa in _charts() else _decomposed(ipa))
         return found if set(found) <= _charts().keys() else []
 
-    choices = {own: found for own in sorted(known) if (found := phones(own))}
+    choices = {candidate: found for candidate in sorted(known) if (found := phones(candidate))}
 
     def best(wanted: Sequence[str]) -> tuple[float, str]:
+        is_arpabet = unit in ARPABET
         return min(
-            (_distance(wanted, found) + OTHER_SYSTEM * ((own in ARPABET) != (unit in ARPABET)), own)
-            for own, found in choices.items()
+            (_distance(wanted, found) + OTHER_SYSTEM * ((name in ARPABET) != is_arpabet), name)
+            for name, found in choices.items()
         )
 
     if not (wanted := phones(unit)) or not choices:
         return None
     (cost, whole), parts = best(wanted), [best([phone]) for phone in wanted]
-    return [whole] if cost <= sum(own for own, _ in parts) else [own for _, own in parts]
+    costs, units = zip(*parts, strict=True)
+    return [whole] if cost <= sum(costs) else list(units)
 
 
 def _decomposed(ipa: str) -> str:
@@ -111,8 +113,8 @@ def _charts() -> dict[str, tuple[float, ...]]:
     rows = [((0, 0.5 * manner), 0.25, row) for manner, row in _CONSONANTS.items()]
     rows += [((2, 0.2 * height), 0.4, row) for height, row in enumerate(_VOWELS)]
     return {
-        phone: (*own, step * place, 0.2 * second)
-        for own, step, row in rows
+        phone: (*features, step * place, 0.2 * second)
+        for features, step, row in rows
         for place, pair in enumerate(row.split())
         for second, phone in enumerate(pair)
         if phone != "."

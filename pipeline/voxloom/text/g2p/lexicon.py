@@ -40,18 +40,20 @@ def words_for(word: str, reading: str) -> list[Word] | None:
     if (is_han := _HAN.fullmatch(word)) and not _HAN.search(reading):
         from pypinyin.contrib.tone_convert import to_tone3
 
-        reading = " ".join(own if own.isascii() else to_tone3(own) for own in reading.split())
+        reading = " ".join(part if part.isascii() else to_tone3(part) for part in reading.split())
     parts = reading.split()
     phones = [_PHONE.fullmatch(part) for part in parts]
-    is_phone = [bool(own and own[1] in ipa.ARPABET) for own in phones]
+    is_phone = [bool(phone and phone[1] in ipa.ARPABET) for phone in phones]
     if all(is_phone) and any(part.rstrip("012") in ipa.VOWELS for part in parts):
         return [Word(word, reading, "arpabet", is_given=True)]
-    if any(is_phone) and any(own and own[2] for own in phones):
+    if any(is_phone) and any(phone and phone[2] for phone in phones):
         raise ReadingError(f'"{reading}" is not ARPAbet, which is written as in L IH1 V.')
-    syllables = [own.replace("u:", "v").replace("ü", "v") for own in reading.lower().split()]
+    syllables = [
+        syllable.replace("u:", "v").replace("ü", "v") for syllable in reading.lower().split()
+    ]
     if not any(map(_is_pinyin, syllables)):
         return None
-    if wrong := [own for own in syllables if not _is_pinyin(own)]:
+    if wrong := [syllable for syllable in syllables if not _is_pinyin(syllable)]:
         raise ReadingError(f'"{wrong[0]}" is no pinyin syllable with a tone from 1 to 5.')
     if is_han and len(word) != len(syllables):
         raise ReadingError(
@@ -82,10 +84,13 @@ def parse_lexicon(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
                 f"{source}: a lexicon may have {MOST_ENTRIES:,} lines of up to {LONGEST_ENTRY} "
                 "characters, each with a word and its reading."
             )
-        mark = next((own for own in "\t,;|=，" if own in line[1:]), None)
+        mark = next((sign for sign in "\t,;|=，" if sign in line[1:]), None)
         examples.setdefault(bool(mark), f'{source}: "{line}"')
-        parts = [own.strip(' "') for own in line.split(mark, -1 if mark else 1)]
-        if len(entry := [" ".join(own.split()) for own in parts if own]) != 2 or len(examples) > 1:
+        parts = [part.strip(' "') for part in line.split(mark, -1 if mark else 1)]
+        if (
+            len(entry := [" ".join(part.split()) for part in parts if part]) != 2
+            or len(examples) > 1
+        ):
             named = examples[False] if len(examples) > 1 else f'{source}: "{line}"'
             raise VoxloomError(f"{named} is not a word and its reading. Put one tab between them.")
         word, reading = entry
@@ -104,8 +109,8 @@ def parse_lexicon(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
     return found
 
 
-class Given:
-    """The given readings of one text. A stand-in holds each one's place while the rest is read."""
+class Overrides:
+    """A text's readings from markup and the lexicon. Stand-ins keep their places in it."""
 
     def __init__(self, respell: Callable[[str], list[Word]]) -> None:
         self._respell = respell
@@ -155,13 +160,15 @@ class Given:
         if words is None:
             words = self._respell(reading + "'s" * is_possessive)
         elif is_possessive and words[0].kind != "pinyin":
-            own = english.with_s(reading) if words[0].kind == "arpabet" else words[0].reading + "z"
-            words = [words[0]._replace(reading=own)]
+            possessive = (
+                english.with_s(reading) if words[0].kind == "arpabet" else words[0].reading + "z"
+            )
+            words = [words[0]._replace(reading=possessive)]
         return self._kept(key, words)
 
     def _kept(self, key: tuple[str, str], words: list[Word]) -> str:
         if key not in self._stand_ins and len(self._stand_ins) == _STAND_INS:
             raise ReadingError(f"The text has over {_STAND_INS:,} given readings. Split it.")
-        own = self._stand_ins.setdefault(key, chr(_FIRST_STAND_IN + len(self._stand_ins)))
-        self.words[own], self.written[own] = words, key[0]
-        return own
+        stand_in = self._stand_ins.setdefault(key, chr(_FIRST_STAND_IN + len(self._stand_ins)))
+        self.words[stand_in], self.written[stand_in] = words, key[0]
+        return stand_in

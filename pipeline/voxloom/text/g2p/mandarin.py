@@ -39,22 +39,24 @@ def dictionary() -> Iterator[tuple[str, list[str]]]:
 @cache
 def syllables() -> set[str]:
     """Without their tones."""
-    marked = {own for readings in PINYIN_DICT.values() for own in readings.split(",")}
+    marked = {reading for readings in PINYIN_DICT.values() for reading in readings.split(",")}
     return {"r", *map(to_normal, marked)}
 
 
 def units_of(run: Sequence[tuple[str, str]]) -> list[list[str]]:
     """For each character and its reading. The r of erhua goes before the tone of its syllable."""
-    whole = [at for at, (_, reading) in enumerate(run) if reading != "r5" or not at]
-    characters = "".join(run[at][0][:1] or "?" for at in whole)
+    whole = [index for index, (_, reading) in enumerate(run) if reading != "r5" or not index]
+    characters = "".join(run[index][0][:1] or "?" for index in whole)
     spoken: list[list[str]] = [[] for _ in run]
-    for at, tone in zip(whole, _sandhi(characters, [run[at][1][-1:] for at in whole]), strict=True):
-        reading = "er5" if run[at][1] == "r5" else run[at][1]
+    for index, tone in zip(
+        whole, _sandhi(characters, [run[index][1][-1:] for index in whole]), strict=True
+    ):
+        reading = "er5" if run[index][1] == "r5" else run[index][1]
         sounds = [part for part in (to_initials(reading), to_finals(reading)) if part]
-        spoken[at] = [*(sounds or [reading[:-1]]), tone] if reading else []
-        if at + 1 < len(run) and run[at + 1][1] == "r5":
-            spoken[at + 1] = ["er", *spoken[at][-1:]]
-            spoken[at] = spoken[at][:-1]
+        spoken[index] = [*(sounds or [reading[:-1]]), tone] if reading else []
+        if index + 1 < len(run) and run[index + 1][1] == "r5":
+            spoken[index + 1] = ["er", *spoken[index][-1:]]
+            spoken[index] = spoken[index][:-1]
     return spoken
 
 
@@ -64,18 +66,22 @@ def _no_readings(characters: str) -> Any:
 
 def _sandhi(characters: str, written: list[str]) -> list[str]:
     tones = list(written)
-    for at, char in enumerate(characters[:-1]):
-        before, after, next_tone = characters[at - 1 : at], characters[at + 1], written[at + 1]
-        if char == "不" and written[at] != "5":
-            tones[at] = "2" if next_tone == "4" else "4"
+    for index, char in enumerate(characters[:-1]):
+        before, after, next_tone = (
+            characters[index - 1 : index],
+            characters[index + 1],
+            written[index + 1],
+        )
+        if char == "不" and written[index] != "5":
+            tones[index] = "2" if next_tone == "4" else "4"
         elif char == "一":
             # It keeps its first tone as a digit, in an ordinal, and at the end of a word. Only the
             # character before it shows that a word ends here.
             is_digit = before in NUMERALS or after in NUMERALS or after in "月号"
             if is_digit or (before and before in "第初统唯之万周期"):
-                tones[at] = "1"
+                tones[index] = "1"
             else:
-                tones[at] = "5" if before == after else "2" if next_tone in ("4", "5") else "4"
-        elif written[at] == next_tone == "3":
-            tones[at] = "2"
+                tones[index] = "5" if before == after else "2" if next_tone in ("4", "5") else "4"
+        elif written[index] == next_tone == "3":
+            tones[index] = "2"
     return tones

@@ -1,4 +1,7 @@
-"""English text normalisation: numbers, dates, money, abbreviations and units as words."""
+"""English text normalisation: numbers, dates, money, abbreviations and units as words.
+
+wetext, which normalises Mandarin, misreads much that is common in English: see docs/reading.md.
+"""
 
 import calendar
 import re
@@ -7,9 +10,6 @@ from functools import partial
 
 import regex
 from num2words import num2words
-
-# Numbers, dates, times, money and common abbreviations, as English words.
-
 
 MONEY = {
     "$": ("dollar", "dollars", "cent", "cents"),
@@ -99,10 +99,7 @@ def _apart(said: Callable[..., str], found: re.Match[str]) -> str:
     return f" {said(*found.groups())} "
 
 
-# What English writes in short, as words: abbreviations, units, Roman numerals and addresses.
-#
-# It leaves plain numbers, dates and sums of money to `english_numbers`.
-
+# Abbreviations, units, Roman numerals and addresses. Plain numbers are left to the rules above.
 
 DOT = "\u2024"  # after an initial, where it ends no sentence
 Match = regex.Match[str]

@@ -57,13 +57,15 @@ def readings(sentence: str) -> list[str]:
     text = simplified(sentence)
     guesses = _network()(text, char_split=True)
     found = [_checked(char, guess) for char, guess in zip(text, guesses, strict=True)]
-    for at, word in _dictionary_words(text):
-        found[at : at + len(word)] = lazy_pinyin(word, Style.TONE3, neutral_tone_with_five=True)
+    for index, word in _dictionary_words(text):
+        found[index : index + len(word)] = lazy_pinyin(
+            word, Style.TONE3, neutral_tone_with_five=True
+        )
     for reading, pattern in _GRAMMAR.items():
-        for own in regex.finditer(pattern, text):
-            found[own.start()] = reading
-    for own in regex.finditer("[地得儿]", text):
-        found[own.start()] = _particle(text, own.start()) or found[own.start()]
+        for match in regex.finditer(pattern, text):
+            found[match.start()] = reading
+    for match in regex.finditer("[地得儿]", text):
+        found[match.start()] = _particle(text, match.start()) or found[match.start()]
     return ["bu4" if pair == ("不", "bu2") else pair[1] for pair in zip(text, found, strict=True)]
 
 
@@ -76,38 +78,38 @@ def _checked(char: str, guess: str) -> str:
     guess = guess.replace("u:", "v")
     if not known:
         return ""
-    return guess if guess[:-1] in {own[:-1] for own in known[0]} else known[0][0]
+    return guess if guess[:-1] in {reading[:-1] for reading in known[0]} else known[0][0]
 
 
 def _dictionary_words(text: str) -> Iterator[tuple[int, str]]:
     """The longest that lie inside each of the text's words."""
     for word, first, _ in rjieba.tokenize(text, hmm=False):
-        at = 0
-        while at < len(word):
-            ends = range(len(word), at + 1, -1)
-            part = next((word[at:end] for end in ends if word[at:end] in PHRASES_DICT), "")
+        index = 0
+        while index < len(word):
+            ends = range(len(word), index + 1, -1)
+            part = next((word[index:end] for end in ends if word[index:end] in PHRASES_DICT), "")
             if part:
-                yield first + at, part
-            at += len(part) or 1
+                yield first + index, part
+            index += len(part) or 1
 
 
-def _particle(text: str, at: int) -> str | None:
+def _particle(text: str, index: int) -> str | None:
     """Each side is tagged alone, since the segmenter joins these characters to their neighbours."""
-    left, right = text[max(0, at - 8) : at], text[at + 1 : at + 9]
+    left, right = text[max(0, index - 8) : index], text[index + 1 : index + 9]
     before, before_tag = (rjieba.tag(left) or [("", "x")])[-1]
     _, after_tag = (rjieba.tag(right) or [("", "x")])[0]
-    tagged = rjieba.tag(left + text[at] + right)
+    tagged = rjieba.tag(left + text[index] + right)
     owners = [(word, tag, place) for word, tag in tagged for place in range(len(word))]
     word, tag, place = owners[len(left)]
     if tag in ("nr", "ns", "nrt", "nz") and len(word) > 2:  # a name
         return None
-    if text[at] == "儿":
-        return "er2" if _NOT_ERHUA.match(text, at) or not _HAN.match(left[-1:]) else ERHUA
-    if text[at] == "地":
+    if text[index] == "儿":
+        return "er2" if _NOT_ERHUA.match(text, index) or not _HAN.match(left[-1:]) else ERHUA
+    if text[index] == "地":
         is_noun = len(word) > 1 and tag.startswith(("n", "s", "r", "f"))
         is_adverb = len(before) > 1 and before_tag.startswith(_ADVERBIALS)
         return "de5" if is_adverb and after_tag.startswith(_PREDICATES) and not is_noun else None
-    if _GETS.match(text, at):
+    if _GETS.match(text, index):
         return None if left[-1:] in "不只非值" else "de2"
     if place == 0 and (before_tag[0] in "rdxt" or before in ("还", "就", "总")):
         return "dei3" if len(word) == 1 and after_tag.startswith(_PREDICATES) else None

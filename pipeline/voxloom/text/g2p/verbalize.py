@@ -1,4 +1,4 @@
-"""A likely way to read numbers and abbreviations aloud, for comparing a text with its audio."""
+"""Verbalise numbers and abbreviations, for comparing a text with its audio."""
 
 import regex
 from num2words import CONVERTER_CLASSES, num2words

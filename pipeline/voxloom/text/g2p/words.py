@@ -47,13 +47,13 @@ def units_of(words: Sequence[Word], as_ipa: bool) -> list[tuple[str, int | None]
     """Each unit, and the place of the word that it is a sound of."""
     found: list[tuple[str, int | None]] = []
     gap, last = " " if as_ipa else BREAK, None
-    for at, (word, own) in enumerate(zip(words, _sounds(words), strict=True)):
+    for index, (word, sounds) in enumerate(zip(words, _sounds(words), strict=True)):
         if word.is_spoken:
             if last and not word.is_joined and (as_ipa or last.is_spoken):
                 found.append((gap, None))
             if as_ipa and word.kind != "ipa":
-                own = list(ipa.as_ipa(own))
-            found += [(gap, None) if unit == " " else (unit, at) for unit in own]
+                sounds = list(ipa.as_ipa(sounds))
+            found += [(gap, None) if unit == " " else (unit, index) for unit in sounds]
             last = word
         elif word.kind != "unspeakable" and last:
             mark = PAUSES.get(word.reading, ",")

@@ -75,13 +75,13 @@ class EmformerBlock(nn.Module):
     ) -> tuple[Tensor, Tensor, LayerState]:
         """`memory_bn1d` comes from the layer below, which is what lets segments run in parallel."""
         normal = self.attention_norm(torch.cat([hidden_bnwd, memory_bn1d], dim=2))
-        own, own_memory = self.key_value(normal).split([hidden_bnwd.shape[2], 1], dim=2)
-        left, next_left = history(state.left, own[:, :, : self.segment])
-        bank, next_bank = history(state.memory, own_memory)
+        current, current_memory = self.key_value(normal).split([hidden_bnwd.shape[2], 1], dim=2)
+        left, next_left = history(state.left, current[:, :, : self.segment])
+        bank, next_bank = history(state.memory, current_memory)
         summary = normal[:, :, : self.segment].mean(2, keepdim=True)
         mixed = self._attend(
             self.query(torch.cat([normal[:, :, :-1], summary], dim=2)),
-            torch.cat([bank, left, own], dim=2),
+            torch.cat([bank, left, current], dim=2),
             layout,
         )
         hidden_bnwd = hidden_bnwd + self.dropout(mixed[:, :, :-1])

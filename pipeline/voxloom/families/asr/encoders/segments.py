@@ -77,11 +77,13 @@ class SegmentEncoder(StreamingEncoder[State[L]]):
 
     def flatten_state(self, state: State[L]) -> dict[str, Tensor]:
         parts = zip(self.layer_state._fields, zip(*state.layers, strict=True), strict=True)
-        return {"segments": state.segments_b} | {name: torch.stack(own, 1) for name, own in parts}
+        return {"segments": state.segments_b} | {
+            name: torch.stack(tensors, 1) for name, tensors in parts
+        }
 
     def unflatten_state(self, tensors: dict[str, Tensor]) -> State[L]:
         parts = (tensors[name].unbind(1) for name in self.layer_state._fields)
-        layers = [self.layer_state(*own) for own in zip(*parts, strict=True)]
+        layers = [self.layer_state(*tensors) for tensors in zip(*parts, strict=True)]
         return State(tensors["segments"], layers)
 
 

@@ -54,9 +54,9 @@ class ChunkedAttention(nn.Module):
     def forward(self, hidden_bsd: Tensor, layout: _Layout, held: Tensor) -> tuple[Tensor, Tensor]:
         width = hidden_bsd.shape[2]
         projected = self.project(self.norm(hidden_bsd)).unflatten(1, (-1, self.segment))
-        queries_bncd, own = projected.split([width, 2 * width], dim=-1)
-        left, held = history(held, own)
-        parts = queries_bncd, *torch.cat([left, own], dim=2).chunk(2, dim=-1)
+        queries_bncd, current = projected.split([width, 2 * width], dim=-1)
+        left, held = history(held, current)
+        parts = queries_bncd, *torch.cat([left, current], dim=2).chunk(2, dim=-1)
         query, key, value = (split_heads(part.flatten(0, 1), self.heads) for part in parts)
         mixed = attend(layout.rotate_query(query), layout.rotate_key(key), value, layout.visible)
         return self.dropout(self.output(join_heads(mixed))).view_as(hidden_bsd), held

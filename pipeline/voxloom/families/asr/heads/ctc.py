@@ -19,9 +19,6 @@ from voxloom.nn.layers import (
 from voxloom.ops.attention import attend
 from voxloom.ops.devices import at_least_fp32
 
-# A Transformer decoder that reads the encoder's frames. Token 0 both starts and ends a text.
-
-
 IGNORED = -100
 
 
@@ -62,7 +59,10 @@ class DecoderBlock(nn.Module):
 
 
 class AttentionDecoder(nn.Module):
-    """Scores a text given the audio, as a second loss in training and for rescoring."""
+    """Scores a text given the audio, as a second loss in training and for rescoring.
+
+    Token 0 both starts and ends a text.
+    """
 
     def __init__(
         self, vocabulary: int, layers: int, width: int, heads: int, hidden: int, dropout: float

@@ -241,7 +241,7 @@ class ZipformerLayer(nn.Module):
         keep = [None] * 6 if keep_b6 is None else keep_b6[:, None].split(1, dim=2)
 
         def plus(hidden: Tensor, change: Tensor, kind: int) -> Tensor:
-            return hidden + change if (own := keep[kind]) is None else hidden.addcmul(change, own)
+            return hidden + change if (kept := keep[kind]) is None else hidden.addcmul(change, kept)
 
         weights, key = self.weights(given, layout, state.key)
         hidden = given + self.feed_forward[0](given)

@@ -93,7 +93,7 @@ class ZipformerFrontend(Normalization):
         if not uses_cpu_methods(maps_btmc):
             return self.narrow(swoosh_l(self.widen(maps_btmc)))
         parts = maps_btmc.flatten(0, 2).split(CPU_VALUES // maps_btmc.shape[3])
-        return torch.cat([self.narrow(swoosh_l(self.widen(own))) for own in parts]).view(
+        return torch.cat([self.narrow(swoosh_l(self.widen(part))) for part in parts]).view(
             maps_btmc.shape
         )
 
@@ -123,12 +123,12 @@ class Skips(NamedTuple):
 class Stack(nn.Module):
     """Downsamples, runs its layers, and mixes the result into its input."""
 
-    def __init__(self, arch: ZipformerArch, at: int) -> None:
+    def __init__(self, arch: ZipformerArch, index: int) -> None:
         super().__init__()
-        self.factor, self.width = arch.downsampling[at], arch.of_stacks("width")[at]
+        self.factor, self.width = arch.downsampling[index], arch.of_stacks("width")[index]
         self.position_width = arch.position_width
         self.layers = nn.ModuleList(
-            ZipformerLayer(arch, at) for _ in range(arch.of_stacks("layers")[at])
+            ZipformerLayer(arch, index) for _ in range(arch.of_stacks("layers")[index])
         )
         if self.factor > 1:
             self.downsample, self.bypass = Downsample(self.factor), Bypass(self.width)
@@ -139,8 +139,11 @@ class Stack(nn.Module):
         hidden = self.downsample(given, span.kept_b) if self.factor > 1 else given
         layout, after = self._layout(hidden, span), []
         hidden = hidden * skips.channels_b1d if skips else hidden
-        for at, layer in enumerate(self.layers):
-            state, keep = states[at] if states else LayerState(), skips and skips.modules_lb6[at]
+        for index, layer in enumerate(self.layers):
+            state, keep = (
+                states[index] if states else LayerState(),
+                skips and skips.modules_lb6[index],
+            )
             hidden, state = layer(hidden, layout, state, keep)
             hidden = hidden * skips.channels_b1d if skips else hidden
             after.append(state)
@@ -194,7 +197,7 @@ class Zipformer(Encoder):
         frontend = ZipformerFrontend(mel_bins, arch.channels, widths[0], arch.dropout, center)
         heads = math.gcd(max(widths) // 2, max(arch.heads))
         super().__init__(frontend, max(widths), heads, max(arch.feed_forward))
-        self.arch, self.stacks = arch, [Stack(arch, at) for at in range(len(widths))]
+        self.arch, self.stacks = arch, [Stack(arch, index) for index in range(len(widths))]
         # Not a ModuleList, as what is compiled and checkpointed must be the layers.
         self.blocks = nn.Sequential(*self.stacks)
         self.downsample = Downsample(2)
@@ -231,14 +234,16 @@ class Zipformer(Encoder):
         skips: list[Skips] | None,
     ) -> tuple[Tensor, list[list[LayerState]]]:
         output, after = hidden_btd[..., :0], []
-        for at, stack in enumerate(self.stacks):
+        for index, stack in enumerate(self.stacks):
             if (spare := stack.width - hidden_btd.shape[2]) != 0:
                 hidden_btd = F.pad(hidden_btd, (0, spare))
-            hidden_btd, own = stack(hidden_btd, span, states and states[at], skips and skips[at])
+            hidden_btd, stack_state = stack(
+                hidden_btd, span, states and states[index], skips and skips[index]
+            )
             is_narrower = stack.width < output.shape[2]
             rest = output[..., stack.width :]
             output = torch.cat([hidden_btd, rest], dim=2) if is_narrower else hidden_btd
-            after.append(own)
+            after.append(stack_state)
         return self.downsample(output, span.kept_b), after
 
     def _skips(self, keys_b: Tensor) -> list[Skips]:
@@ -249,11 +254,12 @@ class Zipformer(Encoder):
         draws_bn6 = uniform(keys_b, sum(sizes) + 1, 6).to(rates)
         keeps_b2 = (draws_bn6[:, -1, :2] > CHANNEL_SKIP).cumprod(1).to(rates)
         found = []
-        for at, (stack, own_bl6) in enumerate(zip(self.stacks, draws_bn6[:, :-1].split(sizes, 1))):  # noqa: B905
-            turn = ((stacks + 1) * done - at - 1).clamp(0, 1)  # the stacks settle one by one
+        stack_draws = draws_bn6[:, :-1].split(sizes, 1)
+        for index, (stack, draws_bl6) in enumerate(zip(self.stacks, stack_draws, strict=True)):
+            turn = ((stacks + 1) * done - index - 1).clamp(0, 1)  # the stacks settle one by one
             whole = FIRST_LAYER_SKIP * (1 - turn) + LAST_LAYER_SKIP * stack.factor**0.5 * turn
-            modules_bl6 = (own_bl6 > torch.cat([rates, whole[None]])).to(rates)
-            always = min(stack.width, self.arch.of_stacks("unmasked_width")[at])
+            modules_bl6 = (draws_bl6 > torch.cat([rates, whole[None]])).to(rates)
+            always = min(stack.width, self.arch.of_stacks("unmasked_width")[index])
             place_d = torch.arange(stack.width, device=keys_b.device)
             keeps_bd = keeps_b2[:, (place_d >= (always + stack.width) // 2).long()]
             channels_bd = keeps_bd.masked_fill(place_d < always, 1)
@@ -294,11 +300,11 @@ class StreamingZipformer(Zipformer, StreamingEncoder[State]):
 
     def start(self, size: int) -> State:
         arch, zeros, stacks = self.arch, self.frontend.mean.new_zeros, []
-        for at, stack in enumerate(self.stacks):
-            heads, left = arch.of_stacks("heads")[at], self.left // stack.factor
+        for index, stack in enumerate(self.stacks):
+            heads, left = arch.of_stacks("heads")[index], self.left // stack.factor
             widths = arch.query_width * heads, 3 * stack.width // 4, *[arch.value_width * heads] * 2
-            shapes = [(left, own) for own in widths]
-            shapes += [(arch.of_stacks("kernel")[at] // 2, stack.width)] * 2
+            shapes = [(left, width) for width in widths]
+            shapes += [(arch.of_stacks("kernel")[index] // 2, stack.width)] * 2
             stacks.append([LayerState(*(zeros(size, *s) for s in shapes)) for _ in stack.layers])
         maps = zeros(size, REACH, self.frontend.bins, arch.channels[2])
         return State(stacks, maps, zeros(size, dtype=torch.long))
@@ -312,8 +318,12 @@ class StreamingZipformer(Zipformer, StreamingEncoder[State]):
         return hidden_bsd, State(stacks, maps, state.seen_b + chunk)
 
     def flatten_state(self, state: State) -> dict[str, Tensor]:
-        layers = enumerate(own for stack in state.stacks for own in stack)
-        held = {f"{key}_{at}": part for at, own in layers for key, part in own._asdict().items()}
+        layers = enumerate(layer for stack in state.stacks for layer in stack)
+        held = {
+            f"{key}_{index}": part
+            for index, layer in layers
+            for key, part in layer._asdict().items()
+        }
         return held | {"maps": state.maps_btmc, "seen": state.seen_b}
 
     def unflatten_state(self, tensors: dict[str, Tensor]) -> State:

@@ -1,6 +1,6 @@
 """Make one timed training's data and settings, and count the work in its step.
 
-Usage: python -m scripts.gpu_check.mockup NAME cpu|cuda FOLDER
+Usage: python -m scripts.gpu_check.synthetic_run NAME cpu|cuda FOLDER
 """
 
 import sys
@@ -23,10 +23,10 @@ NEVER = 10**6  # the check ends a training when it has seen enough steps
 def one_batch(timed: Timed) -> corpus_stats.Survey:
     """Every step gets the same utterances, all of one length, so one shape is met and compiled."""
     usual = corpus_stats.of_hours(100, timed.seconds)["train"]
-    usual.sort(key=lambda own: abs(own.seconds - timed.seconds))
-    batch = [own._replace(seconds=timed.seconds) for own in usual[: timed.utterances]]
+    usual.sort(key=lambda utterance: abs(utterance.seconds - timed.seconds))
+    batch = [utterance._replace(seconds=timed.seconds) for utterance in usual[: timed.utterances]]
     # The filters drop these, so they only give the tokenizer its text.
-    texts = [own._replace(seconds=0.001) for own in usual[timed.utterances :]]
+    texts = [utterance._replace(seconds=0.001) for utterance in usual[timed.utterances :]]
     return {"train": batch + texts, "valid": batch[:1]}
 
 
@@ -64,5 +64,5 @@ def prepare(timed: Timed, device: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     name, device, folder = sys.argv[1:]
-    chosen = next(own for own in TIMED if own.name == name)
+    chosen = next(timed for timed in TIMED if timed.name == name)
     prepare(chosen.for_cpu() if device == "cpu" else chosen, device, Path(folder))
