@@ -10,6 +10,7 @@ from voxloom.audio.fbank.kernel import mel_powers, round_to_halves
 
 Floats = NDArray[np.float32]
 FRAME_SECONDS = 0.01
+LOW_HZ, HIGH_MARGIN_HZ = 20, 400
 
 
 class Fbank:
@@ -21,7 +22,8 @@ class Fbank:
         self.margin = (self.size - self.hop) // 2  # mirrored samples before the first
         self.fft_size = 1 << (self.size - 1).bit_length()
         self.window = (np.hanning(self.size) ** 0.85).astype(np.float32)
-        edges = np.linspace(_mel(20), _mel(sample_rate / 2 - 400), mel_bins + 2)[:, None]
+        top = _mel(sample_rate / 2 - HIGH_MARGIN_HZ)
+        edges = np.linspace(_mel(LOW_HZ), top, mel_bins + 2)[:, None]
         mels = _mel(np.fft.rfftfreq(self.fft_size, 1 / sample_rate))
         triangles = np.minimum(mels - edges[:-2], edges[2:] - mels) / (edges[1] - edges[0])
         self.filters = triangles.clip(min=0).astype(np.float32)
