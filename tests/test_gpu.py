@@ -82,7 +82,10 @@ def test_a_real_out_of_memory_error_is_redone_in_pieces(prepared):
 @pytest.mark.parametrize(("model", "stage"), TRAININGS)
 @pytest.mark.parametrize("optimizer", ["adamw", "scaled_adam"])
 def test_a_step_waits_for_the_device_once(prepared, model, stage, optimizer, monkeypatch):
-    monkeypatch.setenv("VOXLOOM_TRITON_CTC", "1")  # torch's waits
+    # torch's CTC loss waits several times, which would hide a wait of ours.
+    monkeypatch.setattr(
+        "torch.nn.functional.ctc_loss", lambda log_probs_tbv, *_, **__: -log_probs_tbv.mean((0, 2))
+    )
     stepper = stepper_of(prepared, model, stage=stage, optimizer=optimizer)
     stepper.fit_micro_batch()
     stepper.step(1, False, False)

@@ -10,9 +10,8 @@ import pytest
 import torch
 
 from support.lattices import Case
-from voxloom.ops import kernels
+from voxloom.ops import devices
 from voxloom.ops.alignment import monotonic_alignment
-from voxloom.ops.ctc import ctc_loss
 
 triton = pytest.importorskip("triton")
 build = pytest.importorskip("triton.runtime.build")
@@ -24,9 +23,8 @@ def results(device="cpu"):
     for shape in SHAPES:
         case = Case(shape, vocabulary=4, device=device)
         simple, pruned, _ = case.losses(band=3, acoustic_smoothing=0.1, one_token=len(shape) == 3)
-        ctc = ctc_loss(case.acoustic.log_softmax(-1), case.tokens, case.frames, case.lengths)
         inputs = [case.acoustic, case.language, case.logits]
-        found += [simple, pruned, ctc, *torch.autograd.grad((simple + pruned + ctc).sum(), inputs)]
+        found += [simple, pruned, *torch.autograd.grad((simple + pruned).sum(), inputs)]
     scores = torch.randn(4, 30, 19, generator=torch.Generator().manual_seed(0)).to(device)
     frames, lengths = torch.tensor([[30, 1, 19, 12], [19, 1, 19, 1]], device=device)
     found.append(monotonic_alignment(scores, frames, lengths))
@@ -36,10 +34,10 @@ def results(device="cpu"):
 def test_the_interpreted_kernels_equal_the_cpu_paths(tmp_path):
     script = (
         "import sys, torch, test_kernels; torch.save(test_kernels.results(), sys.argv[1]);"
-        "assert sum(name.endswith('_triton') and 'voxloom' in name for name in sys.modules) == 3"
+        "assert 'voxloom.ops.triton_kernels' in sys.modules;"
+        "assert not test_kernels.devices._triton_has_failed"
     )
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    environment["VOXLOOM_TRITON_CTC"] = "1"
     subprocess.run([sys.executable, "-c", script, tmp_path / "out"], env=environment, check=True)
     torch.testing.assert_close(torch.load(tmp_path / "out"), results(), atol=1e-4, rtol=1e-5)
 
@@ -48,14 +46,13 @@ def test_the_interpreted_kernels_equal_the_cpu_paths(tmp_path):
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
-        ("lattice_triton._sweep", "*fp32 *fp32 *i64 *i64 *fp32 i32 i32 i32 constexpr constexpr"),
-        ("ctc_triton._sweep", "*fp32 *i64 *i64 *i64 *fp32 i32 i32 i32 constexpr constexpr"),
-        ("alignment_triton._search", "*fp32 *i64 *i64 *i8 *i64 i32 i32 constexpr"),
+        ("_sweep", "*fp32 *fp32 *i64 *i64 *fp32 i32 i32 i32 constexpr constexpr"),
+        ("_search", "*fp32 *i64 *i64 *i8 *i64 i32 i32 constexpr"),
     ],
 )
 def test_the_kernels_compile_for_a_gpu(name, kinds, capability, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kernel = pkgutil.resolve_name(f"voxloom.ops.{name}")
+    kernel = pkgutil.resolve_name(f"voxloom.ops.triton_kernels:{name}")
     signature = dict(zip(kernel.arg_names, kinds.split(), strict=True))
     constants = {k: v for k, v in {"impossible": -1e30, "block": 256}.items() if k in signature}
     source = triton.compiler.ASTSource(kernel, signature, constants)
@@ -68,18 +65,17 @@ def launching(monkeypatch):
     """Sends CPU tensors down the Triton path, where a given function stands in for each kernel."""
 
     def replace_with(stand_in):
-        for name in "alignment_triton.search", "lattice_triton.sweep", "ctc_triton.sweep":
-            monkeypatch.setattr(f"voxloom.ops.{name}", stand_in)
+        for name in "monotonic_alignment", "lattice_sums":
+            monkeypatch.setattr(f"voxloom.ops.triton_kernels.{name}", stand_in)
         monkeypatch.setenv("TRITON_INTERPRET", "1")
 
-    monkeypatch.setattr(kernels, "_has_failed", False)
+    monkeypatch.setattr(devices, "_triton_has_failed", False)
     return replace_with
 
 
 @pytest.mark.parametrize("missing", ["compiler", "Python.h"])
-@pytest.mark.parametrize("first", ["lattice", "ctc"])
 def test_kernels_that_cannot_be_built_fall_back_and_say_so_once(
-    missing, first, launching, monkeypatch, tmp_path, caplog
+    missing, launching, monkeypatch, tmp_path, caplog
 ):
     wanted, attempts = results(), []
 
@@ -88,41 +84,29 @@ def test_kernels_that_cannot_be_built_fall_back_and_say_so_once(
         build.compile_module_from_src("#include <Python.h>", "launcher")
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    monkeypatch.setenv("VOXLOOM_TRITON_CTC", "1")
     if missing == "compiler":
         monkeypatch.setenv("CC", str(tmp_path / "no-gcc"))
     else:
         monkeypatch.setattr(sysconfig, "get_paths", lambda **_: {"include": str(tmp_path)})
     launching(build_launcher)
-    if first == "ctc":
-        assert ctc_of_one_frame() == 2
     torch.testing.assert_close(results(), wanted)
     assert len(attempts) == len(caplog.messages) == 1
     assert "a C compiler" in caplog.text and "Python.h" in caplog.text
 
 
-def ctc_of_one_frame():
-    one = torch.tensor([1])
-    return ctc_loss(torch.full((1, 1, 2), -2.0), one[None], one, one)
-
-
-def test_torchs_ctc_is_the_default_and_a_full_card_does_not_turn_triton_off(launching, monkeypatch):
+def test_a_full_card_does_not_turn_triton_off(launching):
     def run_out(*inputs):
         raise RuntimeError("Triton Error [CUDA]: out of memory")
 
     launching(run_out)
-    monkeypatch.delenv("VOXLOOM_TRITON_CTC", raising=False)
-    assert ctc_of_one_frame() == 2
-    monkeypatch.setenv("VOXLOOM_TRITON_CTC", "1")
-    with pytest.raises(RuntimeError, match="out of memory"):
-        ctc_of_one_frame()
-    assert kernels.uses_triton(torch.zeros(1))
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="out of memory"):
+            results()
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("path", ["default", "our CTC", "no Triton"])
-def test_the_kernels_on_a_gpu_equal_the_cpu_paths(path, monkeypatch):
-    monkeypatch.setenv("VOXLOOM_TRITON_CTC", str(int(path == "our CTC")))
-    monkeypatch.setattr(kernels, "_has_failed", path == "no Triton")
+@pytest.mark.parametrize("without_triton", [False, True])
+def test_the_kernels_on_a_gpu_equal_the_cpu_paths(without_triton, monkeypatch):
+    monkeypatch.setattr(devices, "_triton_has_failed", without_triton)
     torch.testing.assert_close(results("cuda"), results(), atol=1e-2, rtol=1e-3)  # TF32 may be on
-    assert kernels._has_failed == (path == "no Triton"), "a kernel could not be built"
+    assert devices._triton_has_failed == without_triton, "a kernel could not be built"

@@ -4,27 +4,14 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from voxloom.ops.attention import attend
-from voxloom.ops.dropout import dropout
 
 
 def within(lengths_b: Tensor, size: int) -> Tensor:
     """A (b, size) mask that is true before each length."""
     return torch.arange(size, device=lengths_b.device) < lengths_b[:, None]
-
-
-class Dropout(nn.Module):
-    """Dropout, active in training mode only."""
-
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.rate = rate
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not self.training or self.rate == 0:
-            return values
-        return dropout(values, self.rate)
 
 
 def branch_end(inputs: int, outputs: int) -> nn.Linear:
@@ -44,6 +31,16 @@ def blank_head(inputs: int, vocabulary: int) -> nn.Linear:
     return head
 
 
+def ctc_loss(
+    log_probs_btv: Tensor, tokens_bu: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> Tensor:
+    """Each utterance's loss, or 0 where its text cannot fit. The lengths are on the host."""
+    log_probs_tbv = log_probs_btv.transpose(0, 1)
+    return F.ctc_loss(
+        log_probs_tbv, tokens_bu, frames_b, lengths_b, reduction="none", zero_infinity=True
+    )
+
+
 class FeedForward(nn.Sequential):
     """A Transformer's pre-norm feed-forward branch, without the residual sum."""
 
@@ -53,7 +50,7 @@ class FeedForward(nn.Sequential):
             nn.Linear(width, hidden),
             nn.SiLU(),
             branch_end(hidden, width),
-            Dropout(dropout),
+            nn.Dropout(dropout),
         )
 
 
@@ -94,7 +91,7 @@ class SelfAttention(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.project = nn.Linear(width, 3 * width)
         self.output = branch_end(width, width)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden_btd: Tensor, rotate: Rotation, visible: Tensor | None) -> Tensor:
         """`visible` broadcasts to (b, heads, t, t). Without it, attention is causal."""

@@ -1,1 +1,1 @@
-"""Kernels, each with a GPU path and a CPU path behind one function."""
+"""Operations whose best implementation depends on the device, each behind one function."""

@@ -9,7 +9,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from voxloom.ops import winograd
-from voxloom.ops.devices import uses_cpu_methods
+from voxloom.ops.devices import amd_cpu_family, uses_cpu_methods
+
+ZEN_5 = 26
+
+
+def prefers_products() -> bool:
+    """Whether this CPU convolves faster by matrix products (Winograd, im2col) than by oneDNN.
+
+    A Zen 5 does not. `benchmarks/cpu_methods.py` measures it.
+    """
+    return amd_cpu_family() < ZEN_5
 
 
 def convolve(
@@ -33,13 +43,16 @@ def convolve(
     if kernel == stride == groups == 1:
         return activated(F.linear(values_bti, weight_oki.squeeze(1), bias_o))
     margin = dilation * (kernel - 1) // 2
-    if uses_cpu_methods(values_bti):
+    if groups == 1 and uses_cpu_methods(values_bti) and prefers_products():
         is_wide = min(inputs, outputs) >= (128 if kernel == 3 else 32)
-        if stride == groups == 1 and is_wide and not torch.is_autocast_enabled("cpu"):
+        if stride == 1 and is_wide and not torch.is_autocast_enabled("cpu"):
             result_bto = winograd.convolve(values_bti, weight_oki, dilation)
             return activated(result_bto if bias_o is None else result_bto + bias_o)
-        if kernel <= 5 and groups in (1, inputs):
-            return activated(_by_shifts(values_bti, weight_oki, bias_o, stride, dilation, margin))
+        if kernel <= 5:
+            padded_bti, length = F.pad(values_bti, (0, 0, margin, margin)), values_bti.shape[1]
+            firsts = range(0, kernel * dilation, dilation)
+            taps = [padded_bti[:, first : first + length : stride] for first in firsts]
+            return activated(F.linear(torch.cat(taps, 2), weight_oki.flatten(1), bias_o))
     shape = (1, stride), (0, margin), (1, dilation), groups
     image = F.conv2d(_as_image(values_bti), _as_image(weight_oki), bias_o, *shape)
     return _as_sequence(activated(image))  # in place on the view, backward would copy four times
@@ -51,11 +64,11 @@ def input_gradient(
     """The gradient of `convolve`'s input, of `length` steps, from that of its output."""
     _, kernel, inputs = weight_oki.shape
     margin = dilation * (kernel - 1) // 2
-    if uses_cpu_methods(gradient_bto) and kernel <= 5 and groups == 1:
+    if kernel <= 5 and groups == 1 and uses_cpu_methods(gradient_bto) and prefers_products():
         taps_btki = (gradient_bto @ weight_oki.flatten(1)).unflatten(2, (kernel, inputs))
         padded_bti = taps_btki.new_zeros(len(taps_btki), length + 2 * margin, inputs)
-        for at, tap_bti in enumerate(taps_btki.unbind(2)):
-            padded_bti[:, at * dilation : at * dilation + length : stride].add_(tap_bti)
+        for tap, tap_bti in enumerate(taps_btki.unbind(2)):
+            padded_bti[:, tap * dilation : tap * dilation + length : stride].add_(tap_bti)
         return padded_bti[:, margin : margin + length]
     shape = (1, stride), (0, margin), (0, (length - 1) % stride), groups, (1, dilation)
     image, weight = _as_image(gradient_bto), _as_image(weight_oki)
@@ -68,27 +81,6 @@ def upsample(values_bti: Tensor, weight_iko: Tensor, bias_o: Tensor, factor: int
     shape = (1, factor), (0, (spare + 1) // 2), (0, spare % 2)
     image, weight = _as_image(values_bti), _as_image(weight_iko)
     return _as_sequence(F.conv_transpose2d(image, weight, bias_o, *shape))
-
-
-def _by_shifts(
-    values_bti: Tensor,
-    weight_oki: Tensor,
-    bias_o: Tensor | None,
-    stride: int,
-    dilation: int,
-    margin: int,
-) -> Tensor:
-    """From shifted copies of the input: oneDNN would compile a kernel for each new length."""
-    _, length, inputs = values_bti.shape
-    padded_bti = F.pad(values_bti, (0, 0, margin, margin))
-    firsts = range(0, weight_oki.shape[1] * dilation, dilation)
-    shifts = [padded_bti[:, first : first + length : stride] for first in firsts]
-    if weight_oki.shape[2] == inputs:
-        return F.linear(torch.cat(shifts, 2), weight_oki.flatten(1), bias_o)
-    summed = weight_oki.new_zeros(()) if bias_o is None else bias_o
-    for shifted_bti, weight_o in zip(shifts, weight_oki.squeeze(2).T.contiguous(), strict=True):
-        summed = torch.addcmul(summed, shifted_bti, weight_o)
-    return summed
 
 
 def _as_image(values: Tensor) -> Tensor:

@@ -1,14 +1,23 @@
 """Which implementation of an operation runs, and in which precision."""
 
+import importlib
+import logging
+import os
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
+log = logging.getLogger(__name__)
 NODES_WORTH_A_THREAD = 20_000
-_is_as_on_gpu = False
+CPU_INFO = Path("/proc/cpuinfo")
+_is_as_on_gpu = _triton_has_failed = False
 
 
 @contextmanager
@@ -25,6 +34,38 @@ def as_on_gpu() -> Iterator[None]:
 def uses_cpu_methods(values: Tensor) -> bool:
     """Those methods are written for eager mode: the compiler does better with plain operations."""
     return values.is_cpu and not torch.compiler.is_compiling() and not _is_as_on_gpu
+
+
+@cache
+def amd_cpu_family() -> int:
+    """25 for Zen 3 and 4, 26 for Zen 5, and 0 for a processor that is not AMD's."""
+    about = CPU_INFO.read_text() if CPU_INFO.exists() else ""
+    family = re.search(r"AuthenticAMD\s+cpu family\s*: (\d+)", about)
+    return int(family[1]) if family else 0
+
+
+def run_kernel(name: str, on_cpu: Callable[..., Any], *inputs: Tensor) -> Any:
+    """Call a function of `triton_kernels`, or else `on_cpu`. Results are on the inputs' device.
+
+    Triton fails in many ways, each with its own exception: it may be missing, find no C compiler
+    or `Python.h`, or have a cache that cannot be written. So the launch itself is the test.
+    """
+    global _triton_has_failed
+    if (inputs[0].is_cuda or os.environ.get("TRITON_INTERPRET") == "1") and not _triton_has_failed:
+        try:
+            return getattr(importlib.import_module("voxloom.ops.triton_kernels"), name)(*inputs)
+        except Exception as error:
+            if "out of memory" in str(error):  # the trainer redoes the step in smaller pieces
+                raise
+            _triton_has_failed = True
+            log.warning(
+                "Triton cannot run its kernels, so losses and alignments use slower code with the "
+                "same results. It needs a C compiler (gcc, or one named by CC) and Python.h; "
+                "`voxloom doctor` checks both. The error was %s: %.300s",
+                *(type(error).__name__, str(error).strip().partition("\n")[0]),
+            )
+    found, device = on_cpu(*(values.cpu() for values in inputs)), inputs[0].device
+    return found.to(device) if isinstance(found, Tensor) else [part.to(device) for part in found]
 
 
 def at_least_fp32(values: Tensor) -> Tensor:

@@ -4,13 +4,16 @@ b: utterances, t: frames, u: tokens so far (one more than the longest text). Fro
 blank arc leads to (t + 1, u) and the emit arc to (t, u + 1).
 """
 
+import math
 from typing import Any
 
+import numba
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from voxloom.ops import kernels
+from voxloom.ops.devices import for_each_utterance, run_kernel
 
 IMPOSSIBLE = -1e30  # finite, so that the difference of two is no NaN
 
@@ -38,8 +41,8 @@ class _Lattice(torch.autograd.Function):
         )
         emit_btu = emit_btu.where(in_time_bt1 & (places_u < lengths_b[:, None, None]), IMPOSSIBLE)
         # `after` has one more frame, for the node that the last blank leads to.
-        before_btu, after_btu = kernels.run(
-            "lattice", "sweep", blank_btu, emit_btu, frames_b, lengths_b
+        before_btu, after_btu = run_kernel(
+            "lattice_sums", _sums_on_cpu, blank_btu, emit_btu, frames_b, lengths_b
         )
         total_b = after_btu[:, 0, 0]
         arrive_btu = before_btu - total_b[:, None, None]
@@ -80,3 +83,44 @@ def one_token_lattice(
     exists_btu = (back_btu >= 0) & (times_t1[:-1] < frames_b[:, None, None])
     blank_share, emit_share = (s.gather(1, back_btu.clamp(min=0)) * exists_btu for s in shares)
     return total_b.where(lengths_b <= frames_b, 0), blank_share, emit_share
+
+
+def _sums_on_cpu(
+    blank_btu: Tensor, emit_btu: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> tuple[Tensor, Tensor]:
+    size, frames, places = blank_btu.shape
+    blank, emit = blank_btu.contiguous().numpy(), emit_btu.contiguous().numpy()
+    before = np.full((size, frames, places), IMPOSSIBLE)
+    after = np.full((size, frames + 1, places), IMPOSSIBLE)
+
+    def one(b: int) -> None:
+        _sweep(blank[b], emit[b], int(frames_b[b]), int(lengths_b[b]), before[b], after[b])
+
+    for_each_utterance(one, blank_btu)
+    return torch.from_numpy(before), torch.from_numpy(after)
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator,unused-ignore]
+def _sweep(blank: Any, emit: Any, frames: int, length: int, before: Any, after: Any) -> None:
+    before[0, 0] = 0.0
+    for t in range(frames):
+        for u in range(length + 1):
+            if t:
+                before[t, u] = before[t - 1, u] + blank[t - 1, u]
+            if u:
+                before[t, u] = _log_add(before[t, u], before[t, u - 1] + emit[t, u - 1])
+    after[frames, length] = 0.0
+    for t in range(frames - 1, -1, -1):
+        for u in range(length, -1, -1):
+            after[t, u] = blank[t, u] + after[t + 1, u]
+            if u < length:
+                after[t, u] = _log_add(after[t, u], emit[t, u] + after[t, u + 1])
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator,unused-ignore]
+def _log_add(a: float, b: float) -> float:
+    high, low = (a, b) if a > b else (b, a)
+    # Most of a pruned lattice returns early here. A NaN does not, and so reaches the total.
+    if low - high < -37.0 or (high <= IMPOSSIBLE and low <= IMPOSSIBLE):
+        return high
+    return high + math.log1p(math.exp(low - high))

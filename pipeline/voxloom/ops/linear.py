@@ -1,27 +1,22 @@
-"""A linear layer that runs on oneDNN on a CPU that is not Intel's.
+"""A linear layer that runs on oneDNN on AMD's processors.
 
-torch sends fp32 matrix products to MKL, which is half as fast as oneDNN on AMD's processors. On
-Intel's, MKL is a quarter faster.
+torch sends fp32 matrix products to MKL, which is as little as half as fast as oneDNN there. On
+Intel's, MKL is faster. `benchmarks/cpu_methods.py` measures it.
 """
 
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from voxloom.ops.devices import uses_cpu_methods
+from voxloom.ops.devices import amd_cpu_family, uses_cpu_methods
 
 LEAST_WEIGHTS = 1 << 15  # a smaller product gains less than oneDNN takes to set it up
 
 
-@cache
 def prefers_onednn() -> bool:
-    about = Path("/proc/cpuinfo")
-    is_intel = about.exists() and "GenuineIntel" in about.read_text()
-    return torch.backends.mkldnn.is_available() and not is_intel
+    return torch.backends.mkldnn.is_available() and amd_cpu_family() > 0
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

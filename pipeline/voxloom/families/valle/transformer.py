@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from voxloom.nn.convolutions import Conv
-from voxloom.nn.layers import Dropout, join_heads, position_angles, split_heads, within
+from voxloom.nn.layers import join_heads, position_angles, split_heads, within
 from voxloom.ops.attention import attend
 
 
@@ -53,7 +53,7 @@ class Positions(nn.Module):
 
     def __init__(self, dropout: float) -> None:
         super().__init__()
-        self.scale, self.dropout = nn.Parameter(torch.ones(1)), Dropout(dropout)
+        self.scale, self.dropout = nn.Parameter(torch.ones(1)), nn.Dropout(dropout)
 
     def forward(self, hidden_btd: Tensor, first_b: Tensor | int = 0) -> Tensor:
         _, size, width = hidden_btd.shape
@@ -102,7 +102,7 @@ class _Layer(nn.Module):
         self.first_norm, self.second_norm = _Norm(width, adaptive), _Norm(width, adaptive)
         self.project, self.output = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.widen, self.narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-        self.dropout = Dropout(shape.dropout)
+        self.dropout = nn.Dropout(shape.dropout)
 
     def forward(
         self, hidden_bnd: Tensor, visible: Tensor, stage_b1d: Tensor | None, cache: Cache | None

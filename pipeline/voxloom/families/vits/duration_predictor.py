@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxloom.nn.convolutions import Conv
-from voxloom.nn.layers import Dropout
 from voxloom.ops.devices import at_least_fp32
 
 # Monotonic rational-quadratic splines (arXiv 1906.04032), which are the identity outside ±5.
@@ -159,7 +158,7 @@ class _Network(nn.Module):
             nn.Sequential(
                 Conv(width, width, KERNEL, dilation=KERNEL**layer, groups=width),
                 *(nn.LayerNorm(width), nn.GELU(), Conv(width, width)),
-                *(nn.LayerNorm(width), nn.GELU(), Dropout(dropout)),
+                *(nn.LayerNorm(width), nn.GELU(), nn.Dropout(dropout)),
             )
             for layer in range(LAYERS)
         )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from voxloom.nn.convolutions import Conv
-from voxloom.nn.layers import Dropout, join_heads, split_heads
+from voxloom.nn.layers import join_heads, split_heads
 
 REACH = 4  # tokens to each side that have a position vector
 
@@ -64,7 +64,7 @@ class _Block(nn.Module):
         self.attention = _Attention(width, heads, dropout)
         self.widen, self.narrow = Conv(width, hidden, kernel), Conv(hidden, width, kernel)
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden_bud: Tensor, mask_bu1: Tensor, layout: _Layout) -> Tensor:
         hidden_bud = self.first_norm(hidden_bud + self.dropout(self.attention(hidden_bud, layout)))
@@ -82,7 +82,7 @@ class _Attention(nn.Module):
         self.key_places, self.value_places = (
             nn.Parameter(torch.randn(1, 2 * REACH + 1, size) * size**-0.5) for _ in range(2)
         )
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden_bud: Tensor, layout: _Layout) -> Tensor:
         query, key, value = (

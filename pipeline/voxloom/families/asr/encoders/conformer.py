@@ -12,7 +12,6 @@ from voxloom.families.asr.encoders.base import Draws, Encoder
 from voxloom.families.asr.encoders.frontend import Frontend, Masks
 from voxloom.families.asr.settings import ConformerArch
 from voxloom.nn.layers import (
-    Dropout,
     FeedForward,
     Rotation,
     SelfAttention,
@@ -33,7 +32,7 @@ class Convolution(nn.Module):
             width, width, (1, kernel), padding=(0, kernel // 2), groups=width
         )
         self.output = nn.Sequential(
-            nn.LayerNorm(width), nn.SiLU(), branch_end(width, width), Dropout(dropout)
+            nn.LayerNorm(width), nn.SiLU(), branch_end(width, width), nn.Dropout(dropout)
         )
 
     def forward(self, hidden_bsd: Tensor, is_speech_bs: Tensor) -> Tensor:

@@ -15,7 +15,6 @@ from voxloom.families.asr.encoders.frontend import Frontend
 from voxloom.families.asr.encoders.segments import SegmentEncoder, State, history, windows
 from voxloom.families.asr.settings import EmformerArch
 from voxloom.nn.layers import (
-    Dropout,
     FeedForward,
     Rotation,
     branch_end,
@@ -61,11 +60,11 @@ class EmformerBlock(nn.Module):
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
         self.attention_output = branch_end(width, width)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.gated = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GLU())
         self.depthwise = nn.Conv2d(width, width, (1, kernel), groups=width)
         self.convolution_output = nn.Sequential(
-            nn.LayerNorm(width), nn.SiLU(), branch_end(width, width), Dropout(dropout)
+            nn.LayerNorm(width), nn.SiLU(), branch_end(width, width), nn.Dropout(dropout)
         )
         self.feed_forward = FeedForward(width, hidden, dropout)
         self.norm = nn.LayerNorm(width)

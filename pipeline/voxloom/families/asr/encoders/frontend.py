@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxloom.families.asr.encoder_table import SUBSAMPLING
-from voxloom.nn.layers import Dropout, within
+from voxloom.nn.layers import within
 
 CONTEXT = 3  # output frame s sees input frames 4s - 3 to 4s + 3
 
@@ -58,7 +58,7 @@ class Frontend(Normalization):
         )
         bins = ((mel_bins - 1) // 2 - 1) // 2
         self.output = nn.Sequential(
-            nn.Linear(channels * bins, width), nn.LayerNorm(width), Dropout(dropout)
+            nn.Linear(channels * bins, width), nn.LayerNorm(width), nn.Dropout(dropout)
         )
 
     def forward(

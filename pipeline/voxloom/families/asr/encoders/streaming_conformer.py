@@ -16,7 +16,6 @@ from voxloom.families.asr.encoders.frontend import Frontend
 from voxloom.families.asr.encoders.segments import SegmentEncoder, State, history
 from voxloom.families.asr.settings import SegmentArch
 from voxloom.nn.layers import (
-    Dropout,
     FeedForward,
     Rotation,
     branch_end,
@@ -49,7 +48,7 @@ class ChunkedAttention(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.project = nn.Linear(width, 3 * width)
         self.output = branch_end(width, width)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden_bsd: Tensor, layout: _Layout, held: Tensor) -> tuple[Tensor, Tensor]:
         width = hidden_bsd.shape[2]
@@ -71,7 +70,7 @@ class CausalConvolution(nn.Module):
         self.gated = nn.Linear(width, 2 * width)
         self.depthwise = nn.Conv2d(width, width, (1, kernel), groups=width)
         self.output = nn.Sequential(
-            nn.LayerNorm(width), nn.SiLU(), branch_end(width, width), Dropout(dropout)
+            nn.LayerNorm(width), nn.SiLU(), branch_end(width, width), nn.Dropout(dropout)
         )
 
     def forward(self, hidden_bsd: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,6 @@ from torch.nn import functional as F
 
 from voxloom.families.asr.encoders.base import Encoder
 from voxloom.nn.layers import (
-    Dropout,
     FeedForward,
     Rotation,
     SelfAttention,
@@ -32,7 +31,7 @@ class CrossAttention(nn.Module):
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
         self.output = nn.Linear(width, width)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, text_bud: Tensor, audio_bsd: Tensor, is_speech_bs: Tensor) -> Tensor:
         parts = self.query(self.norm(text_bud)), *self.key_value(audio_bsd).chunk(2, dim=-1)
@@ -70,7 +69,7 @@ class AttentionDecoder(nn.Module):
         super().__init__()
         self.head_width = width // heads
         self.embedding = nn.Embedding(vocabulary, width)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.blocks = nn.ModuleList(
             DecoderBlock(width, heads, hidden, dropout) for _ in range(layers)
         )

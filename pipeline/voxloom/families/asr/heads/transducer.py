@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxloom.families.asr.encoders.base import Encoder
-from voxloom.nn.layers import Dropout, blank_head
+from voxloom.nn.layers import blank_head
 
 NOTHING = -1  # fills the context before the first blank, as sherpa-onnx does
 
@@ -17,7 +17,7 @@ class Predictor(nn.Module):
         super().__init__()
         self.start = (*[NOTHING] * (context - 1), 0)
         self.embedding = nn.Embedding(vocabulary, width)
-        self.mix = nn.Sequential(nn.Linear(context * width, width), nn.ReLU(), Dropout(dropout))
+        self.mix = nn.Sequential(nn.Linear(context * width, width), nn.ReLU(), nn.Dropout(dropout))
 
     def forward(self, context_xc: Tensor) -> Tensor:
         """Encode the last c tokens. x stands for any leading dimensions."""

@@ -1,22 +1,47 @@
 """One Zipformer layer. Its attention weights are computed once, and three modules use them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxloom.families.asr.settings import StreamingZipformerArch, ZipformerArch
-from voxloom.nn.layers import Dropout, depthwise, join_heads, split_heads
+from voxloom.nn.layers import depthwise, join_heads, split_heads
 from voxloom.ops.linear import Linear
-from voxloom.ops.swoosh import swoosh_l, swoosh_r
-
-# The Zipformer's small parts: its norm, its bypass, and what changes the frame rate.
-
 
 FIRST_SHARE, LEAST_SHARE = 0.9, 0.2  # of a layer's change that its bypass lets through
 MOST_LOG_SCALE = 1.5
+SWOOSH_SLOPE = 0.08
+
+
+def swoosh_l(values: Tensor) -> Tensor:
+    return _swoosh(values, 4.0, 0.035)
+
+
+def swoosh_r(values: Tensor) -> Tensor:
+    return _swoosh(values, 1.0, 0.313261687)
+
+
+def _swoosh(values: Tensor, knee: float, drop: float) -> Tensor:
+    if torch.compiler.is_compiling():
+        return F.softplus(values - knee) - SWOOSH_SLOPE * values - drop
+    return _Swoosh.apply(values, knee, drop)
+
+
+class _Swoosh(torch.autograd.Function):
+    """A softplus less a slope (equation 4), in fewer passes than autograd would make."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, knee: float, drop: float) -> Tensor:
+        shifted = values - knee
+        ctx.save_for_backward(shifted)
+        return F.softplus(shifted).sub_(values, alpha=SWOOSH_SLOPE).sub_(drop).to(values.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.saved_tensors[0].sigmoid().sub_(SWOOSH_SLOPE).mul_(gradients[0]), None, None
 
 
 def quiet_linear(inputs: int, outputs: int, scale: float, bias: bool = True) -> Linear:
@@ -178,11 +203,11 @@ class FeedForward(nn.Module):
     def __init__(self, width: int, inner: int, dropout: float) -> None:
         super().__init__()
         self.project, self.output = Linear(width, inner), quiet_linear(inner, width, 2 * BRANCH)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden_btd: Tensor) -> Tensor:
         inner = swoosh_l(self.project(hidden_btd))
-        if self.training and self.dropout.rate:
+        if self.training and self.dropout.p:
             inner = inner * self.dropout(torch.ones_like(inner[:, :1]))
         return self.output(inner)
 

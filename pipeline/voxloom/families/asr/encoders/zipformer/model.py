@@ -22,6 +22,8 @@ from voxloom.families.asr.encoders.zipformer.layer import (
     ZipformerLayer,
     distance_codes,
     quiet_linear,
+    swoosh_l,
+    swoosh_r,
 )
 from voxloom.families.asr.settings import (
     LOOK_AHEAD,
@@ -29,11 +31,9 @@ from voxloom.families.asr.settings import (
     StreamingZipformerArch,
     ZipformerArch,
 )
-from voxloom.nn.layers import Dropout, within
-from voxloom.ops.devices import uses_cpu_methods
+from voxloom.nn.layers import within
 from voxloom.ops.linear import Linear
 from voxloom.ops.noise import uniform
-from voxloom.ops.swoosh import swoosh_l, swoosh_r
 
 # From filterbanks to 20 ms frames: three convolutions and a ConvNeXt block. m: bins.
 
@@ -43,7 +43,6 @@ REACH = 3  # frames that the ConvNeXt block sees on each side
 # With the usual first weights, the three Swooshes shrink the input a thousandfold, and with no
 # Balancer to undo that, the model may never start to learn.
 GAIN = 2.0
-CPU_VALUES = 1 << 18
 
 
 def half_frames(frames_b: Tensor) -> Tensor:
@@ -69,7 +68,7 @@ class ZipformerFrontend(Normalization):
         self.depthwise = nn.Conv2d(third, third, 2 * REACH + 1, padding=(0, REACH), groups=third)
         self.widen, self.narrow = Linear(third, 3 * third), quiet_linear(3 * third, third, 0.01)
         self.output = nn.Sequential(
-            Linear(self.bins * third, width), BiasNorm(width), Dropout(dropout)
+            Linear(self.bins * third, width), BiasNorm(width), nn.Dropout(dropout)
         )
 
     def forward(
@@ -85,17 +84,8 @@ class ZipformerFrontend(Normalization):
         else:
             maps, joined = maps[:, :-REACH], torch.cat([held_btmc, maps], dim=1)
         mixed = self.depthwise(joined.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        hidden_btmc = maps + self._pointwise(mixed)
+        hidden_btmc = maps + self.narrow(swoosh_l(self.widen(mixed)))
         return self.output(hidden_btmc.flatten(2)), joined[:, -2 * REACH : -REACH]
-
-    def _pointwise(self, maps_btmc: Tensor) -> Tensor:
-        """It is the widest tensor by far, so a CPU takes it in parts that fit its cache."""
-        if not uses_cpu_methods(maps_btmc):
-            return self.narrow(swoosh_l(self.widen(maps_btmc)))
-        parts = maps_btmc.flatten(0, 2).split(CPU_VALUES // maps_btmc.shape[3])
-        return torch.cat([self.narrow(swoosh_l(self.widen(part))) for part in parts]).view(
-            maps_btmc.shape
-        )
 
 
 # A stack of Zipformer layers, which runs at its own frame rate.

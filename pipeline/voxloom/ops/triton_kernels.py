@@ -1,6 +1,6 @@
-"""The lattice's forward and backward sums on a GPU: a program for each utterance and direction.
+"""The GPU kernels of the RNN-T lattice and of monotonic alignment search.
 
-Within a frame, the recursion over tokens is linear in the log semiring, so it is a parallel scan.
+Only `devices.run_kernel` imports this, since Triton may be missing.
 """
 
 import torch
@@ -11,9 +11,13 @@ from torch import Tensor
 from voxloom.ops.lattice import IMPOSSIBLE
 
 
-def sweep(
+def lattice_sums(
     blank_btu: Tensor, emit_btu: Tensor, frames_b: Tensor, lengths_b: Tensor
 ) -> tuple[Tensor, Tensor]:
+    """The forward and backward sums: a program for each utterance and direction.
+
+    Within a frame, the recursion over tokens is linear in the log semiring, so it is a scan.
+    """
     size, frames, places = blank_btu.shape
     sums_2btu = blank_btu.new_full((2, size, frames + 1, places), IMPOSSIBLE)
     arcs = blank_btu.contiguous(), emit_btu.contiguous()
@@ -80,3 +84,49 @@ def _sweep(
         row = tl.maximum(row, impossible, propagate_nan=tl.PropagateNan.ALL)
         tl.store(sums + node, row, mask=inside)
         done += 1
+
+
+def monotonic_alignment(scores_btu: Tensor, frames_b: Tensor, lengths_b: Tensor) -> Tensor:
+    """A program for each utterance, and a lane for each token."""
+    size, frames, tokens = scores_btu.shape
+    moved_btu = torch.empty_like(scores_btu, dtype=torch.int8)
+    path_bt = frames_b.new_zeros(size, frames)
+    block = max(16, triton.next_power_of_2(tokens))
+    with torch.cuda.device_of(scores_btu):
+        _search[(size,)](scores_btu, frames_b, lengths_b, moved_btu, path_bt, frames, tokens, block)
+    return path_bt
+
+
+@triton.jit  # type: ignore[untyped-decorator,unused-ignore]
+def _search(
+    scores: tl.tensor,
+    frames_b: tl.tensor,
+    lengths_b: tl.tensor,
+    moved: tl.tensor,
+    path: tl.tensor,
+    most_frames: tl.tensor,
+    tokens: tl.tensor,
+    block: tl.constexpr,
+) -> None:
+    utterance = tl.program_id(0).to(tl.int64)
+    frames, length = tl.load(frames_b + utterance), tl.load(lengths_b + utterance)
+    scores += utterance * most_frames * tokens
+    moved += utterance * most_frames * tokens
+    path += utterance * most_frames
+
+    u = tl.arange(0, block)
+    inside = u < length
+    best = tl.load(scores + u, mask=u == 0, other=float("-inf"))
+    t = 1
+    while t < frames:
+        earlier = tl.gather(best, tl.maximum(u - 1, 0), 0)
+        moves = (earlier > best) | (u == t)
+        tl.store(moved + t * tokens + u, moves.to(tl.int8), mask=inside)
+        best = tl.where(moves, earlier, best) + tl.load(scores + t * tokens + u, inside, other=0.0)
+        t += 1
+    tl.debug_barrier()  # backtracking reads what other lanes stored
+    token = tl.minimum(length, frames) - 1
+    while t > 1:
+        t -= 1
+        tl.store(path + t, token)
+        token -= tl.load(moved + t * tokens + token).to(tl.int64)
