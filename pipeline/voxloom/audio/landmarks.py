@@ -91,13 +91,15 @@ def _codes(
         return np.zeros((0, BITS // 64), np.uint64), np.zeros(0, bool)
     starts = (centres[:, None] + FRAME_OFFSETS * rate - len(window) / 2).astype(np.intp)
     frames_ltn = sliding_window_view(samples, len(window))[starts] * window
-    spectra_ltf = np.fft.rfft(frames_ltn)[..., : len(bands)]
+    # With no norm, NumPy would transform in float64, at under half the speed.
+    spectra_ltf = np.fft.rfft(frames_ltn, norm="forward")[..., : len(bands)] * len(window)
     power_ltb = np.abs(spectra_ltf) ** 2 @ bands
     floor_l = FLOOR * power_ltb.max((1, 2)) + 1e-30
     levels_ltb = np.log(power_ltb + floor_l[:, None, None])
     # Of the two frames at its centre, which no edge of the file cuts into.
     bands_l = (power_ltb[:, 3:5] > floor_l[:, None, None]).any(1).sum(1)
-    is_in_band = power_ltb.sum((1, 2)) > FLOOR * len(window) * (frames_ltn**2).sum((1, 2))
+    energy_l = np.einsum("ltn,ltn->l", frames_ltn, frames_ltn)
+    is_in_band = power_ltb.sum((1, 2)) > FLOOR * len(window) * energy_l
     # What differs between takes of a word is the fine structure of its harmonics.
     detail_ltb = np.diff(levels_ltb, axis=2)
     detail_ltb -= detail_ltb.mean(1, keepdims=True)
