@@ -30,6 +30,13 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def cpu_seconds_of(work: Callable[[], object]) -> float:
+    """Of this process, and of the children that it waits for."""
+    began = sum(os.times()[:4])
+    work()
+    return sum(os.times()[:4]) - began
+
+
 def median_seconds(step: Callable[[], object], repeats: int) -> float:
     seconds_of(step)  # the first allocates, and compiles
     return statistics.median(seconds_of(step) for _ in range(repeats))
@@ -66,11 +73,14 @@ def take_turns(
     """Each side makes a step; then they take turns, so that a machine's slow spell falls on all.
 
     The first turn allocates and compiles, and is not counted, unless it is too long to repeat.
+    On one core (`taskset -c 0`) the time is the CPU's, which other work disturbs less.
     """
     if len(sys.argv) > 1:
         step = steps[sys.argv[1]]()
+        is_on_one_core = DEVICE == "cpu" and len(os.sched_getaffinity(0)) == 1
+        timed = cpu_seconds_of if is_on_one_core else seconds_of
         for _ in sys.stdin:
-            print(json.dumps([seconds_of(step)]), flush=True)
+            print(json.dumps([timed(step)]), flush=True)
         return
     times: dict[str, list[float]] = {side: [] for side in steps}
     with ExitStack() as stack:
@@ -95,8 +105,9 @@ def _print_table(figures: dict[str, list[float]], columns: Sequence[str]) -> Non
     print(f"\n{machine()}")
 
 
-def machine() -> str:
+def machine(cores: int = 0) -> str:
+    """With `cores`, the benchmark used that many, and no GPU."""
     name = torch.cpu.get_capabilities()["cpu_name"]
-    cores = f"{count(len(os.sched_getaffinity(0)), 'core')} of {name}"
-    device = torch.cuda.get_device_name() if DEVICE == "cuda" else cores
+    cpu = f"{count(cores or len(os.sched_getaffinity(0)), 'core')} of {name}"
+    device = torch.cuda.get_device_name() if DEVICE == "cuda" and not cores else cpu
     return f"On {device}, with torch {torch.__version__}."

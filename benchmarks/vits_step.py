@@ -83,13 +83,6 @@ def voxloom() -> Callable[[], None]:
     return training_step(base_recipe("vits", VOCABULARY), samples, TEXT.cpu().numpy())
 
 
-def with_a_gpus_methods() -> Callable[[], None]:
-    from voxloom.ops.devices import as_on_gpu
-
-    return as_on_gpu()(voxloom())
-
-
 if __name__ == "__main__":
-    steps = {"ESPnet": espnet, "Coqui": coqui}
-    steps |= {"Voxloom, without its CPU-only methods": with_a_gpus_methods, "Voxloom": voxloom}
+    steps = {"ESPnet": espnet, "Coqui": coqui, "Voxloom": voxloom}
     take_turns(steps, "seconds a step", peers=["ESPnet", "Coqui"])
