@@ -28,17 +28,17 @@ def test_scaled_adam_follows_the_papers_equations():
     weights = [nn.Parameter(torch.tensor(theta)) for theta in thetas]
     optimizer, moments = ScaledAdam(weights, 0.04), [[0, 0, 0, 0], [0, 0, 0, 0]]
     for t in range(1, 20):
-        for at, (theta, (m, v, n, w)) in enumerate(zip(thetas, moments, strict=True)):
+        for number, (theta, (m, v, n, w)) in enumerate(zip(thetas, moments, strict=True)):
             g = draw.normal(size=theta.shape) + theta
-            weights[at].grad, h = torch.tensor(g), (g * theta).sum()
-            m, v, n, w = moments[at] = (
+            weights[number].grad, h = torch.tensor(g), (g * theta).sum()
+            m, v, n, w = moments[number] = (
                 0.9 * m + 0.1 * g,
                 0.98 * v + 0.02 * g**2,
                 0.9 * n + 0.1 * h,
                 0.98 * w + 0.02 * h**2,
             )
             rate, r = 0.04 * np.sqrt(1 - 0.98**t) / (1 - 0.9**t), np.sqrt(np.mean(theta**2))
-            thetas[at] = (
+            thetas[number] = (
                 theta
                 - rate * r * m / (np.sqrt(v) + 1e-8)
                 - 0.1 * rate * n / (np.sqrt(w) + 1e-8) * theta
@@ -90,7 +90,7 @@ def test_the_model_is_the_mean_of_late_scheduled_checkpoints(prepared):
     for step in 10, 30, 40, 43, 45:
         write_text(other.checkpoint(step), "")
     assert checkpoints.steps_to_average(other, 45, Train(save_every=10, average=9)) == [30, 40, 45]
-    prepared.train("asr", running_average=0, save_every=2, average=3)
+    prepared.train("asr", ema_age=0, save_every=2, average=3)
     weights, _ = checkpoints.load_tensors(prepared.average("asr") / "model.safetensors")
     mean = (
         sum(prepared.checkpoint("asr", step)["weights/model/ctc.weight"] for step in (8, 10, 12))

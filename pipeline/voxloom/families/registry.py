@@ -1,13 +1,12 @@
 """From the name in `model:` to its family: built in, installed, or a file in the project."""
 
 import inspect
-import json
 import re
 import sys
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
 
 from voxloom.config.base import as_choice
 from voxloom.families.base import Family
@@ -49,14 +48,14 @@ def family_class(name: str) -> type[Family]:
     if ":" in name and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        found = load_object(reference)
+        loaded = load_object(reference)
     except VoxloomError as error:
         raise ValueError(f"names a family that is not here: {error}") from None
-    if not (isinstance(found, type) and issubclass(found, Family) and hasattr(found, "backend")):
+    if not (isinstance(loaded, type) and issubclass(loaded, Family) and hasattr(loaded, "backend")):
         raise ValueError(
             f'is "{name}", which is no subclass of voxloom.extend.Family with a `backend`.'
         )
-    return found
+    return loaded
 
 
 @cache
@@ -64,37 +63,28 @@ def family_named(name: str, encoder: str | None = None, streaming: bool | None =
     return family_class(name)(name, encoder, streaming)
 
 
-def published_types() -> dict[str, str]:
-    """The family that runs each `model_type` of transformers."""
-    return {kind: name for name in BUILT_IN for kind in family_class(name).published_types}
+def published_types(names: Iterable[str]) -> dict[str, str]:
+    """The first of these families that runs each `model_type` of transformers."""
+    return {kind: name for name in [*names][::-1] for kind in family_class(name).published_types}
 
 
 def importers(file: str) -> list[str]:
-    """Those whose pattern fits this name; failing that, those for any name."""
+    """The importers whose pattern matches this file name, or else those with no pattern."""
     every = {pair: None for name in BUILT_IN for pair in family_class(name).importers.items()}
-    fitting = [own for pattern, own in every if pattern and re.search(pattern, file)]
-    return fitting or [own for pattern, own in every if not pattern]
-
-
-def format1_preset(label: str, size: str) -> dict[str, Any] | None:
-    """Format 1 did not store a run's preset, so those of its release are kept here, unchanged."""
-    presets = json.loads(Path(__file__).with_name("format1_presets.json").read_bytes())
-    return presets.get(f"{label} {size}")
-
-
-# Importing another toolkit's checkpoint as a saved model.
+    fitting = [importer for pattern, importer in every if pattern and re.search(pattern, file)]
+    return fitting or [importer for pattern, importer in every if not pattern]
 
 
 def import_model(checkpoint: Path, output: Path, **files: Path | None) -> str:
-    """By the importer that takes exactly the other `files` that are given."""
-    given = {name: path for name, path in files.items() if path}
+    """Import another toolkit's checkpoint, with the importer that takes exactly these `files`."""
+    paths = {name: path for name, path in files.items() if path}
     for importer in map(load_object, importers(checkpoint.name)):
         try:
-            inspect.signature(importer).bind(checkpoint, output, **given)
+            inspect.signature(importer).bind(checkpoint, output, **paths)
         except TypeError:
             continue
-        return importer(checkpoint, output, **given)
-    named = " and ".join(f"`--{name}`" for name in given)
+        return importer(checkpoint, output, **paths)
+    named = " and ".join(f"`--{name}`" for name in paths)
     raise VoxloomError(
         f"{checkpoint} cannot be imported with {named}. See `voxloom import --help`."
     )

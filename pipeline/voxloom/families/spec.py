@@ -32,19 +32,20 @@ class ModelSpec:
             arch = self.settings.family.decoding_arch(self.settings.arch, decode)
         except SettingError as error:
             raise VoxloomError(f"`{error.name}` {error}") from None
-        return replace(self, settings=self.settings.model_copy(update={"arch": arch}))
+        settings = self.settings.model_copy(update={"arch": arch, "decode": decode})
+        return replace(self, settings=settings)
 
     def after_training(self) -> "ModelSpec":
         return replace(self, settings=self.settings.after_training())
 
     def save(self, folder: Path, with_decode: bool = False) -> None:
-        about = {"format": FORMAT, **self.settings.described()}
+        record = {"format": FORMAT, **self.settings.described()}
         if with_decode and (
-            own := self.settings.decode.model_dump(mode="json", exclude_defaults=True)
+            decode := self.settings.decode.model_dump(mode="json", exclude_defaults=True)
         ):
-            about["decode"] = own
-        about["longest_seconds"] = round(self.longest_seconds, 2)
-        write_text(folder / "model.yaml", yaml.safe_dump(about, sort_keys=False))
+            record["decode"] = decode
+        record["longest_seconds"] = round(self.longest_seconds, 2)
+        write_text(folder / "model.yaml", yaml.safe_dump(record, sort_keys=False))
         if self.speakers:
             names = {"format": SPEAKERS_FORMAT, "names": self.speakers}
             write_json(folder / "speakers.json", names)
@@ -53,8 +54,8 @@ class ModelSpec:
         self.tokenizer.save(folder)
 
     @classmethod
-    def load(cls, folder: Path) -> "ModelSpec":
-        settings, longest = read_model_yaml(folder)
+    def load(cls, folder: Path, model: str | None = None) -> "ModelSpec":
+        settings, longest = read_model_yaml(folder, model)
         family = settings.family
         speakers = _read_speakers(folder / "speakers.json") if family.has_speakers else ()
         codec = CodecShape.load(folder) if family.needs_codec else None
@@ -62,7 +63,7 @@ class ModelSpec:
 
 
 def tokenizer_of(folder: Path, family: Family) -> Tokenizer:
-    """Of a saved model or a published one."""
+    """The tokenizer of a saved or a published model."""
     if is_published(folder):
         return family.published_tokenizer(folder)
     return load_tokenizer(folder, needs_front_end=family.role == "speaks")

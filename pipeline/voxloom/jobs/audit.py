@@ -1,4 +1,4 @@
-"""Rank a corpus's utterances by a recogniser's disagreement, and name the suspects."""
+"""Rank a corpus's utterances by a recogniser's error rate, and list the suspect ones."""
 
 import logging
 from collections import Counter
@@ -19,50 +19,63 @@ DUPLICATE = "duplicate"
 
 def run(context: Context, corpus: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
-    audit, cuts, splits, heard = settings.audit, [], [], []
+    audit, cuts, splits, transcripts = settings.audit, [], [], []
     assert audit
-    # Scored splits come first, so that of two duplicates it is train's that goes.
-    for source in sorted(settings.sources, key=lambda own: own == "train"):
+    # Scored splits come first, so that of two duplicates the one in train is dropped.
+    for source in sorted(settings.sources, key=lambda split: split == "train"):
         shards = (paths.heard(corpus, source, shard) for shard in settings.shards_of(source))
-        texts = {own["id"]: own["hypothesis"] for own in read_records(*shards)}
-        own = list(read_cuts(paths.imported(corpus, source)))
-        cuts += own
+        texts = {record["id"]: record["hypothesis"] for record in read_records(*shards)}
+        imported = list(read_cuts(paths.imported(corpus, source)))
+        cuts += imported
         if source == "train":
             splits += [(*SPLITS, "")[split] for split in read_arrays(paths.drawn(corpus))["splits"]]
         else:
-            splits += [source] * len(own)
-        usual = audit.language or ""
-        heard += [Heard(c.text, texts[c.id], c.speaker, c.language or usual) for c in own]
+            splits += [source] * len(imported)
+        language = audit.language or ""
+        transcripts += [
+            Heard(c.text, texts[c.id], c.speaker, c.language or language) for c in imported
+        ]
 
-    verdict = judged(heard, None if audit.max_cer == "auto" else audit.max_cer)
+    verdict = judged(transcripts, None if audit.max_cer == "auto" else audit.max_cer)
     if audit.max_cer == "auto" and verdict.usual_cer > HOPELESS_CER:
-        worst = heard[int(verdict.cers.argsort()[len(heard) // 2])]
+        typical = transcripts[int(verdict.cers.argsort()[len(transcripts) // 2])]
         raise VoxloomError(
             f'Corpus "{corpus}": {audit.model} gets {verdict.usual_cer:.0%} of a typical '
-            f'utterance\'s characters wrong, as in "{worst.hypothesis[:80]}" for '
-            f'"{worst.reference[:80]}". Either most transcripts belong to other audio, or the '
+            f'utterance\'s characters wrong, as in "{typical.hypothesis[:80]}" for '
+            f'"{typical.reference[:80]}". Either most transcripts belong to other audio, or the '
             "model does not know this speech. Choose another `audit.model`, or set `audit.max_cer`."
         )
     reasons = dict(verdict.reasons)
-    for at, other in true_texts(heard, verdict):
-        reasons[at] += f": it says the text of {cuts[other].id}"
+    for wrong, other in true_texts(transcripts, verdict):
+        reasons[wrong] += f": it says the text of {cuts[other].id}"
 
-    def worth(at: int) -> tuple[bool, bool, bool, int]:
-        """Of two duplicates, a scored one stays; or else the one with the better text."""
-        return splits[at] in ("train", ""), at in verdict.reasons, cuts[at].is_model_labelled, at
+    def priority(row: int) -> tuple[bool, bool, bool, int]:
+        """Lowest is kept: a scored duplicate, or else the one with the better transcript."""
+        return (
+            splits[row] in ("train", ""),
+            row in verdict.reasons,
+            cuts[row].is_model_labelled,
+            row,
+        )
 
     for pair in duplicates(cuts):
-        stays, goes = sorted(pair, key=worth)
-        if splits[goes] in ("train", "", splits[stays]):
-            reasons.setdefault(goes, f"{DUPLICATE}: it is also {cuts[stays].id}")
+        kept, dropped = sorted(pair, key=priority)
+        if splits[dropped] in ("train", "", splits[kept]):
+            reasons.setdefault(dropped, f"{DUPLICATE}: it is also {cuts[kept].id}")
 
-    ranked = sorted(reasons, key=lambda at: (-verdict.cers[at], at))
+    ranked = sorted(reasons, key=lambda row: (-verdict.cers[row], row))
     rows = [
-        (cuts[at].id, f"{verdict.cers[at]:.3f}", *heard[at][:2], splits[at] or "train", reasons[at])
-        for at in ranked
+        (
+            cuts[row].id,
+            f"{verdict.cers[row]:.3f}",
+            *transcripts[row][:2],
+            splits[row] or "train",
+            reasons[row],
+        )
+        for row in ranked
     ]
     write_tsv(paths.suspects(corpus), COLUMNS, rows)
-    kept_out = sorted(cuts[at].id for at in ranked if splits[at] == "train")
+    kept_out = sorted(cuts[row].id for row in ranked if splits[row] == "train")
     write_json(paths.kept_out(corpus), {"format": FORMAT, "ids": kept_out})
     kinds = Counter(reason.partition(":")[0] for reason in reasons.values())
     summary = {
@@ -71,11 +84,13 @@ def run(context: Context, corpus: str) -> None:
         "worst": [dict(zip(COLUMNS, row, strict=True)) for row in rows[:WORST_SHOWN]],
     }
     write_json(paths.audit_summary(corpus), summary)
-    said = f'Corpus "{corpus}": {count(len(rows), "suspect")} among {count(len(cuts), "utterance")}'
-    said += f" ({', '.join(f'{kind}: {n:,}' for kind, n in kinds.most_common())})" * bool(rows)
-    said += f", at a typical CER of {verdict.usual_cer:.1%}."
+    message = (
+        f'Corpus "{corpus}": {count(len(rows), "suspect")} among {count(len(cuts), "utterance")}'
+    )
+    message += f" ({', '.join(f'{kind}: {n:,}' for kind, n in kinds.most_common())})" * bool(rows)
+    message += f", at a typical CER of {verdict.usual_cer:.1%}."
     if rows:
-        said += (
+        message += (
             f" Train loses {len(kept_out):,}; scored splits lose none. See {paths.suspects(corpus)}"
         )
-    log.log(logging.WARNING if rows else logging.INFO, said)
+    log.log(logging.WARNING if rows else logging.INFO, message)

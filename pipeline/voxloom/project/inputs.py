@@ -1,4 +1,4 @@
-"""An experiment's prepared data, opened: its model's spec and its training jobs."""
+"""Building an experiment's model spec and training jobs from its prepared data."""
 
 from voxloom.data.index import Index
 from voxloom.families.base import CodecShape
@@ -16,7 +16,9 @@ def spec_of(project: Project, name: str, train: Index) -> ModelSpec:
     if family.needs_codec:
         codec = CodecShape.load(paths.codec(project.codec_name(name)))
     for reference in filter(None, map(experiment.start_of, experiment.trainings)):
-        longest = max(longest, read_model_yaml(project.references.folder(reference))[1])
+        longest = max(
+            longest, read_model_yaml(project.references.folder(reference), experiment.model)[1]
+        )
     return ModelSpec(
         experiment,
         load_tokenizer(paths.tokenizer(project.tokens_name(name))),
@@ -27,14 +29,14 @@ def spec_of(project: Project, name: str, train: Index) -> ModelSpec:
 
 
 def training_job(project: Project, name: str, stage: str) -> TrainingJob:
-    """With the `auto` values of the run in its folder, if that is this config's."""
+    """It reuses the `auto` values of the run in its folder, if that run has these settings."""
     experiment, paths = project.experiments[name], project.paths
     folder, record = paths.index(project.index_name(name)), own_record(project, name, stage)
     preset, start = experiment.preset, experiment.start_of(stage)
     if start and preset.new_head_budget:
         known = tokenizer_of(project.references.folder(start), experiment.family).symbols
-        own = load_tokenizer(paths.tokenizer(project.tokens_name(name))).symbols
-        preset = preset.for_tokens(own, known)
+        symbols = load_tokenizer(paths.tokenizer(project.tokens_name(name))).symbols
+        preset = preset.for_tokens(symbols, known)
     return TrainingJob(
         name=f"{name}/{stage}" if stage else name,
         stage=stage,

@@ -12,7 +12,8 @@ from voxloom.config.base import merged
 from voxloom.config.load import Places, read_yaml, validate
 from voxloom.config.paths import Paths
 from voxloom.families.settings import chosen_family
-from voxloom.project.presets import Pins, Sizer, Sizes, pinned, released_preset
+from voxloom.migrate.settings import upgraded_experiment
+from voxloom.project.presets import Pins, Sizer, Sizes, pinned
 from voxloom.project.project import Project
 from voxloom.project.references import _HUB_NAME, CONFIG, download
 from voxloom.project.resolve import resolve
@@ -21,10 +22,10 @@ from voxloom.project.sweeps import expand
 from voxloom.util.errors import VoxloomError, check_format, did_you_mean
 from voxloom.util.files import Record, read_json
 
-FORMAT = 2
+FORMAT = 3
 NAME_KEY = "config_name"  # in the settings file
-# Trainings that need no trainer: the job's id, and the twin that trains for it, or "" where a
-# finished run is taken over. `snakemake` decides this once, when it starts.
+# Trainings that need no trainer: the job's id, and the identical experiment that trains for it,
+# or "" where a finished run is reused. `snakemake` decides this once, when it starts.
 Reused = dict[str, str]
 
 
@@ -36,21 +37,21 @@ def load_project(
     values: dict[str, Any] = {}
     places: Places = {}
     for path in files:
-        own = read_yaml(path, places)
-        if own.get("extra"):
-            own["extra"] = _typed_extra(path)
-        values = merged(values, own)
+        written = read_yaml(path, places)
+        if written.get("extra"):
+            written["extra"] = _typed_extra(path)
+        values = merged(values, written)
     return project_of(merged(values, overrides or {}), str(files[-1]), places, hours)
 
 
 def config_name(files: Sequence[Path]) -> str:
     """As in `config` or `examples-an4`. It names the config's own report."""
 
-    def one(file: Path) -> str:
+    def name_of(file: Path) -> str:
         folder = file.resolve().parent
         return file.stem if folder == Path.cwd() else f"{folder.name}-{file.stem}"
 
-    return "+".join(map(one, files))[-200:]
+    return "+".join(map(name_of, files))[-200:]
 
 
 def project_of(
@@ -79,21 +80,20 @@ def frozen(project: Project, reused: Reused | None = None) -> Record:
 
 def read_frozen(path: Path) -> tuple[Project, Reused]:
     try:
-        about = read_json(path)
-        check_format(about["format"], FORMAT, path)
-        config = about["config"]
+        record = read_json(path)
+        check_format(record["format"], FORMAT, path)
+        config = record["config"]
     except (ValueError, KeyError, TypeError):
         raise VoxloomError(f"{path} is no settings file. `snakemake -p` prints one.") from None
-    for own in config.get("experiments", {}).values() if about["format"] == 1 else ():
-        if family := chosen_family(own):
-            trains = own.get("train") or {}, *(own.get("stages") or {}).values()
-            is_fine_tuned = any(train.get("init_from") for train in trains)
-            own["preset"] = released_preset(family, own.get("size", "tiny"), is_fine_tuned)
-    return Project(validate(Config, config, str(path))), about.get("reused", {})
+    config["experiments"] = {
+        name: upgraded_experiment(experiment, record["format"], chosen_family(experiment))
+        for name, experiment in config.get("experiments", {}).items()
+    }
+    return Project(validate(Config, config, str(path))), record.get("reused", {})
 
 
 def find_model(reference: str | PathLike[str], config: Path = CONFIG) -> Path:
-    """The folder of a model that a command or a program names. Experiments are `config`'s."""
+    """The folder of a model given as a path, a hub name or an experiment of `config`."""
     folder = Path(reference).expanduser()
     if (folder / "model.yaml").is_file() or folder.is_absolute():
         return folder

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from voxloom.families.model_folder import (
     DESCRIPTION,
-    adopt_model,
-    exports_under,
+    export_checksums,
     model_checksums,
     own_files,
 )
+from voxloom.migrate.model_folders import adopt_model, unlisted_export
 from voxloom.util.files import partial_path, remove
 from voxloom.util.ownership import (
+    SET_ASIDE,
     Checksums,
     files_under,
     have_same_bytes,
@@ -56,8 +57,8 @@ def _is_the_same(staging: Path, checksums: Checksums) -> bool:
 
 
 def _set_aside_exports(folder: Path) -> None:
-    own = {folder / name for name in own_files(folder)}
-    stale = [path for path in exports_under(folder) if path not in own]
+    kept = {folder / name for name in own_files(folder)}
+    stale = [path for path in exports_under(folder) if path not in kept]
     set_aside_files(folder.parent, stale, "as an export of the model before this one")
     for path in stale:
         remove_empty_parents(path, folder)
@@ -67,9 +68,9 @@ def _set_aside_exports(folder: Path) -> None:
 
 
 def replace_files(checksums: Checksums, staging: Path, last: str) -> None:
-    """Put the staged files in the place of those that `checksums` lists. Whatever else is in their
-    way, or has been edited, is set aside. `last` makes the rest usable, so it goes first and comes
-    last."""
+    """Replace the files that `checksums` lists with the staged ones. Edited files, and others in
+    the way, are set aside. `last` marks the folder as usable: it is removed first and added last.
+    """
     folder = checksums.folder
     new = sorted(files_under(staging), key=lambda name: name == last)
     # A file, or a link to a folder elsewhere, may have the name of a folder that is needed.
@@ -94,3 +95,14 @@ def replace_files(checksums: Checksums, staging: Path, last: str) -> None:
             remove_empty_parents(folder / name, folder)
     checksums.update({}, forgotten=set(names) - set(new))
     checksums.move_in(staging, new)
+
+
+def exports_under(root: Path) -> list[Path]:
+    """The files of every export in this folder or below it."""
+    files: list[Path] = []
+    for name, children, _ in os.walk(root):
+        children[:] = [child for child in children if child != SET_ASIDE and child[0] != "."]
+        checksums = export_checksums(folder := Path(name))
+        names = sorted({*checksums.files, *unlisted_export(folder), checksums.path.name})
+        files += filter(Path.is_file, (folder / name for name in names))
+    return files

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from voxloom.families.audio_tokenizer import Coder
 from voxloom.families.base import CodecShape
-from voxloom.families.huggingface.backend import pretrained
-from voxloom.families.huggingface.family import read_about
+from voxloom.families.huggingface.backend import load_stock, quiet_transformers
+from voxloom.families.huggingface.family import read_json_object
 from voxloom.util.errors import VoxloomError
 
 
@@ -53,7 +53,7 @@ class MimiCoder(Coder):
         parts = whole.semantic_residual_vector_quantizer, whole.acoustic_residual_vector_quantizer
         layers = [(part.output_proj, layer) for part in parts for layer in part.layers]
         return torch.stack(
-            [project(own.codebook.embed.T).T for project, own in layers[: self.codebooks]]
+            [project(layer.codebook.embed.T).T for project, layer in layers[: self.codebooks]]
         )
 
 
@@ -64,10 +64,12 @@ KINDS: dict[str, tuple[str, type[Coder]]] = {
 
 
 def _loaded(source: Path) -> tuple[Any, type[Coder]]:
-    about = source / "config.json"
-    is_mimi = about.is_file() and read_about(about).get("model_type") == "mimi"
+    config = source / "config.json"
+    is_mimi = config.is_file() and read_json_object(config).get("model_type") == "mimi"
     name, coder = KINDS[kind := "mimi" if is_mimi else "encodec"]
-    return pretrained(name, source, kind), coder
+    if (actual := read_json_object(config).get("model_type")) != kind:
+        raise VoxloomError(f"{source} is a {actual} model, where {kind} is needed.")
+    return load_stock(getattr(quiet_transformers(), name), None, source).eval(), coder
 
 
 def load_coder(folder: Path, shape: CodecShape, codebooks: int, device: str) -> Coder:

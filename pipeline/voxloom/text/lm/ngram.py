@@ -1,4 +1,4 @@
-"""A back-off n-gram model, and the file that a saved recogniser keeps it in."""
+"""A back-off n-gram model as a prefix tree in one array, for compiled code, and its file format."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,15 +16,13 @@ from voxloom.text.words import END, START, UNKNOWN
 from voxloom.util.errors import VoxloomError, check_format
 from voxloom.util.files import atomic
 
-# Prefix trees in one array, for compiled code.
-#
 # Node 0 is the root. Nodes are in order of depth, parent and `label`, so a node's children lie
 # between its `first` and the next node's. One more row closes the last. `suffix` is the node of the
 # longest proper suffix that the tree has.
-
-
 Nodes = NDArray[Any]
 FIELDS = [("label", "<i4"), ("first", "<i4"), ("suffix", "<i4")]
+FORMAT = 1
+NGRAM = np.dtype([*FIELDS, ("log_prob", "<f4"), ("backoff", "<f4")])  # natural logarithms
 
 
 def tree(parents: NDArray[Any], labels: NDArray[Any], dtype: np.dtype[Any]) -> Nodes:
@@ -39,15 +37,15 @@ def tree(parents: NDArray[Any], labels: NDArray[Any], dtype: np.dtype[Any]) -> N
 def tree_of_texts(texts: Iterable[str], dtype: np.dtype[Any]) -> tuple[Nodes, dict[str, int]]:
     """A tree of code points, and the node of each prefix."""
     prefixes = {text[:end] for text in texts for end in range(1, len(text) + 1)}
-    ordered = sorted(prefixes, key=lambda own: (len(own), own))
-    places = {own: at for at, own in enumerate(["", *ordered])}
-    parents = np.array([places[own[:-1]] for own in ordered], np.int32)
-    return tree(parents, np.array([ord(own[-1]) for own in ordered], np.int32), dtype), places
+    ordered = sorted(prefixes, key=lambda prefix: (len(prefix), prefix))
+    places = {prefix: place for place, prefix in enumerate(["", *ordered])}
+    parents = np.array([places[prefix[:-1]] for prefix in ordered], np.int32)
+    return tree(parents, np.array([ord(prefix[-1]) for prefix in ordered], np.int32), dtype), places
 
 
 @numba.njit(cache=True, inline="always")
 def child(nodes: Nodes, node: int, label: int) -> int:
-    """0 if there is none."""
+    """The node's child with this label, or 0 if there is none."""
     low, end = nodes[node]["first"], nodes[node + 1]["first"]
     high = end
     while low < high:
@@ -76,20 +74,16 @@ def _link_suffixes(nodes: Nodes) -> None:
             nodes[node]["suffix"] = follow(nodes, nodes[parent]["suffix"], nodes[node]["label"])
 
 
-FORMAT = 1
-NGRAM = np.dtype([*FIELDS, ("log_prob", "<f4"), ("backoff", "<f4")])  # natural logarithms
-
-
 @dataclass(frozen=True)
 class NGrams:
-    """A tree whose labels are places in `words`. The node of word w alone is 1 + w."""
+    """A tree whose labels are indices into `words`. The unigram node of word w is 1 + w."""
 
     words: list[str]
     nodes: Nodes
 
     @cached_property
     def ids(self) -> dict[str, int]:
-        return {word: at for at, word in enumerate(self.words)}
+        return {word: word_id for word_id, word in enumerate(self.words)}
 
     @property
     def unigrams(self) -> Nodes:
@@ -98,11 +92,11 @@ class NGrams:
 
     def log_probs(self, sentence: Sequence[str]) -> list[float]:
         """Of each word, and of the sentence's end."""
-        node, found = 1 + self.ids[START], []
+        node, log_probs = 1 + self.ids[START], []
         for word in *sentence, END:
             log_prob, node = next_word(self.nodes, node, self.ids.get(word, self.ids[UNKNOWN]))
-            found.append(log_prob)
-        return found
+            log_probs.append(log_prob)
+        return log_probs
 
     def save(self, path: Path) -> None:
         words = np.frombuffer("\n".join(self.words).encode(), np.uint8)
@@ -115,15 +109,15 @@ class NGrams:
         try:
             arrays = load_file(path)
             check_format(arrays["format"].item(), FORMAT, path)
-            found = cls(arrays["words"].tobytes().decode().split("\n"), arrays["nodes"].view(NGRAM))
-            if found._is_sound():
-                return found
+            model = cls(arrays["words"].tobytes().decode().split("\n"), arrays["nodes"].view(NGRAM))
+            if model._is_valid():
+                return model
         except (SafetensorError, FileNotFoundError, LookupError, ValueError):
             pass
         raise VoxloomError(f"{path} is missing or damaged. Copy the model's folder again.")
 
-    def _is_sound(self) -> bool:
-        """Compiled code checks no index."""
+    def _is_valid(self) -> bool:
+        """Compiled code has no bounds checks, so check the indices here."""
         first, suffix, size = self.nodes["first"], self.nodes["suffix"][1:], len(self.words)
         return bool(
             self.ids.keys() >= {START, END, UNKNOWN}
