@@ -15,7 +15,6 @@ from voxloom.families.asr.encoders.frontend import Frontend
 from voxloom.families.asr.encoders.segments import SegmentEncoder, State, history, windows
 from voxloom.families.asr.settings import EmformerArch
 from voxloom.nn.layers import (
-    Dropout,
     FeedForward,
     Rotation,
     branch_end,
@@ -61,11 +60,11 @@ class EmformerBlock(nn.Module):
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
         self.attention_output = branch_end(width, width)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.gated = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GLU())
         self.depthwise = nn.Conv2d(width, width, (1, kernel), groups=width)
         self.convolution_output = nn.Sequential(
-            nn.LayerNorm(width), nn.SiLU(), branch_end(width, width), Dropout(dropout)
+            nn.LayerNorm(width), nn.SiLU(), branch_end(width, width), nn.Dropout(dropout)
         )
         self.feed_forward = FeedForward(width, hidden, dropout)
         self.norm = nn.LayerNorm(width)
@@ -75,13 +74,13 @@ class EmformerBlock(nn.Module):
     ) -> tuple[Tensor, Tensor, LayerState]:
         """`memory_bn1d` comes from the layer below, which is what lets segments run in parallel."""
         normal = self.attention_norm(torch.cat([hidden_bnwd, memory_bn1d], dim=2))
-        own, own_memory = self.key_value(normal).split([hidden_bnwd.shape[2], 1], dim=2)
-        left, next_left = history(state.left, own[:, :, : self.segment])
-        bank, next_bank = history(state.memory, own_memory)
+        current, current_memory = self.key_value(normal).split([hidden_bnwd.shape[2], 1], dim=2)
+        left, next_left = history(state.left, current[:, :, : self.segment])
+        bank, next_bank = history(state.memory, current_memory)
         summary = normal[:, :, : self.segment].mean(2, keepdim=True)
         mixed = self._attend(
             self.query(torch.cat([normal[:, :, :-1], summary], dim=2)),
-            torch.cat([bank, left, own], dim=2),
+            torch.cat([bank, left, current], dim=2),
             layout,
         )
         hidden_bnwd = hidden_bnwd + self.dropout(mixed[:, :, :-1])
