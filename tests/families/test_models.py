@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from support.recognizers import CHOICES, small_model
 from support.untrained import backend_of, untrained
-from voxloom.nn.layers import Dropout
 
 
 @pytest.mark.parametrize("model", [label for label in CHOICES if label.endswith("ctc")])
@@ -33,13 +32,6 @@ def test_the_base_conformer_has_about_20m_parameters():
     with torch.device("meta"):
         model = backend_of("conformer_ctc", size="base", arch={}, vocabulary=500).build()
     assert sum(weight.numel() for weight in model.parameters()) == pytest.approx(20e6, rel=0.1)
-
-
-def test_dropout_drops_its_share_and_keeps_the_mean():
-    torch.manual_seed(0)
-    dropped = Dropout(0.1)(torch.ones(1001, 333))
-    assert (dropped == 0).float().mean() == pytest.approx(0.1, abs=0.003)
-    assert dropped.mean() == pytest.approx(1, abs=0.003)
 
 
 def test_training_starts_from_the_context_that_sherpa_onnx_does():

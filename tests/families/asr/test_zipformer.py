@@ -15,11 +15,11 @@ from support.untrained import backend_of
 from support.workspace import SAMPLE
 from voxloom.families.asr.backend import EncoderStream
 from voxloom.families.asr.encoders.base import Draws
+from voxloom.families.asr.encoders.zipformer.layer import swoosh_l
 from voxloom.families.backend import backend_for
 from voxloom.families.registry import import_model
 from voxloom.families.spec import ModelSpec
 from voxloom.inference import Recognizer
-from voxloom.ops.swoosh import swoosh_l
 from voxloom.project.schema import Experiment
 from voxloom.util.errors import VoxloomError
 

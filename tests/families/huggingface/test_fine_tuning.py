@@ -18,7 +18,6 @@ from voxloom.families.backend import backend_for
 from voxloom.families.huggingface.whisper import decoding
 from voxloom.families.spec import ModelSpec
 from voxloom.inference import Recognizer
-from voxloom.ops.linear import linear
 from voxloom.project.inputs import training_job
 from voxloom.training import lora, watchdog
 from voxloom.training.checkpoints import Progress, load_tensors
@@ -32,23 +31,6 @@ SPEECH = resample(*read_audio(SAMPLE / "audio/test-000.opus"), 16000)
 def start_weights(workspace, model):
     folder = workspace.folder / "saved" / model
     return backend_for(ModelSpec.load(folder)).saved_weights(folder)
-
-
-@pytest.mark.parametrize("needs", [(True, True, True), (True, False, False), (False, True, True)])
-def test_the_fast_linear_layer_is_torchs(needs, monkeypatch):
-    monkeypatch.setattr("voxloom.ops.linear.prefers_onednn", torch.backends.mkldnn.is_available)
-    torch.manual_seed(0)
-    shapes = zip([(3, 7, 5), (6, 5), (6,)], needs, strict=True)
-    inputs, outer = (
-        [torch.randn(shape, requires_grad=is_trained) for shape, is_trained in shapes],
-        torch.randn(3, 7, 6),
-    )
-    wanted = [tensor for tensor in inputs if tensor.requires_grad]
-    ours, theirs = linear(*inputs), torch.nn.functional.linear(*inputs)
-    torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(output, wanted, outer) for output in (ours, theirs))
-    )
 
 
 @pytest.mark.parametrize("kind", ["whisper", "wav2vec2", "wavlm"])

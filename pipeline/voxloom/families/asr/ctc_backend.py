@@ -15,8 +15,7 @@ from voxloom.families.asr.search.beam_search import CtcSearch
 from voxloom.families.asr.settings import CtcArch, CtcDecode, EncoderArch, StreamingCtcDecode
 from voxloom.families.asr.task import RecognitionTask
 from voxloom.families.recognizer import Emission
-from voxloom.nn.layers import within
-from voxloom.ops.ctc import ctc_loss
+from voxloom.nn.layers import ctc_loss, within
 from voxloom.training.task import Term, Watch
 
 MAX_RESCORED = 16

@@ -13,7 +13,7 @@ from voxloom.families.asr.heads.transducer import NOTHING, TransducerModel
 from voxloom.families.asr.search.beam_search import Search, TransducerSearch
 from voxloom.families.asr.settings import EncoderArch, TransducerArch, TransducerDecode
 from voxloom.families.asr.task import RecognitionTask
-from voxloom.ops.ctc import ctc_loss
+from voxloom.nn.layers import ctc_loss
 from voxloom.ops.devices import at_least_fp32
 from voxloom.ops.rnnt import pruned_rnnt_loss
 from voxloom.training.job import TrainingJob

@@ -28,8 +28,7 @@ from voxloom.families.huggingface.family import HOP
 from voxloom.families.huggingface.wav2vec2.family import Wav2Vec2Arch, Wav2Vec2Decode, read_alphabet
 from voxloom.families.model_folder import TRANSFORMERS_MARK
 from voxloom.families.recognizer import Emission
-from voxloom.nn.layers import within
-from voxloom.ops.ctc import ctc_loss
+from voxloom.nn.layers import ctc_loss, within
 from voxloom.ops.devices import at_least_fp32, beside
 from voxloom.ops.linear import use_fast_linear
 from voxloom.text.tokenizers.files import SPACE, SPECIALS
