@@ -10,6 +10,7 @@ from voxloom.audio.fbank.kernel import mel_powers, round_to_halves
 
 Floats = NDArray[np.float32]
 FRAME_SECONDS = 0.01
+LOW_HZ, HIGH_MARGIN_HZ = 20, 400
 
 
 class Fbank:
@@ -21,14 +22,15 @@ class Fbank:
         self.margin = (self.size - self.hop) // 2  # mirrored samples before the first
         self.fft_size = 1 << (self.size - 1).bit_length()
         self.window = (np.hanning(self.size) ** 0.85).astype(np.float32)
-        edges = np.linspace(_mel(20), _mel(sample_rate / 2 - 400), mel_bins + 2)[:, None]
+        top = _mel(sample_rate / 2 - HIGH_MARGIN_HZ)
+        edges = np.linspace(_mel(LOW_HZ), top, mel_bins + 2)[:, None]
         mels = _mel(np.fft.rfftfreq(self.fft_size, 1 / sample_rate))
         triangles = np.minimum(mels - edges[:-2], edges[2:] - mels) / (edges[1] - edges[0])
         self.filters = triangles.clip(min=0).astype(np.float32)
         angles = 2 * np.pi * np.fft.rfftfreq(self.fft_size)
         self._turns = np.stack([np.cos(angles), -np.sin(angles)]).astype(np.float32)
         bits = self.fft_size.bit_length() - 2
-        self._order = np.array([int(f"{at:0{bits}b}"[::-1], 2) for at in range(2**bits)])
+        self._order = np.array([int(f"{index:0{bits}b}"[::-1], 2) for index in range(2**bits)])
         used = self.filters > 0
         self._spans = np.stack([used.argmax(axis=1), used.argmax(axis=1) + used.sum(axis=1)], 1)
 
@@ -42,10 +44,10 @@ class Fbank:
         return self.of_windows(np.concatenate(mirrored), frames)
 
     def of_windows(self, samples: Floats, frames: int) -> Floats:
-        made = np.empty((frames, self.mel_bins), np.float32)
+        powers = np.empty((frames, self.mel_bins), np.float32)
         tables = self.window, self._turns, self._order, self.filters, self._spans
-        mel_powers(np.ascontiguousarray(samples, np.float32), self.hop, *tables, made)
-        return np.log(made, out=made)
+        mel_powers(np.ascontiguousarray(samples, np.float32), self.hop, *tables, powers)
+        return np.log(powers, out=powers)
 
 
 def as_halves(logs: Floats) -> NDArray[np.float16]:
@@ -79,10 +81,10 @@ class FbankStream:
         return self._emit(frames)
 
     def _emit(self, frames: int) -> Floats:
-        made = self._fbank.of_windows(self._held, frames)
+        features = self._fbank.of_windows(self._held, frames)
         self._held = self._held[frames * self._fbank.hop :].copy()
         self._frames += frames
-        return made
+        return features
 
 
 def _mel(hertz: float | NDArray[np.floating]) -> NDArray[np.floating]:
