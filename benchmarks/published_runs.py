@@ -4,11 +4,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from voxloom.config.gpu_specs import CARDS
+from voxloom.config.gpu_specs import GPU_SPECS
 from voxloom.families.backend import backend_for
 from voxloom.planning import corpus_stats, roofline
-from voxloom.planning.roofline import count_work
-from voxloom.planning.synthetic_data import Mockup
+from voxloom.planning.flops import count_step_cost
+from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.project.loading import project_of
 from voxloom.training.task import EVAL_STEP
 
@@ -95,12 +95,14 @@ def projected_speed(run: Run) -> float:
     config = {"corpora": {"c": {"format": "table", "path": "none"}}, "experiments": experiments}
     project = project_of(config)
     with TemporaryDirectory() as folder:
-        mockup = Mockup(project, "e", corpus_stats.of_hours(100, run.mean_seconds), Path(folder))
-        work = count_work(backend_for(mockup.spec()).task("", 0), mockup.job(""), EVAL_STEP)
+        data = SyntheticData(
+            project, "e", corpus_stats.of_hours(100, run.mean_seconds), Path(folder)
+        )
+        work = count_step_cost(backend_for(data.spec()).task("", 0), data.job(""), EVAL_STEP)
     batch = run.gpus * run.share_seconds
     return (
         run.share_seconds
-        / roofline.project_step(work, CARDS[run.card], run.gpus, batch, True).seconds
+        / roofline.estimate_step(work, GPU_SPECS[run.card], run.gpus, batch, True).seconds
     )
 
 

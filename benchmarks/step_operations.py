@@ -9,7 +9,7 @@ import torch
 from ours import base_recipe
 from voxloom.data.batches import Batch
 from voxloom.ops.devices import as_on_gpu
-from voxloom.planning.roofline import _Counter
+from voxloom.planning.flops import OperationCounter
 from voxloom.training.distributed import Gradients
 from voxloom.training.precision import Precision
 from voxloom.training.task import EVAL_STEP
@@ -25,7 +25,7 @@ def operations(model: str) -> int:
     batch = Batch(["", ""], features_btm, *sizes, rows, rows, features_btm[:, :0], 0 * rows)
     gradients = Gradients(task, Precision("fp32", torch.device("cpu")))
     gradients.adds_in_bulk = True
-    with as_on_gpu(), _Counter() as counter:
+    with as_on_gpu(), OperationCounter() as counter:
         gradients.add(batch, {term.per: 1 for term in task.terms(EVAL_STEP).values()}, EVAL_STEP)
     return counter.kernels
 

@@ -4,8 +4,13 @@ import json
 import typing
 from collections.abc import Iterator
 
-from voxloom.config import cluster, corpus, data, gpu_specs, text
 from voxloom.config.base import Settings
+
+# Before any subclass exists. Reading each class's source would slow every command down.
+Settings.model_config["use_attribute_docstrings"] = True
+
+# ruff: noqa: E402
+from voxloom.config import cluster, corpus, data, gpu_specs, text
 from voxloom.config.train import FREE_TO_CHANGE, Lora, Train
 from voxloom.families.registry import BUILT_IN, family_class
 from voxloom.project.schema import FILLED_IN, Config, Experiment
@@ -37,7 +42,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "`cluster`": cluster.Cluster,
     "`cluster.nodes.NAME`": cluster.NodeType,
     "`cluster.rules`": cluster.Placement,
-    "`cards.NAME`": gpu_specs.Card,
+    "`cards.NAME`": gpu_specs.GpuSpec,
 }
 
 

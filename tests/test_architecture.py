@@ -11,7 +11,8 @@ FAMILY_NAMES = re.compile(r"conformer|emformer|transducer|vits|vall-?e\b|whisper
 
 
 def test_nothing_outside_families_names_one():
-    files = [p for p in PACKAGE.rglob("*") if p.suffix in (".py", ".smk", ".html")]
+    files = [p for p in PACKAGE.rglob("*") if p.suffix in (".py", ".html")]
+    files += ROOT.glob("workflow/rules/*.smk")
     packages = {path.name for path in PACKAGE.glob("families/[!_]*") if path.is_dir()}
     # Published models are reached through the one package that knows transformers.
     inside = re.compile(rf"families(\.| import )({'|'.join(packages - {'huggingface'})})\b")
@@ -19,7 +20,7 @@ def test_nothing_outside_families_names_one():
     named = [
         f"{path.relative_to(ROOT)}:{number}: {line.strip()}"
         for path in files
-        if "families" not in path.relative_to(PACKAGE).parts
+        if not {PACKAGE / "families", PACKAGE / "migrate"} & set(path.parents)
         for number, line in enumerate(path.read_text("utf-8").splitlines(), start=1)
         if FAMILY_NAMES.search(line) or inside.search(line) or compared.search(line)
     ]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from scripts.gpu_check.running import Outcome
 from scripts.gpu_check.timing import Timing
-from voxloom.config.gpu_specs import CARDS, Card, card_named
+from voxloom.config.gpu_specs import GPU_SPECS, GpuSpec, find_gpu_spec
 from voxloom.planning import roofline
-from voxloom.planning.roofline import Work
+from voxloom.planning.roofline import StepCost
 
 NONE = "–"
 
@@ -23,9 +23,9 @@ class Device(NamedTuple):
     memory_gb: float = 0
 
     @property
-    def card(self) -> Card | None:
-        key = card_named(self.name, CARDS) if self.kind == "cuda" else None
-        return CARDS[key] if key else None
+    def card(self) -> GpuSpec | None:
+        key = find_gpu_spec(self.name, GPU_SPECS) if self.kind == "cuda" else None
+        return GPU_SPECS[key] if key else None
 
 
 def verdict(outcomes: list[Outcome]) -> str:
@@ -84,8 +84,8 @@ def _speeds(device: Device, timings: list[Timing]) -> list[str]:
     return lines
 
 
-def _speed_row(timing: Timing, card: Card | None) -> str:
-    timed, work = timing.timed, Work(**timing.about["work"])
+def _speed_row(timing: Timing, card: GpuSpec | None) -> str:
+    timed, work = timing.timed, StepCost(**timing.about["work"])
     is_half, cells = timing.precision != "fp32", []
     peak = card and 1e12 * (card.half_tflops if is_half else card.fp32_tflops)
     for speed in map(timing.speeds.get, ("eager", "compiled")):
@@ -94,7 +94,7 @@ def _speed_row(timing: Timing, card: Card | None) -> str:
     projected = NONE
     if card:
         batch = timed.utterances * timed.seconds
-        speed = batch / roofline.project_step(work, card, 1, batch, is_half).seconds
+        speed = batch / roofline.estimate_step(work, card, 1, batch, is_half).seconds
         projected = f"{speed / roofline.HIGH:,.0f} to {speed / roofline.LOW:,.0f}"
     size = f"{timed.utterances} × {timed.seconds:g} s"
     return _row(f"`{timed.name}`", size, timing.precision or NONE, *cells, projected)

@@ -10,8 +10,8 @@ from pathlib import Path
 from scripts.gpu_check.timed import TIMED, Timed
 from voxloom.families.backend import backend_for
 from voxloom.planning import corpus_stats
-from voxloom.planning.roofline import count_work
-from voxloom.planning.synthetic_data import Mockup
+from voxloom.planning.flops import count_step_cost
+from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.project.loading import frozen, project_of
 from voxloom.training.task import EVAL_STEP
 from voxloom.util.files import write_json
@@ -44,7 +44,7 @@ def prepare(timed: Timed, device: str, folder: Path) -> None:
         "corpora": {"random": {"format": "table", "path": "none"}},
         "experiments": {"timed": experiment},
     }
-    mockup = Mockup(project_of(config), "timed", one_batch(timed), folder / "results")
+    mockup = SyntheticData(project_of(config), "timed", one_batch(timed), folder / "results")
     job, spec = mockup.job(timed.stage), mockup.spec()
     assert len(job.train) == timed.utterances, "the filters changed the batch"
     job.paths.spec.mkdir(parents=True)
@@ -52,7 +52,7 @@ def prepare(timed: Timed, device: str, folder: Path) -> None:
     for mode in "eager", "compiled":
         train["compile"] = mode == "compiled"
         write_json(folder / f"{mode}.json", frozen(project_of(config)))
-    work = count_work(backend_for(spec).task(timed.stage, 0), job, EVAL_STEP)
+    work = count_step_cost(backend_for(spec).task(timed.stage, 0), job, EVAL_STEP)
     about = {
         "work": asdict(work),
         "arch": mockup.experiment.arch.model_dump(mode="json"),

@@ -127,7 +127,7 @@ class Deaf:
 def test_transcribe_prints_one_line_for_a_name_with_any_characters(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name in "a\tb.wav", "c\nd\x1b.wav", "e\u2028f.wav", "g\\h.wav":
-        Path(name).touch()
+        shutil.copy(ROOT / "sample/audio/test-000.opus", name)
     assert transcribe_all(Deaf, ["."], "text", None, False)
     names = [r"a\tb.wav", r"c\nd\x1b.wav", r"e\u2028f.wav", r"g\h.wav"]
     assert capsys.readouterr().out.splitlines() == [f"{name}\tone\\ttwo" for name in names]
@@ -139,7 +139,7 @@ def test_transcribe_prints_one_line_for_a_name_with_any_characters(tmp_path, mon
 def test_transcribe_gives_each_long_name_its_output(tmp_path, capsys):
     stems = ["a" * 250, "b" * 251, "b" * 250 + "c", "语" * 83]
     for stem in stems:
-        (tmp_path / f"{stem}.wav").touch()
+        shutil.copy(ROOT / "sample/audio/test-000.opus", tmp_path / f"{stem}.wav")
     assert transcribe_all(Deaf, [str(tmp_path)], "json", tmp_path / "out", False)
     written = list(map(Path, capsys.readouterr().out.splitlines()))
     assert len(set(written)) == 4 and set(written) == set((tmp_path / "out").iterdir())
@@ -157,7 +157,7 @@ def test_a_users_report_is_set_aside(tmp_path):
     paths.report.write_text("mine")
     protect_reports(paths, "config")
     assert [path.read_text() for path in tmp_path.glob("set-aside/*/report.html")] == ["mine"]
-    shutil.copy(ROOT / "pipeline/voxloom/report/page.html", paths.report)
+    shutil.copy(ROOT / "pipeline/voxloom/evaluation/report/page.html", paths.report)
     protect_reports(paths, "config")
     assert paths.report.exists()
 

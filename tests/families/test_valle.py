@@ -266,7 +266,7 @@ def test_an_unsuitable_codec_is_refused(tmp_path):
     saved("transducer", tmp_path / "asr")
     for name, said in (
         ("wide", "is not causal"),
-        ("empty", "cannot be loaded"),
+        ("empty", "config.json is missing"),
         ("asr", "not a codec"),
     ):
         with pytest.raises(VoxloomError, match=said):

@@ -77,11 +77,11 @@ if any(corpus.format == "recordings" for corpus in project.config.corpora.values
 
 if any(corpus.audit for corpus in project.config.corpora.values()):
 
-    rule listen:
+    rule transcribe_shard:
         """Transcribe a shard of a split with the audit's model."""
         input:
             inputs_of(
-                "listen {corpus} {split} {shard}",
+                "transcribe_shard {corpus} {split} {shard}",
                 cuts=RESULTS / "prepared/{corpus}/imported/{split}.cuts.jsonl.gz",
                 model=ANY_MODEL,
                 checked=RESULTS / "prepared/{corpus}/checked.json",
@@ -89,12 +89,12 @@ if any(corpus.audit for corpus in project.config.corpora.values()):
         output:
             transcripts=RESULTS / "prepared/{corpus}/audit/{split}/{shard}.jsonl.gz",
         log:
-            RESULTS / "logs/listen/{corpus}/{split}/{shard}.log",
+            RESULTS / "logs/transcribe_shard/{corpus}/{split}/{shard}.log",
         threads: requests.threads("decode", 4)
         resources:
             **requests.resources("decode", 4, 16000),
         shell:
-            "{session.voxloom} job listen {session.settings:q}"
+            "{session.voxloom} job transcribe_shard {session.settings:q}"
             " {wildcards.corpus} {wildcards.split} {wildcards.shard}"
             " --threads {threads} --log {log:q}"
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from voxloom.families.backend import backend_for
 from voxloom.families.model_folder import (
     TRANSFORMERS_FILES,
     export_checksums,
@@ -15,6 +14,7 @@ from voxloom.families.model_folder import (
     read_search,
     search_settings,
 )
+from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec
 from voxloom.migrate.model_folders import unlisted_export
 from voxloom.project.loading import find_model
@@ -35,9 +35,15 @@ def export(
         raise VoxloomError("`--int8` needs ONNX Runtime. Run: pip install onnxruntime")
     if os.path.lexists(output) and not output.is_dir():
         raise VoxloomError(f"{output} is a file, and is left as it is. `--output` takes a folder.")
-    spec, saved = ModelSpec.load(folder), read_search(folder)
-    decode = search_settings(folder, spec.settings.family, {"segment": segment})
-    backend = backend_for(spec.for_decoding(decode), find_model)
+    settings, saved = read_model_yaml(folder)[0], read_search(folder)
+    decode = search_settings(folder, settings.family, {"segment": segment})
+    if to not in (formats := settings.family.export_formats):
+        lack = "has no ONNX export" if to == "onnx" else "transformers has no class for"
+        why = f"{lack}. Use `--to {formats[0]}`" if formats else "has no export"
+        raise VoxloomError(f"{folder} holds a {settings.model}, which {why}.")
+    from voxloom.families.backend import backend_for  # with torch, which a refusal need not load
+
+    backend = backend_for(ModelSpec.load(folder).for_decoding(decode), find_model)
     names = backend.export_names(folder) if to == "onnx" else list(TRANSFORMERS_FILES)
     names += [_int8_name(name) for name in names if int8 and name.endswith(".onnx")]
     # Only the model's own files can be compared yet. A refusal now spares minutes of work.

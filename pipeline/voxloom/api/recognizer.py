@@ -1,11 +1,13 @@
 """The Python interface to a saved recogniser, and its words with times and confidences."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import regex
@@ -14,19 +16,16 @@ from numpy.typing import ArrayLike
 
 from voxloom.audio.fbank import FRAME_SECONDS, Fbank, FbankStream
 from voxloom.audio.samples import LOUDEST, Samples, resample, stream_audio
-from voxloom.families.backend import backend_for
 from voxloom.families.model_folder import search_settings
-from voxloom.families.recognizer import (
-    Emission,
-    RecognizerBackend,
-    TokenStream,
-    placed,
-)
+from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec
 from voxloom.project.loading import find_model
 from voxloom.text.tokenizers.base import tidy
 from voxloom.text.words import UNSPACED
 from voxloom.util.errors import VoxloomError
+
+if TYPE_CHECKING:  # these load torch, which a refusal need not wait for
+    from voxloom.families.recognizer import Emission, RecognizerBackend, TokenStream
 
 # A model gives only a token's start time, so a word's last token is given this duration.
 LAST_TOKEN_FRAMES = 20
@@ -93,12 +92,15 @@ class Recognizer:
         that the model was saved with.
         """
         model_dir = find_model(folder)
+        settings = read_model_yaml(model_dir)[0]
+        if settings.family.role != "recognizes":
+            raise VoxloomError(f"{folder} holds a {settings.model}, which is no recogniser.")
+        self._decode = search_settings(model_dir, settings.family, decode)
         spec = ModelSpec.load(model_dir)
-        if spec.settings.family.role != "recognizes":
-            raise VoxloomError(f"{folder} holds a {spec.settings.model}, which is no recogniser.")
-        self._decode = search_settings(model_dir, spec.settings.family, decode)
+        from voxloom.families.backend import backend_for
+
         self._backend = backend = cast(
-            RecognizerBackend[Any], backend_for(spec.for_decoding(self._decode), find_model)
+            "RecognizerBackend[Any]", backend_for(spec.for_decoding(self._decode), find_model)
         )
         backend.prepare(self._decode)
         self._model = backend.load(model_dir, device)
@@ -117,7 +119,7 @@ class Recognizer:
             self._backend.emissions(self._model, blocks, self._decode), self._backend
         )
 
-    def stream(self, sample_rate: int | None = None) -> "Stream":
+    def stream(self, sample_rate: int | None = None) -> Stream:
         """Start a stream of mono samples. Any number of streams can share this recogniser."""
         if not self._backend.streams:
             raise VoxloomError(
@@ -159,6 +161,8 @@ class Stream:
         )
 
     def finish(self) -> Transcript:
+        from voxloom.families.recognizer import placed
+
         self._feed(np.zeros(0, np.float32), last=True)
         self._tokens.accept(rest := self._fbank.finish(), last=True)
         final, tentative = self._tokens.best()

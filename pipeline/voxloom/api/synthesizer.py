@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 from unicodedata import normalize
 
 import numpy as np
@@ -13,14 +13,16 @@ from voxloom.api.recognizer import Word
 from voxloom.audio.samples import AudioError, Samples, open_audio, read_audio, resample
 from voxloom.config.load import validate
 from voxloom.data.preprocess import conditioned
-from voxloom.families.backend import backend_for
+from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec
-from voxloom.families.synthesizer import Request, SynthesizerBackend, pause_before
 from voxloom.project.loading import find_model
 from voxloom.project.tokenizers import read_lexicon
 from voxloom.text.tokenizers.phonemes import Sentence
 from voxloom.util.errors import VoxloomError, did_you_mean, some
 from voxloom.util.terminal import without_colours
+
+if TYPE_CHECKING:  # it loads torch, which a refusal need not wait for
+    from voxloom.families.synthesizer import Request, SynthesizerBackend
 
 LONGEST_PROMPT_SECONDS = 30
 LONGEST_TEXT = 1_000_000  # characters: about twenty hours of speech
@@ -38,19 +40,21 @@ class Synthesizer:
         **decode: Any,
     ) -> None:
         """`lexicon` adds to the model's own. `decode` takes its keys, such as `speed=1.2`."""
-        spec = ModelSpec.load(model_dir := find_model(folder))
-        backend, settings = backend_for(spec, find_model), spec.settings
-        if not isinstance(backend, SynthesizerBackend):
+        settings = read_model_yaml(model_dir := find_model(folder))[0]
+        if settings.family.role != "speaks":
             raise VoxloomError(f"{folder} holds a {settings.model}, which does not speak.")
-        self._backend, self._takes_prompt = backend, settings.family.needs_codec
-        self._tokenizer = backend.tokenizer.with_lexicon(
-            read_lexicon(Path(lexicon) if lexicon else None)
-        )
+        readings = read_lexicon(Path(lexicon) if lexicon else None)
         saved = settings.decode.model_dump(exclude_defaults=True)
         overrides = {key: value for key, value in decode.items() if value is not None}
         self._decode = validate(
             settings.family.decode, saved | overrides, f"Speaking with a {settings.model}"
         )
+        spec = ModelSpec.load(model_dir)
+        from voxloom.families.backend import backend_for
+
+        backend = cast("SynthesizerBackend[Any, Any]", backend_for(spec, find_model))
+        self._backend, self._takes_prompt = backend, settings.family.needs_codec
+        self._tokenizer = backend.tokenizer.with_lexicon(readings)
         self._model = backend.load(model_dir, device)
         self.sample_rate: int = backend.sample_rate
         self.speakers: list[str] = [name for name in spec.speakers if name]
@@ -82,6 +86,8 @@ class Synthesizer:
         self, text: str, *, speaker: str | None = None, language: str = "", seed: int = 0
     ) -> list[Word]:
         """The time of each word in the audio that the same arguments give."""
+        from voxloom.families.synthesizer import pause_before
+
         script, requests = self._planned(text, speaker, None, None, language, False, seed)
         words, now = [], 0.0
         for index, request in enumerate(requests):
@@ -102,7 +108,9 @@ class Synthesizer:
         language: str,
         phonemes: bool,
         seed: int,
-    ) -> tuple[list[Sentence], list[Request]]:
+    ) -> tuple[list[Sentence], list["Request"]]:
+        from voxloom.families.synthesizer import Request
+
         if len(text) > LONGEST_TEXT:
             raise VoxloomError(f"The text is over {LONGEST_TEXT:,} characters long. Split it.")
         tokenizer, voice = self._tokenizer, self._speaker(speaker)

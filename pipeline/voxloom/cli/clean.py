@@ -131,16 +131,12 @@ def _in_use(project: Project) -> Iterator[Path]:
         yield from map(project.references.folder, corpus.models.values())
         for source in corpus.sources:
             yield project.paths.unpacked(name, source)
-            yield from [project.paths.remembered(name, source)] * (corpus.format == "recordings")
+            yield from [project.paths.segment_cache(name, source)] * (corpus.format == "recordings")
             for shard in corpus.shards_of(source) if corpus.audit else ():
                 yield project.paths.heard_so_far(name, source, shard)
         yield from (path for lists in corpus.sources.values() for path in lists)
     for experiment in project.experiments.values():
-        named = (
-            experiment.pretrained,
-            experiment.recognizer,
-            *map(experiment.start_of, experiment.trainings),
-        )
+        named = (model.reference for model in experiment.needed_models.values())
         yield from map(project.references.folder, filter(None, named))
         if experiment.recognizer:
             yield project.paths.heard_by(folder_name(experiment.recognizer))

@@ -103,7 +103,7 @@ class Paths:
     def imported(self, corpus: str, source: str) -> Path:
         return self.prepared(corpus, "imported", f"{source}.cuts.jsonl.gz")
 
-    def refused(self, corpus: str, source: str) -> Path:
+    def rejected_rows(self, corpus: str, source: str) -> Path:
         return self.prepared(corpus, "imported", f"{source}.rejected.jsonl.gz")
 
     def doubted(self, corpus: str, source: str) -> Path:
@@ -130,14 +130,14 @@ class Paths:
     def segments(self, corpus: str, source: str, shard: str) -> Path:
         return self.prepared(corpus, "segments", source, f"{shard}.jsonl.gz")
 
-    def remembered(self, corpus: str, source: str) -> Path:
+    def segment_cache(self, corpus: str, source: str) -> Path:
         """The cache of models' outputs for a split's recordings."""
         return self.prepared(corpus, "segments", source, "heard")
 
     def minutes(self, corpus: str) -> Path:
         return self.prepared(corpus, "segments", "minutes.json")
 
-    def heard(self, corpus: str, source: str, shard: str) -> Path:
+    def audit_transcripts(self, corpus: str, source: str, shard: str) -> Path:
         return self.prepared(corpus, "audit", source, f"{shard}.jsonl.gz")
 
     def heard_so_far(self, corpus: str, source: str, shard: str) -> Path:
@@ -157,7 +157,7 @@ class Paths:
         """The split of each row that was imported as train."""
         return self.prepared(corpus, "drawn.safetensors")
 
-    def prints(self, corpus: str, split: str) -> Path:
+    def fingerprints(self, corpus: str, split: str) -> Path:
         """The fingerprints of a manifest's cuts."""
         return self.prepared(corpus, "splits", f"{split}.fingerprints.safetensors")
 

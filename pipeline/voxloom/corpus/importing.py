@@ -145,6 +145,7 @@ def to_cuts(
     threads: int,
     warn: Callable[[Rejection], object] = id,
     prints: FingerprintWriter | None = None,
+    measure: Callable[[Path | Command, int | str | None], RecordingStats] = measure,
 ) -> Iterator[Cut | Rejection]:
     """`warn` gets each warning about a row that is kept, and `prints` gets each cut."""
     # The cache keeps a long recording from being decoded once for each of its segments.

@@ -87,6 +87,8 @@ class Family:
     default_codec: str | None = None  # set by a family that works on codec tokens
     default_codec_shape: CodecShape | None = None  # for planning before it is downloaded
     validation_samples = 0  # audio files that each validation writes
+    # Any other is refused without loading the backend, which may refuse one of these too.
+    export_formats: tuple[str, ...] = ("onnx", "transformers")
     documented: ClassVar[dict[str, type[Settings]]] = {}  # sections of the config reference
     # For `voxloom import`: patterns of the file's name, and each one's "module:function".
     importers: ClassVar[dict[str, str]] = {}

@@ -23,7 +23,7 @@ def run(context: Context, corpus: str) -> None:
     assert audit
     # Scored splits come first, so that of two duplicates the one in train is dropped.
     for source in sorted(settings.sources, key=lambda split: split == "train"):
-        shards = (paths.heard(corpus, source, shard) for shard in settings.shards_of(source))
+        shards = (paths.audit_transcripts(corpus, source, shard) for shard in settings.shards_of(source))
         texts = {record["id"]: record["hypothesis"] for record in read_records(*shards)}
         imported = list(read_cuts(paths.imported(corpus, source)))
         cuts += imported

@@ -72,7 +72,7 @@ def _details(project: Project, corpus: str, summaries: dict[str, Record]) -> str
     """The end of a message: why these splits' rows were rejected."""
     if not (kinds := _rejection_counts(summaries.values()).most_common()):
         return "."
-    records = read_records(*(project.paths.refused(corpus, source) for source in summaries))
+    records = read_records(*(project.paths.rejected_rows(corpus, source) for source in summaries))
     first = next(Rejection(**record) for record in records if record["kind"] == kinds[0][0])
     return (
         f": {', '.join(f'{number:,} for {kind}' for kind, number in kinds)}. "

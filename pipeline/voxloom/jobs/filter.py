@@ -65,9 +65,9 @@ def _require_every_speaker(project: Project, name: str) -> None:
 
 def _leaks(project: Project, name: str) -> Container[Cut]:
     """What valid shares with train or with the starting model's data, unless that is all of it."""
-    if not all(map(Path.exists, project.prints(name, "valid"))):
+    if not all(map(Path.exists, project.fingerprints(name, "valid"))):
         return ()
-    known = [TrainedOn.of_splits(project.prints(name, "train"), [])]
+    known = [TrainedOn.of_splits(project.fingerprints(name, "train"), [])]
     if start := project.inherits_tokens(name):
         known.append(TrainedOn.load(project.references.folder(start) / TRAINED_ON))
     leaks = Leaks(project, name, "valid", TrainedOn.union(known))

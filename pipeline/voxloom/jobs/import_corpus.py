@@ -21,7 +21,7 @@ def run(context: Context, corpus: str, source: str) -> None:
     with (
         recording() as recorder,
         record_writer(paths.imported(corpus, source)) as keep,
-        record_writer(paths.refused(corpus, source)) as reject,
+        record_writer(paths.rejected_rows(corpus, source)) as reject,
         record_writer(paths.doubted(corpus, source)) as warn,
     ):
         shards = context.project.segments(corpus, source)

@@ -36,8 +36,8 @@ def run(context: Context, corpus: str, split: str) -> None:
                 write(cut.to_record())
                 seconds += cut.duration
                 speakers.add(cut.speaker)
-    prints.select(is_kept).save(paths.prints(corpus, split))
-    rejected = read_records(paths.refused(corpus, source)) if split == source else ()
+    prints.select(is_kept).save(paths.fingerprints(corpus, split))
+    rejected = read_records(paths.rejected_rows(corpus, source)) if split == source else ()
     summary = {
         "format": SUMMARY_FORMAT,
         "utterances": (utterances := int(is_kept.sum())),

@@ -46,7 +46,7 @@ def run(context: Context, name: str, stage: str = "") -> None:
             sys.exit(1)
 
     def make_task() -> Task:
-        backend = backend_for(ModelSpec.load(job.paths.spec))
+        backend = backend_for(ModelSpec.load(job.paths.spec), context.project.references.folder)
         task = first_task(context.project, name, backend, job)
         (task.adapt if job.is_fine_tuned else task.calibrate)(job.train)
         for warning in backend.warnings(job) if rank == 0 else ():

@@ -7,6 +7,6 @@ from voxloom.util.files import read_records, write_tsv
 
 def run(context: Context, corpus: str) -> None:
     paths, sources = context.project.paths, context.project.config.corpora[corpus].sources
-    records = read_records(*(paths.refused(corpus, source) for source in sources))
+    records = read_records(*(paths.rejected_rows(corpus, source) for source in sources))
     rows = ((row.id, row.source, row.reason) for row in (Rejection(**r) for r in records))
     write_tsv(paths.rejected(corpus), ("id", "source", "reason"), rows)

@@ -28,7 +28,7 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
         aligner, labeller = (
             models.get(reference or "") for reference in (named.model, named.label_model)
         )
-        segmenter = Cutter(settings, paths.remembered(corpus, source), aligner, labeller or aligner)
+        segmenter = Cutter(settings, paths.segment_cache(corpus, source), aligner, labeller or aligner)
         recorder = stack.enter_context(recording())
         write = stack.enter_context(record_writer(paths.segments(corpus, source, shard)))
         todo = [r for r in recordings_of(settings, source) if shard_of(r.name, shards) == shard]

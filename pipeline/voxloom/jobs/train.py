@@ -199,7 +199,7 @@ def _check_size(project: Project, job: TrainingJob, name: str) -> None:
 
 
 def _add_to_trained_on(project: Project, name: str, paths: RunPaths, has_new_data: bool) -> None:
-    known = [TrainedOn.of_splits(project.prints(name, "train"), project.prints(name, "valid"))]
+    known = [TrainedOn.of_splits(project.fingerprints(name, "train"), project.fingerprints(name, "valid"))]
     if paths.saved_steps() and paths.trained_on.exists():
         known.append(TrainedOn.load(paths.trained_on))
     elif paths.saved_steps() and has_new_data:

@@ -24,6 +24,7 @@ from voxloom.planning.corpus_stats import CorpusSampler, of_hours
 from voxloom.planning.roofline import StepCost
 from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.planning.timing_run import time_training
+from voxloom.project.loading import find_model
 from voxloom.project.project import Project
 from voxloom.project.runs import own_pace
 from voxloom.training.job import TrainingJob
@@ -175,7 +176,7 @@ def _training(
     from voxloom.families.backend import backend_for
     from voxloom.planning.flops import count_from_shapes, count_step_cost
 
-    full, backend = data.full_job(stage), backend_for(data.spec())
+    full, backend = data.full_job(stage), backend_for(data.spec(), find_model)
     per_epoch, steps = full.sampler.steps_per_epoch, full.steps
     saves = math.ceil(steps / int(full.settings.save_every))
     phases = [

@@ -28,7 +28,7 @@ def model_data(project: Project, name: str) -> TrainedOn:
     files += [project.references.folder(model) / TRAINED_ON for model in experiment.trained_from]
     parts = list(map(TrainedOn.load, files))
     if experiment.is_trained:
-        parts.insert(0, TrainedOn.of_splits(*(project.prints(name, s) for s in ("train", "valid"))))
+        parts.insert(0, TrainedOn.of_splits(*(project.fingerprints(name, s) for s in ("train", "valid"))))
     return TrainedOn.union(parts)
 
 
@@ -39,7 +39,7 @@ def language_model_data(project: Project, name: str, is_estimated: bool) -> Trai
     )
     if project.experiments[name].is_trained:
         return text
-    train, valid = project.prints(name, "train"), project.prints(name, "valid")
+    train, valid = project.fingerprints(name, "train"), project.fingerprints(name, "valid")
     rows = TrainedOn.of_splits(train * is_estimated, valid * project.tunes_search(name))
     return replace(rows, sentences=text.sentences)
 
@@ -105,7 +105,7 @@ def _key(cut: Cut) -> tuple[str, str]:
 def _rows(project: Project, name: str, split: str, known: TrainedOn) -> Iterator[_Row]:
     scored = Normalizer(project.experiments[name].text).scored
     for corpus in project.corpora_with(name, split):
-        prints = Fingerprints.load(project.paths.prints(corpus, split))
+        prints = Fingerprints.load(project.paths.fingerprints(corpus, split))
         reasons = np.where(known.has_trained_on(prints), TRAINED, "")
         if split != "valid":
             reasons = np.where(known.has_validated_on(prints) & (reasons == ""), VALIDATED, reasons)

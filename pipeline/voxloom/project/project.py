@@ -159,8 +159,8 @@ class Project:
     def manifests(self, name: str, split: str) -> list[Path]:
         return [self.paths.manifest(corpus, split) for corpus in self.corpora_with(name, split)]
 
-    def prints(self, name: str, split: str) -> list[Path]:
-        return [self.paths.prints(corpus, split) for corpus in self.corpora_with(name, split)]
+    def fingerprints(self, name: str, split: str) -> list[Path]:
+        return [self.paths.fingerprints(corpus, split) for corpus in self.corpora_with(name, split)]
 
     def stores_of(self, name: str, split: str) -> list[Store]:
         experiment, is_train = self.experiments[name], split == "train"

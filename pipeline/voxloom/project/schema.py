@@ -20,7 +20,7 @@ from voxloom.config.base import (
 from voxloom.config.cluster import Cluster
 from voxloom.config.corpus import Corpus
 from voxloom.config.data import Copy, Filter
-from voxloom.config.gpu_specs import Card
+from voxloom.config.gpu_specs import GpuSpec
 from voxloom.config.presets import Preset
 from voxloom.config.text import Text, Tokens
 from voxloom.config.train import USUAL_RATE, Train
@@ -283,7 +283,7 @@ class Config(Output):
     """Experiments, by any name."""
     cluster: Cluster | None = None
     """Node types for `--profile slurm`, in place of the profile's `cluster.yaml`."""
-    cards: dict[Name, Card] = {}
+    cards: dict[Name, GpuSpec] = {}
     """More GPUs for `voxloom plan`, by any name."""
     extra: dict[str, Any] = {}
     """Anything that your own rules need. They read it as `config["extra"]`; Voxloom does not."""

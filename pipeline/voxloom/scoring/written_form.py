@@ -65,7 +65,9 @@ def respelled(utterances: Sequence[Transcripts]) -> list[str]:
         return guessed(row.script)
 
     return [
-        row.hypothesis if row.reference == row.hypothesis else _respelled(*row[:2], language(row))
+        row.hypothesis
+        if row.hypothesis in ("", row.reference)
+        else _respelled(*row[:2], language(row))
         for row in utterances
     ]
 

@@ -226,7 +226,7 @@ class Graph:
         is_stored = experiment.family.decodes_stored_features
         data = project.markers(name, split) if is_stored else project.manifests(name, split)
         data += project.manifests(name, split) * is_stored
-        data += project.prints(name, split)
+        data += project.fingerprints(name, split)
         if project.decodes_by_saved_search(name):
             data.append(SearchPaths(paths.model(name)).settings)
         unused = {key for key in _OPTIONAL_DECODE if not getattr(experiment.decode, key, None)}
@@ -281,7 +281,7 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
     imported = {
         source: [
             path(name, source)
-            for path in (paths.imported, paths.refused, paths.doubted, paths.import_summary)
+            for path in (paths.imported, paths.rejected_rows, paths.doubted, paths.import_summary)
         ]
         for source in corpus.sources
     }
@@ -293,7 +293,7 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
         yield Job("import_corpus", (name, source), outputs, inputs, read_as)
     if corpus.format == "recordings":
         yield from _of_recordings(project, name, downloaded)
-    refused = results(*(paths.refused(name, source) for source in corpus.sources))
+    refused = results(*(paths.rejected_rows(name, source) for source in corpus.sources))
     yield Job("rejected", (name,), [paths.rejected(name)], refused)
     yield Job(
         "check_corpus",
@@ -326,7 +326,7 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
             [
                 paths.manifest(name, split),
                 paths.split_summary(name, split),
-                paths.prints(name, split),
+                paths.fingerprints(name, split),
             ],
             results(*read, *drawn * (source == "train")),
             # The check must pass first, but an edit to another split is no change to this one.
@@ -364,9 +364,9 @@ def _of_audit(project: Project, name: str, audit: Audit, drawn: list[Path]) -> I
     read = [paths.imported(name, source) for source in corpus.sources]
     for source in corpus.sources:
         for shard in corpus.shards_of(source):
-            read.append(paths.heard(name, source, shard))
+            read.append(paths.audit_transcripts(name, source, shard))
             yield Job(
-                "listen",
+                "transcribe_shard",
                 (name, source, shard),
                 read[-1:],
                 results(paths.imported(name, source)) + model_input(project, audit.model),
@@ -409,10 +409,10 @@ def _search(project: Project, name: str) -> Job:
         inputs.append(Input("file", hotwords))
     if language_model_of(experiment.decode):
         inputs += results(paths.language_model(project.language_model_name(name)))
-        inputs += results(*project.prints(name, "train"))
+        inputs += results(*project.fingerprints(name, "train"))
     if tunes := project.tunes_search(name):
         inputs += [Input("model", paths.model(name)), *results(*project.manifests(name, "valid"))]
-        inputs += results(*project.prints(name, "valid"))
+        inputs += results(*project.fingerprints(name, "valid"))
         settings["text"] = experiment.text.model_dump(mode="json", exclude_defaults=True)
     outputs, rule = [SearchPaths(paths.model(name)).settings], "tune_search" if tunes else "search"
     return Job("search", (name,), outputs, inputs, settings, rule=rule)

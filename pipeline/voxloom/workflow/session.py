@@ -16,6 +16,7 @@ from snakemake.io import unpack
 
 from voxloom.config.cluster import PROFILE, Cluster
 from voxloom.config.load import load
+from voxloom.launch import fork_server
 from voxloom.migrate.results import upgrade_runs
 from voxloom.project.loading import NAME_KEY, config_name, frozen, load_project, read_frozen
 from voxloom.project.project import Project
@@ -138,6 +139,8 @@ class Session:
             self._protect_outputs()
         self._snakemake.set_retry_policy(self.requests.should_retry)
         self._console.start(self.project, self._snakemake.is_quiet)
+        if not self.project.config.cluster:
+            fork_server.start()
 
     def _protect_outputs(self) -> None:
         makers = filter(None, map(self.graph.makers.get, self._snakemake.pending_outputs()))

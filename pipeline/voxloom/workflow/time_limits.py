@@ -57,7 +57,7 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
             return _train_audio(project, project.tokenizers[tokens]) / SPEEDS["tokens"]
         case "filter", (index,):
             return _train_audio(project, project.indexes[index]) / SPEEDS["filter"]
-        case (("segment" | "listen"), (corpus, source, _)):
+        case (("segment" | "transcribe_shard"), (corpus, source, _)):
             settings = project.config.corpora[corpus]
             locations = settings.sources[source] if job.kind == "segment" else []
             files = (file for top in locations for file in (top, *top.rglob("*")) if file.is_file())

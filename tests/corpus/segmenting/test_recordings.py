@@ -291,7 +291,7 @@ def test_a_label_that_changes_at_a_second_hearing_is_dropped():
         def texts(self, audio, languages):
             return next(self.answers)
 
-    found = segmenter.labelled([Piece("", 0, 2)] * 3, [NOISE[:99]] * 3, Listener(), "")
+    found = segmenter.pseudo_label([Piece("", 0, 2)] * 3, [NOISE[:99]] * 3, Listener(), "")
     assert [piece.left_out for piece in found] == ["", DOUBTFUL, DOUBTFUL]
 
 

@@ -18,7 +18,8 @@ from voxloom.config.load import validate
 from voxloom.config.presets import Preset
 from voxloom.data.batches import Batch, padded
 from voxloom.families.asr.family import AsrFamily
-from voxloom.families.registry import family_named, format1_preset
+from voxloom.families.registry import family_named
+from voxloom.migrate.settings import format1_preset
 from voxloom.families.settings import ModelSettings
 from voxloom.inference import Recognizer
 from voxloom.jobs.runner import run_job
@@ -58,9 +59,9 @@ def test_labels_are_stable():
 def test_a_released_combination_is_the_same_in_any_spelling(label, spelling, size):
     spelled, named = (Experiment(**s, corpus="c", size=size) for s in (spelling, {"model": label}))
     assert (spelled.family.label, spelled.arch, spelled.decode) == (label, named.arch, named.decode)
-    preset, released = spelled.family.presets[size], format1_preset(label, size)
-    assert preset.settings == released["settings"]
-    assert preset.budget == Preset.from_json(released).budget
+    preset, released = spelled.family.presets[size], format1_preset(spelled.family, size, False)
+    assert preset.settings == released.settings
+    assert preset.budget == released.budget
     assert pickle.loads(pickle.dumps(spelled.arch)) == spelled.arch
 
 

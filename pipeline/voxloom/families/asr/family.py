@@ -134,6 +134,7 @@ class Ctc(AsrFamily):
     """An encoder with a CTC head, and an attention decoder that trains with it and can rescore."""
 
     backend = "voxloom.families.asr.ctc_backend:CtcBackend"
+    export_formats = ("onnx",)
     head, head_arch = "ctc", settings.CtcArch
     head_sizes = {"tiny": {"decoder_layers": 1, "ctc_weight": 0.7}}
     decode, streaming_decode = settings.CtcDecode, settings.StreamingCtcDecode
@@ -146,6 +147,7 @@ class Transducer(AsrFamily):
     """An encoder with a stateless prediction network, trained with the pruned loss."""
 
     backend = "voxloom.families.asr.transducer_backend:TransducerBackend"
+    export_formats = ("onnx",)
     head, head_arch = "transducer", settings.TransducerArch
     head_sizes = {"tiny": {"joiner_width": 96, "ctc_weight": 1.0, "one_token": True}}
     decode, streaming_decode = settings.TransducerDecode, settings.StreamingTransducerDecode

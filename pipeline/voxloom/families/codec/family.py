@@ -79,6 +79,7 @@ class Codec(WaveFamily):
     """A neural audio codec, whose tokens other families can work on."""
 
     backend = "voxloom.families.codec.backend:CodecBackend"
+    export_formats = ()
     role = "codes"
     arch, decode, presets = CodecArch, AudioDecode, PRESETS
     documented = {

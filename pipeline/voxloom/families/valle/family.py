@@ -113,6 +113,7 @@ class Valle(Family):
     """Speech in the voice of a prompt, from two language models over codec tokens."""
 
     backend = "voxloom.families.valle.backend:ValleBackend"
+    export_formats = ()
     role = "speaks"
     features, arch, decode, presets = Conditioning, ValleArch, ValleDecode, PRESETS
     documented = {

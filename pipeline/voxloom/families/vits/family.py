@@ -122,6 +122,7 @@ class Vits(WaveFamily):
     """End-to-end speech synthesis in the voices of the training corpus."""
 
     backend = "voxloom.families.vits.backend:VitsBackend"
+    export_formats = ("onnx",)
     importers = {
         "": "voxloom.families.vits.original:import_checkpoint",
         r"(?i)\.(onnx|ckpt)$|^[a-z]{2,3}_[a-z]{2}-\w+-\w+$": (

@@ -59,6 +59,7 @@ class Whisper(PublishedFamily):
     """An encoder over 30 s windows, and a decoder that writes subwords."""
 
     backend = "voxloom.families.huggingface.whisper.backend:WhisperBackend"
+    export_formats = ("transformers",)
     published_types, example = ("whisper",), "openai/whisper-small"
     arch, decode = WhisperArch, WhisperDecode
     presets = {size: fine_tuning_preset(rate, _BUDGET, _SETTINGS) for size, rate in _RATES.items()}

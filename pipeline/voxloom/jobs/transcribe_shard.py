@@ -51,7 +51,7 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
             texts = recognizer.texts(audio, [with_language()(cut).language for cut in group])
             transcripts.add(dict(zip(map(_key, group), texts, strict=True)))
             transcribed += len(group)
-    with record_writer(paths.heard(corpus, source, shard)) as write:
+    with record_writer(paths.audit_transcripts(corpus, source, shard)) as write:
         for cut in cuts():
             write({"format": FORMAT, "id": cut.id, "hypothesis": transcripts[_key(cut)]})
     message = f"transcribed {count(transcribed, 'new utterance')} for the audit"
