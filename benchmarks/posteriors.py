@@ -37,10 +37,13 @@ def rows_of(split: str) -> list[Row]:
 def posteriors_of(folder: Path, split: str) -> Posteriors:
     rows, path, symbols = rows_of(split), folder / f"{split}.safetensors", folder / "symbols.json"
     if not path.exists():
-        from voxloom.api.offline_recognizer import Hearing
+        from voxloom.api.offline_recognizer import OfflineRecognizer
         from voxloom.project.loading import find_model
 
-        recognizer, audio = Hearing(find_model(MODEL)), (read_audio(row.audio)[0] for row in rows)
+        recognizer, audio = (
+            OfflineRecognizer(find_model(MODEL)),
+            (read_audio(row.audio)[0] for row in rows),
+        )
         found = (np.concatenate(list(recognizer.log_probs([samples]))) for samples in audio)
         folder.mkdir(parents=True, exist_ok=True)
         symbols.write_text(json.dumps(recognizer.tokenizer.symbols))

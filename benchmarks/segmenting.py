@@ -91,23 +91,23 @@ class Replay:
 
 def growth(folder: Path, hours: str) -> list[float]:
     """What a job does with one file, from decoding it to its utterances."""
-    from voxloom.api.segmenter import Cutter, Model
+    from voxloom.api.segmenter import Model, Segmenter
     from voxloom.config.corpus import Corpus
     from voxloom.corpus.segmenting.recordings import recordings_of
 
     corpus = Corpus(format="recordings", path=folder / hours)
     with TemporaryDirectory() as memory:
-        cutter = Cutter(corpus, Path(memory), Model(Replay(folder), ""), None)
+        cutter = Segmenter(corpus, Path(memory), Model(Replay(folder), ""), None)
         rows = list(cutter.cut(*recordings_of(corpus, "train"), is_scored=False).rows(""))
     status = Path("/proc/self/status").read_text()
     return [len(rows), time.process_time(), int(status.partition("VmHWM:")[2].split()[0]) / 1000]
 
 
 def prepare(folder: Path, sound: Samples, sentences: list[Sentence]) -> None:
-    from voxloom.api.offline_recognizer import Hearing
+    from voxloom.api.offline_recognizer import OfflineRecognizer
     from voxloom.project.loading import find_model
 
-    recognizer = Hearing(find_model(MODEL))
+    recognizer = OfflineRecognizer(find_model(MODEL))
     log_probs = np.concatenate(list(recognizer.log_probs(np.array_split(sound, 360))))
     whole = sound[: round(len(log_probs) * FRAME_SECONDS * RATE)]
     for hours in 1, 10:

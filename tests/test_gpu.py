@@ -16,7 +16,7 @@ from voxloom.project.inputs import spec_of, training_job
 from voxloom.training.compile import Compiler
 from voxloom.training.distributed import Ranks
 from voxloom.training.rank_status import Reporter
-from voxloom.training.step import Stepper
+from voxloom.training.step import StepRunner
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
@@ -30,7 +30,7 @@ def stepper_of(workspace, model, arch=None, stage="", **train):
     workspace.train_command("asr", model, arch, **train)
     job = training_job(workspace.project, "asr", stage)
     task = backend_for(spec_of(workspace.project, "asr", job.train)).task(stage, 5)
-    return Stepper(job, task, Ranks(Reporter(job.paths.live, 0), 60))
+    return StepRunner(job, task, Ranks(Reporter(job.paths.live, 0), 60))
 
 
 @pytest.mark.parametrize(("model", "stage"), EVERY_TRAINING)
@@ -63,19 +63,19 @@ def test_nccl_gives_one_gpus_gradient_and_names_a_dead_rank(prepared):
 
 def test_a_real_out_of_memory_error_is_redone_in_pieces(prepared):
     arch = {"width": 256, "feed_forward": 8192, "dropout": 0}
-    stepper = stepper_of(
+    runner = stepper_of(
         prepared, "conformer_ctc", arch, batch_seconds=60, precision="fp32", lr=1e-12
     )
-    wanted = stepper.step(1, False, False)
+    wanted = runner.step(1, False, False)
     torch.cuda.empty_cache()
     idle, peak = torch.cuda.memory_reserved(), torch.cuda.max_memory_allocated()
     total = torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction((idle + peak) / 2 / total)
     try:
-        redone = stepper.step(1, False, False)
+        redone = runner.step(1, False, False)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert stepper.micro_seconds < 60
+    assert runner.micro_seconds < 60
     assert redone.gradient_norm == pytest.approx(wanted.gradient_norm, rel=0.01)
 
 
@@ -86,14 +86,14 @@ def test_a_step_waits_for_the_device_once(prepared, model, stage, optimizer, mon
     monkeypatch.setattr(
         "torch.nn.functional.ctc_loss", lambda log_probs_tbv, *_, **__: -log_probs_tbv.mean((0, 2))
     )
-    stepper = stepper_of(prepared, model, stage=stage, optimizer=optimizer)
-    stepper.fit_micro_batch()
-    stepper.step(1, False, False)
+    runner = stepper_of(prepared, model, stage=stage, optimizer=optimizer)
+    runner.fit_micro_batch()
+    runner.step(1, False, False)
     torch.cuda.set_sync_debug_mode("warn")
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            stepper.step(2, False, False)
+            runner.step(2, False, False)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert sum("synchroniz" in str(warning.message) for warning in caught) == 1

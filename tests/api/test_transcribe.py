@@ -12,7 +12,7 @@ from support.recognizers import save_small
 from support.workspace import SAMPLE
 from voxloom.api.recognizer import words_of
 from voxloom.cli.transcribe import formatted, transcribe_all
-from voxloom.families.recognizer import Cutting, Emission
+from voxloom.families.recognizer import Emission, PauseSplitter
 from voxloom.inference import Recognizer, Transcript, VoxloomError, Word
 
 
@@ -82,7 +82,10 @@ def levels_of(parts, pause_db):
     st.booleans(),
 )
 def test_pieces_hold_all_speech_once_however_the_audio_arrives(parts, pause_db, blocks, packs):
-    levels, cutting = levels_of(parts, pause_db), Cutting(lambda rows: rows, 300, 800, packs=packs)
+    levels, cutting = (
+        levels_of(parts, pause_db),
+        PauseSplitter(lambda rows: rows, 300, 800, packs=packs),
+    )
     spans = [(first, len(piece)) for first, piece in cutting.pieces(np.array_split(levels, blocks))]
     assert spans == [(first, len(piece)) for first, piece in cutting.pieces([levels])]
     heard = np.zeros(len(levels))
@@ -94,6 +97,6 @@ def test_pieces_hold_all_speech_once_however_the_audio_arrives(parts, pause_db, 
 @pytest.mark.parametrize(("pause_db", "margin"), [(0, 0), (30, 25)])
 def test_joined_clips_come_apart_with_a_margin_that_is_never_digital_silence(pause_db, margin):
     levels = levels_of([(114, 86)] * 70, pause_db)
-    found = list(Cutting(lambda rows: rows, 300, 800).pieces([levels]))[1:]
+    found = list(PauseSplitter(lambda rows: rows, 300, 800).pieces([levels]))[1:]
     assert [first for first, _ in found] == pytest.approx(range(200 - margin, 13900, 200), abs=3)
     assert [len(piece) for _, piece in found] == pytest.approx([114 + 2 * margin] * 69, abs=5)

@@ -16,10 +16,10 @@ from voxloom.corpus.audit import (
     AUDIO_CUT_OFF,
     OTHER_WORDS,
     TEXT_CUT_OFF,
-    Heard,
+    AuditRow,
     duplicates,
     judged,
-    true_texts,
+    misplaced_transcripts,
 )
 from voxloom.data.cuts import read_cuts
 from voxloom.scoring.disagreement import disagreement
@@ -40,7 +40,7 @@ def test_the_cer_is_jiwers_and_numbers_are_read():
 def test_each_fault_is_named_and_an_accent_is_none():
     draw, texts = np.random.default_rng(0), sentences(300, 0)
     rows = [
-        Heard(text, misheard(text, 0.3 if row >= 250 else 0.02, draw), "AB"[row >= 250])
+        AuditRow(text, misheard(text, 0.3 if row >= 250 else 0.02, draw), "AB"[row >= 250])
         for row, text in enumerate(texts)
     ]
     for row, other in {3: 200, 200: 3, 20: 21, 21: 22, 260: 100}.items():
@@ -50,7 +50,7 @@ def test_each_fault_is_named_and_an_accent_is_none():
     verdict = judged(rows)
     wrong = dict.fromkeys([3, 20, 21, 200, 260], OTHER_WORDS)
     assert verdict.reasons == wrong | {40: TEXT_CUT_OFF, 50: AUDIO_CUT_OFF}
-    assert dict(true_texts(rows, verdict)) == {3: 200, 200: 3, 21: 20}
+    assert dict(misplaced_transcripts(rows, verdict)) == {3: 200, 200: 3, 21: 20}
     assert set(judged(rows, 0.1).reasons) > set(range(250, 290))
 
 

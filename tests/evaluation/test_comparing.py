@@ -11,7 +11,7 @@ import pytest
 from support.workspace import experiment
 from voxloom.evaluation.compare import compare, format_comparison, paired_test
 from voxloom.project.loading import load_project, project_of
-from voxloom.project.sweeps import Curve, leaderboards, seed_groups, why_dropped
+from voxloom.project.sweeps import Curve, leaderboards, seed_groups, why_behind
 from voxloom.project.sweeps import format_leaderboard as standings_in_words
 from voxloom.training.selection import Validation
 from voxloom.util.errors import VoxloomError
@@ -38,11 +38,14 @@ def project_with(sweep, folder, monkeypatch):
 def test_a_sweep_shares_its_data_and_its_trainings(tmp_path, monkeypatch):
     sweep = "{train.lr: [0.001, 3e-3], seed: [0, 1], decode: {method: [greedy, beam, rescore]}}"
     project = project_with(sweep, tmp_path, monkeypatch)
-    own = project.experiments["s-lr_3e-3-seed_1-method_beam"]
-    assert (own.train.lr, own.decode.method, len(project.sweeps["s"])) == (0.003, "beam", 12)
+    member = project.experiments["s-lr_3e-3-seed_1-method_beam"]
+    assert (member.train.lr, member.decode.method, len(project.sweeps["s"])) == (0.003, "beam", 12)
     assert project.run_settings("s-lr_3e-3-seed_1-method_beam", "")["seed"] == 1
-    assert len({tuple(project.twins(name)) for name in project.sweeps["s"]}) == 4
-    assert "plain" in project.twins("s-lr_3e-3-seed_0-method_beam") and len(project.indexes) == 1
+    assert len({tuple(project.same_training(name)) for name in project.sweeps["s"]}) == 4
+    assert (
+        "plain" in project.same_training("s-lr_3e-3-seed_0-method_beam")
+        and len(project.indexes) == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,8 +109,8 @@ def simulated(draw, speakers, gain=0.0):
     """Each system suits some speakers better than the other does."""
     owners = np.repeat(np.arange(speakers), draw.integers(5, 40, speakers))
     sizes, hardness = draw.integers(3, 20, len(owners)), draw.uniform(0.05, 0.3, speakers)
-    rates = (hardness * draw.lognormal(-own, 0.25, speakers) for own in (0, gain))
-    return owners, sizes, *(draw.binomial(sizes, own[owners].clip(max=1)) for own in rates)
+    rates = (hardness * draw.lognormal(-shift, 0.25, speakers) for shift in (0, gain))
+    return owners, sizes, *(draw.binomial(sizes, rate[owners].clip(max=1)) for rate in rates)
 
 
 @pytest.mark.parametrize("speakers", [10, 40])
@@ -115,7 +118,7 @@ def test_equal_systems_differ_one_time_in_twenty(speakers):
     draw, alarms, blind = np.random.default_rng(0), 0, 0
     for _ in range(1000):
         owners, sizes, first, second = simulated(draw, speakers)
-        found = paired_test(second - first, sizes.sum(), [f"s{own}" for own in owners])
+        found = paired_test(second - first, sizes.sum(), [f"s{speaker}" for speaker in owners])
         low, high = found["interval_95"]
         assert (found["p_value"] < 0.05) == (not low <= 0 <= high)
         alarms += found["p_value"] < 0.05
@@ -125,8 +128,8 @@ def test_equal_systems_differ_one_time_in_twenty(speakers):
 
 def score(project, name, owners, sizes, errors):
     rows = [
-        [f"s{owner}-{at}", "a " * size, "b " * wrong + "a " * (size - wrong), f"s{owner}"]
-        for at, (owner, size, wrong) in enumerate(zip(owners, sizes, errors, strict=True))
+        [f"s{owner}-{number}", "a " * size, "b " * wrong + "a " * (size - wrong), f"s{owner}"]
+        for number, (owner, size, wrong) in enumerate(zip(owners, sizes, errors, strict=True))
     ]
     write_tsv(
         project.paths.hypotheses(name, "test"), ["id", "reference", "hypothesis", "speaker"], rows
@@ -176,8 +179,8 @@ def test_it_agrees_with_sclite_on_clear_cases(gain, differs, tmp_path, monkeypat
 @pytest.mark.forks
 def test_a_sweep_trains_once_for_its_searches_and_names_a_winner(workspace):
     sweep = {"decode.method": ["greedy", "beam"], "seed": [0, 1]}
-    own = experiment("conformer_ctc", augment=[], train={"steps": 2})
-    workspace.config["experiments"] = {"s": own | {"sweep": sweep}}
+    swept = experiment("conformer_ctc", augment=[], train={"steps": 2})
+    workspace.config["experiments"] = {"s": swept | {"sweep": sweep}}
     output = workspace.snakemake("evaluate")
     assert re.search(
         "s: (the winner on valid is|no winner, as these tie on valid:) s-method_", output
@@ -194,12 +197,12 @@ def test_a_sweep_trains_once_for_its_searches_and_names_a_winner(workspace):
 
 def curve(steps, *losses):
     """Validated after each eighth of the run."""
-    found = [Validation(at * steps // 8, loss) for at, loss in enumerate(losses, start=1)]
+    found = [Validation(number * steps // 8, loss) for number, loss in enumerate(losses, start=1)]
     return Curve("rival", steps, found)
 
 
 @pytest.mark.parametrize(
-    ("own", "rival", "is_dropped"),
+    ("losses", "rival", "is_dropped"),
     [
         (curve(800, 9, 4, 3), curve(800, 9, 2, 1), True),
         (curve(800, 9, 4, 3), curve(80, 9, 2, 1), True),
@@ -210,13 +213,16 @@ def curve(steps, *losses):
         (curve(800, 9, 4, 3), curve(800), False),
     ],
 )
-def test_only_a_clear_and_lasting_loser_is_dropped(own, rival, is_dropped):
-    assert bool(why_dropped(own, [rival], 0.3, "ctc")) == is_dropped
+def test_only_a_clear_and_lasting_loser_is_dropped(losses, rival, is_dropped):
+    assert bool(why_behind(losses, [rival], 0.3, "ctc")) == is_dropped
 
 
 def test_dropping_needs_a_sweep():
-    own = {"model": "ctc", "corpus": "mine", "train": {"drop_margin": 0.3}}
-    config = {"corpora": {"mine": {"format": "table", "path": "a.csv"}}, "experiments": {"a": own}}
+    settings = {"model": "ctc", "corpus": "mine", "train": {"drop_margin": 0.3}}
+    config = {
+        "corpora": {"mine": {"format": "table", "path": "a.csv"}},
+        "experiments": {"a": settings},
+    }
     with pytest.raises(VoxloomError, match="no `sweep`"):
         project_of(config)
 
@@ -227,8 +233,8 @@ def test_dropping_needs_a_sweep():
 def test_a_loser_is_dropped_and_scored_and_can_be_trained_on(workspace, devices):
     train = {"steps": 32, "drop_margin": 0.2, "watchdog": "off", "devices": devices}
     sweep = {"train.lr": [0.01, 0.0001], "decode.method": ["greedy", "beam"]}
-    own = experiment("conformer_ctc", augment=[], train=train) | {"sweep": sweep}
-    workspace.config["experiments"] = {"s": own}
+    swept = experiment("conformer_ctc", augment=[], train=train) | {"sweep": sweep}
+    workspace.config["experiments"] = {"s": swept}
     good, bad = (f"s-method_beam-lr_{rate}" for rate in sweep["train.lr"])
     workspace.snakemake(f"results/experiments/{good}/model")
     output = workspace.snakemake()
@@ -237,7 +243,7 @@ def test_a_loser_is_dropped_and_scored_and_can_be_trained_on(workspace, devices)
     assert "dropped at step 12" in workspace.project.paths.report.read_text()
     assert workspace.snakemake("-n").count("up to date") >= 4
     if devices == 1:
-        del own["train"]["drop_margin"]
+        del swept["train"]["drop_margin"]
         output = workspace.snakemake("evaluate")
         assert "Resuming after step 12" in output and "dropped early" not in output
         assert workspace.paths(bad).saved_steps()[-1] == 32

@@ -38,7 +38,7 @@ def errors(project, name="asr", split="valid", by=(), find=""):
 def test_errors_are_grouped_by_speaker_duration_and_the_users_columns(project):
     found = errors(project)
     assert found["wer"] == read_json(project.paths.scores("asr", "valid"))["wer"] == 4 / 9
-    rates = {by: [(k, own["wer"]) for k, own in rows.items()] for by, rows in found["by"].items()}
+    rates = {by: [(k, row["wer"]) for k, row in rows.items()] for by, rows in found["by"].items()}
     assert rates == {
         "speaker": [("bob", 1), ("ann", 2 / 7)],
         "duration": [("20 s or more", 1), ("2 to 5 s", 0.5), ("under 2 s", 0)],
@@ -58,7 +58,7 @@ def test_the_commonest_mistakes_and_the_words_that_train_lacks(project):
 
 def test_utterances_are_found_by_id_column_or_word(project):
     for text, ids in ("BOB", "c"), ("far", "bc"), ("down", "b"), ("oh", "c"):
-        assert sorted(own["id"] for own in errors(project, find=text)["worst"]) == list(ids)
+        assert sorted(row["id"] for row in errors(project, find=text)["worst"]) == list(ids)
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def browsing(report, **options):
 @needs_chromium
 def test_utterances_can_be_found_and_sorted_on_a_phone(scored):
     rows = [{"id": HOSTILE, "speaker": HOSTILE, "text": f"你好 {'long' * 99} {HOSTILE}"}]
-    rows += [{"id": f"u{at}", "speaker": "", "text": "one two"} for at in range(30)]
+    rows += [{"id": f"u{number}", "speaker": "", "text": "one two"} for number in range(30)]
     decode(scored, "lucky", "test", rows, [HOSTILE, "one", *["one two"] * 29])
     write(scored, "config")
     phone = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}

@@ -9,7 +9,7 @@ import soundfile
 
 from support.untrained import saved
 from support.workspace import SAMPLE, SHARED, experiment, needs_shared
-from voxloom.api.offline_recognizer import Hearing
+from voxloom.api.offline_recognizer import OfflineRecognizer
 from voxloom.audio.samples import read_audio, resample
 from voxloom.config.data import Conditioning, Waveform
 from voxloom.config.text import Text
@@ -138,7 +138,10 @@ def test_audio_past_full_scale_is_stored_unclipped():
 @pytest.mark.slow
 @needs_shared
 def test_whisper_from_the_hub_judges_numbers_however_it_writes_them():
-    judge, scored = Hearing(find_model("openai/whisper-tiny")), Normalizer(Text(rules=2)).scored
+    judge, scored = (
+        OfflineRecognizer(find_model("openai/whisper-tiny")),
+        Normalizer(Text(rules=2)).scored,
+    )
     for file, text in (
         ("ljspeech/wavs/LJ001-0008.wav", "has never been surpassed"),
         ("an4/wav/an4_clstk/flrp/cen6-flrp-b.flac", "one five two one three"),

@@ -97,14 +97,16 @@ def test_alignment_search_equals_brute_force(shapes, seed):
     frames = lengths + torch.tensor([spare for _, spare in shapes])
     scores = torch.randn(len(shapes), 10, 5, generator=torch.Generator().manual_seed(seed))
     paths = monotonic_alignment(scores, frames, lengths).tolist()
-    for own, path, size, length in zip(
+    for scores_tu, path, size, length in zip(
         scores, paths, frames.tolist(), lengths.tolist(), strict=True
     ):
         every = (
             [sum(t >= start for start in starts) for t in range(size)]
             for starts in itertools.combinations(range(1, size), length - 1)
         )
-        best = max(every, key=lambda tokens, table=own: table[range(len(tokens)), tokens].sum())
+        best = max(
+            every, key=lambda tokens, table=scores_tu: table[range(len(tokens)), tokens].sum()
+        )
         assert path == best + [0] * (10 - size)
 
 

@@ -125,7 +125,7 @@ def stand_ins(tmp_path, monkeypatch):
 
 def test_the_command_runs_a_real_all_reduce(workspace, stand_ins):
     result = json.loads(workspace.voxloom("doctor", "--json", ok=False, gpu=True))
-    found = {own["check"]: own for own in result["findings"]}
+    found = {finding["check"]: finding for finding in result["findings"]}
     assert result["machine"]["gpus"][0]["capability"] == [7, 0]
     assert found["all-reduce"]["level"] == "ok" and "GB/s among 2" in found["all-reduce"]["found"]
     assert found["torchaudio"]["level"] == "ok" and found["slurm"]["level"] == "error"

@@ -29,8 +29,13 @@ from voxloom.util.files import write_json
 @pytest.fixture(scope="module")
 def conformer(tmp_path_factory):
     """The run of k2-fsa/icefall#342: 765 hours in eight copies, and 35 s on each of two cards."""
-    own = {"model": "conformer_ctc", "size": "base", "corpus": "c", "train": {"batch_seconds": 70}}
-    config = {"corpora": {"c": {"format": "table", "path": "t"}}, "experiments": {"e": own}}
+    settings = {
+        "model": "conformer_ctc",
+        "size": "base",
+        "corpus": "c",
+        "train": {"batch_seconds": 70},
+    }
+    config = {"corpora": {"c": {"format": "table", "path": "t"}}, "experiments": {"e": settings}}
     project = Project(validate(Config, config, "test"))
     data = SyntheticData(project, "e", corpus_stats.of_hours(6120), tmp_path_factory.mktemp("data"))
     task = backend_for(data.spec()).task("", 0)
@@ -173,8 +178,8 @@ def test_headers_give_the_lengths_that_decoding_does(
 def test_cold_steps_and_validation_are_left_out_of_a_timing_runs_pace():
     def cost(*speeds):
         rows = [
-            {"step": 5 * at, "split": "train", "audio_seconds_per_second": speed}
-            for at, speed in enumerate(speeds, start=1)
+            {"step": 5 * number, "split": "train", "audio_seconds_per_second": speed}
+            for number, speed in enumerate(speeds, start=1)
         ]
         return timing_run.warm_cost([*rows, {"step": 20, "split": "valid"}], 5)
 
@@ -216,8 +221,8 @@ def test_other_hardware_is_projected_for_every_family_with_no_timing_run(prepare
     prepared.config["experiments"] = {family: experiment(family) for family in FAMILIES}
     monkeypatch.chdir(prepared.folder)
     result = plan.plan(prepared.project, plan.Question(on=["4x3090"]))
-    for own in result["experiments"].values():
-        for training in own["trainings"].values():
+    for planned in result["experiments"].values():
+        for training in planned["trainings"].values():
             (row,) = training["candidates"]
             assert row["train_seconds"][0] < training["train_seconds"] < row["train_seconds"][1]
     text = [part for part in plan.format_plan(result) if isinstance(part, str)]
@@ -233,12 +238,12 @@ def test_the_plan_counts_what_preparation_makes(prepared):
     found = json.loads(prepared.voxloom("plan", "--json", "--on=2xmine,here,big"))["experiments"][
         "asr"
     ]
-    job, own = training_job(prepared.project, "asr", ""), found["trainings"]["train"]
-    assert (found["utterances"], own["steps"]) == (len(job.train), job.steps)
+    job, training = training_job(prepared.project, "asr", ""), found["trainings"]["train"]
+    assert (found["utterances"], training["steps"]) == (len(job.train), job.steps)
     assert found["hours"] == pytest.approx(job.total_seconds / 3600, rel=1e-3)
-    assert [each["on"] for each in own["candidates"]] == ["2xmine", "1xa100"]
-    assert found["train_seconds"] > 0 and own["candidates"][0]["cost"]
-    assert own["kind"] == "timed"
+    assert [each["on"] for each in training["candidates"]] == ["2xmine", "1xa100"]
+    assert found["train_seconds"] > 0 and training["candidates"][0]["cost"]
+    assert training["kind"] == "timed"
     assert 'Did you mean "3090"' in prepared.voxloom("plan", "--on=2x3900", ok=False)
 
 

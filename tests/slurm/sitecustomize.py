@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 
 if "rank" in sys.orig_argv and "asr" in sys.orig_argv:
-    from voxloom.training.step import Stepper
+    from voxloom.training.step import StepRunner
 
-    step = Stepper.step
+    step = StepRunner.step
 
     def slow_step(*arguments, **options):
         time.sleep(Path("slow").exists())
         return step(*arguments, **options)
 
-    Stepper.step = slow_step
+    StepRunner.step = slow_step

@@ -31,13 +31,13 @@ class Case:
     def torchaudio(self, logits):
         # One at a time, and an empty text by hand: torchaudio needs a token to read.
         losses = []
-        for own, tokens, frames, length in zip(
+        for logits_tuv, tokens, frames, length in zip(
             logits, self.tokens, self.frames, self.lengths, strict=True
         ):
-            own = own[None, :frames, : length + 1].contiguous()
+            logits_tuv = logits_tuv[None, :frames, : length + 1].contiguous()
             if length == 0:
-                losses.append(-own.log_softmax(-1)[..., 0].sum())
+                losses.append(-logits_tuv.log_softmax(-1)[..., 0].sum())
             else:
                 sizes = frames[None].int(), length[None].int()
-                losses.append(rnnt_loss(own, tokens[None, :length].int(), *sizes, blank=0))
+                losses.append(rnnt_loss(logits_tuv, tokens[None, :length].int(), *sizes, blank=0))
         return torch.stack(losses)

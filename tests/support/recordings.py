@@ -3,7 +3,7 @@
 import numpy as np
 
 from support.corpora import lay_out
-from voxloom.api.segmenter import Cutter
+from voxloom.api.segmenter import Segmenter
 from voxloom.config.corpus import Corpus
 from voxloom.corpus.segmenting.recordings import recordings_of
 
@@ -38,8 +38,8 @@ def grid(**tiers):
 
 def cut_all(folder, files, model=None, is_scored=False, **settings):
     corpus = Corpus(format="recordings", path=lay_out(folder / "talks", files), **settings)
-    cutter = Cutter(corpus, folder / "memory", model, model)
-    return [cutter.cut(recording, is_scored) for recording in recordings_of(corpus, "train")]
+    segmenter = Segmenter(corpus, folder / "memory", model, model)
+    return [segmenter.cut(recording, is_scored) for recording in recordings_of(corpus, "train")]
 
 
 def told(found):

@@ -75,8 +75,8 @@ def textbook(text, order):
         if not (counts := {g[-1]: n for g, n in weight.items() if g[:-1] == context}):
             return below
         spare = sum(discount(len(context) + 1, min(3, n)) for n in counts.values())
-        own = counts.get(word, 0)
-        return (own - discount(len(context) + 1, min(3, own)) + spare * below) / sum(
+        gram_count = counts.get(word, 0)
+        return (gram_count - discount(len(context) + 1, min(3, gram_count)) + spare * below) / sum(
             counts.values()
         )
 

@@ -89,9 +89,9 @@ def stepper_of(workspace, **train):
     job = job_with(workspace, arch={"dropout": 0, "layers": 1}, **train)
     torch.manual_seed(0)
     task = backend_for(spec_of(workspace.project, "asr", job.train)).task("", 5)
-    stepper = trainer_of(job, task).stepper
-    stepper.fit_micro_batch()
-    return stepper
+    runner = trainer_of(job, task).runner
+    runner.fit_micro_batch()
+    return runner
 
 
 @pytest.mark.slow
@@ -135,8 +135,8 @@ def test_a_padded_step_that_runs_out_of_memory_is_redone_in_smaller_shapes(prepa
 
 def test_a_task_that_does_not_ask_for_padding_gets_none(prepared, caplog):
     job = job_with(prepared, compile=True)
-    stepper = trainer_of(job, Gan()).stepper
-    stepper.fit_micro_batch()
+    runner = trainer_of(job, Gan()).runner
+    runner.fit_micro_batch()
     frames = job.train.frames[job.sampler.rows(1)]
-    assert stepper.step(1, False, False).figures["padded_frames"] == len(frames) * frames.max()
+    assert runner.step(1, False, False).figures["padded_frames"] == len(frames) * frames.max()
     assert "no repeated blocks" in caplog.text

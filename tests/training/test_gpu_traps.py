@@ -99,8 +99,8 @@ def test_out_of_memory_is_known_by_each_librarys_words(message, is_memory):
 
 def test_nccl_takes_its_memory_before_the_trial_and_keeps_room_for_more(prepared, monkeypatch):
     gib, events = 2**30, []
-    stepper = trainer_of(job_with(prepared), Gan()).stepper
-    stepper.ranks = SimpleNamespace(
+    runner = trainer_of(job_with(prepared), Gan()).runner
+    runner.ranks = SimpleNamespace(
         device=torch.device("cuda", 0), size=2, sum=lambda values: events.append("all-reduce")
     )
     # Of 80 GiB, torch holds 5, and CUDA and NCCL hold 2.
@@ -110,7 +110,7 @@ def test_nccl_takes_its_memory_before_the_trial_and_keeps_room_for_more(prepared
         torch.cuda, "set_per_process_memory_fraction", lambda share, _: events.append(80 * share)
     )
     monkeypatch.setattr(memory, "find_micro_batch", lambda *_: events.append("trial") or 5)
-    stepper.fit_micro_batch()
+    runner.fit_micro_batch()
     assert events == ["all-reduce", pytest.approx(77), "trial"]
 
 

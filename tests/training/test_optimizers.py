@@ -17,7 +17,7 @@ from voxloom.training import checkpoints, param_groups
 from voxloom.training.distributed import Ranks
 from voxloom.training.optimizers import ScaledAdam, TrainState, under
 from voxloom.training.rank_status import Reporter
-from voxloom.training.step import Stepper
+from voxloom.training.step import StepRunner
 from voxloom.util.errors import VoxloomError
 
 
@@ -158,9 +158,9 @@ def test_freezing_any_part_leaves_the_other_gradients_alone(prepared, model, sta
         job = training_job(prepared.project, "it", stage)
         ranks = Ranks(Reporter(job.paths.live, 0), 60)
         ranks.device = torch.device("cpu")
-        stepper = Stepper(job, task, ranks)
-        assert stepper.step(5, False, False).finite
-        return stepper
+        runner = StepRunner(job, task, ranks)
+        assert runner.step(5, False, False).finite
+        return runner
 
     prepared.config["experiments"]["it"] = experiment(model)
     index = training_job(prepared.project, "it", stage).train
@@ -169,8 +169,8 @@ def test_freezing_any_part_leaves_the_other_gradients_alone(prepared, model, sta
     whole = stepped(task, [])
     names = {key.partition(".")[0] for key in task.modules["model"].state_dict()}
     for part in sorted(names | set(task.modules) - {"model"}):
-        stepper = stepped(copy.deepcopy(before), part)
-        for name, module in stepper.task.modules.items():
+        runner = stepped(copy.deepcopy(before), part)
+        for name, module in runner.task.modules.items():
             for key, values in module.state_dict(keep_vars=True).items():
                 if part == (key.partition(".")[0] if name == "model" else name):
                     assert values.grad is None, key

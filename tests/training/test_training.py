@@ -130,12 +130,12 @@ def test_an_fp16_overflow_is_redone_and_a_collapsing_scale_is_flagged(prepared):
     job = job_with(prepared, "transducer", precision="fp16")
     backend = backend_for(spec_of(prepared.project, "asr", job.train))
     task = backend.task("", 5)
-    stepper = trainer_of(job, task).stepper
-    stepper.precision.scale = 2.0**24
-    assert stepper.step(1, False, False).finite and 2 < stepper.precision.scale < 2.0**24
-    assert "loss scale has collapsed" not in watchdog.judge(stepper, task.watch, 1).message
-    stepper.precision.scale = 1
-    assert "loss scale has collapsed" in watchdog.judge(stepper, task.watch, 1).message
+    runner = trainer_of(job, task).runner
+    runner.precision.scale = 2.0**24
+    assert runner.step(1, False, False).finite and 2 < runner.precision.scale < 2.0**24
+    assert "loss scale has collapsed" not in watchdog.judge(runner, task.watch, 1).message
+    runner.precision.scale = 1
+    assert "loss scale has collapsed" in watchdog.judge(runner, task.watch, 1).message
 
 
 def test_precision_follows_the_card():
@@ -154,14 +154,14 @@ def test_precision_follows_the_card():
 
 def test_a_host_with_little_memory_gets_smaller_micro_batches(prepared, monkeypatch):
     job = job_with(prepared, batch_seconds=60)
-    stepper = trainer_of(
+    runner = trainer_of(
         job, backend_for(spec_of(prepared.project, "asr", job.train)).task("", 5)
-    ).stepper
-    stepper.fit_micro_batch()
-    assert stepper.micro_seconds > 60
+    ).runner
+    runner.fit_micro_batch()
+    assert runner.micro_seconds > 60
     monkeypatch.setattr(memory, "host_memory", lambda: 20_000_000)
-    stepper.fit_micro_batch()
-    assert 2 < stepper.micro_seconds < 30
+    runner.fit_micro_batch()
+    assert 2 < runner.micro_seconds < 30
 
 
 def test_too_small_a_share_is_called_out():

@@ -62,7 +62,7 @@ class Editor:
 
     def from_scratch(self):
         return self.draw.choice(
-            [n for n, own in self.experiments.items() if "pretrained" not in own]
+            [n for n, settings in self.experiments.items() if "pretrained" not in settings]
         )
 
     def split(self):
@@ -125,9 +125,9 @@ class Editor:
     def edit_rename(self):
         old, new = self.draw.choice(list(self.experiments)), f"renamed{next(self.names)}"
         self.experiments[new] = self.experiments.pop(old)
-        for own in self.experiments.values():
-            if own.get("pretrained") == old:
-                own["pretrained"] = new
+        for settings in self.experiments.values():
+            if settings.get("pretrained") == old:
+                settings["pretrained"] = new
         return old, new
 
     def edit_move(self):

@@ -164,10 +164,12 @@ def test_an_edited_transcript_in_a_linked_folder_is_noticed(new):
     for speaker in "12":
         chapter = new.folder / "elsewhere" / speaker / "7"
         chapter.mkdir(parents=True)
-        for at in range(3):
-            soundfile.write(chapter / f"{speaker}-7-{at}.flac", clip(f"train-0{speaker}{at}"), RATE)
+        for number in range(3):
+            soundfile.write(
+                chapter / f"{speaker}-7-{number}.flac", clip(f"train-0{speaker}{number}"), RATE
+            )
         (chapter / f"{speaker}-7.trans.txt").write_text(
-            "".join(f"{speaker}-7-{at} ONE\n" for at in range(3))
+            "".join(f"{speaker}-7-{number} ONE\n" for number in range(3))
         )
         (new.folder / "libri").mkdir(exist_ok=True)
         (new.folder / "libri" / speaker).symlink_to(chapter.parent)
@@ -185,11 +187,11 @@ def test_an_edited_transcript_in_a_linked_folder_is_noticed(new):
 def test_a_deleted_and_a_new_list_are_noticed(new):
     (kaldi := new.folder / "kaldi").mkdir()
     rows = list(enumerate(new.rows("train")))
-    (kaldi / "wav.scp").write_text("".join(f"u{at} data/{row[0]}\n" for at, row in rows))
-    (kaldi / "text").write_text("".join(f"u{at} one\n" for at, _ in rows))
+    (kaldi / "wav.scp").write_text("".join(f"u{number} data/{row[0]}\n" for number, row in rows))
+    (kaldi / "text").write_text("".join(f"u{number} one\n" for number, _ in rows))
     new.config = {"corpora": {"digits": {"format": "kaldi", "path": "kaldi"}}}
     for speaker in "ann", "", "bo":
-        (kaldi / "utt2spk").write_text("".join(f"u{at} {speaker}\n" for at, _ in rows))
+        (kaldi / "utt2spk").write_text("".join(f"u{number} {speaker}\n" for number, _ in rows))
         if not speaker:
             (kaldi / "utt2spk").unlink()
         new.snakemake("manifests")

@@ -170,10 +170,10 @@ def test_the_shipped_profile_dry_runs_with_its_node_types(workspace):
     assert "gres=gpu:t4:1" in asked["decode"]
     for part in "gres=gpu:a100:8", "nodes=2", "cpus_per_task=64":
         assert part in asked["train_asr"]
-    minutes = {rule: re.search(r"runtime=(\d+)", own) for rule, own in asked.items()}
-    assert {rule: int(own[1]) for rule, own in minutes.items() if own and int(own[1]) > 16} == {
-        "import_corpus": 60
-    }, "where the partitions allow 4, 8 and 24 hours"
+    minutes = {rule: re.search(r"runtime=(\d+)", text) for rule, text in asked.items()}
+    assert {
+        rule: int(match[1]) for rule, match in minutes.items() if match and int(match[1]) > 16
+    } == {"import_corpus": 60}, "where the partitions allow 4, 8 and 24 hours"
     workspace.config["experiments"]["asr"]["train"]["node"] = "bigg"
     assert 'Did you mean "big"?' in workspace.snakemake("-n", "--profile", "slurm", ok=False)
 
@@ -189,7 +189,7 @@ def test_the_libritts_example_dry_runs_with_its_node_types(workspace):
     wanted |= {"draw_splits": "cpu"}
     wanted |= {"codes": "gpu-small", "decode": "gpu-small"}
     wanted |= {"train_valle+ar": "gpu-big", "train_valle+nar": "gpu-big"}
-    found = {rule: re.search(r"slurm_partition=([\w-]+)", own) for rule, own in asked.items()}
+    found = {rule: re.search(r"slurm_partition=([\w-]+)", text) for rule, text in asked.items()}
     assert {rule: partition[1] for rule, partition in found.items() if partition} == wanted
     assert "gres=gpu:t4:1" in asked["codes"] and "gres=gpu:a100:8" in asked["train_valle+nar"]
     assert found["codec"] is None, "it may download, so it stays on the login node"
@@ -234,11 +234,13 @@ def test_a_real_slurm_with_unusable_gpus_a_preemption_and_a_time_limit(workspace
         "train_wide": ("big", "gres:gpu:a100:2", "2"),
     }
     assert {
-        rule: {(job["Partition"], job.get("TresPerNode"), job["NumNodes"]) for job in own}
-        for rule, own in by_rule.items()
+        rule: {(job["Partition"], job.get("TresPerNode"), job["NumNodes"]) for job in submitted}
+        for rule, submitted in by_rule.items()
     } == {rule: {request} for rule, request in wanted.items()}
-    assert max(job["TimeLimit"] for own in by_rule.values() for job in own) == "01:00:00"
-    states = {rule: [job["JobState"] for job in own] for rule, own in by_rule.items()}
+    assert (
+        max(job["TimeLimit"] for submitted in by_rule.values() for job in submitted) == "01:00:00"
+    )
+    states = {rule: [job["JobState"] for job in submitted] for rule, submitted in by_rule.items()}
 
     # The cluster's GPUs are fakes. Each job that got one stopped with the cure, and only once.
     assert "cannot use the GPU that Slurm gave this job" in refused

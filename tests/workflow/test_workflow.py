@@ -258,7 +258,9 @@ def test_configfile_replaces_config_yaml_and_manifests_need_no_experiment(worksp
 @pytest.mark.forks
 def test_the_examples_dry_run_before_their_data_exists(workspace, example):
     experiments = expand(yaml.safe_load(example.read_text()))["experiments"].values()
-    for reference in {own["pretrained"] for own in experiments if "/" in own.get("pretrained", "")}:
+    for reference in {
+        settings["pretrained"] for settings in experiments if "/" in settings.get("pretrained", "")
+    }:
         try:
             download(reference, with_weights=False)
         except VoxloomError:
@@ -266,7 +268,9 @@ def test_the_examples_dry_run_before_their_data_exists(workspace, example):
     output = workspace.snakemake("-n", "--configfile", f"examples/{example.name}")
     has_data = "sample/train.csv" in example.read_text()
     assert has_data or "A real run would stop here" in output or "download" in jobs(output)
-    assert jobs(output)["average"] == sum(own.get("train") is not False for own in experiments)
+    assert jobs(output)["average"] == sum(
+        settings.get("train") is not False for settings in experiments
+    )
 
 
 def test_a_missing_recogniser_stops_the_run_before_its_training(workspace):

@@ -30,7 +30,7 @@ WINDOW_SECONDS = (6.0, 20.0)  # follows the longest utterance that the model was
 CONTEXT_SECONDS = 1.0  # on each side of a window
 
 
-class Hearing:
+class OfflineRecognizer:
     """A saved recogniser with its default `decode` settings. Its weights are loaded lazily."""
 
     def __init__(self, folder: Path, device: str = "cpu") -> None:
@@ -91,7 +91,7 @@ class Hearing:
             return self._backend.log_probs(self._model, samples).float().cpu().numpy()
 
 
-class Heard(dict[str, str]):
+class TranscriptCache(dict[str, str]):
     """A cache of transcripts by the caller's key, stored in parts. Other models' are removed."""
 
     def __init__(self, folder: Path, model_digests: Iterable[str | None]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from voxloom.api.offline_recognizer import Hearing
+from voxloom.api.offline_recognizer import OfflineRecognizer
 from voxloom.audio.samples import AudioError, Samples, resample, stretches
 from voxloom.config.corpus import Corpus
 from voxloom.corpus.formats.import_log import remark, watch, watch_audio
@@ -19,12 +19,12 @@ from voxloom.corpus.formats.rows import BadRowError
 from voxloom.corpus.segmenting import transcripts
 from voxloom.corpus.segmenting.alignment import Posteriors, aligned, words_of
 from voxloom.corpus.segmenting.offsets import as_clock, offset_of
-from voxloom.corpus.segmenting.recordings import Arrays, Found, Segmented, Sound
+from voxloom.corpus.segmenting.recordings import Arrays, RecordingFiles, Segmented, Sound
 from voxloom.corpus.segmenting.segments import (
     ALIGNED,
     CLAUSE,
+    CUE_TIMED,
     DOUBTFUL,
-    GIVEN,
     RATE,
     SENTENCE,
     Piece,
@@ -45,22 +45,22 @@ LETTERS_PER_SECOND = (2.0, 40.0)
 class Model(NamedTuple):
     """A recogniser, and a digest of its files."""
 
-    hearing: Hearing
+    recognizer: OfflineRecognizer
     digest: str
 
 
-class Cutter:
+class Segmenter:
     """Segments recordings. Model outputs are cached in `memory`, so that a rerun costs little."""
 
     def __init__(
         self, corpus: Corpus, memory: Path, aligner: Model | None, labeller: Model | None
     ) -> None:
         self._corpus, self._memory, self._labeller = corpus, memory, labeller
-        self._aligner = aligner if aligner and aligner.hearing.frame_seconds else None
+        self._aligner = aligner if aligner and aligner.recognizer.frame_seconds else None
         self._language = corpus.segment.language or ""
         self._lengths = corpus.segment.min_seconds, corpus.segment.max_seconds
 
-    def cut(self, recording: Found, is_scored: bool) -> Segmented:
+    def cut(self, recording: RecordingFiles, is_scored: bool) -> Segmented:
         watch_audio(recording.audio)
         texts = [str(watch("lists", text)) for text in recording.texts]
         result = Segmented(
@@ -100,7 +100,7 @@ class Cutter:
         return []
 
     def _as_timed(
-        self, sound: Sound, written: list[Piece], recording: Found, text: Text
+        self, sound: Sound, written: list[Piece], recording: RecordingFiles, text: Text
     ) -> list[Piece]:
         if self._labeller:
             remark(recording.texts[0], "its times stand, as `segment.model` has no CTC head.")
@@ -111,40 +111,40 @@ class Cutter:
                 note = f"its clock is taken to read {as_clock(offset)} when its recording starts."
                 remark(recording.texts[0], f"{note} `segment.offset` can say otherwise.")
         timed = transcripts.as_timed(written, loudness.seconds, offset, sound.clock.gaps)
-        return list(joined(timed, loudness, self._lengths, GIVEN))
+        return list(joined(timed, loudness, self._lengths, CUE_TIMED))
 
     def _aligned(self, sound: Sound, written: list[Piece], aligner: Model) -> list[Piece]:
-        hearing = aligner.hearing
+        recognizer = aligner.recognizer
 
         def compute() -> Arrays:
-            posteriors = hearing.posteriors(sound.blocks(hearing.rate))
+            posteriors = recognizer.posteriors(sound.blocks(recognizer.rate))
             return {"tokens": posteriors.tokens_tk, "costs": posteriors.costs_tk}
 
         arrays = sound.remembered("heard", aligner.digest, compute)
-        posteriors = Posteriors(arrays["tokens"], arrays["costs"], hearing.frame_seconds or 0)
-        timed = aligned(words_of(written), posteriors, hearing.tokenizer, self._language)
+        posteriors = Posteriors(arrays["tokens"], arrays["costs"], recognizer.frame_seconds or 0)
+        timed = aligned(words_of(written), posteriors, recognizer.tokenizer, self._language)
         return list(joined(timed, sound.loudness, self._lengths, ALIGNED))
 
     def _pseudo_labelled(self, sound: Sound) -> list[Piece]:
         assert self._labeller
-        hearing, digest = self._labeller
+        recognizer, digest = self._labeller
 
         def label() -> Arrays:
-            speech = voiced(sound.blocks(RATE), self._lengths[1] - 2 * GIVEN.margin)
-            pieces = list(joined(speech, sound.loudness, self._lengths, GIVEN))
+            speech = voiced(sound.blocks(RATE), self._lengths[1] - 2 * CUE_TIMED.margin)
+            pieces = list(joined(speech, sound.loudness, self._lengths, CUE_TIMED))
             results = [piece for piece in pieces if piece.left_out]
             kept = [piece for piece in pieces if not piece.left_out]
             audio = stretches(
-                sound.blocks(hearing.rate), (piece[1:3] for piece in kept), hearing.rate
+                sound.blocks(recognizer.rate), (piece[1:3] for piece in kept), recognizer.rate
             )
             sample = kept[:: 1 + len(kept) // SAMPLED]
             spans = (piece[1:3] for piece in sample)
-            sample_audio = stretches(sound.blocks(hearing.rate), spans, hearing.rate)
-            language = hearing.language_of(sample_audio, self._language)
+            sample_audio = stretches(sound.blocks(recognizer.rate), spans, recognizer.rate)
+            language = recognizer.language_of(sample_audio, self._language)
             for first in range(0, len(kept), LABELLED_AT_ONCE):
                 group = kept[first : first + LABELLED_AT_ONCE]
                 results += pseudo_label(
-                    group, list(itertools.islice(audio, len(group))), hearing, language
+                    group, list(itertools.islice(audio, len(group))), recognizer, language
                 )
             return {"pieces": np.array(json.dumps(sorted(results, key=lambda piece: piece.start)))}
 
@@ -185,12 +185,14 @@ def voiced(blocks: Iterable[Samples], most_seconds: float) -> list[Piece]:
 
 
 def pseudo_label(
-    pieces: list[Piece], audio: list[Samples], hearing: Hearing, language: str
+    pieces: list[Piece], audio: list[Samples], recognizer: OfflineRecognizer, language: str
 ) -> Iterator[Piece]:
     """Transcribe each piece. One with an unstable text or an unlikely pace is left out."""
     languages = [language] * len(pieces)
-    faster = [resample(samples, RECHECK_SPEED * hearing.rate, hearing.rate) for samples in audio]
-    texts = hearing.texts(audio, languages), hearing.texts(faster, languages)
+    faster = [
+        resample(samples, RECHECK_SPEED * recognizer.rate, recognizer.rate) for samples in audio
+    ]
+    texts = recognizer.texts(audio, languages), recognizer.texts(faster, languages)
     for piece, text, faster_text in zip(pieces, *texts, strict=True):
         change = disagreement(text, faster_text, language)
         pace = change.letters / (piece.end - piece.start)

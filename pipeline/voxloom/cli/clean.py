@@ -133,10 +133,10 @@ def _in_use(project: Project) -> Iterator[Path]:
             yield project.paths.unpacked(name, source)
             yield from [project.paths.segment_cache(name, source)] * (corpus.format == "recordings")
             for shard in corpus.shards_of(source) if corpus.audit else ():
-                yield project.paths.heard_so_far(name, source, shard)
+                yield project.paths.audit_parts(name, source, shard)
         yield from (path for lists in corpus.sources.values() for path in lists)
     for experiment in project.experiments.values():
         named = (model.reference for model in experiment.needed_models.values())
         yield from map(project.references.folder, filter(None, named))
         if experiment.recognizer:
-            yield project.paths.heard_by(folder_name(experiment.recognizer))
+            yield project.paths.judge_cache(folder_name(experiment.recognizer))

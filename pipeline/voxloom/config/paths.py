@@ -106,10 +106,10 @@ class Paths:
     def rejected_rows(self, corpus: str, source: str) -> Path:
         return self.prepared(corpus, "imported", f"{source}.rejected.jsonl.gz")
 
-    def doubted(self, corpus: str, source: str) -> Path:
+    def import_warnings(self, corpus: str, source: str) -> Path:
         return self.prepared(corpus, "imported", f"{source}.warnings.jsonl.gz")
 
-    def imported_prints(self, corpus: str, source: str) -> Path:
+    def imported_fingerprints(self, corpus: str, source: str) -> Path:
         return self.prepared(corpus, "imported", f"{source}.fingerprints.safetensors")
 
     def unpacked(self, corpus: str, source: str) -> Path:
@@ -140,7 +140,7 @@ class Paths:
     def audit_transcripts(self, corpus: str, source: str, shard: str) -> Path:
         return self.prepared(corpus, "audit", source, f"{shard}.jsonl.gz")
 
-    def heard_so_far(self, corpus: str, source: str, shard: str) -> Path:
+    def audit_parts(self, corpus: str, source: str, shard: str) -> Path:
         return self.prepared(corpus, "audit", source, f"{shard}.parts")
 
     def kept_out(self, corpus: str) -> Path:
@@ -187,7 +187,7 @@ class Paths:
     def language_model(self, key: str) -> Path:
         return self.prepared("+lms", key)
 
-    def heard_by(self, model: str) -> Path:
+    def judge_cache(self, model: str) -> Path:
         """The cache of the ASR judge's transcripts of the real recordings."""
         return self.prepared("+heard", model)
 

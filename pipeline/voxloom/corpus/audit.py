@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from voxloom.config.base import Settings
 from voxloom.data.cuts import Cut
 from voxloom.data.preprocess import samples_of
-from voxloom.scoring.disagreement import disagreement, is_like_chance
+from voxloom.scoring.disagreement import disagreement, is_no_better_than_random
 from voxloom.text.normalize import normalize, words
 
 OTHER_WORDS, TEXT_CUT_OFF, AUDIO_CUT_OFF = "other words", "text cut off", "audio cut off"
-HOPELESS_CER = 0.6  # a recogniser that is this bad on most of a corpus cannot judge it
+MAX_USABLE_CER = 0.6  # a recogniser that is this bad on most of a corpus cannot judge it
 MIN_CER_LIMIT, CER_SPREADS = 0.35, 4.0
 BASELINE_TEXTS = 50  # unrelated transcripts, which show how well one fits by chance
 MIN_RUN, RUN_SPREADS = 3.5, 4.0  # letters
@@ -33,7 +33,7 @@ NEAREST = 3  # of those with the same text, the nearest in length
 MIN_CORRELATION = 0.9  # of two waveforms. A second take of a sentence is far below
 
 
-class Heard(NamedTuple):
+class AuditRow(NamedTuple):
     """An utterance's reference transcript, and the recogniser's hypothesis."""
 
     reference: str
@@ -51,7 +51,7 @@ class AuditResult(NamedTuple):
     max_cer: float  # for a speaker like the corpus as a whole
 
 
-def judged(utterances: Sequence[Heard], max_cer: float | None = None) -> AuditResult:
+def judged(utterances: Sequence[AuditRow], max_cer: float | None = None) -> AuditResult:
     """Find the suspects among utterances, which are in the corpus's own order."""
     disagreements = [
         disagreement(utterance.reference, utterance.hypothesis, utterance.language)
@@ -84,9 +84,9 @@ def judged(utterances: Sequence[Heard], max_cer: float | None = None) -> AuditRe
     others = [
         utterance.reference for utterance in utterances[:: -(-len(utterances) // BASELINE_TEXTS)]
     ]
-    for row in np.flatnonzero(~is_other & (cers > HOPELESS_CER)).tolist():
+    for row in np.flatnonzero(~is_other & (cers > MAX_USABLE_CER)).tolist():
         reference, hypothesis, _, language = utterances[row]
-        is_other[row] = is_like_chance(reference, hypothesis, others, language)
+        is_other[row] = is_no_better_than_random(reference, hypothesis, others, language)
     is_other &= cers * letters >= np.minimum(MIN_ERRORS, 0.9 * letters)
     faults = {
         AUDIO_CUT_OFF: deleted > MIN_RUN + limits(deleted, RUN_SPREADS),
@@ -109,7 +109,9 @@ def _outlier_limit(values: NDArray[np.float64], spreads: float) -> float:
     return float(middle + spreads * (high - middle))
 
 
-def true_texts(utterances: Sequence[Heard], result: AuditResult) -> Iterator[tuple[int, int]]:
+def misplaced_transcripts(
+    utterances: Sequence[AuditRow], result: AuditResult
+) -> Iterator[tuple[int, int]]:
     """Each suspect whose audio says another's transcript, and that other: a neighbour where rows
     have shifted, or another suspect where two were swapped."""
     wrong = [row for row, reason in result.reasons.items() if reason == OTHER_WORDS]

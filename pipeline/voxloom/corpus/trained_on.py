@@ -74,10 +74,10 @@ class TrainedOn:
     def has_validated_on(self, rows: Fingerprints) -> NDArray[np.bool_]:
         return rows.find_in(self.rows.select(self.is_valid)) != NO_MATCH
 
-    def has_heard_speakers(self, rows: Fingerprints) -> NDArray[np.bool_]:
+    def has_seen_speakers(self, rows: Fingerprints) -> NDArray[np.bool_]:
         return np.isin(rows.speakers, self.rows.speakers[~self.is_valid])
 
-    def has_read(self, words: Sequence[str]) -> bool:
+    def has_lm_sentence(self, words: Sequence[str]) -> bool:
         """Whether its language model's text held this sentence."""
         if len(words) < MIN_WORDS or not len(self.sentences):
             return False

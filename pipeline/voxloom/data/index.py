@@ -27,7 +27,7 @@ from voxloom.util.errors import VoxloomError, check_format
 from voxloom.util.files import read_json, write_json
 
 if TYPE_CHECKING:
-    from voxloom.data.online_augment import Drawing
+    pass
 
 READERS, READERS_PER_BATCH = 64, 16  # threads; several batches load at once
 MAX_OPEN_FILES = 1024
@@ -133,7 +133,7 @@ def speaker_number(name: str, known: Sequence[str]) -> int:
 class IndexWriter:
     """Collects the stored cuts of one split. `dtype` is that of their features."""
 
-    def __init__(self, dtype: str, drawing: "Drawing | None" = None) -> None:
+    def __init__(self, dtype: str, drawing: "OnlineAugment | None" = None) -> None:
         self._drawing, columns = drawing, COLUMNS | (ON_THE_FLY_COLUMNS if drawing else {})
         self._columns: dict[str, array[Any]] = {name: array(code) for name, code in columns.items()}
         self._tokens, self._names = array("I"), array("B")
@@ -225,9 +225,9 @@ class Index:
         self._name_sizes, self._voices = column("name_sizes"), column("voices")
         self._drawing = None
         if "drawing" in header:
-            from voxloom.data.online_augment import Drawing  # its imports take a second
+            from voxloom.data.online_augment import OnlineAugment  # its imports take a second
 
-            self._drawing = Drawing.from_json(header["drawing"])
+            self._drawing = OnlineAugment.from_json(header["drawing"])
             self._copies, self._audio_frames = map(column, ON_THE_FLY_COLUMNS)
 
     def __len__(self) -> int:

@@ -15,7 +15,7 @@ from voxloom.util.files import Record
 from voxloom.util.plugins import load_object
 
 
-class Drawing:
+class OnlineAugment:
     """Computes augmented features on the fly. `noise` is a digest of the recordings mixed in."""
 
     def __init__(self, features: FeatureSettings, copies: dict[str, Copy], noise: str = "") -> None:
@@ -32,7 +32,7 @@ class Drawing:
         }
 
     @classmethod
-    def from_json(cls, record: Record) -> "Drawing":
+    def from_json(cls, record: Record) -> "OnlineAugment":
         copies = {name: Copy(**values) for name, values in record["copies"].items()}
         return cls(load_object(record["class"])(**record["features"]), copies)
 

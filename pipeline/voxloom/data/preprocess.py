@@ -26,7 +26,11 @@ def conditioned(samples: Samples, rate: int, features: Settings) -> Samples:
         return samples
     if features.trim_silence:
         samples = trimmed(samples, rate, features.silence_db)
-    return samples if features.loudness is None else levelled(samples, rate, features.loudness)
+    return (
+        samples
+        if features.loudness is None
+        else normalize_loudness(samples, rate, features.loudness)
+    )
 
 
 def trimmed(samples: Samples, rate: int, below_db: float) -> Samples:
@@ -37,7 +41,7 @@ def trimmed(samples: Samples, rate: int, below_db: float) -> Samples:
     return samples[max(0, loud[0] * size - margin) : (loud[-1] + 1) * size + margin]
 
 
-def levelled(samples: Samples, rate: int, lufs: float) -> Samples:
+def normalize_loudness(samples: Samples, rate: int, lufs: float) -> Samples:
     """Scale to this loudness, or as near as is possible without clipping."""
     import pyloudnorm  # with scipy.signal, it takes a second to load
 

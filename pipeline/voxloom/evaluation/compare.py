@@ -10,7 +10,7 @@ import numpy as np
 
 from voxloom.config.base import dotted
 from voxloom.project.project import Project
-from voxloom.project.sweeps import over_seeds, seed_groups
+from voxloom.project.sweeps import format_over_seeds, seed_groups
 from voxloom.text.words import split_words
 from voxloom.util.errors import VoxloomError, count, did_you_mean, shortened
 from voxloom.util.files import Record
@@ -159,7 +159,7 @@ def format_comparison(result: Record, first: str, second: str) -> str:
     settings = next(iter(result.values()))["settings"]
     lines += [f"  {key}: {a} in A, {b} in B" for key, (a, b) in settings.items()]
     for split, test in result.items():
-        a, b = (over_seeds("wer", scores) for scores in test["wers"])
+        a, b = (format_over_seeds("wer", scores) for scores in test["wers"])
         low, high = (100 * end for end in test["interval_95"])
         better = "B" if test["difference"] < 0 else "A"
         verdict = f"{better} is better" if test["p_value"] < LEVEL else "This may be chance"

@@ -12,7 +12,7 @@ from voxloom.text.languages import script_of, usual_script
 
 T = TypeVar("T")
 Probabilities = dict[str, float]  # of each language that the model knows
-SAMPLED, LOOKED_AT = 16, 2000
+SAMPLED, LANGUAGE_ID_POOL = 16, 2000
 # A second language must be this probable, in this share of the sample.
 CLEAR_PROBABILITY, CLEAR_SHARE = 0.8, 0.2
 
@@ -27,7 +27,7 @@ class CorpusLanguages(Generic[T]):
     ) -> None:
         """`utterances` come in random order, each with its transcript."""
         by_script = defaultdict[str, list[T]](list)
-        for utterance, text in itertools.islice(utterances, LOOKED_AT):
+        for utterance, text in itertools.islice(utterances, LANGUAGE_ID_POOL):
             by_script[script_of(text)].append(utterance)
         commonest_first = sorted(by_script.items(), key=lambda group: -len(group[1]))
         self._by_script = {

@@ -14,7 +14,7 @@ from voxloom.util.errors import VoxloomError, check_format
 from voxloom.util.files import Record, read_json
 from voxloom.util.ownership import Checksums
 
-WEIGHTS, DESCRIPTION, CRITIC = "model.safetensors", "model.yaml", "critic.safetensors"
+WEIGHTS, DESCRIPTION, DISCRIMINATOR_FILE = "model.safetensors", "model.yaml", "critic.safetensors"
 
 FORMAT = 1  # of the `search` folder: `decode` settings, language model and hotwords
 SETTINGS = SearchPaths(Path()).settings.as_posix()
@@ -51,8 +51,8 @@ def _recognised(folder: Path) -> list[str]:
     with suppress(OSError, ValueError, TypeError):
         if set(read_json(folder / "speakers.json")) == {"format", "names"}:
             names.append("speakers.json")
-    with suppress(OSError), (folder / CRITIC).open("rb") as file:
-        names += [CRITIC] * (b'"voxloom"' in file.read(100))
+    with suppress(OSError), (folder / DISCRIMINATOR_FILE).open("rb") as file:
+        names += [DISCRIMINATOR_FILE] * (b'"voxloom"' in file.read(100))
     with suppress(VoxloomError, OSError):
         CodecShape.load(folder)
         names += ["codec.json", *(f"codec/{name}" for name in _recognised(folder / "codec"))]

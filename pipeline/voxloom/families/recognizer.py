@@ -26,7 +26,7 @@ from voxloom.data.index import read_features
 from voxloom.data.preprocess import samples_of
 from voxloom.data.sampler import micro_batches
 from voxloom.families.backend import A, Backend
-from voxloom.families.language_id import LOOKED_AT, CorpusLanguages, Probabilities
+from voxloom.families.language_id import LANGUAGE_ID_POOL, CorpusLanguages, Probabilities
 from voxloom.ops.attention import without_cudnn_attention
 from voxloom.text.tokenizers.base import tidy
 from voxloom.text.tokenizers.files import SPACE
@@ -55,7 +55,7 @@ SILENT_POWER = 1.1920929e-07  # the floor of each mel bin
 
 
 @dataclass(frozen=True)
-class Cutting:
+class PauseSplitter:
     """Cuts long audio at pauses, into pieces like a model's training data. Lengths are frames."""
 
     levels_of: Callable[[Rows], Levels]
@@ -196,7 +196,7 @@ class RecognizerBackend(Backend[A, Any]):
         was trained on, and attention's cost is quadratic in the length."""
         usual = LONGER_THAN_TRAINED * self.spec.longest_seconds / FRAME_SECONDS
         most = round(np.clip(usual * FRAME_SECONDS, *PIECE_SECONDS) / FRAME_SECONDS)
-        return Cutting(_levels, min(most, round(usual)), most).pieces(blocks)
+        return PauseSplitter(_levels, min(most, round(usual)), most).pieces(blocks)
 
     def decode(
         self, model: nn.Module, cuts: Iterable[Cut], settings: Settings
@@ -317,7 +317,7 @@ class RecognizerBackend(Backend[A, Any]):
         if not self.guesses_language(model, "", settings):
             return lambda cut: cut
         unnamed = filter(is_unnamed, corpus)
-        sample = heapq.nsmallest(LOOKED_AT, unnamed, key=lambda cut: cut.audio_digest)
+        sample = heapq.nsmallest(LANGUAGE_ID_POOL, unnamed, key=lambda cut: cut.audio_digest)
         languages = CorpusLanguages(((cut, cut.text) for cut in sample), detect)
         if languages.codes:
             log.info(

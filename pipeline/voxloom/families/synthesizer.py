@@ -23,7 +23,7 @@ PAUSE_SECONDS = 0.25  # between sentences
 MAX_WHOLE_SECONDS, MAX_WHOLE_TOKENS = 40, 1500
 
 
-class Remade(NamedTuple):
+class Resynthesized(NamedTuple):
     """A cut's real audio, the model's audio for it, and their scores."""
 
     cut: Cut
@@ -40,7 +40,7 @@ class AudioBackend(Backend[A, F]):
     def sample_rate(self) -> int: ...
 
     @abstractmethod
-    def remake(self, model: Any, cuts: Sequence[Cut], settings: Any) -> Iterator[Remade]:
+    def remake(self, model: Any, cuts: Sequence[Cut], settings: Any) -> Iterator[Resynthesized]:
         """Synthesise or reconstruct each cut. Afterwards, `facts` may describe these cuts too."""
 
     def real(self, cut: Cut) -> Samples:
@@ -112,7 +112,7 @@ class SynthesizerBackend(AudioBackend[A, F]):
             return self.tokenizer.whole(cut.text, cut.language)
         return []
 
-    def remake(self, model: Any, cuts: Sequence[Cut], settings: Any) -> Iterator[Remade]:
+    def remake(self, model: Any, cuts: Sequence[Cut], settings: Any) -> Iterator[Resynthesized]:
         requests = self.requests(cuts)
         for first in range(0, len(cuts), UTTERANCES_AT_ONCE):
             group = [(cut, next(requests)) for cut in cuts[first : first + UTTERANCES_AT_ONCE]]
@@ -133,4 +133,6 @@ class SynthesizerBackend(AudioBackend[A, F]):
                 else:
                     generated = next(spoken)
                 mcd = mel_cepstral_distortion(real, generated, self.sample_rate)
-                yield Remade(cut, real, generated, {"mcd": mcd, "unspeakable": not request.tokens})
+                yield Resynthesized(
+                    cut, real, generated, {"mcd": mcd, "unspeakable": not request.tokens}
+                )

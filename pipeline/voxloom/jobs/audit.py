@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 
-from voxloom.corpus.audit import HOPELESS_CER, Heard, duplicates, judged, true_texts
+from voxloom.corpus.audit import MAX_USABLE_CER, AuditRow, duplicates, judged, misplaced_transcripts
 from voxloom.corpus.fingerprints import read_arrays
 from voxloom.corpus.splits import SPLITS
 from voxloom.data.cuts import FORMAT, read_cuts
@@ -23,7 +23,9 @@ def run(context: Context, corpus: str) -> None:
     assert audit
     # Scored splits come first, so that of two duplicates the one in train is dropped.
     for source in sorted(settings.sources, key=lambda split: split == "train"):
-        shards = (paths.audit_transcripts(corpus, source, shard) for shard in settings.shards_of(source))
+        shards = (
+            paths.audit_transcripts(corpus, source, shard) for shard in settings.shards_of(source)
+        )
         texts = {record["id"]: record["hypothesis"] for record in read_records(*shards)}
         imported = list(read_cuts(paths.imported(corpus, source)))
         cuts += imported
@@ -33,11 +35,11 @@ def run(context: Context, corpus: str) -> None:
             splits += [source] * len(imported)
         language = audit.language or ""
         transcripts += [
-            Heard(c.text, texts[c.id], c.speaker, c.language or language) for c in imported
+            AuditRow(c.text, texts[c.id], c.speaker, c.language or language) for c in imported
         ]
 
     verdict = judged(transcripts, None if audit.max_cer == "auto" else audit.max_cer)
-    if audit.max_cer == "auto" and verdict.usual_cer > HOPELESS_CER:
+    if audit.max_cer == "auto" and verdict.usual_cer > MAX_USABLE_CER:
         typical = transcripts[int(verdict.cers.argsort()[len(transcripts) // 2])]
         raise VoxloomError(
             f'Corpus "{corpus}": {audit.model} gets {verdict.usual_cer:.0%} of a typical '
@@ -46,7 +48,7 @@ def run(context: Context, corpus: str) -> None:
             "model does not know this speech. Choose another `audit.model`, or set `audit.max_cer`."
         )
     reasons = dict(verdict.reasons)
-    for wrong, other in true_texts(transcripts, verdict):
+    for wrong, other in misplaced_transcripts(transcripts, verdict):
         reasons[wrong] += f": it says the text of {cuts[other].id}"
 
     def priority(row: int) -> tuple[bool, bool, bool, int]:

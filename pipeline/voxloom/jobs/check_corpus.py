@@ -94,7 +94,7 @@ def _log_remarks(corpus: str, summaries: Iterable[Record]) -> None:
 def _list_warnings(project: Project, corpus: str) -> Counter[str]:
     paths, kinds = project.paths, Counter[str]()
     records = read_records(
-        *(paths.doubted(corpus, s) for s in project.config.corpora[corpus].sources)
+        *(paths.import_warnings(corpus, s) for s in project.config.corpora[corpus].sources)
     )
 
     def rows() -> Iterator[tuple[str, str, str]]:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from voxloom.api.offline_recognizer import Heard, Hearing
+from voxloom.api.offline_recognizer import OfflineRecognizer, TranscriptCache
 from voxloom.audio.samples import Samples, resample, write_audio
 from voxloom.config.base import Settings
 from voxloom.config.text import Text
@@ -20,11 +20,11 @@ from voxloom.data.cuts import FORMAT, Cut, read_cuts
 from voxloom.data.shards import stored_cuts
 from voxloom.families.audio_settings import AudioDecode
 from voxloom.families.backend import Backend, backend_for
-from voxloom.families.language_id import LOOKED_AT
+from voxloom.families.language_id import LANGUAGE_ID_POOL
 from voxloom.families.model_folder import search_settings
 from voxloom.families.recognizer import RecognizerBackend
 from voxloom.families.spec import ModelSpec
-from voxloom.families.synthesizer import AudioBackend, Remade
+from voxloom.families.synthesizer import AudioBackend, Resynthesized
 from voxloom.jobs.runner import Context
 from voxloom.launch.devices import one_device
 from voxloom.project.leaks import Leaks, saved_data
@@ -95,7 +95,9 @@ def _cuts(project: Project, name: str, split: str, backend: Backend[Any, Any]) -
 def _corpus_sample(project: Project, corpus: str) -> Iterator[Cut]:
     """Cuts from every split, so that language identification gives all splits the same answer."""
     for split in project.config.corpora[corpus].all_splits:
-        yield from itertools.islice(read_cuts(project.paths.manifest(corpus, split)), LOOKED_AT)
+        yield from itertools.islice(
+            read_cuts(project.paths.manifest(corpus, split)), LANGUAGE_ID_POOL
+        )
 
 
 def _with_languages(
@@ -184,14 +186,14 @@ class _Judge:
         project = context.project
         folder, experiment = project.references.folder(reference), project.experiments[name]
         # With no language model, which would guess at unclear words.
-        self._recognizer = Hearing(folder, device)
+        self._recognizer = OfflineRecognizer(folder, device)
         self._default_language = experiment.tokens.language or experiment.text.language
         self._corpus_of = lambda cut: project.origin_of(name, split, cut.id)[0]
         self._language_id = cache(
             lambda corpus: self._recognizer.with_languages(_corpus_sample(project, corpus))
         )
         *_, digest = (read.digest for read in context.inputs if read.kind == "model")
-        self._cache = Heard(project.paths.heard_by(folder_name(reference)), [digest])
+        self._cache = TranscriptCache(project.paths.judge_cache(folder_name(reference)), [digest])
 
     def _transcribe(self, audio: list[Samples], rate: int, cuts: list[Cut]) -> list[str]:
         resampled = [resample(samples, rate, self._recognizer.rate) for samples in audio]
@@ -202,7 +204,7 @@ class _Judge:
             return cut.language
         return self._default_language or self._language_id(self._corpus_of(cut))(cut).language
 
-    def texts(self, group: list[Remade], rate: int) -> list[dict[str, str]]:
+    def texts(self, group: list[Resynthesized], rate: int) -> list[dict[str, str]]:
         group = [
             row._replace(cut=row.cut._replace(language=self.language(row.cut))) for row in group
         ]

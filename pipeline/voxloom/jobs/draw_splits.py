@@ -40,7 +40,7 @@ UNITS = {"speaker": "speakers", "recording": "recordings", "stretch": "stretches
 def run(context: Context, corpus: str) -> None:
     project, paths = context.project, context.project.paths
     settings, path = project.config.corpora[corpus], project.split_history(corpus)
-    prints = Fingerprints.load(paths.imported_prints(corpus, "train"))
+    prints = Fingerprints.load(paths.imported_fingerprints(corpus, "train"))
     history = SplitHistory.load(path) if path.exists() else _old_history(project, corpus)
     known = history.recall(prints)
     is_new, duplicates = known == UNDECIDED, dict[int, tuple[str, int]]()
@@ -58,7 +58,7 @@ def run(context: Context, corpus: str) -> None:
             duplicates.update(zip(repeated.tolist(), originals, strict=True))
 
     for source in (name for name in settings.sources if name != "train"):
-        scored = Fingerprints.load(paths.imported_prints(corpus, source))
+        scored = Fingerprints.load(paths.imported_fingerprints(corpus, source))
         leave_out(known, UNDECIDED, scored, np.arange(len(scored)), source)
     pool = Pool.of(read_cuts(paths.imported(corpus, "train")), prints)
     try:

@@ -12,7 +12,7 @@ from voxloom.corpus.trained_on import TrainedOn
 from voxloom.data.cuts import FORMAT, Cut
 from voxloom.data.filters import ADVICE, KEPT, TOO_LONG, UNSPEAKABLE, Funnel, for_validation, judge
 from voxloom.data.index import IndexWriter
-from voxloom.data.online_augment import Drawing
+from voxloom.data.online_augment import OnlineAugment
 from voxloom.data.shards import stored_cuts
 from voxloom.jobs.runner import Context
 from voxloom.project.leaks import Leaks
@@ -35,9 +35,9 @@ def run(context: Context, index: str) -> None:
         _require_every_speaker(project, name)
     with atomic(project.paths.index(index)) as folder:
         drawing = None
-        if copies := project.drawn_copies(name):
+        if copies := project.on_the_fly_copies(name):
             noise = hashing.key([read.digest for read in context.inputs if read.kind == "noise"])
-            drawing = Drawing(project.experiments[name].features, copies, noise)
+            drawing = OnlineAugment(project.experiments[name].features, copies, noise)
         train, funnel = _filter_split(project, name, "train", limits, drawing)
         try:
             funnel.require_some(limits)
@@ -75,7 +75,7 @@ def _leaks(project: Project, name: str) -> Container[Cut]:
 
 
 def _filter_split(
-    project: Project, name: str, split: str, limits: Filter, drawing: Drawing | None = None
+    project: Project, name: str, split: str, limits: Filter, drawing: OnlineAugment | None = None
 ) -> tuple[IndexWriter, Funnel]:
     tokenizer = load_tokenizer(project.paths.tokenizer(project.tokens_name(name)))
     encode = lru_cache(1)(tokenizer.encode)  # once for all copies

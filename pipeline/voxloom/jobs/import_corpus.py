@@ -22,7 +22,7 @@ def run(context: Context, corpus: str, source: str) -> None:
         recording() as recorder,
         record_writer(paths.imported(corpus, source)) as keep,
         record_writer(paths.rejected_rows(corpus, source)) as reject,
-        record_writer(paths.doubted(corpus, source)) as warn,
+        record_writer(paths.import_warnings(corpus, source)) as warn,
     ):
         shards = context.project.segments(corpus, source)
         rows = segmented_rows(shards, settings) if shards else read_rows(settings, source)
@@ -34,7 +34,7 @@ def run(context: Context, corpus: str, source: str) -> None:
                 continue
             kinds[cut.kind] += 1
             reject(asdict(cut))
-    prints.finish().save(paths.imported_prints(corpus, source))
+    prints.finish().save(paths.imported_fingerprints(corpus, source))
     recorder.save(paths.files_read(corpus, source))
     summary = {"format": FORMAT, "kept": kept, "rejected": kinds, "remarks": recorder.remarks}
     write_json(paths.import_summary(corpus, source), summary)

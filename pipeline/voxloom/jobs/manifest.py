@@ -18,7 +18,7 @@ SUMMARY_FORMAT = 2  # from 2 on, the corpus has a history of its splits
 def run(context: Context, corpus: str, split: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
     source = settings.source_of(split)
-    prints = Fingerprints.load(paths.imported_prints(corpus, source))
+    prints = Fingerprints.load(paths.imported_fingerprints(corpus, source))
     is_kept, counts = np.ones(len(prints), bool), {}
     if source == "train":
         drawn = read_arrays(paths.drawn(corpus))["splits"]

@@ -3,7 +3,7 @@
 import logging
 from contextlib import ExitStack
 
-from voxloom.api.segmenter import Cutter, Model
+from voxloom.api.segmenter import Model, Segmenter
 from voxloom.config.paths import shard_of
 from voxloom.corpus.formats.import_log import recording
 from voxloom.corpus.segmenting.recordings import FORMAT, recordings_of
@@ -28,7 +28,9 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
         aligner, labeller = (
             models.get(reference or "") for reference in (named.model, named.label_model)
         )
-        segmenter = Cutter(settings, paths.segment_cache(corpus, source), aligner, labeller or aligner)
+        segmenter = Segmenter(
+            settings, paths.segment_cache(corpus, source), aligner, labeller or aligner
+        )
         recorder = stack.enter_context(recording())
         write = stack.enter_context(record_writer(paths.segments(corpus, source, shard)))
         todo = [r for r in recordings_of(settings, source) if shard_of(r.name, shards) == shard]
@@ -50,13 +52,15 @@ def _models(context: Context, references: list[str], stack: ExitStack) -> dict[s
         return {}
     import torch  # subtitles alone need none
 
-    from voxloom.api.offline_recognizer import Hearing
+    from voxloom.api.offline_recognizer import OfflineRecognizer
     from voxloom.launch.devices import one_device
 
     torch.set_num_threads(context.threads)
     device = stack.enter_context(one_device(context.project.paths.output))
     digests = (str(read.digest) for read in context.inputs if read.kind == "model")
     return {
-        reference: Model(Hearing(context.project.references.folder(reference), device), digest)
+        reference: Model(
+            OfflineRecognizer(context.project.references.folder(reference), device), digest
+        )
         for reference, digest in zip(references, digests, strict=True)
     }

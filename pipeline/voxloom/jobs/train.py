@@ -104,7 +104,10 @@ def _kept_end(job: TrainingJob, name: str) -> Record | None:
 def _make_room(context: Context, name: str, stage: str) -> RunRecord:
     """Leave only checkpoints that can be resumed in the training's folder. Returns their record."""
     project, paths = context.project, context.project.paths.run(name, stage)
-    wanted, existing = runs.wanted_record(project, name, stage), runs.own_run(project, name, stage)
+    wanted, existing = (
+        runs.expected_record(project, name, stage),
+        runs.own_run(project, name, stage),
+    )
     twin, token = context.twin, context.forced
     if twin:
         chosen = runs.own_run(project, twin, stage)
@@ -199,7 +202,11 @@ def _check_size(project: Project, job: TrainingJob, name: str) -> None:
 
 
 def _add_to_trained_on(project: Project, name: str, paths: RunPaths, has_new_data: bool) -> None:
-    known = [TrainedOn.of_splits(project.fingerprints(name, "train"), project.fingerprints(name, "valid"))]
+    known = [
+        TrainedOn.of_splits(
+            project.fingerprints(name, "train"), project.fingerprints(name, "valid")
+        )
+    ]
     if paths.saved_steps() and paths.trained_on.exists():
         known.append(TrainedOn.load(paths.trained_on))
     elif paths.saved_steps() and has_new_data:

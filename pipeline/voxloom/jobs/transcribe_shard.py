@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 
-from voxloom.api.offline_recognizer import Heard, Hearing
+from voxloom.api.offline_recognizer import OfflineRecognizer, TranscriptCache
 from voxloom.config.base import Settings
 from voxloom.config.paths import shard_of
 from voxloom.data.cuts import FORMAT, Cut, read_cuts
@@ -26,7 +26,7 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
     audit, shards = settings.audit, settings.shards_of(source)
     assert audit
     model = [read.digest for read in context.inputs if read.kind == "model"]
-    folder = paths.heard_so_far(corpus, source, shard)
+    folder = paths.audit_parts(corpus, source, shard)
 
     def of_source(name: str) -> Iterator[Cut]:
         for cut in read_cuts(paths.imported(corpus, name)):
@@ -38,10 +38,10 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
     def pending() -> Iterator[Cut]:
         return (cut for cut in cuts() if _key(cut) not in transcripts)
 
-    transcripts, transcribed = Heard(folder, model), 0
+    transcripts, transcribed = TranscriptCache(folder, model), 0
     torch.set_num_threads(context.threads)
     with one_device(paths.output) as device:
-        recognizer = Hearing(context.project.references.folder(audit.model), device)
+        recognizer = OfflineRecognizer(context.project.references.folder(audit.model), device)
         all_cuts = (cut for name in settings.sources for cut in of_source(name))
         with_language = cache(lambda: recognizer.with_languages(all_cuts))  # it loads the model
         for group in _groups(

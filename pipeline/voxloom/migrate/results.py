@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from voxloom.config.paths import MODEL_FILES, OPTIONAL_MODEL_FILES, RunPaths
-from voxloom.families.model_folder import CRITIC, WEIGHTS, own_files
+from voxloom.families.model_folder import DISCRIMINATOR_FILE, WEIGHTS, own_files
 from voxloom.migrate.model_folders import SAME_JOB_SECONDS
 from voxloom.project import runs
 from voxloom.project.project import Project
@@ -37,7 +37,7 @@ def _upgrade_run_record(project: Project, name: str, stage: str) -> None:
     if not run or run.record.format > 1 or is_running(run.paths):
         return
     with suppress(OSError, VoxloomError):  # its data is not prepared
-        if run.record.matches(now := runs.wanted_record(project, name, stage)):
+        if run.record.matches(now := runs.expected_record(project, name, stage)):
             inputs = now.inputs | {"noise": NOT_RECORDED}
             replace(now, inputs=inputs, end=run.record.end).write(run.paths)
 
@@ -57,13 +57,13 @@ def _add_provenance(schedule: Schedule, name: str, stage: str) -> None:
         if not has_data or schedule.direct_cause(training, has_inputs=False):
             return
         end = {"step": max(validated_steps(paths), default=1), "length": runs.length_of(train)}
-        record = replace(runs.wanted_record(project, name, stage), end=end)
+        record = replace(runs.expected_record(project, name, stage), end=end)
     # A run that has begun again has no end, and one that has gone on has no `finished.json`.
     if not record.end or (paths.identity.exists() and not paths.finished.exists()):
         return
     steps = {*runs.likely_averaged(paths, record.end["step"], train), *paths.saved_steps()}
     model = project.paths.model(name)
-    files = [model / file for file in own_files(model) if file in (WEIGHTS, CRITIC)]
+    files = [model / file for file in own_files(model) if file in (WEIGHTS, DISCRIMINATOR_FILE)]
     provenance = Provenance(record, sorted(steps), runs.averaging_of(train), files)
     provenance.write(provenance_path(paths))
 

@@ -132,7 +132,7 @@ def count_from_shapes(make_task: Callable[[], Task], job: TrainingJob, step: int
 def count_step_cost(task: Task, job: TrainingJob, step: int, shapes_only: bool = False) -> StepCost:
     """Counts batches of one and two utterances: the difference omits the weights' fixed cost."""
     freeze(task.modules, job.settings)
-    memory_saving.apply_asked(job, task)
+    memory_saving.apply_requested(job, task)
     with OperationCounter(shapes_only):
         gradients = Gradients(task, Precision("fp32", torch.device("cpu")))
     seconds = job.train.seconds

@@ -70,7 +70,7 @@ def plan(project: Project, question: Question) -> Record:
     with TemporaryDirectory() as scratch:
         sampler = CorpusSampler(project, Path(scratch, "+audio"), not question.times_this_machine)
         for name in project.trained:
-            if (twin := project.twins(name)[0]) != name:
+            if (twin := project.same_training(name)[0]) != name:
                 experiments[name] = experiments[twin] | {"shares_training_with": twin}
                 continue
             stats = of_hours(question.hours) if question.hours else sampler.stats_of(name)
@@ -350,7 +350,7 @@ def _augmentation_advice(
 
 def _augmentation_speed(data: SyntheticData) -> float:
     """Seconds of audio that one core here makes in a second."""
-    from voxloom.data.online_augment import Drawing  # with scipy, it is slow to import
+    from voxloom.data.online_augment import OnlineAugment  # with scipy, it is slow to import
 
     experiment = data.experiment
     # A folder of recordings may not have arrived yet.
@@ -358,7 +358,7 @@ def _augmentation_speed(data: SyntheticData) -> float:
         copy if all(map(audio_files, copy.folders)) else Copy(speed=copy.speed, reverb=Reverb())
         for copy in (Copy(), *experiment.augment)
     ]
-    augmenter = Drawing(
+    augmenter = OnlineAugment(
         experiment.features, {str(number): copy for number, copy in enumerate(copies)}
     )
     frames = round(TIMED_SECONDS * experiment.features.shape[0])

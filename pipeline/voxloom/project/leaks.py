@@ -28,7 +28,9 @@ def model_data(project: Project, name: str) -> TrainedOn:
     files += [project.references.folder(model) / TRAINED_ON for model in experiment.trained_from]
     parts = list(map(TrainedOn.load, files))
     if experiment.is_trained:
-        parts.insert(0, TrainedOn.of_splits(*(project.fingerprints(name, s) for s in ("train", "valid"))))
+        parts.insert(
+            0, TrainedOn.of_splits(*(project.fingerprints(name, s) for s in ("train", "valid")))
+        )
     return TrainedOn.union(parts)
 
 
@@ -110,8 +112,10 @@ def _rows(project: Project, name: str, split: str, known: TrainedOn) -> Iterator
         if split != "valid":
             reasons = np.where(known.has_validated_on(prints) & (reasons == ""), VALIDATED, reasons)
         cuts = read_cuts(project.paths.manifest(corpus, split))
-        is_seen = known.has_heard_speakers(prints)
+        is_seen = known.has_seen_speakers(prints)
         for cut, reason, seen in zip(cuts, reasons.tolist(), is_seen.tolist(), strict=True):
-            if len(known.sentences) and known.has_read(words_of(scored(cut.text, cut.language))):
+            if len(known.sentences) and known.has_lm_sentence(
+                words_of(scored(cut.text, cut.language))
+            ):
                 reason = reason or IN_LM_TEXT
             yield _Row(_key(cut), reason, (corpus, cut.named_speaker), seen)

@@ -117,7 +117,7 @@ class Project:
         users = (name for name in self.trained if corpus in self.corpora_with(name, "train"))
         return any(self.experiments[name].family.has_speakers for name in users)
 
-    def twins(self, name: str) -> list[str]:
+    def same_training(self, name: str) -> list[str]:
         """The experiments that differ from this one at most in `decode`, itself among them."""
         return [
             other for other, key in self._training_keys.items() if key == self._training_keys[name]
@@ -183,7 +183,7 @@ class Project:
         stores = (store for split in splits for store in self.stores_of(name, split))
         return [marker for store in stores for marker in store.markers]
 
-    def drawn_copies(self, name: str) -> dict[str, Copy]:
+    def on_the_fly_copies(self, name: str) -> dict[str, Copy]:
         """The original and the copies that are augmented on the fly, if any are."""
         experiment = self.experiments[name]
         return self._copies(experiment.augment) if experiment.augment_on_the_fly else {}
@@ -277,7 +277,7 @@ class Project:
         parts += [experiment.text] * (experiment.text.rules > 1)
         if self.keeps_run_tokens(name):  # they belong to one run, and no other may share them
             parts += [
-                self.twins(name)[0],
+                self.same_training(name)[0],
                 [self.run_settings(name, s) for s in experiment.trainings],
             ]
         key = hashing.key(VERSIONS["tokens"], sorted(corpora), tokens, *parts)
@@ -293,7 +293,7 @@ class Project:
             experiment.family.label,
             *self._valid_only_corpora(name),
             *(
-                [experiment.features, sorted(self.drawn_copies(name))]
+                [experiment.features, sorted(self.on_the_fly_copies(name))]
                 if experiment.augment_on_the_fly
                 else ()
             ),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from voxloom.config.paths import PUBLISHED_WEIGHTS, Paths, is_published, published_weights
 from voxloom.util import hashing
-from voxloom.util.errors import VoxloomError, first_sentence, hub_cure
+from voxloom.util.errors import VoxloomError, first_sentence, hub_advice
 from voxloom.util.files import read_json
 
 CONFIG = Path("config.yaml")
@@ -89,7 +89,7 @@ def _snapshot(reference: str, revision: str | None, patterns: list[str]) -> Path
             ignore_patterns=["*.fp32*", "onnx/*", "vocabs/*"],
         )
     except Exception as error:  # its HTTP client's errors share no base with its own
-        if advice := hub_cure(error, match[1]):
+        if advice := hub_advice(error, match[1]):
             raise VoxloomError(
                 f"{reference} is no folder here, and the model hub does not give it. {advice}"
             ) from None

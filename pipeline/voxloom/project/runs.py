@@ -213,7 +213,7 @@ def data_settings(project: Project, name: str) -> Record:
     return settings | ({"augment_on_the_fly": True} if experiment.augment_on_the_fly else {})
 
 
-def wanted_record(project: Project, name: str, stage: str) -> RunRecord:
+def expected_record(project: Project, name: str, stage: str) -> RunRecord:
     """The record that a new run would get. Its data must be prepared."""
     experiment, paths = project.experiments[name], project.paths
     symbols = TokenizerFiles.read(paths.tokenizer(project.tokens_name(name))).symbols

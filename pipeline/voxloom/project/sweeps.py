@@ -117,7 +117,7 @@ class LeaderboardRow(NamedTuple):
     dropped: list[str]  # those of its experiments that were pruned
 
 
-def deciding_figure(scores: Collection[Record]) -> str | None:
+def ranking_metric(scores: Collection[Record]) -> str | None:
     return next((key for key in FIGURES if all(key in score for score in scores)), None)
 
 
@@ -133,7 +133,7 @@ def _leaderboard(project: Project, members: dict[str, Record], stale: Container[
     scores = {name: read_json(path) for name, path in paths.items() if path.exists()}
     corpora = [set(project.corpora_with(name, "valid")) for name in members]
     shared = sorted(set.intersection(*corpora))
-    figure = deciding_figure(scores.values()) if shared else None
+    figure = ranking_metric(scores.values()) if shared else None
     groups: dict[str, LeaderboardRow] = {}
     for name in scores if figure else ():
         settings = without_seed(members[name])
@@ -198,11 +198,11 @@ def format_leaderboard(sweep: str, board: Record) -> list[str]:
     for row in board["ranking"][:ROWS_SHOWN]:
         values = ", ".join(f"{key} {value}" for key, value in row["settings"].items())
         values += " (dropped early)" * bool(row["dropped"])
-        lines.append(f"  {over_seeds(board['figure'], row['scores'])}  {values}".rstrip())
+        lines.append(f"  {format_over_seeds(board['figure'], row['scores'])}  {values}".rstrip())
     return lines
 
 
-def over_seeds(figure: str, scores: list[float]) -> str:
+def format_over_seeds(figure: str, scores: list[float]) -> str:
     mean = FIGURES[figure].format(statistics.fmean(scores))
     if len(scores) < 2:
         return mean
@@ -234,10 +234,10 @@ def why_pruned(
     """`train.drop_margin`: the reason to end this training, if it is clearly behind its sweep."""
     curve = Curve.read(name, project.paths.run(name, stage), steps, metric)
     others = comparable_curves(project, name, stage, metric)
-    return why_dropped(curve, others, margin, metric)
+    return why_behind(curve, others, margin, metric)
 
 
-def why_dropped(curve: Curve, others: Iterable[Curve], margin: float, metric: str) -> str | None:
+def why_behind(curve: Curve, others: Iterable[Curve], margin: float, metric: str) -> str | None:
     """Runs of different lengths are compared at the same fraction of their steps."""
     latest = [point for point in curve.validations if point.step >= GRACE * curve.steps][-IN_A_ROW:]
     for other in others if len(latest) == IN_A_ROW else ():
@@ -265,7 +265,7 @@ def comparable_curves(project: Project, name: str, stage: str, metric: str) -> I
 
     members = project.sweeps[project.experiments[name].swept["name"]]
     # Pruning a setting's unlucky seed for its lucky one would say nothing about the setting.
-    alike = [without_seed(members[same]) for same in project.twins(name) if same in members]
+    alike = [without_seed(members[same]) for same in project.same_training(name) if same in members]
     for other, values in members.items():
         if without_seed(values) in alike or stage not in project.experiments[other].trainings:
             continue

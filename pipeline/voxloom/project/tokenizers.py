@@ -73,7 +73,7 @@ def _run_tokenizer(project: Project, name: str) -> Tokenizer | None:
     wanted, all_runs = runs.data_settings(project, name), list(runs.all_runs(project))
     for stage in project.experiments[name].trainings:
         current = filter(
-            None, (runs.own_run(project, other, stage) for other in project.twins(name))
+            None, (runs.own_run(project, other, stage) for other in project.same_training(name))
         )
         renamed = (
             run for run in runs.spare_runs(project, name, stage, all_runs) if not run.is_set_aside

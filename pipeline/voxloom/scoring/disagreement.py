@@ -60,7 +60,9 @@ def _longest_run(gains: list[float], inside: float) -> float:
     return float(max(sums.max(), runs[-1], runs.max() - inside))
 
 
-def is_like_chance(reference: str, hypothesis: str, others: list[str], language: str = "") -> bool:
+def is_no_better_than_random(
+    reference: str, hypothesis: str, others: list[str], language: str = ""
+) -> bool:
     """Whether the transcript fits the hypothesis no better than unrelated text of its length."""
     ref, hyp = letters_of(reference, language), letters_of(hypothesis, language)
     pool = "".join(letters_of(other, language) for other in others)

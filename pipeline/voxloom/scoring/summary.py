@@ -27,10 +27,10 @@ def score_line(name: str, split: str, scores: Record) -> str:
             f"{words['substitutions']} sub, {words['insertions']} ins, {words['deletions']} del in "
             f"{count(words['reference'], 'word')}), CER {scores['cer']:.2%}"
         )
-        parts += literal_in_words(scores)
+        parts += format_literal_rates(scores)
     if real := scores.get("real_audio"):
         parts.append(f"WER on the real audio {real['wer']:.2%}")
-    parts += figures_in_words(scores) + caveats(scores)
+    parts += format_figures(scores) + caveats(scores)
     if scores["rejected"]:
         parts.append(f"{count(scores['rejected'], 'row')} rejected at import")
     line, corpora = f"{name}, {split}: {', '.join(parts)}", scores.get("by_corpus", {})
@@ -38,7 +38,7 @@ def score_line(name: str, split: str, scores: Record) -> str:
     return f"{line}; {'; '.join(by_corpus)}" if len(corpora) > 1 else line
 
 
-def literal_in_words(scores: Record) -> list[str]:
+def format_literal_rates(scores: Record) -> list[str]:
     literal = scores.get("literal")
     if not literal or (literal["wer"], literal["cer"]) == (scores["wer"], scores["cer"]):
         return []
@@ -68,8 +68,8 @@ def caveats(scores: Record) -> list[str]:
 
 def _in_brief(scores: Record) -> str:
     rate = [f"WER {scores['wer']:.2%}"] if "wer" in scores else []
-    return ", ".join(rate + figures_in_words(scores))
+    return ", ".join(rate + format_figures(scores))
 
 
-def figures_in_words(scores: Record) -> list[str]:
+def format_figures(scores: Record) -> list[str]:
     return [words.format(scores[figure]) for figure, words in FIGURES.items() if scores.get(figure)]

@@ -13,7 +13,7 @@ from voxloom.training.checkpoints import Progress
 from voxloom.training.distributed import Ranks
 from voxloom.training.job import TrainingJob
 from voxloom.training.metrics import Metrics
-from voxloom.training.step import Stepped, Stepper
+from voxloom.training.step import StepResult, StepRunner
 from voxloom.training.task import Task
 from voxloom.util import terminal
 from voxloom.util.errors import VoxloomError
@@ -33,8 +33,8 @@ class Trainer:
         self.job, self.task, self.ranks, self._prune = job, task, ranks, prune
         step = ranks.gather(checkpoints.newest_intact(job.paths) if ranks.leads else 0)[0]
         savings = checkpoints.savings_of(job.paths, step) if step else None
-        self.stepper = Stepper(job, task, ranks, savings)
-        self.progress = Progress(step, savings=self.stepper.savings)
+        self.runner = StepRunner(job, task, ranks, savings)
+        self.progress = Progress(step, savings=self.runner.savings)
         self._metrics: Metrics | None = None
 
     def run(self, should_stop: Callable[[], bool]) -> bool:
@@ -52,7 +52,7 @@ class Trainer:
                 log.info("Training ends at step %d, because of `early_stop`.", progress.step)
                 break
             overdue = time.monotonic() - saved_at > 60 * settings.save_minutes
-            stepped = self.stepper.step(step, should_stop(), overdue)
+            stepped = self.runner.step(step, should_stop(), overdue)
             progress.step = step
             pace.add(stepped)
             if self.ranks.leads:
@@ -70,7 +70,7 @@ class Trainer:
                 self._save()
                 saved_at = time.monotonic()
             if self.ranks.leads and (scheduled or time.monotonic() > next_pace):
-                progress_log.write_pace(self.stepper, pace, step, validation)
+                progress_log.write_pace(self.runner, pace, step, validation)
                 next_pace = time.monotonic() + progress_log.SECONDS_BETWEEN_LINES
             if stop_reason:
                 raise VoxloomError(f"{stop_reason} The job stops because of `watchdog: stop`.")
@@ -81,31 +81,31 @@ class Trainer:
         return True
 
     def _start(self) -> None:
-        job, stepper, step = self.job, self.stepper, self.progress.step
+        job, runner, step = self.job, self.runner, self.progress.step
         if self.ranks.leads:
-            progress_log.log_opening(stepper)
+            progress_log.log_opening(runner)
             self._metrics = Metrics(job.paths, step)
             remove(job.paths.dropped)
         if step < job.steps:
-            stepper.fit_micro_batch()
+            runner.fit_micro_batch()
             log.info(
                 "A device takes at most %.1f s of padded audio at a time.",
-                stepper.micro_seconds,
+                runner.micro_seconds,
                 extra=terminal.DETAIL,
             )
         if step:
             tensors, self.progress = checkpoints.load(job.paths, step)
-            stepper.state.load(tensors)
-            if stepper.precision.name == "fp16" and self.progress.loss_scale > 1:
-                stepper.precision.scale = self.progress.loss_scale
-            stepper.precision.steps_since_overflow = self.progress.calm_steps
+            runner.state.load(tensors)
+            if runner.precision.name == "fp16" and self.progress.loss_scale > 1:
+                runner.precision.scale = self.progress.loss_scale
+            runner.precision.steps_since_overflow = self.progress.calm_steps
             log.info("Resuming after step %d.", step)
         elif self.task.watch and self.task.watch.compares_with_start and len(job.valid):
-            figures = stepper.review(job.valid, 0)
+            figures = runner.review(job.valid, 0)
             self.progress.start_loss = figures[self.task.judged_by]
             log.info("valid before training  %s", progress_log.format_metrics(figures))
 
-    def _record_step(self, stepped: Stepped) -> None:
+    def _record_step(self, stepped: StepResult) -> None:
         progress = self.progress
         if stepped.finite:
             progress.skipped_in_a_row = 0
@@ -115,7 +115,7 @@ class Trainer:
         message = f"Step {progress.step} has a loss or gradient that is not finite"
         findings = self._diagnose(message)
         # Such weights never recover, and saving them would push out good checkpoints.
-        if not all(self.ranks.gather(self.stepper.state.is_finite())):
+        if not all(self.ranks.gather(self.runner.state.is_finite())):
             raise VoxloomError(
                 f"The weights are not finite at step {progress.step}: training has diverged. "
                 f"Lower `lr`. {findings}"
@@ -135,7 +135,7 @@ class Trainer:
         if len(share := job.share(step, ranks.rank, ranks.size)):
             ranks.reporter.enter("computing")
             batch = collate(job.train, share, job.seed, step)
-            faults = nonfinite.find_faults(self.task, self.stepper.gradients, batch, step)
+            faults = nonfinite.find_faults(self.task, self.runner.gradients, batch, step)
             if faults and len(list(job.paths.failed.glob("step-*"))) < MAX_FAILED_BATCHES:
                 folder = self.save_failed(batch, cause)
         by_rank = ranks.gather((faults, folder))
@@ -164,7 +164,7 @@ class Trainer:
             return
         means = {name: statistics.fmean(row[name] for row in steps) for name in steps[0]}
         steps.clear()
-        speed, precision = pace.take(), self.stepper.precision
+        speed, precision = pace.take(), self.runner.precision
         row = means | speed | {"lr": self.job.learning_rate(step)}
         row["epoch"] = step / self.job.sampler.steps_per_epoch
         self._write(
@@ -177,8 +177,8 @@ class Trainer:
         if not len(self.job.valid):
             return
         progress, valid, judged_by = self.progress, self.job.valid, self.task.judged_by
-        figures = self.stepper.evaluate(valid, valid.sample(self.job.settings.valid_seconds))
-        figures |= self.stepper.review(valid, progress.step)
+        figures = self.runner.evaluate(valid, valid.sample(self.job.settings.valid_seconds))
+        figures |= self.runner.review(valid, progress.step)
         is_best = progress.add_validation(figures[judged_by], self.job.settings)
         self._write("valid", figures)
         log.info(
@@ -199,7 +199,7 @@ class Trainer:
     def _run_watchdog(self, scheduled: bool) -> str | None:
         """Returns a reason to stop."""
         progress, mode = self.progress, self.job.settings.watchdog
-        verdict = mode != "off" and watchdog.check(self.stepper, progress, scheduled)
+        verdict = mode != "off" and watchdog.check(self.runner, progress, scheduled)
         if not verdict:
             return None
         progress.is_learning = verdict.is_learning
@@ -228,9 +228,9 @@ class Trainer:
     def _save(self) -> None:
         if self.ranks.leads:
             self.ranks.reporter.enter("saving")
-            precision = self.stepper.precision
+            precision = self.runner.precision
             self.progress.loss_scale = precision.scale
             self.progress.calm_steps = precision.steps_since_overflow
-            tensors = self.stepper.state.tensors()
+            tensors = self.runner.state.tensors()
             checkpoints.save(self.job.paths, tensors, self.progress, self.job.settings)
         self.ranks.gather(None)  # a barrier: a rank that exited now would cut the save short

@@ -30,7 +30,7 @@ def save_memory(
     `kept`, and takes no others of that kind, so it stays one training on any hardware.
     """
     settings, chosen = job.settings, list(kept or ())
-    applied = apply_asked(job, task, chosen)
+    applied = apply_requested(job, task, chosen)
     if chosen and ranks.leads:
         log.info("This run goes on with %s, as it began.", " and ".join(chosen))
     if not settings.fit_memory:
@@ -54,7 +54,7 @@ def save_memory(
     return chosen
 
 
-def apply_asked(job: TrainingJob, task: Task, more: Sequence[str] = ()) -> list[str]:
+def apply_requested(job: TrainingJob, task: Task, more: Sequence[str] = ()) -> list[str]:
     """Apply the measures in the settings, and `more`. Returns their names."""
     settings = job.settings
     asked = [CHECKPOINTING] * settings.gradient_checkpointing + [LORA] * bool(settings.lora)

@@ -9,7 +9,7 @@ import torch
 
 from voxloom.data.sampler import Mixture
 from voxloom.training.rank_status import Phase
-from voxloom.training.step import Stepped, Stepper
+from voxloom.training.step import StepResult, StepRunner
 from voxloom.util.errors import count, duration
 from voxloom.util.files import write_json
 from voxloom.util.terminal import DETAIL, ROUTINE, Countdown, time_after
@@ -27,9 +27,9 @@ PHASE_LABELS: dict[Phase, str] = {
 }
 
 
-def log_opening(stepper: Stepper) -> None:
+def log_opening(runner: StepRunner) -> None:
     """Log the batch size, parameter counts, run length and environment."""
-    job, ranks = stepper.job, stepper.ranks
+    job, ranks = runner.job, runner.ranks
     per_epoch = job.sampler.steps_per_epoch
     seconds, utterances = job.mean_batch_seconds, job.mean_batch_utterances
     on_gpu = ranks.device.type == "cuda"
@@ -38,7 +38,7 @@ def log_opening(stepper: Stepper) -> None:
         f"Each step trains on {seconds:,.1f} s of audio in all (about {utterances:,.0f} "
         f"utterances): {seconds / ranks.size:,.1f} s on {'each of ' * (ranks.size > 1)}{devices}."
     )
-    sizes = (f"{name} {_parameter_count(module)}" for name, module in stepper.task.modules.items())
+    sizes = (f"{name} {_parameter_count(module)}" for name, module in runner.task.modules.items())
     log.info(
         f"Parameters: {', '.join(sizes)}. {count(job.steps, 'step')} make "
         f"{job.steps / per_epoch:.1f} epochs of {duration(job.total_seconds)}; "
@@ -50,7 +50,7 @@ def log_opening(stepper: Stepper) -> None:
         device = f"{card.name} ({card.total_memory / 2**30:.0f} GiB), CUDA {torch.version.cuda}"
     log.info(
         f"Voxloom {version('voxloom')}, Python {platform.python_version()}, torch "
-        f"{torch.__version__} on {platform.node()}: {device}, {stepper.precision.name}.",
+        f"{torch.__version__} on {platform.node()}: {device}, {runner.precision.name}.",
         extra=DETAIL,
     )
     if isinstance(job.sampler, Mixture):
@@ -82,17 +82,17 @@ def share_warning(seconds: float, utterances: float, devices: int, on_gpu: bool)
     )
 
 
-def write_pace(stepper: Stepper, pace: "Pace", step: int, last_validation: float) -> None:
+def write_pace(runner: StepRunner, pace: "Pace", step: int, last_validation: float) -> None:
     """Where this attempt's time has gone, for `voxloom status` and `voxloom plan`."""
-    job, ranks = stepper.job, stepper.ranks
+    job, ranks = runner.job, runner.ranks
     ranks.reporter.enter("computing")  # adds the previous phase's time to the totals
     on_gpu = ranks.device.type == "cuda"
     batch = job.mean_batch_seconds, job.mean_batch_utterances
     record = {
         **{"format": 1, "written": time.time(), "step": step, "last_step": job.steps},
         "device": torch.cuda.get_device_name(ranks.device) if on_gpu else "cpu",
-        **{"devices": ranks.size, "precision": stepper.precision.name},
-        "micro_batch_seconds": stepper.micro_seconds,
+        **{"devices": ranks.size, "precision": runner.precision.name},
+        "micro_batch_seconds": runner.micro_seconds,
         "share_warning": share_warning(*batch, ranks.size, on_gpu),
         **{"steps_timed": step - pace.first_step, "audio_seconds": pace.audio_seconds},
         "seconds": {name: ranks.reporter.seconds[phase] for phase, name in PHASE_LABELS.items()},
@@ -108,10 +108,10 @@ class Pace:
         self.first_step, self._last_step, self._ranks = step, last_step, ranks
         self._since, self._countdown = time.monotonic(), Countdown(step, last_step)
         self._logged_at = float("-inf")
-        self._steps: list[Stepped] = []
+        self._steps: list[StepResult] = []
         self.audio_seconds = 0.0
 
-    def add(self, stepped: Stepped) -> None:
+    def add(self, stepped: StepResult) -> None:
         self._steps.append(stepped)
         self.audio_seconds += stepped.audio_seconds
 

@@ -27,7 +27,7 @@ FIGURES = ("frames", "padded_frames", "waited", "stop", "save")  # summed with t
 
 
 @dataclass
-class Stepped:
+class StepResult:
     """The result of one training step. It is the same on every rank."""
 
     losses: dict[str, float]  # each term's mean, and `loss`
@@ -40,7 +40,7 @@ class Stepped:
         return math.isfinite(self.gradient_norm + sum(self.losses.values()))
 
 
-class Stepper:
+class StepRunner:
     """Runs training steps and evaluations on this rank's share of each global batch."""
 
     def __init__(
@@ -124,7 +124,7 @@ class Stepper:
             batches = [collate(index, rows, seed, step) for rows in pieces]
         return list(map(self.task.with_extra, batches))
 
-    def step(self, step: int, stop: bool, save: bool) -> Stepped:
+    def step(self, step: int, stop: bool, save: bool) -> StepResult:
         """Take one step. The result says whether any rank asked to `stop` or to `save`."""
         self.ranks.reporter.enter("loading", step)
         began = time.perf_counter()
@@ -142,7 +142,7 @@ class Stepper:
             if not (overflowed and self.precision.shrink()):
                 break
         self.ranks.reporter.enter("computing")
-        stepped = Stepped(
+        stepped = StepResult(
             self._means(totals, counts, step),
             figures,
             math.hypot(*norms.values()),

@@ -14,7 +14,7 @@ from voxloom.data.index import Index, Rows
 from voxloom.data.sampler import longest_first
 from voxloom.training.checkpoints import Progress
 from voxloom.training.job import TrainingJob
-from voxloom.training.step import Stepper
+from voxloom.training.step import StepRunner
 from voxloom.training.task import Watch
 
 PLATEAU_RATIO = 0.9
@@ -43,21 +43,21 @@ def first_step(job: TrainingJob) -> int:
     return max(job.warmup_steps, job.preset.budget.warmup_steps[0])
 
 
-def check(stepper: Stepper, progress: Progress, is_validated: bool) -> Verdict | None:
+def check(runner: StepRunner, progress: Progress, is_validated: bool) -> Verdict | None:
     """A verdict, if one is due: once, and then at each validation until the model learns."""
-    watch, start, now = stepper.task.watch, progress.start_loss, progress.last_loss
+    watch, start, now = runner.task.watch, progress.start_loss, progress.last_loss
     if not watch:
         return None
     if start is not None:
         if not is_validated or now is None:
             return None
         if min(start, now) < USELESS_RATE:  # or the head is new, and has yet to align
-            verdict = _against_start(stepper.job, progress.step, start, now)
+            verdict = _against_start(runner.job, progress.step, start, now)
             return None if verdict.is_learning and progress.is_learning else verdict
-    is_due = progress.step >= first_step(stepper.job) and (
+    is_due = progress.step >= first_step(runner.job) and (
         progress.is_learning is None or is_validated
     )
-    return judge(stepper, watch, progress.step) if is_due and not progress.is_learning else None
+    return judge(runner, watch, progress.step) if is_due and not progress.is_learning else None
 
 
 def _against_start(job: TrainingJob, step: int, start: float, now: float) -> Verdict:
@@ -72,14 +72,14 @@ def _against_start(job: TrainingJob, step: int, start: float, now: float) -> Ver
     return Verdict(step, False, now, start, message)
 
 
-def judge(stepper: Stepper, watch: Watch, step: int) -> Verdict:
-    job = stepper.job
+def judge(runner: StepRunner, watch: Watch, step: int) -> Verdict:
+    job = runner.job
     # Held-out rows, because a model can memorise shuffled transcripts.
     index = job.valid if len(job.valid) >= MIN_ROWS else job.train
     rows = longest_first(np.arange(min(len(index), MAX_ROWS)), index.seconds)
-    matched = stepper.evaluate(index, rows)
+    matched = runner.evaluate(index, rows)
     loss = matched[watch.term]
-    plateau = stepper.evaluate(index, rows, _swapped(index, rows))[watch.term]
+    plateau = runner.evaluate(index, rows, _swapped(index, rows))[watch.term]
 
     symptoms = []
     if not loss < PLATEAU_RATIO * plateau:
@@ -89,7 +89,7 @@ def judge(stepper: Stepper, watch: Watch, step: int) -> Verdict:
         )
     if watch.blank and matched[watch.blank] >= ALL_BLANK:
         symptoms.append("its output is all blank")
-    if stepper.precision.name == "fp16" and stepper.precision.scale <= COLLAPSED_SCALE:
+    if runner.precision.name == "fp16" and runner.precision.scale <= COLLAPSED_SCALE:
         symptoms.append("its fp16 loss scale has collapsed (try `precision: bf16` or fp32)")
     if not symptoms:
         message = (

@@ -66,7 +66,7 @@ def _describe_failure(
     when = f"at step {status.step}" if status.step else "before step 1"
     cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
     message = f"Rank {status.rank} on {status.host} failed {when} with {cause}."
-    if trainer and (batch := trainer.stepper.current_batch):
+    if trainer and (batch := trainer.runner.current_batch):
         message += f" Its batch held {some(batch.names, 3)}."
         with suppress(OSError):
             message += f" {trainer.save_failed(without_filler(batch), cause)}"

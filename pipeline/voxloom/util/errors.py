@@ -85,7 +85,7 @@ def first_sentence(error: Exception) -> str:
     return sentence[:300].rstrip(".:") or type(error).__name__
 
 
-def hub_cure(error: BaseException, repository: str) -> str | None:
+def hub_advice(error: BaseException, repository: str) -> str | None:
     """What to do when the model hub has answered, and does not give a repository's files."""
     log_in = "run `hf auth login`, or set HF_TOKEN, with a token that may read it"
     cause: BaseException | None = error

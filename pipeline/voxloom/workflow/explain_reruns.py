@@ -97,7 +97,7 @@ def _training(schedule: Schedule, name: str, stage: str) -> str:
         why = runs.changed_settings(project, name, stage, current.record)
         why = why or [runs.NO_CHECKPOINTS] * (not current.is_usable(train))
         why = why or runs.changed_inputs(
-            project, name, current.record, runs.wanted_record(project, name, stage)
+            project, name, current.record, runs.expected_record(project, name, stage)
         )
         hint = f" ({GO_ON})" * (why == [runs.INPUTS["data"]])
         return f"training restarts from step 0, because {'; '.join(why[:3])}{hint}{unless}"

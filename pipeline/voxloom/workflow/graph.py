@@ -114,7 +114,7 @@ class Graph:
         for index, name in project.indexes.items():
             tokenizer = paths.tokenizer(project.tokens_name(name))
             inputs = results(*project.markers(name, "train", "valid"), tokenizer)
-            inputs += _noise(project.drawn_copies(name))
+            inputs += _noise(project.on_the_fly_copies(name))
             yield Job("filter", (index,), [paths.index(index)], inputs)
         yield from _of_searches(project)
         scored = []
@@ -281,7 +281,12 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
     imported = {
         source: [
             path(name, source)
-            for path in (paths.imported, paths.rejected_rows, paths.doubted, paths.import_summary)
+            for path in (
+                paths.imported,
+                paths.rejected_rows,
+                paths.import_warnings,
+                paths.import_summary,
+            )
         ]
         for source in corpus.sources
     }
@@ -289,7 +294,7 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
         lists = list(map(str, corpus.sources[source]))
         read_as = {"version": VERSIONS["import"], "path": lists, **corpus.import_settings}
         inputs = results(*downloaded, *project.segments(name, source))
-        outputs = [*outputs, paths.imported_prints(name, source)]
+        outputs = [*outputs, paths.imported_fingerprints(name, source)]
         yield Job("import_corpus", (name, source), outputs, inputs, read_as)
     if corpus.format == "recordings":
         yield from _of_recordings(project, name, downloaded)
@@ -309,7 +314,7 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
             "draw_splits",
             (name,),
             [*drawn, paths.duplicates(name)],
-            results(paths.imported(name, "train"), paths.imported_prints(name, "train")),
+            results(paths.imported(name, "train"), paths.imported_fingerprints(name, "train")),
             {"held_out": corpus.held_out, "holdout": corpus.holdout.model_dump(mode="json")},
             after=[paths.checked(name)],  # a row that is in train stays there, whatever is scored
             undeclared=[project.split_history(name)],
@@ -319,7 +324,7 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
     for split in corpus.all_splits:
         suspects = [paths.kept_out(name)] if corpus.audit and split == "train" else []
         source = corpus.source_of(split)
-        read = [*imported[source][:2], paths.imported_prints(name, source), *suspects]
+        read = [*imported[source][:2], paths.imported_fingerprints(name, source), *suspects]
         yield Job(
             "manifest",
             (name, split),

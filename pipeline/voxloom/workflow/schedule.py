@@ -122,7 +122,11 @@ class Schedule:
         other = (
             due.origin.names[0] if due.origin.kind in ("train", "average", "copy_model") else name
         )
-        return due.cause if other in self.project.twins(name) else f"the model of {other} changes"
+        return (
+            due.cause
+            if other in self.project.same_training(name)
+            else f"the model of {other} changes"
+        )
 
     def standings(self) -> dict[str, Record]:
         """Of each sweep, without the scores that are out of date."""
@@ -175,7 +179,7 @@ class Schedule:
         spare = self.spare_runs(name, stage)
         if not self.data_due(name, stage):
             return runs.choose(
-                project, name, stage, runs.wanted_record(project, name, stage), current, spare
+                project, name, stage, runs.expected_record(project, name, stage), current, spare
             )
         is_usable = current and current.is_usable(project.experiments[name].train_of(stage))
         is_current = (
@@ -212,5 +216,5 @@ class Schedule:
             is_usable = run and run.is_usable(self.project.experiments[experiment].train_of(stage))
             return run.reached if run and is_usable and run.record.settings == settings else 0
 
-        sharing = self.project.twins(name)
+        sharing = self.project.same_training(name)
         return max(sharing, key=progress) if len(sharing) > 1 else name

@@ -97,7 +97,7 @@ class Forced(NamedTuple):
         shared = (
             job_id("train", other, stage)
             for name, stage in trainings
-            for other in graph.project.twins(name)
+            for other in graph.project.same_training(name)
         )
         return cls(frozenset([*(job.id for job in jobs), *shared]), uuid.uuid4().hex)
 

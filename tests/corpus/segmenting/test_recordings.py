@@ -14,8 +14,8 @@ from support.recordings import NOISE, cut_all, grid, told
 from support.untrained import saved
 from support.workspace import SAMPLE, SHARED, experiment, needs_shared
 from voxloom.api import segmenter
-from voxloom.api.offline_recognizer import Hearing
-from voxloom.api.segmenter import Cutter, Model
+from voxloom.api.offline_recognizer import OfflineRecognizer
+from voxloom.api.segmenter import Model, Segmenter
 from voxloom.audio.samples import read_audio, resample
 from voxloom.config.corpus import Corpus
 from voxloom.corpus.formats.import_log import recording
@@ -257,7 +257,7 @@ def test_the_language_chooses_among_subtitles_and_the_rest_is_named(tmp_path):
 def test_a_real_textgrid_keeps_its_speakers(tmp_path):
     corpus = Corpus(format="recordings", path=SHARED / "formats/audio/michaelandsickmichael.wav")
     (found,) = recordings_of(corpus, "train")
-    rows = list(Cutter(corpus, tmp_path, None, None).cut(found, False).rows(""))
+    rows = list(Segmenter(corpus, tmp_path, None, None).cut(found, False).rows(""))
     assert {row.speaker for row in rows} == {"michael", "sickmichael"}
     assert rows[0].text.startswith("this is the acoustic corpus") and "who cares" in rows[0].text
 
@@ -300,24 +300,24 @@ def test_windows_give_a_frame_for_each_step_of_the_audio(tmp_path, family):
     from support import published
 
     published.ctc_model(tmp_path) if family == "wav2vec2" else saved(family, tmp_path)
-    hearing, sound = Hearing(tmp_path), np.tile(NOISE, 2).astype("f")
-    whole, parted = (hearing.posteriors(np.array_split(sound, parts)) for parts in (1, 41))
+    recognizer, sound = OfflineRecognizer(tmp_path), np.tile(NOISE, 2).astype("f")
+    whole, parted = (recognizer.posteriors(np.array_split(sound, parts)) for parts in (1, 41))
     assert len(whole.tokens_tk) * whole.frame_seconds == pytest.approx(60, abs=0.1)
     assert np.array_equal(whole.costs_tk, parted.costs_tk)
 
 
 def test_a_model_hears_a_recording_once_whatever_its_text(tmp_path, monkeypatch):
     saved("conformer_ctc", tmp_path / "model")
-    hearing, calls = Hearing(tmp_path / "model"), []
-    listen = hearing.posteriors
-    monkeypatch.setattr(hearing, "posteriors", lambda blocks: calls.append(1) or listen(blocks))
+    recognizer, calls = OfflineRecognizer(tmp_path / "model"), []
+    listen = recognizer.posteriors
+    monkeypatch.setattr(recognizer, "posteriors", lambda blocks: calls.append(1) or listen(blocks))
     for sound, text, digest, wanted in (
         *((NOISE, "One.", "a", 1), (NOISE, "Two.", "a", 1)),
         *((NOISE / 2, "Two.", "a", 2), (NOISE / 2, "Two.", "b", 3)),
     ):
-        cut_all(tmp_path, {"talk.wav": sound, "talk.txt": text}, Model(hearing, digest))
+        cut_all(tmp_path, {"talk.wav": sound, "talk.txt": text}, Model(recognizer, digest))
         assert len(calls) == wanted
-    (scored,) = cut_all(tmp_path / "test", {"talk.wav": NOISE}, Model(hearing, "a"), True)
+    (scored,) = cut_all(tmp_path / "test", {"talk.wav": NOISE}, Model(recognizer, "a"), True)
     assert "a model's labels are never scored" in scored.fault[1]
 
 

@@ -15,14 +15,13 @@ from support.recognizers import CHOICES, STREAMING, save_small, small_arch, smal
 from support.untrained import randomized
 from support.workspace import RECOGNIZERS, SAMPLE
 from voxloom.config.load import validate
-from voxloom.config.presets import Preset
 from voxloom.data.batches import Batch, padded
 from voxloom.families.asr.family import AsrFamily
 from voxloom.families.registry import family_named
-from voxloom.migrate.settings import format1_preset
 from voxloom.families.settings import ModelSettings
 from voxloom.inference import Recognizer
 from voxloom.jobs.runner import run_job
+from voxloom.migrate.settings import format1_preset
 from voxloom.project.schema import Experiment
 from voxloom.training.metrics import read_metrics
 from voxloom.util.errors import VoxloomError

@@ -39,7 +39,7 @@ FORMAT = 1  # of the stored segments
 _GENERIC = re.compile(r"(?i)((speaker|spk|person|voice|说话人|发言人)[ _-]?)?(\d{1,2}|[a-z])")
 
 
-class Found(NamedTuple):
+class RecordingFiles(NamedTuple):
     """A recording's audio file, and the text files beside it."""
 
     name: str
@@ -48,7 +48,7 @@ class Found(NamedTuple):
     texts: list[Path]  # more than one if it is not clear which to use
 
 
-def recordings_of(corpus: Corpus, source: str) -> list[Found]:
+def recordings_of(corpus: Corpus, source: str) -> list[RecordingFiles]:
     """Sorted by name."""
     if source == "train":
         remark_unused_files(corpus)
@@ -60,7 +60,9 @@ def recordings_of(corpus: Corpus, source: str) -> list[Found]:
                 relative = audio.relative_to(top)
                 name = id_of(str(top.name / relative if len(paths) > 1 else relative))
                 recordings.append(
-                    Found(name, audio, relative.parts[0] if relative.parts[1:] else "", texts)
+                    RecordingFiles(
+                        name, audio, relative.parts[0] if relative.parts[1:] else "", texts
+                    )
                 )
     return sorted(recordings)
 
@@ -156,7 +158,7 @@ def _best_texts(texts: list[tuple[str, Path]], corpus: Corpus) -> list[Path]:
 class Sound:
     """One channel of a recording, or their mean, with a cache of what is computed from it."""
 
-    def __init__(self, recording: Found, channel: str | None, cache_folder: Path) -> None:
+    def __init__(self, recording: RecordingFiles, channel: str | None, cache_folder: Path) -> None:
         self._audio, self._channel = recording.audio, channel
         self._stem = cache_folder / hashing.key(recording.name, channel)
         self.clock = media.Clock()

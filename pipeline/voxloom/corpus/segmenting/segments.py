@@ -70,7 +70,7 @@ class JoinPolicy(NamedTuple):
 # A CTC model marks only the middle of each sound, so its margins are wide.
 ALIGNED = JoinPolicy(0.3, 8.0, keeps_long=False, longest_pause=np.inf, reach=0.6)
 # Between two cues, there may be speech that nobody wrote down.
-GIVEN = JoinPolicy(0.1, 1000.0, keeps_long=True, longest_pause=2.0, reach=0)
+CUE_TIMED = JoinPolicy(0.1, 1000.0, keeps_long=True, longest_pause=2.0, reach=0)
 
 
 class Loudness(NamedTuple):

@@ -15,7 +15,7 @@ from voxloom.config.corpus import Corpus
 from voxloom.corpus.formats.lists import read_lines
 from voxloom.corpus.formats.rows import BadRowError
 from voxloom.corpus.segmenting import speaker_labels, subtitles, tiers
-from voxloom.corpus.segmenting.recordings import LOOSE, SUBSTATION, Found, stm_name
+from voxloom.corpus.segmenting.recordings import LOOSE, SUBSTATION, RecordingFiles, stm_name
 from voxloom.corpus.segmenting.segments import (
     BEFORE_THE_START,
     CLAUSE,
@@ -235,7 +235,7 @@ class Text(NamedTuple):
     timestamp_map: TimestampMap | None = None
 
 
-def text_of(recording: Found, corpus: Corpus, can_align: bool) -> Text:
+def text_of(recording: RecordingFiles, corpus: Corpus, can_align: bool) -> Text:
     path, *others = recording.texts
     if others:
         cure = f"{some(other.name for other in others)} could be its text too"

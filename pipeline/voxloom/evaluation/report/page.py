@@ -20,7 +20,7 @@ from voxloom.evaluation.report.summary import attention, contests
 from voxloom.planning.status import training
 from voxloom.project import sweeps
 from voxloom.project.project import Project
-from voxloom.scoring.summary import caveats, figures_in_words, literal_in_words
+from voxloom.scoring.summary import caveats, format_figures, format_literal_rates
 from voxloom.text.normalize import characters
 from voxloom.training.metrics import read_metrics
 from voxloom.util.files import Record, read_json, write_text
@@ -64,7 +64,7 @@ def render(project: Project) -> str:
 
 
 def _beside(scores: Record) -> list[str]:
-    return literal_in_words(scores) + figures_in_words(scores) + caveats(scores)
+    return format_literal_rates(scores) + format_figures(scores) + caveats(scores)
 
 
 def _read(path: Path) -> Any:
@@ -123,7 +123,7 @@ def _together(project: Project, experiments: dict[str, Record]) -> list[Record]:
 
     def rank(name: str) -> float:
         scores = experiments[name]["scores"].get("valid", {})
-        figure = sweeps.deciding_figure([scores])
+        figure = sweeps.ranking_metric([scores])
         return scores[figure] if figure else math.inf
 
     alike: dict[str, dict[str, Path]] = {}
@@ -147,7 +147,7 @@ def _together(project: Project, experiments: dict[str, Record]) -> list[Record]:
 def _experiment(schedule: Schedule, analyzer: ErrorAnalyzer, name: str) -> Record:
     project = schedule.project
     paths, experiment = project.paths, project.experiments[name]
-    first = project.twins(name)[0]
+    first = project.same_training(name)[0]
     twin = first if first != name and paths.run(first).metrics.exists() else None
     trainings = {}
     for stage in experiment.trainings:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from voxloom.evaluation.compare import LEVEL, compare
-from voxloom.project.sweeps import deciding_figure, is_tie, over_seeds, seed_groups
+from voxloom.project.sweeps import format_over_seeds, is_tie, ranking_metric, seed_groups
 from voxloom.scoring.summary import caveats
 from voxloom.util.errors import VoxloomError, count, some
 from voxloom.util.files import Record
@@ -22,7 +22,7 @@ def contests(schedule: Schedule, experiments: dict[str, Record]) -> list[Record]
     for name, members in groups.items():
         shown = [experiments[member] for member in members]
         scores = [member["scores"].get("valid", {}) for member in shown]
-        figure = deciding_figure(scores)
+        figure = ranking_metric(scores)
         if figure and not any("valid" in member["out_of_date"] for member in shown):
             first = project.experiments[members[0]]
             corpora = ", ".join(sorted(project.corpora_with(members[0], "valid")))
@@ -34,7 +34,7 @@ def contests(schedule: Schedule, experiments: dict[str, Record]) -> list[Record]
         (lowest, best), *others = sorted(ranked, key=lambda entry: statistics.fmean(entry[0]))
         every = [experiments[member]["scores"] for member in groups[best]]
         results = {
-            split: over_seeds(figure, [of_seed[split][figure] for of_seed in every])
+            split: format_over_seeds(figure, [of_seed[split][figure] for of_seed in every])
             for split in every[0]
             if all(figure in of_seed.get(split, ()) for of_seed in every)
         }

@@ -17,7 +17,7 @@ from voxloom.families.base import CodecShape
 from voxloom.families.codec.family import CodecArch
 from voxloom.families.codec.model import Codec, Quantizer
 from voxloom.families.spec import ModelSpec
-from voxloom.families.synthesizer import Remade
+from voxloom.families.synthesizer import Resynthesized
 from voxloom.families.vocoder.task import WaveTask, spectra_for, vocoder_for
 from voxloom.nn.convolutions import ConvNext
 from voxloom.training.task import STATISTICS, Term, tensor_for
@@ -123,7 +123,9 @@ class CodecBackend(CoderBackend[CodecArch, Waveform]):
         }
 
     @torch.no_grad()
-    def remake(self, model: Codec, cuts: Sequence[Cut], settings: AudioDecode) -> Iterator[Remade]:
+    def remake(
+        self, model: Codec, cuts: Sequence[Cut], settings: AudioDecode
+    ) -> Iterator[Resynthesized]:
         def encode(audio_bth: Tensor) -> Tensor:
             return model.encode(audio_bth.flatten(1), torch.ones_like(audio_bth[..., :1]))
 
@@ -142,7 +144,9 @@ class CodecBackend(CoderBackend[CodecArch, Waveform]):
             )
             decoded = decoded_bn[0, : len(real)].cpu().numpy()
             figures = {"mel_distance": float((mels[0] - mels[1]).abs().mean())}
-            yield Remade(cut, real, decoded, figures | _stoi(real, decoded, self.sample_rate))
+            yield Resynthesized(
+                cut, real, decoded, figures | _stoi(real, decoded, self.sample_rate)
+            )
 
 
 def _stoi(real: Samples, decoded: Samples, rate: int) -> dict[str, float]:

@@ -20,7 +20,7 @@ from voxloom.data.index import Index, Rows
 from voxloom.data.sampler import longest_first
 from voxloom.families.asr.task import Mask, draw_masks
 from voxloom.families.huggingface.family import HOP, SAMPLE_RATE, PublishedArch, read_json_object
-from voxloom.families.recognizer import Cutting, Levels, RecognizerBackend
+from voxloom.families.recognizer import Levels, PauseSplitter, RecognizerBackend
 from voxloom.scoring.error_rates import word_error_rate
 from voxloom.scoring.written_form import Transcripts
 from voxloom.text.normalize import Normalizer
@@ -94,7 +94,9 @@ class PublishedBackend(RecognizerBackend[P]):
     def pieces(self, blocks: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
         """Each piece that is not silent, and its first frame."""
         most = int(self.piece_seconds * SAMPLE_RATE) // HOP
-        pieces = Cutting(_levels, most, most, HOP, packs=bool(self.window_seconds)).pieces(blocks)
+        pieces = PauseSplitter(_levels, most, most, HOP, packs=bool(self.window_seconds)).pieces(
+            blocks
+        )
         return (piece for piece in pieces if np.abs(piece[1]).max(initial=0) > SILENT_PEAK)
 
     def export(self, folder: Path, output: Path) -> list[Path]:

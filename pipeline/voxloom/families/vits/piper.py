@@ -24,7 +24,7 @@ from voxloom.families.vits.original import (
 from voxloom.families.vocoder.discriminator import Discriminator
 from voxloom.text.normalize import Normalizer
 from voxloom.text.tokenizers.phonemes import END, START, PhonemeTokenizer
-from voxloom.util.errors import VoxloomError, count, first_sentence, hub_cure, some
+from voxloom.util.errors import VoxloomError, count, first_sentence, hub_advice, some
 
 VOICES = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")
@@ -65,7 +65,7 @@ def found(voice: Path) -> Path:
         hf_hub_download(parts[1], f"{parts[2]}.json")
         return Path(hf_hub_download(parts[1], parts[2]))
     except Exception as error:  # its HTTP client's errors share no base with its own
-        if cure := hub_cure(error, parts[1]):
+        if cure := hub_advice(error, parts[1]):
             raise VoxloomError(f"The model hub does not give {voice}. {cure}") from None
         reason = first_sentence(error)
         raise VoxloomError(

@@ -15,7 +15,7 @@ from voxloom.families.huggingface.whisper.decoding import search, timed_tokens
 from voxloom.families.huggingface.whisper.family import WhisperArch, WhisperDecode
 from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
 from voxloom.families.huggingface.whisper.task import WhisperTask
-from voxloom.families.huggingface.whisper.tokenizer import Steering, full_generation_config
+from voxloom.families.huggingface.whisper.tokenizer import SpecialTokens, full_generation_config
 from voxloom.families.language_id import Probabilities
 from voxloom.families.model_folder import TRANSFORMERS_MARK
 from voxloom.families.recognizer import Emission
@@ -40,9 +40,11 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         self.generation = full_generation_config(
             self.arch.about, self.arch.generation, self.tokenizer
         )
-        self.steering = Steering.of(self.tokenizer, self.generation)
+        self.special_tokens = SpecialTokens.of(self.tokenizer, self.generation)
         symbols = self.tokenizer.symbols
-        self.languages = {symbols[token].strip("<|>"): token for token in self.steering.languages}
+        self.languages = {
+            symbols[token].strip("<|>"): token for token in self.special_tokens.languages
+        }
         self.piece_seconds = self.window_seconds = spec.settings.family.capacity(self.arch).seconds
         self.batch_seconds = WINDOWS_AT_ONCE * self.piece_seconds
 
@@ -68,7 +70,9 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
             )
         model, forced = WhisperModel(stock), dict(self.generation.get("forced_decoder_ids") or ())
         only = self._token_of(self.generation.get("language") or "") or forced.get(1)
-        model.only_language.fill_(only if only and only in self.steering.languages else UNKNOWN)
+        model.only_language.fill_(
+            only if only and only in self.special_tokens.languages else UNKNOWN
+        )
         return model.state_dict()
 
     def _token_of(self, language: str) -> int | None:
@@ -112,8 +116,10 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
     def language_probabilities(
         self, model: WhisperModel, encoded_bsd: Tensor, bias: Tensor | None
     ) -> list[Probabilities]:
-        steering = self.steering
-        scores_bl = model.language_scores(encoded_bsd, bias, steering.start, steering.languages)
+        special_tokens = self.special_tokens
+        scores_bl = model.language_scores(
+            encoded_bsd, bias, special_tokens.start, special_tokens.languages
+        )
         return [dict(zip(self.languages, row, strict=True)) for row in scores_bl.exp().tolist()]
 
     def likeliest_languages(
@@ -126,10 +132,15 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         """For each utterance, one of its `choices`, or of all languages where it has none."""
         if not self.languages or all(len(tokens) == 1 for tokens in choices):
             return [tokens[0] if tokens else UNKNOWN for tokens in choices]
-        steering = self.steering
-        scores_bl = model.language_scores(encoded_bsd, bias, steering.start, steering.languages)
+        special_tokens = self.special_tokens
+        scores_bl = model.language_scores(
+            encoded_bsd, bias, special_tokens.start, special_tokens.languages
+        )
         return [
-            max(tokens or steering.languages, key=lambda t: scores[t - steering.languages.start])
+            max(
+                tokens or special_tokens.languages,
+                key=lambda t: scores[t - special_tokens.languages.start],
+            )
             for tokens, scores in zip(choices, scores_bl.tolist(), strict=True)
         ]
 
@@ -146,13 +157,15 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
             self._candidate_languages(model, settings),
         )
         prompts = [
-            [*self.steering.prompt(language), self.steering.no_timestamps]
+            [*self.special_tokens.prompt(language), self.special_tokens.no_timestamps]
             for language in self.likeliest_languages(
                 model, encoded_bsd, None, [choices] * len(encoded_bsd)
             )
         ]
         generated = search(model, encoded_bsd, prompts, self.generation, settings.beam)
-        texts = ([token for token in tokens if token < self.steering.end] for tokens in generated)
+        texts = (
+            [token for token in tokens if token < self.special_tokens.end] for tokens in generated
+        )
         return zip(encoded_bsd, prompts, texts, strict=True)
 
     def transcribe(
@@ -176,7 +189,7 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         stock, generation = model.stock, dict(self.generation)
         for key in "forced_decoder_ids", "language", "task":
             generation.pop(key, None)
-        if self.steering.languages:
+        if self.special_tokens.languages:
             generation["task"] = "transcribe"
         for token in self._candidate_languages(model, WhisperDecode())[:1]:
             generation["language"] = self.tokenizer.symbols[token].strip("<|>")

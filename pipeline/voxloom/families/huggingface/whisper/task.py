@@ -29,7 +29,7 @@ class WhisperTask(PublishedTask):
 
     def __init__(self, backend: "WhisperBackend", model: WhisperModel, warmup_steps: int) -> None:
         super().__init__(backend, model, warmup_steps)
-        self.model, self._arch, self._steering = model, backend.arch, backend.steering
+        self.model, self._arch, self._steering = model, backend.arch, backend.special_tokens
         self._whisper = backend
         self._detected: CorpusLanguages[int] | None = None
 
@@ -43,7 +43,7 @@ class WhisperTask(PublishedTask):
         return [*self.model.encoder.layers, *self.model.decoder.layers]
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        model, steering, masked_bmt = self.model, self._steering, None
+        model, special_tokens, masked_bmt = self.model, self._steering, None
         if masks := self.masks(batch, step, len(model.filters_mf)):
             inside_bt = np.arange(masks[0].shape[1]) < batch.frames_b[:, None]
             masked_bmt = self.tensor((masks[0][:, None] | masks[1][..., None]) & inside_bt[:, None])
@@ -60,15 +60,15 @@ class WhisperTask(PublishedTask):
         scores_n = log_probs_nv.gather(1, targets_n[self.tensor(indices_n), None])[:, 0]
         # A corpus does not say when the speech starts and ends, so any timestamp is right.
         is_timestamp_n = self.tensor(targets_bu.ravel()[indices_n] == ANY_TIMESTAMP)
-        timestamp_n = log_probs_nv[:, steering.no_timestamps + 1 :].logsumexp(1)
+        timestamp_n = log_probs_nv[:, special_tokens.no_timestamps + 1 :].logsumexp(1)
         return {"attention": -timestamp_n.where(is_timestamp_n, scores_n).sum()}
 
     def _sequences(self, batch: Batch) -> tuple[Rows, Rows]:
         """(b, u + 1) tokens, and (b, u) target kinds: 0, NO_TARGET or ANY_TIMESTAMP."""
-        steering, config = self._steering, self.model.stock.config
-        prompt_size, time_zero = len(steering.prompt(0)), steering.no_timestamps + 1
+        special_tokens, config = self._steering, self.model.stock.config
+        prompt_size, time_zero = len(special_tokens.prompt(0)), special_tokens.no_timestamps + 1
         size = min(prompt_size + batch.tokens_bu.shape[1] + 1, config.max_target_positions)
-        tokens_bu = np.full((len(batch.frames_b), size + 1), steering.end)
+        tokens_bu = np.full((len(batch.frames_b), size + 1), special_tokens.end)
         targets_bu = np.full((len(batch.frames_b), size), NO_TARGET)
         share = (
             self._arch.timestamps if self.model.training and time_zero < config.vocab_size else 0
@@ -76,7 +76,9 @@ class WhisperTask(PublishedTask):
         is_timed_b = batch.uniform("timestamps", 1)[:, 0] < share
         for utterance in range(len(batch.names)):
             language, *text = batch.tokens_bu[utterance, : batch.lengths_b[utterance]]
-            row = steering.prompt(language if language in steering.languages else UNKNOWN)
+            row = special_tokens.prompt(
+                language if language in special_tokens.languages else UNKNOWN
+            )
             if is_timed_b[utterance]:
                 row += [
                     time_zero,
@@ -84,10 +86,10 @@ class WhisperTask(PublishedTask):
                     min(time_zero + batch.frames_b[utterance] // 2, config.vocab_size - 1),
                 ]
             else:
-                row += [steering.no_timestamps, *text]
+                row += [special_tokens.no_timestamps, *text]
             tokens_bu[utterance, : len(row)] = row
             targets_bu[utterance, prompt_size : len(row)] = 0
-            if steering.languages:
+            if special_tokens.languages:
                 targets_bu[utterance, 0] = 0
             if is_timed_b[utterance]:
                 targets_bu[utterance, len(row) - 2] = ANY_TIMESTAMP

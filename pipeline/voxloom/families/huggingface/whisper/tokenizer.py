@@ -39,7 +39,7 @@ def read_tokenizer(folder: Path) -> MultilingualTokenizer:
 
 
 @dataclass(frozen=True)
-class Steering:
+class SpecialTokens:
     """The ids of the special tokens that choose Whisper's task, language and timestamps."""
 
     end: int
@@ -49,7 +49,7 @@ class Steering:
     languages: range  # empty if the model knows only English
 
     @classmethod
-    def of(cls, tokenizer: MultilingualTokenizer, generation: Record) -> "Steering":
+    def of(cls, tokenizer: MultilingualTokenizer, generation: Record) -> "SpecialTokens":
         start, transcribe, translate, no_timestamps = map(
             tokenizer.id_of, (START, TRANSCRIBE, TRANSLATE, NO_TIMESTAMPS)
         )
@@ -67,17 +67,19 @@ def full_generation_config(
 ) -> Record:
     """generation_config.json, with defaults for the keys that older models lack."""
     published = json.loads(generation or "{}")
-    steering = Steering.of(tokenizer, published)
+    special_tokens = SpecialTokens.of(tokenizer, published)
     defaults = {key: config.get(key) for key in ("suppress_tokens", "begin_suppress_tokens")}
-    defaults |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), steering.end)
+    defaults |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), special_tokens.end)
     defaults |= {
-        "decoder_start_token_id": steering.start,
-        "no_timestamps_token_id": steering.no_timestamps,
-        "is_multilingual": bool(steering.languages),
+        "decoder_start_token_id": special_tokens.start,
+        "no_timestamps_token_id": special_tokens.no_timestamps,
+        "is_multilingual": bool(special_tokens.languages),
         "max_length": config["max_target_positions"],
     }
-    if steering.languages:
-        defaults["lang_to_id"] = {tokenizer.symbols[token]: token for token in steering.languages}
-        tasks = {"transcribe": steering.transcribe, "translate": tokenizer.id_of(TRANSLATE)}
+    if special_tokens.languages:
+        defaults["lang_to_id"] = {
+            tokenizer.symbols[token]: token for token in special_tokens.languages
+        }
+        tasks = {"transcribe": special_tokens.transcribe, "translate": tokenizer.id_of(TRANSLATE)}
         defaults["task_to_id"] = tasks
     return defaults | {key: value for key, value in published.items() if value is not None}
