@@ -27,6 +27,9 @@ from voxloom.util.errors import VoxloomError, check_format
 from voxloom.util.files import read_json, write_json
 
 if TYPE_CHECKING:
+    from voxloom.data.online_augment import OnlineAugment
+
+if TYPE_CHECKING:
     pass
 
 READERS, READERS_PER_BATCH = 64, 16  # threads; several batches load at once
@@ -133,8 +136,8 @@ def speaker_number(name: str, known: Sequence[str]) -> int:
 class IndexWriter:
     """Collects the stored cuts of one split. `dtype` is that of their features."""
 
-    def __init__(self, dtype: str, drawing: "OnlineAugment | None" = None) -> None:
-        self._drawing, columns = drawing, COLUMNS | (ON_THE_FLY_COLUMNS if drawing else {})
+    def __init__(self, dtype: str, augment: "OnlineAugment | None" = None) -> None:
+        self._augment, columns = augment, COLUMNS | (ON_THE_FLY_COLUMNS if augment else {})
         self._columns: dict[str, array[Any]] = {name: array(code) for name, code in columns.items()}
         self._tokens, self._names = array("I"), array("B")
         self._archives: dict[str, int] = {}
@@ -165,8 +168,8 @@ class IndexWriter:
             "name_starts": len(self._names),
             "name_sizes": len(encoded),
         }
-        if self._drawing:
-            row |= {"copies": self._drawing.names.index(stored.copy), "audio_frames": audio_frames}
+        if self._augment:
+            row |= {"copies": self._augment.names.index(stored.copy), "audio_frames": audio_frames}
         for column, value in row.items():
             self._columns[column].append(value)
         self._names.frombytes(encoded)
@@ -183,16 +186,16 @@ class IndexWriter:
         arrays["speakers"] = np.array(numbers, "I")[arrays["speakers"]]
         arrays |= {"tokens": np.asarray(self._tokens), "names": np.asarray(self._names)}
         digest = hashlib.sha256(arrays["keys"].tobytes() + arrays.pop("sounds").tobytes())
-        if self._drawing:
-            digest.update(f"drawn {self._drawing.noise}".encode())
+        if self._augment:
+            digest.update(f"drawn {self._augment.noise}".encode())
         header = {
-            "format": FORMAT if self._drawing else 1,
+            "format": FORMAT if self._augment else 1,
             "digest": digest.hexdigest()[:16],
             "width": self._width,
             "type": self._type,
             "archives": [os.path.relpath(archive, output) for archive in self._archives],
             "speakers": speakers,
-            **({"drawing": self._drawing.to_json()} if self._drawing else {}),
+            **({"drawing": self._augment.to_json()} if self._augment else {}),
         }
         write_json(folder / f"{split}.json", header)
         for name, values in arrays.items():
@@ -223,11 +226,11 @@ class Index:
         self._tokens, self._token_starts = column("tokens"), column("token_starts")
         self._names, self._name_starts = column("names"), column("name_starts")
         self._name_sizes, self._voices = column("name_sizes"), column("voices")
-        self._drawing = None
+        self._augment = None
         if "drawing" in header:
             from voxloom.data.online_augment import OnlineAugment  # its imports take a second
 
-            self._drawing = OnlineAugment.from_json(header["drawing"])
+            self._augment = OnlineAugment.from_json(header["drawing"])
             self._copies, self._audio_frames = map(column, ON_THE_FLY_COLUMNS)
 
     def __len__(self) -> int:
@@ -268,16 +271,16 @@ class Index:
 
         `draws` are each row's seed for on-the-fly augmentation.
         """
-        if not self._drawing:
+        if not self._augment:
             return self._read(rows, self.frames, self._width, self._type)
-        audio = self._read(rows, self._audio_frames, self._drawing.hop, "int16")
+        audio = self._read(rows, self._audio_frames, self._augment.hop, "int16")
         longest = max((self.frames[row] for row in rows if row is not None), default=0)
         values = np.zeros((len(rows), longest, self._width), self._type)
         for position, row in enumerate(rows):
             if row is not None:
                 samples, frames = audio[position, : self._audio_frames[row]], int(self.frames[row])
                 key = draws[position] if draws else int(self.keys[row])
-                values[position, :frames] = self._drawing.make(
+                values[position, :frames] = self._augment.make(
                     samples, int(self._copies[row]), frames, key
                 )
         return values
