@@ -110,13 +110,9 @@ class Cluster(Settings):
         return self
 
     def node_for(self, work: Work, name: str | None = None) -> NodeType:
-        name = (
-            name
-            or getattr(self.rules, work)
-            or (self.rules.decode if work == "codes" else self.rules.prepare)
-        )
+        default = self.rules.decode if work == "codes" else self.rules.prepare
+        name = name or getattr(self.rules, work) or default
         if name not in self.nodes:
-            raise VoxloomError(
-                f"`node: {name}` is not a node type. {did_you_mean(name, self.nodes)}"
-            )
+            hint = did_you_mean(name, self.nodes)
+            raise VoxloomError(f"`node: {name}` is not a node type. {hint}")
         return self.nodes[name]

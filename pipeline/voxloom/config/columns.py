@@ -212,9 +212,8 @@ def split_label(cell: str) -> str:
 def is_split_in(column: str, label: str) -> bool:
     """Whether a label names a split. Under a heading such as `subset`, `cv_test` counts too."""
     if _SPLIT_HEADING.search(column):
-        return any(
-            is_split_name(label[word.start() :]) for word in re.finditer("[a-z]+", label[:80])
-        )
+        words = re.finditer("[a-z]+", label[:80])
+        return any(is_split_name(label[word.start() :]) for word in words)
     return is_split_name(label)
 
 
@@ -344,11 +343,8 @@ def find_split_column(
         return None
     is_in_order = isinstance(columns, tuple) and columns
     is_left_out = is_in_order and "split" not in map(column_name, columns)
-    if (
-        is_left_out
-        or configured_names(columns).get("split") == SKIP
-        or not all(map(os.path.isfile, tables))
-    ):
+    is_skipped = configured_names(columns).get("split") == SKIP
+    if is_left_out or is_skipped or not all(map(os.path.isfile, tables)):
         return None
     stamps = list(map(stamp_of, tables))
     is_large = sum(stamp[0] for stamp in stamps if stamp) > LARGE_TABLE
@@ -411,13 +407,12 @@ def _add_text(
     with opener(path, "rt", encoding=encoding, errors="replace") as file:
         block = _next_block(file).lstrip("\ufeff")
         lines = io.StringIO(block).readlines()
-        has_keys = corpus_format == "nemo" or (
-            corpus_format not in PIPED_FORMATS and is_json(lines)
-        )
+        is_piped = corpus_format in PIPED_FORMATS
+        has_keys = corpus_format == "nemo" or (not is_piped and is_json(lines))
         parse: Callable[[str], _Rows]
         if has_keys:
             parse = _json_rows
-        elif corpus_format in PIPED_FORMATS:
+        elif is_piped:
             names, parse = _list_parser(lines, columns)
             labels.add_names(names)
         elif header := find_header(lines[:HEADER_WITHIN], columns):

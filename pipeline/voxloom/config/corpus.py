@@ -4,13 +4,7 @@ import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from voxloom.config.base import Auto, AutoFloat, Name, Settings, Share, UserPath, as_list
 from voxloom.config.columns import (
@@ -156,9 +150,8 @@ class Corpus(Settings):
         try:
             "".encode(name)
         except LookupError:
-            raise ValueError(
-                f'names no encoding: "{name}". Try utf-8, gb18030 or cp1252.'
-            ) from None
+            hint = "Try utf-8, gb18030 or cp1252."
+            raise ValueError(f'names no encoding: "{name}". {hint}') from None
         return name
 
     @model_validator(mode="after")
@@ -180,10 +173,9 @@ class Corpus(Settings):
     @cached_property
     def downloads(self) -> list[Download]:
         if isinstance(self.download, dict):
+            pattern = r"https?://.+ (md5|sha256|contents):[0-9a-f]+"
             for url, checksum in self.download.items():
-                if not re.fullmatch(
-                    r"https?://.+ (md5|sha256|contents):[0-9a-f]+", f"{url} {checksum}"
-                ):
+                if not re.fullmatch(pattern, f"{url} {checksum}"):
                     raise ValueError("has a `download` that is not `{https://…: sha256:…}`.")
             return [Download(*pair) for pair in self.download.items()]
         known = {archive.name: archive for archive in KNOWN.get(self.format, [])}

@@ -15,13 +15,8 @@ ORIGINAL = "original"
 
 @cache
 def audio_files(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in AUDIO_SUFFIXES
-        and not path.name.startswith(".")
-        and path.is_file()
-    )
+    audio = (path for path in folder.rglob("*") if path.suffix.lower() in AUDIO_SUFFIXES)
+    return sorted(path for path in audio if not path.name.startswith(".") and path.is_file())
 
 
 @dataclass(frozen=True)

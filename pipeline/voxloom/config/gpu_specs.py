@@ -63,11 +63,8 @@ def find_gpu_spec(name: str, specs: dict[str, GpuSpec]) -> str | None:
     # A MIG slice or a laptop's chip is far slower than the card that it is named after.
     is_less = re.search(r"\dg\.\d+gb|laptop", name.lower())
     fitting = (key for key in reversed(specs) if _words(key) <= words)
-    return max(
-        (key for key in fitting if not is_less or _words(key) == words),
-        key=lambda key: len(_words(key)),
-        default=None,
-    )
+    keys = (key for key in fitting if not is_less or _words(key) == words)
+    return max(keys, key=lambda key: len(_words(key)), default=None)
 
 
 def _words(name: str) -> set[str]:

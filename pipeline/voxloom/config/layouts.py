@@ -33,10 +33,8 @@ MAX_ENTRIES = 2000  # a folder with more holds utterances or speakers, so it is 
 @lru_cache(1024)
 def split_named(name: str) -> str | None:
     """The split that a name such as `dev-clean` or `cuts_train_960` stands for."""
-    words = re.findall("[a-z]+", name.lower())
-    return next(
-        (s for s, spellings in SPLIT_WORDS.items() if set(spellings.split("|")) & set(words)), None
-    )
+    words = set(re.findall("[a-z]+", name.lower()))
+    return next((s for s, names in SPLIT_WORDS.items() if words & set(names.split("|"))), None)
 
 
 def is_split_name(name: str) -> bool:

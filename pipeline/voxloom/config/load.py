@@ -115,9 +115,8 @@ def place_of(keys: tuple[str, ...], places: Places, source: str) -> str:
 def _describe(problems: Sequence[Any]) -> tuple[tuple[str, ...], str]:
     problem = problems[0]
     # pydantic puts the branches of a union, and "[key]", among the keys.
-    keys = tuple(
-        part for part in map(str, problem["loc"]) if "[" not in part and "constrained-" not in part
-    )
+    parts = map(str, problem["loc"])
+    keys = tuple(part for part in parts if "[" not in part and "constrained-" not in part)
     cause, value = problem.get("ctx", {}).get("error"), problem["input"]
     if isinstance(cause, UnknownKeyError):
         return (*keys, *cause.name.split(".")), str(cause)

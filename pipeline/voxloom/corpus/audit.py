@@ -62,45 +62,36 @@ def judged(utterances: Sequence[AuditRow], max_cer: float | None = None) -> Audi
     for row, utterance in enumerate(utterances):
         by_speaker[utterance.speaker].append(row)
     if max_cer is not None:
-        return AuditResult(
-            cers,
-            dict.fromkeys(np.flatnonzero(cers > max_cer).tolist(), OTHER_WORDS),
-            median_cer,
-            max_cer,
-        )
+        return AuditResult(cers, _suspects(cers > max_cer, OTHER_WORDS), median_cer, max_cer)
 
     def limits(values: NDArray[np.float64], spreads: float) -> NDArray[np.float64]:
         """Each speaker has their own, so that a strong accent is not taken for an error."""
         common, limits = _outlier_limit(values, spreads), np.empty(len(values))
         for rows in by_speaker.values():
-            speaker_limit = (
-                _outlier_limit(values[rows], spreads) if len(rows) >= ENOUGH_UTTERANCES else common
-            )
+            has_enough = len(rows) >= ENOUGH_UTTERANCES
+            speaker_limit = _outlier_limit(values[rows], spreads) if has_enough else common
             limits[rows] = max(speaker_limit, (speaker_limit + common) / 2)
         return limits
 
     is_other = cers > limits(cers, CER_SPREADS).clip(min=MIN_CER_LIMIT)
     # A strong accent has as many errors as a wrong text, but its letters fit better than chance.
-    others = [
-        utterance.reference for utterance in utterances[:: -(-len(utterances) // BASELINE_TEXTS)]
-    ]
+    step = -(-len(utterances) // BASELINE_TEXTS)
+    others = [utterance.reference for utterance in utterances[::step]]
     for row in np.flatnonzero(~is_other & (cers > MAX_USABLE_CER)).tolist():
         reference, hypothesis, _, language = utterances[row]
         is_other[row] = is_no_better_than_random(reference, hypothesis, others, language)
     is_other &= cers * letters >= np.minimum(MIN_ERRORS, 0.9 * letters)
-    faults = {
-        AUDIO_CUT_OFF: deleted > MIN_RUN + limits(deleted, RUN_SPREADS),
-        TEXT_CUT_OFF: inserted > MIN_RUN + limits(inserted, RUN_SPREADS),
-    }
-    reasons = dict.fromkeys(np.flatnonzero(is_other).tolist(), OTHER_WORDS)
-    for (reason, is_faulty), run in zip(faults.items(), (deleted, inserted), strict=True):
+    reasons = _suspects(is_other, OTHER_WORDS)
+    for reason, run in (AUDIO_CUT_OFF, deleted), (TEXT_CUT_OFF, inserted):
+        is_faulty = run > MIN_RUN + limits(run, RUN_SPREADS)
         explains = cers * letters - run < (letters - deleted) / 2  # the rest agrees
-        reasons |= dict.fromkeys(
-            np.flatnonzero(is_faulty & (explains | ~is_other)).tolist(), reason
-        )
-    return AuditResult(
-        cers, reasons, median_cer, max(MIN_CER_LIMIT, _outlier_limit(cers, CER_SPREADS))
-    )
+        reasons |= _suspects(is_faulty & (explains | ~is_other), reason)
+    cer_limit = max(MIN_CER_LIMIT, _outlier_limit(cers, CER_SPREADS))
+    return AuditResult(cers, reasons, median_cer, cer_limit)
+
+
+def _suspects(is_suspect: NDArray[np.bool_], reason: str) -> dict[int, str]:
+    return dict.fromkeys(np.flatnonzero(is_suspect).tolist(), reason)
 
 
 def _outlier_limit(values: NDArray[np.float64], spreads: float) -> float:
@@ -117,25 +108,18 @@ def misplaced_transcripts(
     wrong = [row for row, reason in result.reasons.items() if reason == OTHER_WORDS]
     rows_by_pair = defaultdict(list)
     for row in wrong:
-        for pair in _word_pairs(utterances[row].reference):
+        for pair in itertools.pairwise(words(utterances[row].reference)):
             rows_by_pair[pair].append(row)
     for row in wrong:
-        suspect = utterances[row]
-        similar = Counter(
-            other for pair in _word_pairs(suspect.hypothesis) for other in rows_by_pair[pair][:20]
-        )
+        _, hypothesis, _, language = utterances[row]
+        pairs = itertools.pairwise(words(hypothesis))
+        similar = Counter(other for pair in pairs for other in rows_by_pair[pair][:20])
         near = (row + step for step in NEIGHBOURS if 0 <= row + step < len(utterances))
         for other in (*near, *(other for other, _ in similar.most_common(2))):
-            cer = disagreement(
-                utterances[other].reference, suspect.hypothesis, suspect.language
-            ).cer
+            cer = disagreement(utterances[other].reference, hypothesis, language).cer
             if cer < min(result.max_cer, result.cers[row] / 2):
                 yield row, other
                 break
-
-
-def _word_pairs(text: str) -> list[tuple[str, str]]:
-    return list(itertools.pairwise(words(text)))
 
 
 def duplicates(cuts: Sequence[Cut]) -> Iterator[tuple[int, int]]:
@@ -165,8 +149,7 @@ def _correlation(first: NDArray[np.float32], second: NDArray[np.float32]) -> flo
     """Normalised cross-correlation, at the best of the lags that an encoder may add."""
     max_lag = round(SLACK_SECONDS * RATE)
     size = scipy.fft.next_fast_len(max(len(first), len(second)) + 2 * max_lag, real=True)
-    products = scipy.fft.irfft(
-        scipy.fft.rfft(first, size) * scipy.fft.rfft(second, size).conj(), size
-    )
+    spectrum = scipy.fft.rfft(first, size) * scipy.fft.rfft(second, size).conj()
+    products = scipy.fft.irfft(spectrum, size)
     best = np.abs(np.roll(products, max_lag)[: 2 * max_lag + 1]).max()
     return float(best / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-20))

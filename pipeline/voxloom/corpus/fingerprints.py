@@ -117,11 +117,8 @@ class Fingerprints:
         is_furthest = ends == np.maximum.accumulate(ends)
         furthest = np.maximum.accumulate(np.where(is_furthest, np.arange(len(ends)), 0))
         after = other_starts[order].searchsorted(starts)
-        last = len(order) - 1
-        for positions in (
-            furthest[(after - 1).clip(0)],
-            *((after + n).clip(0, last) for n in (0, 1)),
-        ):
+        following = ((after + n).clip(0, len(order) - 1) for n in (0, 1))
+        for positions in (furthest[(after - 1).clip(0)], *following):
             others = order[positions]
             shared = np.minimum(starts + self.durations[rows], ends[positions])
             shared -= np.maximum(starts, other_starts[others])
@@ -156,20 +153,15 @@ class Fingerprints:
                 queries, query_keys = part[by_key], query_keys[by_key]
                 positions = keys.searchsorted(query_keys)
                 for _ in range(MAX_BUCKET_SIZE):
-                    is_in = (positions < len(keys)) & (
-                        keys[positions.clip(0, len(keys) - 1)] == query_keys
-                    )
+                    is_in = keys[positions.clip(0, len(keys) - 1)] == query_keys
+                    is_in &= positions < len(keys)
                     if not is_in.any():
                         break
-                    queries, query_keys, positions = (
-                        queries[is_in],
-                        query_keys[is_in],
-                        positions[is_in],
-                    )
+                    queries, query_keys = queries[is_in], query_keys[is_in]
+                    positions = positions[is_in]
                     hits = order[positions]
-                    is_near = (
-                        _distance(self.landmark_codes[queries], codes[hits]) <= CANDIDATE_DISTANCE
-                    )
+                    distances = _distance(self.landmark_codes[queries], codes[hits])
+                    is_near = distances <= CANDIDATE_DISTANCE
                     is_near &= other._landmark_rows[hits] < ends[self._landmark_rows[queries]]
                     pairs.append(queries[is_near] * len(codes) + hits[is_near])
                     positions = positions + 1
@@ -186,23 +178,18 @@ class Fingerprints:
         """Whether most landmarks match wherever the two overlap at this shift. One word can sound
         the same twice, so a few matches count only if one utterance lies inside the other."""
         landmarks, other_landmarks = self._landmarks(row), other._landmarks(other_row)
-        seconds, lengths = (
-            landmarks.seconds + shift,
-            (self.durations[row], other.durations[other_row]),
-        )
-        nearest = ((other_landmarks.seconds[1:] + other_landmarks.seconds[:-1]) / 2).searchsorted(
-            seconds
-        )
+        seconds, other_seconds = landmarks.seconds + shift, other_landmarks.seconds
+        lengths = self.durations[row], other.durations[other_row]
+        nearest = ((other_seconds[1:] + other_seconds[:-1]) / 2).searchsorted(seconds)
         distances = _distance(landmarks.codes, other_landmarks.codes[nearest])
-        is_hit = (distances <= MATCH_DISTANCE) & (
-            abs(other_landmarks.seconds[nearest] - seconds) < TIME_SLACK
-        )
+        is_on_time = abs(other_seconds[nearest] - seconds) < TIME_SLACK
+        is_hit = is_on_time & (distances <= MATCH_DISTANCE)
         start, end = max(0, shift), min(lengths[0] + shift, lengths[1])
         hits = int(np.count_nonzero(is_hit))
         edge = EDGE_SECONDS * (hits > 2)  # where a cut changes the landmarks
         inside = [
             np.count_nonzero((start + edge < times) & (times < end - edge))
-            for times in (seconds, other_landmarks.seconds)
+            for times in (seconds, other_seconds)
         ]
         mean = distances[is_hit].mean() if hits else np.inf
         # Landmarks in a pause are lost in noise, which very close matches make up for.
@@ -224,10 +211,9 @@ class FingerprintWriter:
             self._speakers[cut.speaker] = speaker_hash(self._corpus, cut.named_speaker)
         recording = int(cut.audio_digest.partition(":")[0], 16)
         count = len(landmarks.seconds) if landmarks else 0
-        row = hashing.number(cut.id), self._speakers[cut.speaker], recording
-        for column, value in zip(
-            self._columns, (*row, cut.start, cut.duration, count), strict=False
-        ):
+        hashes = hashing.number(cut.id), self._speakers[cut.speaker], recording
+        row = *hashes, cut.start, cut.duration, count
+        for column, value in zip(self._columns, row, strict=False):
             column.append(value)
         if landmarks:
             self._columns[-2].frombytes(landmarks.seconds.tobytes())

@@ -128,8 +128,8 @@ def _truncation_warning(audio: Path | Command, file: soundfile.SoundFile, sample
         if file.format == "MP3":  # whose length may be an estimate
             return short
         raise AudioError(audio, "truncated audio", f"{short}; copy it again")
-    is_ogg_file = file.format == "OGG" and isinstance(audio, Path)
-    return "its last page is missing" if is_ogg_file and not _ogg_ends(Path(str(audio))) else ""
+    is_cut_short = file.format == "OGG" and isinstance(audio, Path) and not _ogg_ends(audio)
+    return "its last page is missing" if is_cut_short else ""
 
 
 def _ogg_ends(path: Path) -> bool:
@@ -152,14 +152,11 @@ def to_cuts(
     cached_measure = shared_cache(CACHED_RECORDINGS)(measure)
     sources: dict[str, str] = {}
 
-    def check(
-        row: Row | Rejection,
-    ) -> tuple[str, Cut | Rejection, dict[str, str], Landmarks | None]:
+    def check(row: Row | Rejection) -> tuple[str, Cut, dict[str, str], Landmarks] | Rejection:
         if isinstance(row, Rejection):
-            return row.source, row, {}, None
+            return row
         if not words(row.text):
-            rejection = Rejection(row.id, row.source, "empty text", "it has no words")
-            return row.source, rejection, {}, None
+            return Rejection(row.id, row.source, "empty text", "it has no words")
         try:
             f"{row.id}{row.text}{row.speaker}{row.language}{row.audio}".encode()
             stats = cached_measure(row.audio, row.channel)
@@ -168,16 +165,17 @@ def to_cuts(
             return row.source, _cut(row, stats, first, last), doubts, landmarks
         except UnicodeError:
             detail = "its name or its text is not Unicode; rename it, or type it again"
-            return row.source, Rejection(row.id, row.source, "malformed row", detail), {}, None
+            return Rejection(row.id, row.source, "malformed row", detail)
         except AudioError as error:
             detail = f"{row.audio}: {_error_detail(row, error)}"
-            rejection = Rejection(row.id, row.source, error.kind, detail, str(row.audio))
-            return row.source, rejection, {}, None
+            return Rejection(row.id, row.source, error.kind, detail, str(row.audio))
 
-    for source, cut, doubts, landmarks in ordered_map(check, map(_log_row, rows), threads):
-        if isinstance(cut, Rejection):
-            yield cut
-        elif earlier := sources.get(cut.id):
+    for checked in ordered_map(check, map(_log_row, rows), threads):
+        if isinstance(checked, Rejection):
+            yield checked
+            continue
+        source, cut, doubts, landmarks = checked
+        if earlier := sources.get(cut.id):
             detail = f"{earlier} has it too; remove one, or give each its own id"
             yield Rejection(cut.id, source, "duplicate id", detail)
         else:
@@ -216,10 +214,8 @@ def _error_detail(row: Row, error: AudioError) -> str:
 def _span(row: Row, stats: RecordingStats) -> tuple[int, int, dict[str, str]]:
     """The row's first and last sample, and any warnings about it."""
     samples, rate = stats.samples, stats.rate
-    first, end = (
-        round(row.start * rate),
-        samples if row.end is None else round(row.end * rate),
-    )
+    first = round(row.start * rate)
+    end = samples if row.end is None else round(row.end * rate)
     if row.end_is_rough and abs(end - samples) <= ROUNDING * rate:
         end = samples
     # A clip that is as long as its times say, and ends before they do, has its source's times.
@@ -251,17 +247,14 @@ def _span(row: Row, stats: RecordingStats) -> tuple[int, int, dict[str, str]]:
     return first, last, {kind: detail for kind, detail in doubts.items() if detail}
 
 
-def _names_channel(row: Row) -> bool:
-    """Whether the row chose its channel. One that was chosen for it leaves its id alone."""
-    return row.channel is not None and str(row.channel).lower() not in ALL_CHANNELS
-
-
 def _cut(row: Row, stats: RecordingStats, first: int, last: int) -> Cut:
     samples, rate, digest = stats.samples, stats.rate, stats.digest
     source, stem = row.audio, "piped"
     if isinstance(source, Path):
         source, stem = source.absolute(), source.stem
-    needs_channel = row.id_needs_channel and stats.channel is not None and _names_channel(row)
+    # A channel that the row did not choose, but that was chosen for it, leaves its id alone.
+    names_channel = row.channel is not None and str(row.channel).lower() not in ALL_CHANNELS
+    needs_channel = row.id_needs_channel and stats.channel is not None and names_channel
     cut_id = f"{row.id}-ch{stats.channel}" if needs_channel else row.id
     name = cut_id if last - first == samples else f"{stem}-{digest[:8]}"
     return Cut(

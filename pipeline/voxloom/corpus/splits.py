@@ -53,15 +53,12 @@ class SplitHistory:
     @classmethod
     def load(cls, path: Path) -> Self:
         arrays = read_arrays(path)
-        return cls(
-            Fingerprints.from_arrays(arrays), arrays["splits"], bool(arrays["by_speaker"][0])
-        )
+        rows = Fingerprints.from_arrays(arrays)
+        return cls(rows, arrays["splits"], bool(arrays["by_speaker"][0]))
 
     def save(self, path: Path) -> None:
-        write_arrays(
-            path,
-            self.rows.arrays | {"splits": self.splits, "by_speaker": np.array([self.by_speaker])},
-        )
+        more = {"splits": self.splits, "by_speaker": np.array([self.by_speaker])}
+        write_arrays(path, self.rows.arrays | more)
 
     def recall(self, rows: Fingerprints) -> Splits:
         """Each row's earlier split, matched by its audio; or by its id, if it was re-recorded."""
@@ -77,9 +74,8 @@ class SplitHistory:
         is_gone, is_used = lookup(self.rows.sounds, rows.sounds) == NO_MATCH, splits != LEFT_OUT
         all_rows = Fingerprints.joined([rows.select(is_used), self.rows.select(is_gone)])
         by_speaker = self.by_speaker or (by == "speaker" and not len(self.rows))
-        return SplitHistory(
-            all_rows, np.concatenate([splits[is_used], self.splits[is_gone]]), by_speaker
-        )
+        all_splits = np.concatenate([splits[is_used], self.splits[is_gone]])
+        return SplitHistory(all_rows, all_splits, by_speaker)
 
 
 class Pool(NamedTuple):
@@ -138,16 +134,16 @@ class Holdout:
             if TRAIN in drawn.splits:
                 self._shares = {s: share for s, share in self._shares.items() if s not in known}
             drawn = self._of_new_rows(np.where(is_kept, known, np.int8(UNDECIDED)))
-        return self._checked(drawn)
+        if self._shares and not self._has_all(drawn.splits):
+            raise self._too_few()
+        return drawn
 
     def _of_new_rows(self, known: Splits) -> Assignment:
         if not self._shares or UNDECIDED not in known:
             return Assignment(known.clip(min=TRAIN), "")
         duplicates, groupings = self._pool.prints.find_earlier(), list(self._groupings())
         for by in groupings:
-            drawn = Assignment(
-                self._by_units(known, _connected(self._keys(by), duplicates), by), by
-            )
+            drawn = self._by_units(known, _connected(self._keys(by), duplicates), by)
             if self._is_balanced(known, drawn):
                 return drawn
         trained = self._words[drawn.splits == TRAIN].sum() / max(1, self._words.sum())
@@ -155,7 +151,7 @@ class Holdout:
             # Windows that overlap in a chain make one unit of a whole recording.
             by = "stretch" if "stretch" in groupings else by
             units = np.unique(self._keys(by), return_inverse=True)[1]
-            drawn = Assignment(self._by_units(known, units, by), by)
+            drawn = self._by_units(known, units, by)
         return drawn
 
     def _groupings(self) -> Iterator[str]:
@@ -185,7 +181,7 @@ class Holdout:
             return mixed(prints.recordings, (prints.starts // seconds).astype(np.uint64))
         return prints.recordings if by == "recording" else mixed(prints.ids, prints.sounds)
 
-    def _by_units(self, known: Splits, units: Rows, by: str) -> Splits:
+    def _by_units(self, known: Splits, units: Rows, by: str) -> Assignment:
         """A unit with an earlier row follows it. Valid takes new ones from one end of a hash's
         range and test from the other, until each has its share of the new words."""
         pool, holdout, is_new = self._pool, self._corpus.holdout, known == UNDECIDED
@@ -209,7 +205,7 @@ class Holdout:
                 taken = (free if is_by_id else free[np.argsort(sizes[free], kind="stable")])[:1]
             others = sum(other not in of_unit for other in {TRAIN, *self._shares} - {split})
             of_unit[taken[: max(0, len(free) - others)]] = split
-        return np.where(is_new, of_unit[units].clip(min=TRAIN), known)
+        return Assignment(np.where(is_new, of_unit[units].clip(min=TRAIN), known), by)
 
     def _largest(self, split: int, by: str) -> float:
         """The most words that a new split may come to."""
@@ -228,9 +224,7 @@ class Holdout:
     def _has_all(self, splits: Splits) -> bool:
         return all((splits == split).any() for split in (TRAIN, *self._shares))
 
-    def _checked(self, drawn: Assignment) -> Assignment:
-        if not self._shares or self._has_all(drawn.splits):
-            return drawn
+    def _too_few(self) -> VoxloomError:
         by, is_used = self._corpus.holdout.by, ~self._pool.is_model_labelled
         is_whole = by in ("speaker", "recording", "stretch")
         units = len(np.unique(self._keys(by if is_whole else "utterance")[is_used]))
@@ -241,7 +235,7 @@ class Holdout:
         if self._is_cut_here:
             cure += " With `holdout: 0`, another corpus of the experiment gives those splits."
         held = " and ".join(self._corpus.held_out)
-        raise VoxloomError(f"train has {has}, too few to hold out {held}. {cure}")
+        return VoxloomError(f"train has {has}, too few to hold out {held}. {cure}")
 
 
 def _take_units(units: Rows, sizes: NDArray[Any], goal: float, room: float) -> Rows:

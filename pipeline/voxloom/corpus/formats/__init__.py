@@ -66,9 +66,8 @@ def other_columns(corpus: Corpus, split: str, ids: Collection[str]) -> dict[str,
         name = "" if entry.fault else table.utterance_id(entry)
         if name and name in stems:
             with suppress(BadRowError):
-                name = (
-                    longer if (longer := long_id(row_of(entry), paths[0].parent)) in ids else name
-                )
+                longer = long_id(row_of(entry), paths[0].parent)
+                name = longer if longer in ids else name
         if name in ids:
             cells_by_id[name] = dict(entry.others)
     return cells_by_id

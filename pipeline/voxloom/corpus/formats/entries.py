@@ -132,11 +132,8 @@ def _from_cells(path: Path, corpus: Corpus, names: Aliases) -> Iterator[Entry]:
     }
     lines = itertools.islice(read_lines(path, corpus.encoding), header_end, None)
     for number, cells in table_records(lines, separator, positions["audio"], header_end + 1):
-        values = {
-            column: cells[index].strip()
-            for column, index in positions.items()
-            if index < len(cells)
-        }
+        cell_at = dict(enumerate(map(str.strip, cells)))
+        values = {column: cell_at[index] for column, index in positions.items() if index in cell_at}
         is_header = "/" not in values.get("audio", "") and all(
             column_name(values.get(column, "")) in names[column] for column in ("audio", "text")
         )
@@ -153,9 +150,7 @@ def _from_cells(path: Path, corpus: Corpus, names: Aliases) -> Iterator[Entry]:
             for name, cell in zip(header[1:], cells[1:], strict=False)
         ):
             remark(path, "a column with no name is not used. Name it in the header.")
-        others = {
-            name: cells[index].strip() for name, index in unused.items() if index < len(cells)
-        }
+        others = {name: cell_at[index] for name, index in unused.items() if index in cell_at}
         yield Entry(path, f"{path}, line {number}", values, headings, separator, fault, others)
 
 
@@ -169,9 +164,8 @@ def _header(path: Path, names: Aliases, corpus: Corpus) -> Header:
                 )
         return header
     first = next(filter(None, map(str.strip, lines)), "")
-    audio, text = (
-        columns.configured_names(corpus.columns).get(column, column) for column in ("audio", "text")
-    )
+    configured = columns.configured_names(corpus.columns)
+    audio, text = configured.get("audio", "audio"), configured.get("text", "text")
     raise VoxloomError(
         f'{path} has no header with the columns "{audio}" and "{text}" in its first '
         f'{HEADER_WITHIN} lines. It starts with "{first[:80]}". Add a first line such as '

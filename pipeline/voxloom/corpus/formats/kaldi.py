@@ -118,7 +118,6 @@ def _audio(recordings: Keyed, name: str, corpus: Corpus) -> Path | Command:
     if wav_entry.endswith("|"):
         return command(wav_entry.removesuffix("|").strip(), source, corpus)
     if re.search(r"\.ark:\d+$", wav_entry):
-        raise BadRowError(
-            "it is in a Kaldi archive; write it out with wav-copy", "unreadable audio"
-        )
+        cure = "it is in a Kaldi archive; write it out with wav-copy"
+        raise BadRowError(cure, "unreadable audio")
     return locate(wav_entry.strip('"'), recordings.path)

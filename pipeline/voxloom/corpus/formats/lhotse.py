@@ -9,6 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from tarfile import TarInfo
@@ -78,10 +79,8 @@ def _cut_rows(cut: Record, source: str, path: Path, corpus: Corpus) -> Iterator[
     elif not supervisions or not isinstance(supervisions, list):
         yield Rejection(name, source, "empty text", "it has no supervision")
     else:
-        recording = cut.get("recording")
-        yield from supervision_rows(
-            supervisions, recording, cut.get("start"), source, path, corpus, name
-        )
+        recording, start = cut.get("recording"), cut.get("start")
+        yield from supervision_rows(supervisions, recording, start, source, path, corpus, name)
 
 
 def supervision_rows(
@@ -99,22 +98,16 @@ def supervision_rows(
             if not recording:
                 raise BadRowError("it has no recording; give the recordings too", "missing audio")
             # A supervision may start before its cut.
-            start = seconds(
-                round(float(str(offset or 0)) + float(supervision["start"]), 8), "start"
-            )
+            in_recording = float(str(offset or 0)) + float(supervision["start"])
+            start = seconds(round(in_recording, 8), "start")
             end = start + seconds(supervision["duration"], "duration")
-            text, *labels = (
-                str(supervision.get(key) or "") for key in ("text", "speaker", "language")
-            )
-            speaker, language = labels
-            row = partial(
-                Row, str(supervision["id"]), source, text=text, speaker=speaker, language=language
-            )
+            labels = map(supervision.get, ("text", "speaker", "language"))
+            text, speaker, language = (str(label or "") for label in labels)
+            row = Row(str(supervision["id"]), source, GENERATED, text, speaker, language)
             channels = list(map(int, as_list(supervision.get("channel", 0))))
             if not (audio_source := _source_for(recording, channels)):
-                origin = source, listing, corpus
-                load = _audio_loader(recording, channels, (start, end), *origin)
-                yield row(GENERATED, packed=load)
+                safe = _sanitized(recording, source, listing, corpus)
+                yield replace(row, packed=partial(_computed_audio, safe, channels, start, end))
                 continue
             kind, location, channel = audio_source
             audio: Path | Command
@@ -125,7 +118,7 @@ def supervision_rows(
                 audio = command(location.removeprefix("pipe:"), source, corpus)
             else:
                 audio = locate(location, listing)
-            yield row(audio, start=start, end=end, channel=channel, packed=packed)
+            yield replace(row, audio=audio, start=start, end=end, channel=channel, packed=packed)
         except BadRowError as error:
             yield error.of(name, source)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -138,15 +131,13 @@ def _source_for(recording: Record, channels: list[int]) -> tuple[str, str, int |
     if any(transform["name"] != "Resample" for transform in recording.get("transforms") or ()):
         return None
     for source in recording["sources"]:
-        if source["type"] not in ("file", "command", "shar"):
-            raise BadRowError(
-                f"its source is a {source['type']}; save it as a file", "missing audio"
-            )
+        if (kind := source["type"]) not in ("file", "command", "shar"):
+            raise BadRowError(f"its source is a {kind}; save it as a file", "missing audio")
         available = list(map(int, source["channels"]))
         if sorted(channels) == sorted(available):
-            return source["type"], source["source"], None
+            return kind, source["source"], None
         if len(channels) == 1 and channels[0] in available:
-            return source["type"], source["source"], available.index(channels[0])
+            return kind, source["source"], available.index(channels[0])
     return None
 
 
@@ -174,37 +165,19 @@ def _mix_rows(cut: Record, source: str, listing: Path, corpus: Corpus) -> Iterat
     for supervision in supervisions:
         # A supervision keeps its id in each mix that it is in.
         row = name if len(supervisions) == 1 else f"{name}/{supervision.id}"
-        labels = (
-            str(label or "")
-            for label in (supervision.text, supervision.speaker, supervision.language)
-        )
-        text, speaker, language = labels
-        yield Row(
-            row,
-            source,
-            GENERATED,
-            text,
-            speaker,
-            language,
-            packed=partial(part, supervision.start, supervision.end),
-        )
+        labels = supervision.text, supervision.speaker, supervision.language
+        text, speaker, language = (str(label or "") for label in labels)
+        packed = partial(part, supervision.start, supervision.end)
+        yield Row(row, source, GENERATED, text, speaker, language, packed=packed)
 
 
-def _audio_loader(
-    recording: Record, channels: list[int], span: tuple[float, float], *origin: Any
-) -> Callable[[], bytes]:
-    """`origin` is the row's source, its list and its corpus."""
-    safe = _sanitized(recording, *origin)
+def _computed_audio(sanitized: Record, channels: list[int], start: float, end: float) -> bytes:
+    with _as_bad_row():
+        from lhotse import Recording
 
-    def make() -> bytes:
-        with _as_bad_row():
-            from lhotse import Recording
-
-            loaded = Recording.from_dict(safe)
-            samples = loaded.load_audio(channels, span[0], min(span[1], loaded.duration) - span[0])
-            return as_flac(samples.mean(axis=0), loaded.sampling_rate)
-
-    return make
+        recording = Recording.from_dict(sanitized)
+        samples = recording.load_audio(channels, start, min(end, recording.duration) - start)
+        return as_flac(samples.mean(axis=0), recording.sampling_rate)
 
 
 def _sanitized(value: Any, source: str, listing: Path, corpus: Corpus) -> Any:

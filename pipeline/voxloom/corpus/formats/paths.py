@@ -27,9 +27,8 @@ def locate(listed_path: str, listing: Path, kind: Kind = "audio") -> Path:
     """Resolve a path from where its toolkit may have run: beside the list, here, or above."""
     listed_path = listed_path.replace("\\", "/")
     starts = listing.parent, Path(), *listing.absolute().parents[1 : 1 + FOLDERS_ABOVE]
-    return (
-        _first_file((start / listed_path for start in starts), kind) or listing.parent / listed_path
-    )
+    existing = _first_file((start / listed_path for start in starts), kind)
+    return existing or listing.parent / listed_path
 
 
 def _first_file(paths: Iterable[Path], kind: Kind) -> Path | None:
@@ -44,9 +43,8 @@ def as_on_disk(path: Path, kind: Kind = "audio") -> Path:
     resolved = Path()
     for part in path.parts:
         forms = part, *(unicodedata.normalize(form, part) for form in ("NFC", "NFD"))
-        resolved = next(
-            filter(os.path.exists, (resolved / form for form in forms)), resolved / part
-        )
+        existing = filter(os.path.exists, (resolved / form for form in forms))
+        resolved = next(existing, resolved / part)
     watch(kind, resolved.with_name(unicodedata.normalize("NFD", resolved.name)))
     return watch(kind, resolved)
 
@@ -73,9 +71,8 @@ def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
         # A link to a folder that is not there counts as a file.
         for link in (Path(inner, name) for name in files if "." not in name):
             if not link.exists():
-                remark(
-                    watch("folders", link), "not used, as the link is broken. Mend or remove it."
-                )
+                watch("folders", link)
+                remark(link, "not used, as the link is broken. Mend or remove it.")
         yield Path(inner), sorted(name for name in files if is_new and not name.startswith("."))
 
 

@@ -157,9 +157,8 @@ def read_list(path: Path, corpus: Corpus, split_column: str | None = None) -> It
 
 
 def _lines(path: Path, corpus: Corpus) -> Iterator[Line]:
-    separator = list_separator(
-        list(itertools.islice(read_lines(path, corpus.encoding), SAMPLED_LINES))
-    )
+    sample = list(itertools.islice(read_lines(path, corpus.encoding), SAMPLED_LINES))
+    separator = list_separator(sample)
     columns = [column_called(name, PIPED) for name in corpus.columns]
     audio = columns.index("audio") if "audio" in columns else 0
     for number, cells, size in list_records(read_lines(path, corpus.encoding), separator, audio):
@@ -216,10 +215,8 @@ def _values(cells: list[str], columns: Cells) -> dict[str, str]:
 
 
 def _infer_columns(lines: Callable[[], Iterator[Line]], path: Path, corpus: Corpus) -> Cells:
-    shapes: Counter[tuple[int, int]] = Counter()  # by cells up to the last filled, and all cells
-    for _, cells, size in lines():
-        if len(cells) > 1:
-            shapes[len(cells), size] += 1
+    # By cells up to the last filled, and all cells.
+    shapes = Counter((len(cells), size) for _, cells, size in lines() if len(cells) > 1)
     if not shapes:
         return "audio", "text"
     # Most lines decide, so that a `|` in a text is no column. Empty last cells are a column only
@@ -258,8 +255,6 @@ def _audio_folders(root: Path) -> list[Path]:
 
 
 def _ljspeech_row(entry: Entry, folders: list[Path]) -> Row:
-    if entry.fault:
-        raise BadRowError(entry.fault)
     values = entry.values
     audio = find_audio(*(folder / values["audio"] for folder in folders))
     name = values.get("id") or values["audio"].removesuffix(audio.suffix)
@@ -273,18 +268,10 @@ def read_filelist(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
 
 
 def _filelist_row(entry: Entry) -> Row:
-    if entry.fault:
-        raise BadRowError(entry.fault)
-    values = entry.values
-    return Row(
-        id=utterance_id(entry),
-        source=entry.source,
-        audio=_audio(values["audio"], entry.table),
-        text=values.get("text", ""),
-        speaker=values.get("speaker", ""),
-        language=values.get("language", ""),
-        written=values["audio"],
-    )
+    written = entry.values["audio"]
+    audio = _audio(written, entry.table)
+    text, speaker, language = (entry.values.get(c, "") for c in ("text", "speaker", "language"))
+    return Row(utterance_id(entry), entry.source, audio, text, speaker, language, written=written)
 
 
 def _audio(listed_path: str, listing: Path) -> Path:

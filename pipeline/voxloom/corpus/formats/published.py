@@ -88,9 +88,8 @@ def read_librispeech(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
                     audio = unused.pop(name, folder / f"{name}.flac")
                     yield Row(name, source, audio, text, name.partition("-")[0], "en")
             for name, audio in unused.items():
-                yield Rejection(
-                    name, str(audio), "empty text", "add it to the .trans.txt beside it"
-                )
+                cure = "add it to the .trans.txt beside it"
+                yield Rejection(name, str(audio), "empty text", cure)
 
 
 def read_libritts(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:

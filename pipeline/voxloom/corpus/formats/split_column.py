@@ -8,7 +8,6 @@ from pathlib import Path
 from voxloom.config.columns import (
     PIPED_FORMATS,
     ColumnLabels,
-    SplitColumn,
     find_split_column,
     is_split_in,
     split_label,
@@ -33,12 +32,13 @@ class _Tables:
 
     def __init__(self, corpus: Corpus, paths: list[Path], read: Reader, skim: Reader) -> None:
         self.corpus, self.paths, self._read, self._skim = corpus, paths, read, skim
-        self.column = _column_of(corpus, paths)
+        self.column = find_split_column(corpus.format, paths, corpus.encoding, corpus.columns)
+        # The column's name, if it was inferred from its values.
+        self.inferred = self.column.name if self.column and not self.column.is_named else None
 
     def entries(self, with_audio: bool = True) -> Iterator[Entry]:
-        name = self.column.name if self.column and not self.column.is_named else None
         for path in self.paths:
-            yield from (self._read if with_audio else self._skim)(path, self.corpus, name)
+            yield from (self._read if with_audio else self._skim)(path, self.corpus, self.inferred)
 
     def labels(self) -> Labels:
         """The labels of all rows. Stops if another column divides the rows in another way."""
@@ -50,10 +50,10 @@ class _Tables:
             for name in filter(others.may_hold_splits, entry.others):
                 if _split_or_train(split_label(entry.others[name])) != _split_or_train(label):
                     first_clash.setdefault(name, entry.source)
-        if self.column and not self.column.is_named:
+        if self.inferred is not None:
             for name in filter(first_clash.__contains__, others.dividing_columns()):
                 raise VoxloomError(
-                    f'{first_clash[name]}: the columns "{self.column.name}" and "{name}" name '
+                    f'{first_clash[name]}: the columns "{self.inferred}" and "{name}" name '
                     f"different splits. {self.how_to_choose(name)}"
                 )
         return labels
@@ -78,10 +78,7 @@ class _Tables:
 
 
 def entries_of(
-    corpus: Corpus,
-    split: str,
-    read: Reader = read_entries,
-    skim: Reader | None = None,
+    corpus: Corpus, split: str, read: Reader = read_entries, skim: Reader | None = None
 ) -> Iterator[Entry]:
     """`skim` is a quicker `read` that may leave out audio that is inside the table."""
     paths = corpus.sources[split]
@@ -97,10 +94,6 @@ def entries_of(
         yield from _of_whole_corpus(_Tables(corpus, paths, read, skim or read), split)
     else:
         yield from _undivided(_Tables(corpus, paths, read, skim or read))
-
-
-def _column_of(corpus: Corpus, paths: list[Path]) -> SplitColumn | None:
-    return find_split_column(corpus.format, paths, corpus.encoding, corpus.columns)
 
 
 def _splits_sharing(corpus: Corpus, path: Path) -> list[str]:
@@ -146,8 +139,7 @@ def _undivided(tables: _Tables) -> Iterator[Entry]:
 
 def _standard_splits(tables: _Tables) -> dict[str, str]:
     """The split of each label."""
-    labels, path, column = tables.labels(), tables.paths[0], tables.column
-    inferred = column.name if column and not column.is_named else None
+    labels, path, inferred = tables.labels(), tables.paths[0], tables.inferred
     where = "" if inferred is None else f' in the column "{inferred}"'
     is_known = split_named if inferred is None else partial(is_split_in, inferred)
     if unknown := next((label for label in labels if label and not is_known(label)), None):
@@ -218,12 +210,12 @@ def _of_listed(tables: _Tables, split: str, sharing: list[str]) -> Iterator[Entr
 
 def _check_unclaimed(tables: _Tables, labels: Labels, unclaimed: list[str], split: str) -> None:
     """Lists that were divided anew often keep the column of an earlier division."""
-    if tables.column and not tables.column.is_named:
+    if tables.inferred is not None:
         elsewhere = set(map(split_named, tables.corpus.splits)) - {None, split_named(split)}
         for label in (label for label in unclaimed if split_named(label) in elsewhere):
             raise VoxloomError(
-                f'{labels[label]} is listed under {split}, but its column "{tables.column.name}" '
-                f'says "{label}". {tables.how_to_choose(tables.column.name)}'
+                f'{labels[label]} is listed under {split}, but its column "{tables.inferred}" '
+                f'says "{label}". {tables.how_to_choose(tables.inferred)}'
             )
     cure = f"List the table under those splits too. {tables.how_to_ignore}"
     remark(tables.paths[0], f"rows of these splits are not used: {some(unclaimed)}. {cure}")

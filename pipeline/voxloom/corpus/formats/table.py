@@ -26,6 +26,8 @@ def table_rows(
 ) -> Iterator[Row | Rejection]:
     for entry in entries:
         try:
+            if entry.fault:
+                raise BadRowError(entry.fault)
             yield to_row(entry)
         except BadRowError as error:
             yield error.of(entry.values.get("id") or entry.values.get("audio"), entry.source)
@@ -60,8 +62,6 @@ def _audio_path(entry: Entry) -> str:
 
 
 def table_row(entry: Entry) -> Row:
-    if entry.fault:
-        raise BadRowError(entry.fault)
     values, table = entry.values, entry.table
     written = _audio_path(entry)
     if not PurePosixPath(written).name:
@@ -99,8 +99,6 @@ def read_nemo(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
 
 
 def nemo_row(entry: Entry, encoding: str) -> Row:
-    if entry.fault:
-        raise BadRowError(entry.fault)
     values, listing = entry.values, entry.table
     if not (written := values.get("audio", "")).strip("/\\."):
         raise BadRowError("it has no audio_filepath")

@@ -36,25 +36,25 @@ _PERSONAL_NAMES = ("dev", "val")  # split names that may also be a speaker's
 
 def remark_unused_files(corpus: Corpus) -> None:
     """Stops where a folder of a scored split would be trained on."""
+    if corpus.path is None:  # under `splits`, the user has chosen each place
+        return
     pooled = corpus.sources["train"]
-    # Under `splits`, the user has chosen each place.
-    for path in pooled if corpus.path else ():
+    used = {path for places in corpus.sources.values() for path in places}
+    for path in pooled:
         if path != corpus.path and split_named(path.name) in ("valid", "test"):
             remark(path, NO_TRAIN)
-    if corpus.format in _SHARDS and corpus.path and corpus.path.is_dir():
-        read = {path for places in corpus.sources.values() for path in places}
+    if corpus.format in _SHARDS and corpus.path.is_dir():
         for file in (folder / name for folder, names in walk(corpus.path) for name in names):
             is_shard = file.name.lower().endswith(_SHARDS[corpus.format])
-            if is_shard and read.isdisjoint([file, *file.parents]):
+            if is_shard and used.isdisjoint([file, *file.parents]):
                 remark(file, "not used, as it names no split. To use it, list it under `splits:`.")
     if not (looks_like_data := _LOOKS_LIKE_DATA.get(corpus.format)):
         return
     is_read_whole = looks_like_data is _holds_audio  # with all the folders inside it
-    if is_read_whole and corpus.path in pooled and corpus.path and corpus.path.is_dir():
-        _check_for_scored_folders(corpus.path)
-    if corpus.path is None or (is_read_whole and corpus.path in pooled):
+    if is_read_whole and corpus.path in pooled:
+        if corpus.path.is_dir():
+            _check_for_scored_folders(corpus.path)
         return
-    used = {path for places in corpus.sources.values() for path in places}
     used |= {path.parent for path in used}  # a folder of Shar's lists
     for path in _listed(pooled[0].parent if corpus.format == "aishell" else corpus.path):
         if path not in used and looks_like_data(path):

@@ -74,9 +74,8 @@ def words_of(passages: Iterable[Piece]) -> list[Piece]:
                 words.append(Piece(opening + text, speaker=passage.speaker, ending=_ending(text)))
                 opening = ""
             elif len(words) > known:  # a mark that stands alone
-                words[-1] = words[-1]._replace(
-                    text=(longer := words[-1].text + text), ending=_ending(longer)
-                )
+                longer = words[-1].text + text
+                words[-1] = words[-1]._replace(text=longer, ending=_ending(longer))
             else:
                 opening += text
         if len(words) > known:
@@ -110,7 +109,6 @@ def _tokenize_words(
     """Each word's tokens, and whether they are only a guess at how it is read."""
     space = space_of(tokenizer)
     has_lower_case = any(word.text != word.text.upper() for word in words)
-
     language = language or likely_language("".join(word.text for word in words))
 
     def encode(text: str) -> list[int]:
@@ -120,17 +118,13 @@ def _tokenize_words(
     def spell(text: str) -> tuple[list[int], bool]:
         tokens, verbalized = encode(text), read_aloud(text, language)
         # A model that writes digits needs no number spelled out.
-        if verbalized != text and (
-            UNKNOWN in tokens or not tokens or not regex.search(r"\d", text)
-        ):
+        writes_digits = tokens and UNKNOWN not in tokens and regex.search(r"\d", text)
+        if verbalized != text and not writes_digits:
             tokens = encode(verbalized)
         if UNKNOWN in tokens:
             tokens = encode(plain(verbalized))
-        is_unsure = (
-            verbalized != text
-            or _UNSURE.search(text)
-            or (has_lower_case and _CAPITALS.fullmatch(text))
-        )
+        is_acronym = has_lower_case and _CAPITALS.fullmatch(text)
+        is_unsure = verbalized != text or _UNSURE.search(text) or is_acronym
         known = [token for token in tokens if token != UNKNOWN]
         return known or [UNKNOWN] * len(text), bool(known and is_unsure)
 
@@ -193,13 +187,9 @@ def _anchors(hypothesis: Ints, reference: Ints) -> Iterator[Match]:
     shares = np.unique(reference, return_counts=True)[1] / max(1, len(reference))
     size = math.ceil(SEED_BITS / max(2, -float((shares * np.log2(shares)).sum())))
     matches = list(_matches(_seeds(hypothesis, size), _seeds(reference, size), size, (0, 0), 0))
+    agrees = [False, *itertools.starmap(_are_consistent, itertools.pairwise(matches)), False]
     for index, anchor in enumerate(matches):
-        is_inner = 0 < index < len(matches) - 1
-        is_supported = (
-            is_inner
-            and _are_consistent(matches[index - 1], anchor)
-            and _are_consistent(anchor, matches[index + 1])
-        )
+        is_supported = agrees[index] and agrees[index + 1]  # with the one before, and the one after
         if is_supported or anchor.size >= 3 * size:
             yield anchor
 
@@ -207,9 +197,8 @@ def _anchors(hypothesis: Ints, reference: Ints) -> Iterator[Match]:
 def _are_consistent(first: Match, second: Match) -> bool:
     hypothesis = second.hypothesis - first.hypothesis - first.size
     reference = second.reference - first.reference - first.size
-    return max(hypothesis, reference) < NEAR and abs(hypothesis - reference) <= 3 + DRIFT * min(
-        hypothesis, reference
-    )
+    shorter, longer = sorted([hypothesis, reference])
+    return longer < NEAR and longer - shorter <= 3 + DRIFT * shorter
 
 
 def _seeds(tokens: Ints, size: int) -> Ints:
@@ -228,9 +217,8 @@ def _matches(
     for run in [*runs, Match(len(hypothesis), len(reference), 0)] if runs else ():
         between = hypothesis[ends[0] : run.hypothesis], reference[ends[1] : run.reference]
         if depth < MAX_DEPTH and min(map(len, between)) > WIDE:
-            yield from _matches(
-                *between, size, (origin[0] + ends[0], origin[1] + ends[1]), depth + 1
-            )
+            inner_origin = origin[0] + ends[0], origin[1] + ends[1]
+            yield from _matches(*between, size, inner_origin, depth + 1)
         if run.size:
             yield Match(origin[0] + run.hypothesis, origin[1] + run.reference, run.size)
         ends = run.hypothesis + run.size, run.reference + run.size
@@ -241,13 +229,11 @@ def _pairs(hypothesis: Ints, reference: Ints) -> tuple[Ints, Ints]:
     left_order, right_order = hypothesis.argsort(kind="stable"), reference.argsort(kind="stable")
     left, right = hypothesis[left_order], reference[right_order]
     first, left_first = right.searchsorted(left), left.searchsorted(left)
-    is_even = (
-        right.searchsorted(left, "right") - first == left.searchsorted(left, "right") - left_first
-    )
+    left_counts = left.searchsorted(left, "right") - left_first
+    is_even = right.searchsorted(left, "right") - first == left_counts
+    in_right = first + np.arange(len(left)) - left_first
     partners = np.full(len(hypothesis), -1)
-    partners[left_order[is_even]] = right_order[
-        (first + np.arange(len(left)) - left_first)[is_even]
-    ]
+    partners[left_order[is_even]] = right_order[in_right[is_even]]
     return np.flatnonzero(partners >= 0), partners[partners >= 0]
 
 
@@ -279,16 +265,13 @@ def aligned(
     """The words with their times, and the speech between them, in the recording's order."""
     spellings = _tokenize_words(words, tokenizer, language)
     sizes = [len(tokens) for tokens, _ in spellings]
-    tokens_n = np.fromiter(
-        itertools.chain.from_iterable(spelling for spelling, _ in spellings), np.int32
-    )
+    tokens_n = np.fromiter((token for tokens, _ in spellings for token in tokens), np.int32)
     limits = [MAX_COST_IF_UNSURE if is_unsure else MAX_FRAME_COST for _, is_unsure in spellings]
     max_costs_n, starts_w = np.repeat(np.array(limits, np.float32), sizes), np.cumsum([0, *sizes])
     gap_costs_w = GAP_COSTS[[SENTENCE, *(word.ending for word in words)]]
     path_t = np.full(len(posteriors.tokens_tk), IN_GAP, np.int32)
-    for (first, low), (last, high) in itertools.pairwise(
-        _block_starts(posteriors, tokens_n, starts_w)
-    ):
+    block_starts = _block_starts(posteriors, tokens_n, starts_w)
+    for (first, low), (last, high) in itertools.pairwise(block_starts):
         frames, span = slice(first, last), slice(starts_w[low], starts_w[high])
         if 0 < (last - first) * (span.stop - span.start) <= MOST_CELLS:
             block_starts_w = (starts_w[low : high + 1] - span.start).astype(np.int32)
@@ -332,14 +315,11 @@ def _widen(
     """A number may be read at more length than was guessed, so it takes speech up to a pause."""
     is_stray_t = (path_t == IN_GAP) & (posteriors.tokens_tk[:, 0] != BLANK)
     frames = np.flatnonzero(is_stray_t | (path_t >= 0))
-    is_stray, is_apart = (
-        is_stray_t[frames],
-        np.diff(frames) > PAUSE_SECONDS / posteriors.frame_seconds,
-    )
+    is_stray = is_stray_t[frames]
+    is_apart = np.diff(frames) > PAUSE_SECONDS / posteriors.frame_seconds
     changes = 1 + np.flatnonzero(is_apart | (is_stray[1:] != is_stray[:-1]))
-    for first, last in itertools.pairwise(
-        [0, *changes.tolist(), len(frames)] if len(frames) else ()
-    ):
+    edges = [0, *changes.tolist(), len(frames)] if len(frames) else []
+    for first, last in itertools.pairwise(edges):
         seconds = (frames[last - 1] - frames[first]) * posteriors.frame_seconds
         if is_stray[first] and seconds <= LONGEST_READING_SECONDS:
             beside = [first - 1] if first and not is_apart[first - 1] else []
@@ -363,13 +343,11 @@ def _timed(
 
     def unwritten(first: int, last: int) -> Iterator[Piece]:
         between = strays[strays.searchsorted(first) : strays.searchsorted(last)]
-        for frames in np.split(
-            between, 1 + np.flatnonzero(np.diff(between) > APART_SECONDS / step)
-        ):
+        breaks = 1 + np.flatnonzero(np.diff(between) > APART_SECONDS / step)
+        for frames in np.split(between, breaks):
             if len(frames):
-                text = tokenizer.decode(
-                    posteriors.best_tokens(frames[0], frames[-1] + 1, space_of(tokenizer))
-                )
+                tokens = posteriors.best_tokens(frames[0], frames[-1] + 1, space_of(tokenizer))
+                text = tokenizer.decode(tokens)
                 times = float(frames[0] * step), float((frames[-1] + 1) * step)
                 yield Piece(f"{text} ", *times, ending=SENTENCE, left_out=UNWRITTEN)
 

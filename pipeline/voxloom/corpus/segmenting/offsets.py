@@ -93,9 +93,8 @@ def offset_of(
     hour = (fit.first + EARLY_SECONDS) // HOUR * HOUR
     candidates = list(dict.fromkeys([*stated, *[hour] * (fit.share_inside(0) < 1), 0]))
     best_share = max(map(fit.share_inside, candidates))
-    offset, *others = (
-        other for other in candidates if fit.share_inside(other) >= MAJORITY * best_share
-    )
+    least_share = MAJORITY * best_share
+    offset, *others = (other for other in candidates if fit.share_inside(other) >= least_share)
     for other in others:
         if fit.correlation(other) > fit.correlation(offset) + MIN_GAIN:
             offset = other
@@ -108,10 +107,8 @@ def offset_of(
         best = fit.better_than(offset, PASSAGES)
     is_usual = fit.first - offset < OPENING_SECONDS and fit.share_inside(0) < MAJORITY
     is_plain = not offset or offset in stated or (is_usual and best_share >= MAJORITY)
-    fits_speech = (
-        max(fit.correlation(offset, scale) for scale in (PAUSES, PASSAGES)) >= MIN_CORRELATION
-    )
-    if best_share and best is None and (is_plain or fits_speech):
+    correlation = max(fit.correlation(offset, scale) for scale in (PAUSES, PASSAGES))
+    if best_share and best is None and (is_plain or correlation >= MIN_CORRELATION):
         return offset
     guess = best if best is not None else offset if best_share else fit.first
     hint = f"they suit its speech best from {as_clock(best)}; " if best is not None else ""

@@ -59,21 +59,16 @@ def recordings_of(corpus: Corpus, source: str) -> list[RecordingFiles]:
             for audio, texts in _paired(folder, names, corpus):
                 relative = audio.relative_to(top)
                 name = id_of(str(top.name / relative if len(paths) > 1 else relative))
-                recordings.append(
-                    RecordingFiles(
-                        name, audio, relative.parts[0] if relative.parts[1:] else "", texts
-                    )
-                )
+                speaker = relative.parts[0] if relative.parts[1:] else ""
+                recordings.append(RecordingFiles(name, audio, speaker, texts))
     return sorted(recordings)
 
 
 def _beside(audio: Path) -> Iterator[tuple[Path, list[str]]]:
     folder, names = next(walk(audio.parent))
     texts = (name for name in names if not name.lower().endswith(SOUND_SUFFIXES))
-    yield (
-        folder,
-        [audio.name, *(n for n in texts if folded(n).startswith(f"{folded(audio.stem)}."))],
-    )
+    prefix = f"{folded(audio.stem)}."
+    yield folder, [audio.name, *(name for name in texts if folded(name).startswith(prefix))]
 
 
 def _paired(folder: Path, names: list[str], corpus: Corpus) -> Iterator[tuple[Path, list[Path]]]:
@@ -125,11 +120,8 @@ def _assign_stm_files(
             continue
         for name in names & without_text.keys():
             texts[without_text[name]].append(file)
-        unused = (
-            names
-            - without_text.keys()
-            - {stm_name(names, owners[file]) if file in owners else None}
-        )
+        owner = stm_name(names, owners[file]) if file in owners else None
+        unused = names - without_text.keys() - {owner}
         if unused == names:
             remark(file, "not used, as no recording that lacks a text has its name.")
         elif unused:
@@ -224,14 +216,13 @@ class Segmented:
         for channel, pieces in self.channels:
             for segment in (piece for piece in pieces if not piece.left_out):
                 is_generic = _GENERIC.fullmatch(segment.speaker)
+                speaker = f"{self.name}/{segment.speaker}" if is_generic else segment.speaker
                 yield Row(
                     f"{self.name}-{round(segment.start * 1000):08d}{channel or ''}",
                     f"{source}, at {segment.start:.2f} s",
                     Path(self.audio),
                     segment.text,
-                    f"{self.name}/{segment.speaker}"
-                    if is_generic
-                    else segment.speaker or self.speaker,
+                    speaker or self.speaker,
                     language,
                     segment.start,
                     segment.end,

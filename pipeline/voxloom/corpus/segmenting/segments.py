@@ -120,9 +120,8 @@ def joined(
     """Utterances, and what is left out between them. `lengths` are their limits in seconds."""
     spoken = [piece for piece in pieces if piece.left_out != UNSPOKEN]
     edges, first = _edges(spoken, loudness, policy), 0
-    for (left_out, _), group in itertools.groupby(
-        pieces, lambda piece: (piece.left_out, piece.speaker)
-    ):
+    runs = itertools.groupby(pieces, lambda piece: (piece.left_out, piece.speaker))
+    for (left_out, _), group in runs:
         run = list(group)
         if left_out:
             yield from [_merged(run, left_out)] if left_out == UNSPOKEN else run

@@ -169,16 +169,10 @@ def names_in(cues: list[list[Line]]) -> set[str]:
                     after_break.add(label)
             is_break = not text or ending_of(text) == SENTENCE
     counts = Counter(label.name for label in labels)
-    certain = [label for label in labels if label.shape is Shape.MARKED] + [
-        label
-        for label in (*openings, *after_break)
-        if label.shape is Shape.PROPER and counts[label.name] > 1
-    ]
-    speakers = [
-        *certain,
-        *_of_meeting(openings, counts, filled),
-        *_of_turns(after_break, counts, filled),
-    ]
+    recurring = (label for label in (*openings, *after_break) if counts[label.name] > 1)
+    speakers = [label for label in labels if label.shape is Shape.MARKED]
+    speakers += [label for label in recurring if label.shape is Shape.PROPER]
+    speakers += [*_of_meeting(openings, counts, filled), *_of_turns(after_break, counts, filled)]
     return voices | {label.name for label in speakers}
 
 

@@ -125,9 +125,8 @@ def _time(value: str, source: str) -> float:
     try:
         return seconds(value, "time")
     except BadRowError:
-        raise VoxloomError(
-            f'{source}: "{value.strip()[:40]}" is no time. Write it as 0:01:02.50.'
-        ) from None
+        shown = value.strip()[:40]
+        raise VoxloomError(f'{source}: "{shown}" is no time. Write it as 0:01:02.50.') from None
 
 
 def _timestamp_map(line: str, source: str) -> TimestampMap:

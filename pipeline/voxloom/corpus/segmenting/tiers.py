@@ -85,9 +85,8 @@ class Tier(NamedTuple):
 def of_textgrid(path: Path, tiers: Tiers, wanted: tuple[str, ...]) -> list[Cue]:
     """Each tier's speaker is its name, less what says its role: `ann - words`, `tx@ann`."""
     has_codes = any(name.lower() == "tx" for name in tiers)
-    candidates = [
-        Tier(name, *_role(name, has_codes), cues) for name, cues in _spoken(tiers).items()
-    ]
+    spoken = _spoken(tiers)
+    candidates = [Tier(name, *_role(name, has_codes), cues) for name, cues in spoken.items()]
     chosen = _choose(path, candidates, wanted, "tier")
     return [cue._replace(speaker=tier.speaker) for tier in chosen for cue in tier.cues]
 
@@ -172,10 +171,10 @@ def _transcripts(tiers: list[Tier], noun: str) -> list[Tier]:
 
 def _are_parallel(first: Tier, second: Tier) -> bool:
     """Whether the two tiers annotate the same speech."""
+    shares = sorted([_share_covered(first, second), _share_covered(second, first)])
     are_named = Role.UNKNOWN not in (first.role, second.role)
     if are_named and first.speaker != second.speaker and first.role is second.role:
-        return _share_covered(first, second) > 0.8 and _share_covered(second, first) > 0.8
-    shares = sorted([_share_covered(first, second), _share_covered(second, first)])
+        return shares[0] > 0.8
     if first.speaker == second.speaker:
         return shares[1] > 0.5
     # A listener's "mm" lies within the other's turns too, but covers little of them.
@@ -212,12 +211,11 @@ def _redundant(first: Tier, second: Tier) -> Tier | None:
         for tier in (first, second)
     )
     shared = (first_words & second_words).total()
-    if shared >= SAME_WORDS_SHARE * max(first_words.total(), second_words.total()):
+    first_size, second_size = first_words.total(), second_words.total()
+    if shared >= SAME_WORDS_SHARE * max(first_size, second_size):
         return first if second.speaker and not first.speaker else second
-    if shared >= SAME_WORDS_SHARE * min(first_words.total(), second_words.total()):
-        part, whole = (
-            (first, second) if first_words.total() < second_words.total() else (second, first)
-        )
+    if shared >= SAME_WORDS_SHARE * min(first_size, second_size):
+        part, whole = (first, second) if first_size < second_size else (second, first)
         return part if part.speaker == whole.speaker or whole.role is Role.TRANSCRIPT else None
     order = [Role.TRANSCRIPT, Role.WORDS, Role.UNKNOWN, Role.PHONETIC]
     better, lesser = sorted([first, second], key=lambda tier: order.index(tier.role))

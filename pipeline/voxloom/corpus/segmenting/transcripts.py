@@ -63,20 +63,12 @@ def of_cues(cues: list[Cue], are_subtitles: bool) -> list[Piece]:
         cues = list({(*cue[:2], *cue.lines, cue.speaker): cue for cue in cues}.values())
     cues = sorted(cues, key=lambda cue: cue.start)
     if not are_subtitles:
-        texts = (TAG.sub(" ", " ".join(cue.lines)) for cue in cues)
-        spoken = [
-            _piece(text, cue, cue.speaker)
-            for text, cue in zip(texts, cues, strict=True)
-            if words(text)
-        ]
+        texts = ((TAG.sub(" ", " ".join(cue.lines)), cue) for cue in cues)
+        spoken = [_piece(text, cue, cue.speaker) for text, cue in texts if words(text)]
         return _with_overlaps(spoken, spoken)
     cue_lines = _unrolled(_lines_of(cues))
-    names, speaker, pieces, voiced = (
-        speaker_labels.names_in(cue_lines),
-        "",
-        list[Piece](),
-        list[Piece](),
-    )
+    names = speaker_labels.names_in(cue_lines)
+    speaker, pieces, voiced = "", list[Piece](), list[Piece]()
     has_names = any(cue.speaker for cue in cues)  # so a cue with none is not the last speaker's
     for cue, lines in zip(cues, cue_lines, strict=True):
         turns = list(speaker_labels.turns(lines, names, "" if has_names else speaker))
@@ -104,11 +96,8 @@ def are_bilingual(cues: list[Cue]) -> bool:
     """Whether most have a line in the Latin script, and a line in another."""
 
     def has_both(lines: list[Line]) -> bool:
-        labels = (speaker_labels.label_of(line.text) for line in lines)
-        texts = (
-            _SOUND.sub("", line.text[label.end if label else 0 :])
-            for line, label in zip(lines, labels, strict=True)
-        )
+        labelled = ((line.text, speaker_labels.label_of(line.text)) for line in lines)
+        texts = (_SOUND.sub("", text[label.end if label else 0 :]) for text, label in labelled)
         return len({bool(_NOT_LATIN.search(text)) for text in texts if _LETTER.search(text)}) > 1
 
     return sum(map(has_both, _lines_of(cues))) >= max(2, BILINGUAL_SHARE * len(cues))
@@ -166,9 +155,8 @@ def as_timed(
 
 def _without_overlaps(pieces: list[Piece]) -> list[Piece]:
     """Speech at the same time is left out. A cue that only stays on the screen is shortened."""
-    overlaps = sum(
-        b.start + OVERLAP_SECONDS < a.end <= b.end for a, b in itertools.pairwise(pieces)
-    )
+    neighbours = itertools.pairwise(pieces)
+    overlaps = sum(b.start + OVERLAP_SECONDS < a.end <= b.end for a, b in neighbours)
     do_roll = overlaps >= max(2, ROLLING_SHARE * len(pieces))
     result, longest = list(pieces), 0  # of those so far, the one that ends last
     for index, piece in enumerate(pieces[1:], start=1):
@@ -179,9 +167,8 @@ def _without_overlaps(pieces: list[Piece]) -> list[Piece]:
         is_other = before.speaker != piece.speaker or is_within
         if is_other and before.end > piece.start + OVERLAP_SECONDS:
             for overlapping in longest, index:
-                result[overlapping] = result[overlapping]._replace(
-                    left_out=result[overlapping].left_out or OVERLAP
-                )
+                if not result[overlapping].left_out:
+                    result[overlapping] = result[overlapping]._replace(left_out=OVERLAP)
         elif before.end > piece.start:
             result[longest] = before._replace(end=piece.start)
         longest = index if piece.end >= result[longest].end else longest
