@@ -96,9 +96,8 @@ def _move_in(staging: Path, output: Path) -> None:
         name for name in earlier if name not in names and _dependencies(output, name) & changed
     ]
     perhaps_edited = sorted(unlisted & changed)
-    set_aside_files(
-        output, [output / name for name in (*perhaps_edited, *stale)], "from an earlier export"
-    )
+    outdated = [output / name for name in (*perhaps_edited, *stale)]
+    set_aside_files(output, outdated, "from an earlier export")
     checksums.update({}, forgotten=stale)
     checksums.move_in(staging, [name for name in names if name not in same])
 
@@ -126,17 +125,11 @@ def _quantized(path: Path) -> Path:
     # Positional encodings are constants too, and ONNX Runtime quantises only matrices by column.
     non_matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) != 2}
     skipped = [node.name for node in model.graph.node if non_matrices.intersection(node.input)]
+    options = {"per_channel": True, "reduce_range": True, "nodes_to_exclude": skipped}
     logging.disable(logging.WARNING)  # it gives advice for other kinds of model
     try:
         with atomic(target := path.with_name(_int8_name(path.name))) as partial:
-            quantize_dynamic(
-                model,
-                partial,
-                ["MatMul"],
-                per_channel=True,
-                reduce_range=True,
-                nodes_to_exclude=skipped,
-            )
+            quantize_dynamic(model, partial, ["MatMul"], **options)
     finally:
         logging.disable(logging.NOTSET)
     return target

@@ -75,14 +75,11 @@ def best_weights(rate: Callable[[Weights], float], start: Weights, free: list[st
     for _ in range(MAX_ROUNDS):
         for key in free:
             best = min([best, *(best | {key: float(choice)} for choice in CHOICES[key])], key=rate)
-    indices = (CHOICES[key].index(best[key]) for key in free)
-    near = (
-        CHOICES[key][max(0, index - 1) : index + 2]
-        for key, index in zip(free, indices, strict=True)
-    )
-    moves = (
-        dict(zip(free, map(float, values), strict=True)) for values in itertools.product(*near)
-    )
+    near = []
+    for key in free:
+        index = CHOICES[key].index(best[key])
+        near.append(map(float, CHOICES[key][max(0, index - 1) : index + 2]))
+    moves = (dict(zip(free, values, strict=True)) for values in itertools.product(*near))
     best = min([best, *(best | move for move in moves)], key=rate)
     return min(best, best | dict.fromkeys(free, 0.0), key=rate)
 
@@ -98,18 +95,14 @@ def _scorer(
         batches.append(([cuts[row] for row in rows], pad_sequence(encoded, True), kept_b))
 
     def error_rate(settings: FusedDecode) -> float:
-        scored = normalizer.scored
-        pairs = [
-            Transcripts(
-                scored(cut.text, cut.language),
-                scored(backend.text_of(emissions), cut.language),
-                cut.language or normalizer.settings.language or "",
-            )
-            for batch, hidden_bsd, kept_b in batches
-            for cut, emissions in zip(
-                batch, backend.search(model, hidden_bsd, kept_b, settings), strict=True
-            )
-        ]
+        pairs = []
+        for batch, hidden_bsd, kept_b in batches:
+            decoded = backend.search(model, hidden_bsd, kept_b, settings)
+            for cut, emissions in zip(batch, decoded, strict=True):
+                reference = normalizer.scored(cut.text, cut.language)
+                hypothesis = normalizer.scored(backend.text_of(emissions), cut.language)
+                language = cut.language or normalizer.settings.language or ""
+                pairs.append(Transcripts(reference, hypothesis, language))
         return word_error_rate(pairs)
 
     return error_rate

@@ -72,10 +72,8 @@ class OfflineRecognizer:
         assert self.frame_seconds
         longest = self._backend.spec.longest_seconds or max(WINDOW_SECONDS)
         size = round(float(np.clip(longest, *WINDOW_SECONDS)) / self.frame_seconds)
-        context, hop = (
-            round(CONTEXT_SECONDS / self.frame_seconds),
-            round(self.frame_seconds * self.rate),
-        )
+        context = round(CONTEXT_SECONDS / self.frame_seconds)
+        hop = round(self.frame_seconds * self.rate)
         buffer, before = np.zeros(0, np.float32), 0
         for block in blocks:
             buffer = np.concatenate([buffer, block])

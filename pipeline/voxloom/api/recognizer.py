@@ -115,9 +115,8 @@ class Recognizer:
             blocks = stream_audio(Path(audio), self.sample_rate)
         else:
             blocks = [resample(_checked(audio), sample_rate or self.sample_rate, self.sample_rate)]
-        return _transcript(
-            self._backend.emissions(self._model, blocks, self._decode), self._backend
-        )
+        emissions = self._backend.emissions(self._model, blocks, self._decode)
+        return _transcript(emissions, self._backend)
 
     def stream(self, sample_rate: int | None = None) -> Stream:
         """Start a stream of mono samples. Any number of streams can share this recogniser."""
@@ -126,25 +125,17 @@ class Recognizer:
                 f"This model is a {self._backend.spec.settings.model}, which needs whole "
                 "utterances. Transcribe it without streaming, or train one with `streaming: true`."
             )
-        rates = sample_rate or self.sample_rate, self.sample_rate
         tokens = self._backend.open_stream(self._model, self._decode)
-        fbank = Fbank(self.sample_rate, self._backend.features.mel_bins)
-        return Stream(tokens, fbank, self._backend, rates)
+        return Stream(tokens, self._backend, sample_rate or self.sample_rate)
 
 
 class Stream:
     """Returned by `Recognizer.stream`. Apart from the text so far, its state has a fixed size."""
 
-    def __init__(
-        self,
-        tokens: TokenStream,
-        fbank: Fbank,
-        backend: RecognizerBackend[Any],
-        rates: tuple[int, int],
-    ) -> None:
-        self._tokens, self._fbank = tokens, FbankStream(fbank)
-        self._backend, self._tokenizer = backend, backend.spec.tokenizer
-        self._resampler = soxr.ResampleStream(*rates, 1) if rates[0] != rates[1] else None
+    def __init__(self, tokens: TokenStream, backend: RecognizerBackend[Any], rate: int) -> None:
+        self._tokens, self._backend, model_rate = tokens, backend, backend.sample_rate
+        self._fbank = FbankStream(Fbank(model_rate, backend.features.mel_bins))
+        self._resampler = soxr.ResampleStream(rate, model_rate, 1) if rate != model_rate else None
         self._final_text, self._final_tokens, self._length = "", 0, 0
         self._finished = False
 
@@ -152,13 +143,10 @@ class Stream:
         """Take a chunk of any length; return the text so far. Beam search may revise its end."""
         self._feed(_checked(samples), last=False)
         final, tentative = self._tokens.best(has_ended=False)
-        self._final_text += self._tokenizer.spell(
-            emission.token for emission in final[self._final_tokens :]
-        )
+        spell = self._backend.spec.tokenizer.spell
+        self._final_text += spell(emission.token for emission in final[self._final_tokens :])
         self._final_tokens = len(final)
-        return tidy(
-            self._final_text + self._tokenizer.spell(emission.token for emission in tentative)
-        )
+        return tidy(self._final_text + spell(emission.token for emission in tentative))
 
     def finish(self) -> Transcript:
         from voxloom.families.recognizer import placed
@@ -166,9 +154,8 @@ class Stream:
         self._feed(np.zeros(0, np.float32), last=True)
         self._tokens.accept(rest := self._fbank.finish(), last=True)
         final, tentative = self._tokens.best()
-        emissions = placed(
-            final + tentative, self._backend.subsampling, 0, self._length + len(rest)
-        )
+        frames = self._length + len(rest)
+        emissions = placed(final + tentative, self._backend.subsampling, 0, frames)
         return _transcript(emissions, self._backend)
 
     def _feed(self, samples: Samples, last: bool) -> None:

@@ -129,23 +129,22 @@ class Segmenter:
         assert self._labeller
         recognizer, digest = self._labeller
 
+        def audio_of(pieces: list[Piece]) -> Iterator[Samples]:
+            spans = (piece[1:3] for piece in pieces)
+            return stretches(sound.blocks(recognizer.rate), spans, recognizer.rate)
+
         def label() -> Arrays:
             speech = voiced(sound.blocks(RATE), self._lengths[1] - 2 * CUE_TIMED.margin)
             pieces = list(joined(speech, sound.loudness, self._lengths, CUE_TIMED))
             results = [piece for piece in pieces if piece.left_out]
             kept = [piece for piece in pieces if not piece.left_out]
-            audio = stretches(
-                sound.blocks(recognizer.rate), (piece[1:3] for piece in kept), recognizer.rate
-            )
             sample = kept[:: 1 + len(kept) // SAMPLED]
-            spans = (piece[1:3] for piece in sample)
-            sample_audio = stretches(sound.blocks(recognizer.rate), spans, recognizer.rate)
-            language = recognizer.language_of(sample_audio, self._language)
+            language = recognizer.language_of(audio_of(sample), self._language)
+            audio = audio_of(kept)
             for first in range(0, len(kept), LABELLED_AT_ONCE):
                 group = kept[first : first + LABELLED_AT_ONCE]
-                results += pseudo_label(
-                    group, list(itertools.islice(audio, len(group))), recognizer, language
-                )
+                samples = list(itertools.islice(audio, len(group)))
+                results += pseudo_label(group, samples, recognizer, language)
             return {"pieces": np.array(json.dumps(sorted(results, key=lambda piece: piece.start)))}
 
         arrays = sound.remembered("labels", [digest, self._lengths, self._language], label)
@@ -188,10 +187,8 @@ def pseudo_label(
     pieces: list[Piece], audio: list[Samples], recognizer: OfflineRecognizer, language: str
 ) -> Iterator[Piece]:
     """Transcribe each piece. One with an unstable text or an unlikely pace is left out."""
-    languages = [language] * len(pieces)
-    faster = [
-        resample(samples, RECHECK_SPEED * recognizer.rate, recognizer.rate) for samples in audio
-    ]
+    languages, rate = [language] * len(pieces), recognizer.rate
+    faster = [resample(samples, RECHECK_SPEED * rate, rate) for samples in audio]
     texts = recognizer.texts(audio, languages), recognizer.texts(faster, languages)
     for piece, text, faster_text in zip(pieces, *texts, strict=True):
         change = disagreement(text, faster_text, language)

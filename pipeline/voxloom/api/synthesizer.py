@@ -131,15 +131,11 @@ class Synthesizer:
         if name is None:
             raise VoxloomError(f"Name one of this model's speakers: {some(self.speakers, 20)}.")
         if name not in known:
-            name = {normalize("NFC", known_name): known_name for known_name in known}.get(
-                normalize("NFC", name), name
-            )
+            by_nfc = {normalize("NFC", known_name): known_name for known_name in known}
+            name = by_nfc.get(normalize("NFC", name), name)
         if name not in known:
-            cure = (
-                "Give a prompt instead."
-                if self._takes_prompt
-                else did_you_mean(name, self.speakers)
-            )
+            hint = did_you_mean(name, self.speakers)
+            cure = "Give a prompt instead." if self._takes_prompt else hint
             raise VoxloomError(f'This model has no speaker "{name}". {cure}')
         return name
 
@@ -150,12 +146,10 @@ class Synthesizer:
             raise VoxloomError("A prompt needs both its audio and its text.")
         if not file:
             return np.zeros(0, np.float32)
-        with open_audio(Path(file)) as opened:
+        with open_audio(path := Path(file)) as opened:
             max_samples = LONGEST_PROMPT_SECONDS * opened.samplerate
-        samples, rate = read_audio(Path(file), most=max_samples + 1)
+        samples, rate = read_audio(path, most=max_samples + 1)
         if not 0 < len(samples) <= max_samples:
-            raise AudioError(
-                Path(file), "no prompt", f"give 3 to {LONGEST_PROMPT_SECONDS} s of speech"
-            )
+            raise AudioError(path, "no prompt", f"give 3 to {LONGEST_PROMPT_SECONDS} s of speech")
         samples = resample(samples, rate, self.sample_rate)
         return conditioned(samples, self.sample_rate, self._backend.features)

@@ -63,9 +63,8 @@ class Planner:
         alphabet = set("".join(words_of(" ".join(symbols[2:]))))
         if lm:
             probs = np.exp(lm.unigrams).tolist()
-            usable = sum(
-                probs[word_id] for word, word_id in known_words(lm).items() if alphabet >= {*word}
-            )
+            words = known_words(lm)
+            usable = sum(probs[word_id] for word, word_id in words.items() if alphabet >= {*word})
             if usable < MIN_LM_COVERAGE * sum(probs):
                 raise VoxloomError(
                     f"The recogniser can spell few of the words in {path}. It must be of the same "
@@ -205,6 +204,5 @@ class AsrBackend(RecognizerBackend[A]):
     def token_tables(self, outputs: Iterable[str], *embeddings: str) -> dict[str, list[str]]:
         """`tables` for these linear output layers and embeddings."""
         keys = [f"{layer}.{part}" for layer in outputs for part in ("weight", "bias")]
-        return dict.fromkeys(
-            keys + [f"{layer}.weight" for layer in embeddings], self.spec.tokenizer.symbols
-        )
+        keys += [f"{layer}.weight" for layer in embeddings]
+        return dict.fromkeys(keys, self.spec.tokenizer.symbols)

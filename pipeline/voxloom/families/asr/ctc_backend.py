@@ -43,10 +43,8 @@ class CtcTask(RecognitionTask):
         log_probs_bsv, tokens_bu = self.model.log_probs(hidden_bsd), self.tensor(batch.tokens_bu)
         terms_b = {"ctc": ctc_loss(log_probs_bsv, tokens_bu, *self.host_lengths(batch))}
         if decoder := self.model.decoder:
-            text = tokens_bu, self.tensor(batch.lengths_b)
-            terms_b["attention"] = decoder.loss(
-                hidden_bsd, kept_b, *text, self.arch.label_smoothing
-            )
+            lengths_b, smoothing = self.tensor(batch.lengths_b), self.arch.label_smoothing
+            terms_b["attention"] = decoder.loss(hidden_bsd, kept_b, tokens_bu, lengths_b, smoothing)
         emits_bs = (log_probs_bsv.argmax(-1) > 0) & within(kept_b, hidden_bsd.shape[1])
         return terms_b | {"all_blank": ~emits_bs.any(1)}, log_probs_bsv
 
@@ -56,12 +54,9 @@ class CtcBackend(AsrBackend[CtcArch]):
 
     def build(self) -> CtcModel:
         encoder, vocabulary = self.build_encoder(), len(self.spec.tokenizer)
-        if not self.arch.decoder_layers:
-            return CtcModel(encoder, None, vocabulary)
+        layers, dropout = self.arch.decoder_layers, self.encoder_arch.dropout
         sizes = encoder.width, encoder.heads, encoder.feed_forward
-        decoder = AttentionDecoder(
-            vocabulary, self.arch.decoder_layers, *sizes, self.encoder_arch.dropout
-        )
+        decoder = AttentionDecoder(vocabulary, layers, *sizes, dropout) if layers else None
         return CtcModel(encoder, decoder, vocabulary)
 
     def task(self, stage: str, warmup_steps: int) -> CtcTask:
@@ -113,10 +108,8 @@ def _rescored(
     """The hypothesis with the best weighted sum of its search and attention decoder scores."""
     hypotheses = sorted(hypotheses, key=lambda scored: -scored[1])[:MAX_RESCORED]
     device, size = hidden_sd.device, len(hypotheses)
-    tokens = [
-        torch.tensor([emission.token for emission in text], dtype=torch.long)
-        for text, _ in hypotheses
-    ]
+    texts = [[emission.token for emission in text] for text, _ in hypotheses]
+    tokens = [torch.tensor(text, dtype=torch.long) for text in texts]
     attention_n = -decoder.loss(
         hidden_sd.expand(size, -1, -1),
         torch.full((size,), len(hidden_sd), device=device),

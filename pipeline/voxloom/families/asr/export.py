@@ -98,11 +98,9 @@ def sherpa_obstacle(encoder: Encoder, streams: bool, is_ctc: bool) -> str | None
         return "it streams only models with `encoder: zipformer`"
     if encoder.arch.channels[2] > CHANNELS:
         return f"it takes a front end of at most {CHANNELS} `channels`"
-    return (
-        "it streams CTC on 80 mel bins only"
-        if is_ctc and encoder.frontend.bins != CTC_BINS
-        else None
-    )
+    if is_ctc and encoder.frontend.bins != CTC_BINS:
+        return "it streams CTC on 80 mel bins only"
+    return None
 
 
 def encoder_graph(

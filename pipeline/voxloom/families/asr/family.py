@@ -91,9 +91,8 @@ class AsrFamily(Family):
         if not self.stands_for:
             encoder = encoder or DEFAULT_ENCODER
             return encoder, ENCODERS[encoder].streams_by_default if streaming is None else streaming
-        for key, chosen, fixed in zip(
-            ("encoder", "streaming"), (encoder, streaming), self.stands_for, strict=True
-        ):
+        keys = "encoder", "streaming"
+        for key, chosen, fixed in zip(keys, (encoder, streaming), self.stands_for, strict=True):
             if chosen not in (None, fixed):
                 raise SettingError(
                     key,

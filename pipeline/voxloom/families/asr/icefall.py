@@ -177,9 +177,8 @@ def _count(weights: Weights, prefix: str) -> int:
 def converted(model: nn.Module, weights: Weights, source: Path) -> Weights:
     """Every weight of `model`. Its input normalisation stays neutral, as icefall has none."""
     state = model.state_dict() | {"encoder.age": torch.tensor(TRAINED_AGE)}
-    unused = (
-        _with_dense_predictor(weights) if "decoder.embedding.weight" in weights else dict(weights)
-    )
+    has_predictor = "decoder.embedding.weight" in weights
+    unused = _with_dense_predictor(weights) if has_predictor else dict(weights)
     channels = len(state["encoder.frontend.depthwise.bias"])
     for key, initial in model.named_parameters():
         if (values := unused.pop(name := renamed(key, _RULES), None)) is None:
@@ -191,12 +190,9 @@ def converted(model: nn.Module, weights: Weights, source: Path) -> Weights:
         elif key.endswith("edges"):
             values = values.mT
         elif not key.startswith("encoder."):  # icefall's joiner and predictor may differ in width
-            padding = [
-                wanted - actual for wanted, actual in zip(initial.shape, values.shape, strict=True)
-            ]
-            values = F.pad(
-                values, [side for missing in reversed(padding) for side in (0, max(0, missing))]
-            )
+            sizes = zip(initial.shape, values.shape, strict=True)
+            padding = [max(0, wanted - actual) for wanted, actual in sizes]
+            values = F.pad(values, [side for missing in reversed(padding) for side in (0, missing)])
         if values.squeeze().shape != initial.squeeze().shape:
             raise VoxloomError(
                 f"{source}: {name} has shape {tuple(values.shape)}, which does not fit the other "
@@ -232,9 +228,8 @@ def import_checkpoint(checkpoint: Path, output: Path, tokens: Path | None = None
     }
     try:
         inferred = infer_settings(imported)
-        size = len(
-            imported["ctc_output.1.bias" if inferred["model"] == "ctc" else "simple_am_proj.bias"]
-        )
+        head = "ctc_output.1" if inferred["model"] == "ctc" else "simple_am_proj"
+        size = len(imported[f"{head}.bias"])
     except (LookupError, ZeroDivisionError):
         raise VoxloomError(
             f"{checkpoint} is not from icefall's `zipformer` recipe. {CURE}"

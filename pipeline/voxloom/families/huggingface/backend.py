@@ -79,9 +79,8 @@ class PublishedBackend(RecognizerBackend[P]):
         """Write the model, its feature extractor and its tokenizer, as transformers saves them."""
         model.save_pretrained(folder, max_shard_size="100GB")
         self.feature_extractor.save_pretrained(folder)
-        (folder / SUBWORDS).write_text(
-            cast(SubwordTokenizer, self.spec.tokenizer).subwords, "utf-8"
-        )
+        tokenizer = cast(SubwordTokenizer, self.spec.tokenizer)
+        (folder / SUBWORDS).write_text(tokenizer.subwords, "utf-8")
         quiet_transformers().AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
 
     def saved_weights(self, folder: Path) -> dict[str, Tensor]:
@@ -94,9 +93,8 @@ class PublishedBackend(RecognizerBackend[P]):
     def pieces(self, blocks: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
         """Each piece that is not silent, and its first frame."""
         most = int(self.piece_seconds * SAMPLE_RATE) // HOP
-        pieces = PauseSplitter(_levels, most, most, HOP, packs=bool(self.window_seconds)).pieces(
-            blocks
-        )
+        splitter = PauseSplitter(_levels, most, most, HOP, packs=bool(self.window_seconds))
+        pieces = splitter.pieces(blocks)
         return (piece for piece in pieces if np.abs(piece[1]).max(initial=0) > SILENT_PEAK)
 
     def export(self, folder: Path, output: Path) -> list[Path]:
@@ -184,14 +182,11 @@ class PublishedTask(Task):
         # The default search, so that a change of `decode` changes no training.
         settings = backend.spec.settings.family.decode()
         hypotheses = backend.texts(self.modules["model"], audio, languages, settings)
-        references = (tokenizer.decode(index.tokens(row).tolist()) for row in rows)
-        scored = tokenizer.normalizer.scored
-        return [
-            Transcripts(scored(reference, language), scored(hypothesis, language), language)
-            for reference, hypothesis, language in zip(
-                references, hypotheses, languages, strict=True
-            )
-        ]
+        pairs, scored = [], tokenizer.normalizer.scored
+        for row, hypothesis, language in zip(rows, hypotheses, languages, strict=True):
+            reference = scored(tokenizer.decode(index.tokens(row).tolist()), language)
+            pairs.append(Transcripts(reference, scored(hypothesis, language), language))
+        return pairs
 
 
 def read_tokenizer(folder: Path) -> SubwordTokenizer:

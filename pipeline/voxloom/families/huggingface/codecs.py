@@ -22,9 +22,8 @@ class EncodecCoder(Coder):
 
     def _encode(self, audio_bn: Tensor, mask_bt1: Tensor) -> Tensor:
         quantizer = self.model.quantizer
-        kbps = (
-            (self.codebooks + 0.5) * np.log2(quantizer.codebook_size) * quantizer.frame_rate / 1e3
-        )
+        bits = (self.codebooks + 0.5) * np.log2(quantizer.codebook_size)
+        kbps = bits * quantizer.frame_rate / 1e3
         return quantizer.encode(self.model.encoder(audio_bn[:, None]), kbps).permute(1, 2, 0)
 
     def _decode(self, latent_btd: Tensor) -> Tensor:
@@ -57,18 +56,11 @@ class MimiCoder(Coder):
         )
 
 
-KINDS: dict[str, tuple[str, type[Coder]]] = {
-    "encodec": ("EncodecModel", EncodecCoder),
-    "mimi": ("MimiModel", MimiCoder),
-}
-
-
 def _loaded(source: Path) -> tuple[Any, type[Coder]]:
-    config = source / "config.json"
-    is_mimi = config.is_file() and read_json_object(config).get("model_type") == "mimi"
-    name, coder = KINDS[kind := "mimi" if is_mimi else "encodec"]
-    if (actual := read_json_object(config).get("model_type")) != kind:
-        raise VoxloomError(f"{source} is a {actual} model, where {kind} is needed.")
+    kind = read_json_object(source / "config.json").get("model_type")
+    if kind not in ("encodec", "mimi"):
+        raise VoxloomError(f"{source} is a {kind} model, where encodec is needed.")
+    name, coder = ("MimiModel", MimiCoder) if kind == "mimi" else ("EncodecModel", EncodecCoder)
     return load_stock(getattr(quiet_transformers(), name), None, source).eval(), coder
 
 

@@ -85,11 +85,9 @@ def read_config(folder: Path, refused: dict[str, str]) -> Record:
 
 def read_preprocessor(folder: Path) -> Record:
     inner: Any = read_json_object(folder / "processor_config.json", False).get("feature_extractor")
-    return (
-        inner
-        if isinstance(inner, dict)
-        else read_json_object(folder / "preprocessor_config.json", False)
-    )
+    if isinstance(inner, dict):
+        return inner
+    return read_json_object(folder / "preprocessor_config.json", False)
 
 
 Json = Annotated[str, AfterValidator(_cleaned_json)]
@@ -161,9 +159,7 @@ class PublishedFamily(Family):
     def describe(self, folder: Path) -> dict[str, Any]:
         return {
             "config": as_text(read_config(folder, {})),
-            "generation": as_text(
-                read_json_object(folder / "generation_config.json", is_needed=False)
-            ),
+            "generation": as_text(read_json_object(folder / "generation_config.json", False)),
             "preprocessor": as_text(read_preprocessor(folder)),
         }
 

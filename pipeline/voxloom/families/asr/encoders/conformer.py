@@ -11,14 +11,7 @@ from torch.nn import functional as F
 from voxloom.families.asr.encoders.base import Draws, Encoder
 from voxloom.families.asr.encoders.frontend import Frontend, Masks
 from voxloom.families.asr.settings import ConformerArch
-from voxloom.nn.layers import (
-    FeedForward,
-    Rotation,
-    SelfAttention,
-    branch_end,
-    depthwise,
-    within,
-)
+from voxloom.nn.layers import FeedForward, Rotation, SelfAttention, branch_end, depthwise, within
 
 
 class Convolution(nn.Module):

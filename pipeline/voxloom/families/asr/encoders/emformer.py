@@ -12,16 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from voxloom.families.asr.encoders.frontend import Frontend
-from voxloom.families.asr.encoders.segments import SegmentEncoder, State, history, windows
+from voxloom.families.asr.encoders.segments import Layout, SegmentEncoder, State, history, windows
 from voxloom.families.asr.settings import EmformerArch
-from voxloom.nn.layers import (
-    FeedForward,
-    Rotation,
-    branch_end,
-    depthwise,
-    join_heads,
-    split_heads,
-)
+from voxloom.nn.layers import FeedForward, Rotation, branch_end, depthwise, join_heads, split_heads
 from voxloom.ops.attention import attend
 
 
@@ -40,12 +33,6 @@ class LayerState(NamedTuple):
     left: Tensor  # (b, left, 2d): keys and values
     memory: Tensor  # (b, memory, 2d)
     convolution: Tensor  # (b, kernel - 1, d)
-
-
-class _Layout(NamedTuple):
-    rotate_query: Rotation
-    rotate_key: Rotation
-    visible: Tensor
 
 
 class EmformerBlock(nn.Module):
@@ -70,7 +57,7 @@ class EmformerBlock(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(
-        self, hidden_bnwd: Tensor, memory_bn1d: Tensor, layout: _Layout, state: LayerState
+        self, hidden_bnwd: Tensor, memory_bn1d: Tensor, layout: Layout, state: LayerState
     ) -> tuple[Tensor, Tensor, LayerState]:
         """`memory_bn1d` comes from the layer below, which is what lets segments run in parallel."""
         normal = self.attention_norm(torch.cat([hidden_bnwd, memory_bn1d], dim=2))
@@ -92,7 +79,7 @@ class EmformerBlock(nn.Module):
         hidden_bnwd = self.norm(hidden_bnwd + self.feed_forward(hidden_bnwd))
         return hidden_bnwd, mixed[:, :, -1:], LayerState(next_left, next_bank, next_before)
 
-    def _attend(self, queries: Tensor, keys_values: Tensor, layout: _Layout) -> Tensor:
+    def _attend(self, queries: Tensor, keys_values: Tensor, layout: Layout) -> Tensor:
         parts = queries, *keys_values.chunk(2, dim=-1)
         query, key, value = (split_heads(part.flatten(0, 1), self.heads) for part in parts)
         mixed = attend(layout.rotate_query(query), layout.rotate_key(key), value, layout.visible)
@@ -143,7 +130,7 @@ class Emformer(SegmentEncoder[LayerState]):
             layers.append(held)
         return hidden_bnwd[:, :, :segment].flatten(1, 2), State(state.segments_b + count, layers)
 
-    def _layout(self, count: int, kept_b: Tensor, seen_b: Tensor) -> _Layout:
+    def _layout(self, count: int, kept_b: Tensor, seen_b: Tensor) -> Layout:
         """Keys: the bank, the left context and the window. Queries: the window and a summary."""
         segment, look_ahead, left, memory = self.spans
         window, device = segment + look_ahead, kept_b.device
@@ -159,7 +146,7 @@ class Emformer(SegmentEncoder[LayerState]):
         place_q = torch.arange(window + 1, device=device)
         allowed_qk = ~((place_q == window)[:, None] & in_bank_k)  # a summary does not read the bank
         visible = (exists_bnk & is_real_bnk).flatten(0, 1)[:, None, None] & allowed_qk
-        return _Layout(
+        return Layout(
             Rotation(place_q, self.head_width), Rotation(place_k, self.head_width), visible
         )
 

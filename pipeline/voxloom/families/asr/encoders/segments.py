@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from voxloom.families.asr.encoder_table import SUBSAMPLING
 from voxloom.families.asr.encoders.base import Draws, StreamingEncoder
 from voxloom.families.asr.encoders.frontend import CONTEXT, Frontend, Masks
+from voxloom.nn.layers import Rotation
 
 L = TypeVar("L", bound=tuple[Tensor, ...])
 
@@ -23,6 +24,14 @@ class State(NamedTuple, Generic[L]):
 
     segments_b: Tensor  # seen so far
     layers: list[L]
+
+
+class Layout(NamedTuple):
+    """The positions of a segment's queries and keys, and the mask, which all blocks share."""
+
+    rotate_query: Rotation
+    rotate_key: Rotation
+    visible: Tensor  # (b * n, 1, queries or 1, keys)
 
 
 class SegmentEncoder(StreamingEncoder[State[L]]):
@@ -62,9 +71,8 @@ class SegmentEncoder(StreamingEncoder[State[L]]):
         size, frames, _ = hidden_bsd.shape
         count = (frames + self.segment - 1) // self.segment
         padding = count * self.segment + self.look_ahead - frames
-        hidden_bsd, _ = self.advance(
-            F.pad(hidden_bsd, (0, 0, 0, padding)), kept_b, self.start(size)
-        )
+        padded_bsd = F.pad(hidden_bsd, (0, 0, 0, padding))
+        hidden_bsd, _ = self.advance(padded_bsd, kept_b, self.start(size))
         return hidden_bsd[:, :frames], kept_b
 
     def step(self, fbank_btm: Tensor, frames_b: Tensor, state: State[L]) -> tuple[Tensor, State[L]]:
@@ -77,9 +85,8 @@ class SegmentEncoder(StreamingEncoder[State[L]]):
 
     def flatten_state(self, state: State[L]) -> dict[str, Tensor]:
         parts = zip(self.layer_state._fields, zip(*state.layers, strict=True), strict=True)
-        return {"segments": state.segments_b} | {
-            name: torch.stack(tensors, 1) for name, tensors in parts
-        }
+        stacked = {name: torch.stack(tensors, 1) for name, tensors in parts}
+        return {"segments": state.segments_b} | stacked
 
     def unflatten_state(self, tensors: dict[str, Tensor]) -> State[L]:
         parts = (tensors[name].unbind(1) for name in self.layer_state._fields)

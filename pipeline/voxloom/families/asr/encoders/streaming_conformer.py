@@ -13,16 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxloom.families.asr.encoders.frontend import Frontend
-from voxloom.families.asr.encoders.segments import SegmentEncoder, State, history
+from voxloom.families.asr.encoders.segments import Layout, SegmentEncoder, State, history
 from voxloom.families.asr.settings import SegmentArch
-from voxloom.nn.layers import (
-    FeedForward,
-    Rotation,
-    branch_end,
-    depthwise,
-    join_heads,
-    split_heads,
-)
+from voxloom.nn.layers import FeedForward, Rotation, branch_end, depthwise, join_heads, split_heads
 from voxloom.ops.attention import attend
 
 
@@ -31,12 +24,6 @@ class LayerState(NamedTuple):
 
     left: Tensor  # (b, left context, 2d): keys and values
     convolution: Tensor  # (b, kernel - 1, d)
-
-
-class _Layout(NamedTuple):
-    rotate_query: Rotation
-    rotate_key: Rotation
-    visible: Tensor  # (b * n, 1, 1, k)
 
 
 class ChunkedAttention(nn.Module):
@@ -50,7 +37,7 @@ class ChunkedAttention(nn.Module):
         self.output = branch_end(width, width)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, hidden_bsd: Tensor, layout: _Layout, held: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, hidden_bsd: Tensor, layout: Layout, held: Tensor) -> tuple[Tensor, Tensor]:
         width = hidden_bsd.shape[2]
         projected = self.project(self.norm(hidden_bsd)).unflatten(1, (-1, self.segment))
         queries_bncd, current = projected.split([width, 2 * width], dim=-1)
@@ -92,7 +79,7 @@ class StreamingConformerBlock(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(
-        self, hidden_bsd: Tensor, layout: _Layout, state: LayerState
+        self, hidden_bsd: Tensor, layout: Layout, state: LayerState
     ) -> tuple[Tensor, LayerState]:
         hidden_bsd = hidden_bsd.add(self.before(hidden_bsd), alpha=0.5)
         attended_bsd, left = self.attention(hidden_bsd, layout, state.left)
@@ -144,7 +131,7 @@ class StreamingConformer(SegmentEncoder[LayerState]):
             layers.append(held)
         return hidden_bsd, State(state.segments_b + count, layers)
 
-    def _layout(self, count: int, kept_b: Tensor, seen_b: Tensor) -> _Layout:
+    def _layout(self, count: int, kept_b: Tensor, seen_b: Tensor) -> Layout:
         """A key is visible if it lies after the start of the stream and before its padding."""
         device, head_width = kept_b.device, self.width // self.heads
         place_k = torch.arange(-self.left_context, self.segment, device=device)
@@ -152,7 +139,7 @@ class StreamingConformer(SegmentEncoder[LayerState]):
         exists_bnk = frame_nk + seen_b[:, None, None] * self.segment >= 0
         # A segment that is all padding still sees its first frame, or its softmax would be NaN.
         is_real_bnk = (frame_nk < kept_b[:, None, None]) | (place_k == 0)
-        return _Layout(
+        return Layout(
             Rotation(place_k[self.left_context :], head_width),
             Rotation(place_k, head_width),
             (exists_bnk & is_real_bnk).flatten(0, 1)[:, None, None],

@@ -55,10 +55,7 @@ class Search(ABC):
     def texts(self, row: int) -> list[tuple[list[Emission], float]]:
         """Each hypothesis of an utterance that has ended, with its score less a constant."""
         scores = enumerate(self._scores(row).tolist())
-        return [
-            (self._final[row] + self._tentative(row, hypothesis), score)
-            for hypothesis, score in scores
-        ]
+        return [(self._final[row] + self._tentative(row, slot), score) for slot, score in scores]
 
     def _scores(self, row: int) -> kernel.Array:
         beam = self._beams_bh[row, : self._counts_b[row]]
@@ -78,9 +75,8 @@ class Search(ABC):
         )
         self._frames += tokens_bshk.shape[1]
         for row in finals_b.nonzero()[0].tolist():
-            self._final[row] += [
-                Emission(*record) for record in final_bn[row, : finals_b[row]].tolist()
-            ]
+            records = final_bn[row, : finals_b[row]].tolist()
+            self._final[row] += [Emission(*record) for record in records]
 
 
 class CtcSearch(Search):

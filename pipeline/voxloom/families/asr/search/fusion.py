@@ -94,17 +94,12 @@ def _empty_lm() -> NGrams:
 
 def known_words(lm: NGrams) -> dict[str, int]:
     """Each LM entry that normalises to one word, and its id. Of "The" and "the", the likelier."""
-    likeliest_last = lm.unigrams.argsort(kind="stable").tolist()
-    normalized = (
-        (words_of(lm.words[word_id]), word_id)
-        for word_id in likeliest_last
-        if not is_tag(lm.words[word_id])
-    )
-    return {
-        parts[0]: word_id
-        for parts, word_id in normalized
-        if len(parts) == 1 and lm.words[word_id] not in (START, END)
-    }
+    known = {}
+    for word_id in lm.unigrams.argsort(kind="stable").tolist():  # the likeliest last
+        entry = lm.words[word_id]
+        if not is_tag(entry) and entry not in (START, END) and len(parts := words_of(entry)) == 1:
+            known[parts[0]] = word_id
+    return known
 
 
 def _lexicon(lm: NGrams, phrases: set[str]) -> Nodes:

@@ -58,10 +58,9 @@ class Wav2Vec2Model(nn.Module):
         self.masked_spec_embed, self.encoder = base.masked_spec_embed, base.encoder
         self.dropout, self.head = stock.dropout, stock.lm_head
         self._normalizes = normalizes
-        self._convolutions = list(
-            zip(stock.config.conv_kernel, stock.config.conv_stride, strict=True)
-        )
-        self.stride, self._receptive_field = math.prod(stock.config.conv_stride), 1
+        kernels, strides = stock.config.conv_kernel, stock.config.conv_stride
+        self._convolutions = list(zip(kernels, strides, strict=True))
+        self.stride, self._receptive_field = math.prod(strides), 1
         for kernel, stride in reversed(self._convolutions):
             self._receptive_field = (self._receptive_field - 1) * stride + kernel
 
@@ -80,9 +79,8 @@ class Wav2Vec2Model(nn.Module):
         for layer, (kernel, stride) in zip(layers, self._convolutions, strict=True):
             kept_b = (kept_b - kernel) // stride + 1
             if isinstance(norm := getattr(layer, "layer_norm", None), nn.GroupNorm):
-                hidden_bds = layer.activation(
-                    _norm_per_utterance(norm, layer.conv(hidden_bds), kept_b)
-                )
+                hidden_bds = _norm_per_utterance(norm, layer.conv(hidden_bds), kept_b)
+                hidden_bds = layer.activation(hidden_bds)
             else:
                 hidden_bds = layer(hidden_bds)
         projected = self.feature_projection(hidden_bds.mT)
@@ -117,8 +115,7 @@ class Wav2Vec2Task(PublishedTask):
     def __init__(self, backend: "Wav2Vec2Backend", model: Wav2Vec2Model, warmup_steps: int) -> None:
         super().__init__(backend, model, warmup_steps)
         self.model = model
-        lower = (f"encoder.layers.{layer}" for layer in range(len(model.encoder.layers) // 2))
-        self.lower_parts = list(lower)
+        self.lower_parts = [f"encoder.layers.{n}" for n in range(len(model.encoder.layers) // 2)]
 
     def terms(self, step: int) -> dict[str, Term]:
         return {"ctc": Term("tokens"), "all_blank": Term("utterances", 0)}
@@ -130,9 +127,8 @@ class Wav2Vec2Task(PublishedTask):
         if self.model.stock.config.model_type != "wavlm":
             return super().adaptable()
         # WavLM's attention reads its linear layers' weights directly, and never calls them.
-        inside = (
-            part for block in self.model.encoder.layers for part in block.feed_forward.modules()
-        )
+        layers = self.model.encoder.layers
+        inside = (part for block in layers for part in block.feed_forward.modules())
         return [layer for layer in inside if isinstance(layer, nn.Linear)]
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
@@ -215,12 +211,10 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
     ) -> list[list[Emission]]:
         search = CtcSearch(len(kept_b), self.plan(settings))
         search.advance(hidden_bsd, kept_b.tolist())
+        texts = (final + tentative for final, tentative in map(search.best, range(len(kept_b))))
         return [
-            [
-                emission._replace(frame=emission.frame * model.stride // HOP)
-                for emission in final + tentative
-            ]
-            for final, tentative in map(search.best, range(len(kept_b)))
+            [emission._replace(frame=emission.frame * model.stride // HOP) for emission in text]
+            for text in texts
         ]
 
     @property
@@ -250,20 +244,13 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
         space = SPACE if "|" in letters else "|"
         names = [space if s == SPACE else s.upper() if self._is_upper_case else s for s in letters]
         stock, names = model.stock, ["<pad>", "<unk>", *names]
-        ids = {
-            "vocab_size": len(names),
-            "pad_token_id": 0,
-            "bos_token_id": None,
-            "eos_token_id": None,
-        }
-        stock.config = stock.config_class.from_dict(
-            self.arch.about | ids | {TRANSFORMERS_MARK: True}
-        )
+        config = self.arch.about | {"vocab_size": len(names), "pad_token_id": 0}
+        config |= {"bos_token_id": None, "eos_token_id": None, TRANSFORMERS_MARK: True}
+        stock.config = stock.config_class.from_dict(config)
         stock.save_pretrained(folder, max_shard_size="100GB")
         vocabulary = folder / "vocab.json"
-        vocabulary.write_text(
-            json.dumps({name: token for token, name in enumerate(names)}), "utf-8"
-        )
+        ids = {name: token for token, name in enumerate(names)}
+        vocabulary.write_text(json.dumps(ids), "utf-8")
         transformers.Wav2Vec2CTCTokenizer(
             str(vocabulary), bos_token=None, eos_token=None, word_delimiter_token=space
         ).save_pretrained(folder)

@@ -56,9 +56,7 @@ def read_alphabet(folder: Path) -> Alphabet:
         return headless
     size = config.get("vocab_size") or 0
     ids = {
-        name: token
-        for name, token in vocabulary.items()
-        if isinstance(token, int) and 0 <= token < size
+        name: row for name, row in vocabulary.items() if isinstance(row, int) and 0 <= row < size
     }
     blank = ids.pop(_token(settings, "pad_token", "<pad>"), config.get("pad_token_id"))
     unknown = ids.pop(_token(settings, "unk_token", "<unk>"), None)
@@ -124,9 +122,8 @@ class Wav2Vec2(PublishedFamily):
         }
 
     def published_tokenizer(self, folder: Path) -> Any:
-        return load_object("voxloom.text.tokenizers.base:Tokenizer")(
-            list(read_alphabet(folder).rows)
-        )
+        symbols = list(read_alphabet(folder).rows)
+        return load_object("voxloom.text.tokenizers.base:Tokenizer")(symbols)
 
     def can_emit(self, frames: int, tokens: Sequence[int]) -> bool:
         return ctc_frames_needed(tokens) <= (frames - 1) // 2

@@ -41,17 +41,14 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
             self.arch.about, self.arch.generation, self.tokenizer
         )
         self.special_tokens = SpecialTokens.of(self.tokenizer, self.generation)
-        symbols = self.tokenizer.symbols
-        self.languages = {
-            symbols[token].strip("<|>"): token for token in self.special_tokens.languages
-        }
+        symbols, languages = self.tokenizer.symbols, self.special_tokens.languages
+        self.languages = {symbols[token].strip("<|>"): token for token in languages}
         self.piece_seconds = self.window_seconds = spec.settings.family.capacity(self.arch).seconds
         self.batch_seconds = WINDOWS_AT_ONCE * self.piece_seconds
 
     def config(self) -> Any:
-        rates = dict.fromkeys(
-            ("dropout", "attention_dropout", "activation_dropout"), self.arch.dropout
-        )
+        keys = "dropout", "attention_dropout", "activation_dropout"
+        rates = dict.fromkeys(keys, self.arch.dropout)
         rates |= {"encoder_layerdrop": 0.0, "decoder_layerdrop": 0.0}
         return transformers.WhisperConfig.from_dict(self.arch.about | rates)
 
@@ -70,9 +67,8 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
             )
         model, forced = WhisperModel(stock), dict(self.generation.get("forced_decoder_ids") or ())
         only = self._token_of(self.generation.get("language") or "") or forced.get(1)
-        model.only_language.fill_(
-            only if only and only in self.special_tokens.languages else UNKNOWN
-        )
+        if only and only in self.special_tokens.languages:
+            model.only_language.fill_(only)
         return model.state_dict()
 
     def _token_of(self, language: str) -> int | None:
@@ -116,10 +112,8 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
     def language_probabilities(
         self, model: WhisperModel, encoded_bsd: Tensor, bias: Tensor | None
     ) -> list[Probabilities]:
-        special_tokens = self.special_tokens
-        scores_bl = model.language_scores(
-            encoded_bsd, bias, special_tokens.start, special_tokens.languages
-        )
+        start, languages = self.special_tokens.start, self.special_tokens.languages
+        scores_bl = model.language_scores(encoded_bsd, bias, start, languages)
         return [dict(zip(self.languages, row, strict=True)) for row in scores_bl.exp().tolist()]
 
     def likeliest_languages(
@@ -132,15 +126,10 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         """For each utterance, one of its `choices`, or of all languages where it has none."""
         if not self.languages or all(len(tokens) == 1 for tokens in choices):
             return [tokens[0] if tokens else UNKNOWN for tokens in choices]
-        special_tokens = self.special_tokens
-        scores_bl = model.language_scores(
-            encoded_bsd, bias, special_tokens.start, special_tokens.languages
-        )
+        start, languages = self.special_tokens.start, self.special_tokens.languages
+        scores_bl = model.language_scores(encoded_bsd, bias, start, languages)
         return [
-            max(
-                tokens or special_tokens.languages,
-                key=lambda t: scores[t - special_tokens.languages.start],
-            )
+            max(tokens or languages, key=lambda token: scores[token - languages.start])
             for tokens, scores in zip(choices, scores_bl.tolist(), strict=True)
         ]
 
@@ -152,20 +141,12 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         self, model: WhisperModel, samples_bn: Tensor, settings: WhisperDecode
     ) -> Iterator[tuple[Tensor, list[int], list[int]]]:
         """Each utterance's encoder output, prompt and text tokens."""
-        encoded_bsd, choices = (
-            self._encode(model, samples_bn),
-            self._candidate_languages(model, settings),
-        )
-        prompts = [
-            [*self.special_tokens.prompt(language), self.special_tokens.no_timestamps]
-            for language in self.likeliest_languages(
-                model, encoded_bsd, None, [choices] * len(encoded_bsd)
-            )
-        ]
+        special, encoded_bsd = self.special_tokens, self._encode(model, samples_bn)
+        choices = [self._candidate_languages(model, settings)] * len(encoded_bsd)
+        languages = self.likeliest_languages(model, encoded_bsd, None, choices)
+        prompts = [[*special.prompt(language), special.no_timestamps] for language in languages]
         generated = search(model, encoded_bsd, prompts, self.generation, settings.beam)
-        texts = (
-            [token for token in tokens if token < self.special_tokens.end] for tokens in generated
-        )
+        texts = ([token for token in tokens if token < special.end] for tokens in generated)
         return zip(encoded_bsd, prompts, texts, strict=True)
 
     def transcribe(

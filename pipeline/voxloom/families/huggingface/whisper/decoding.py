@@ -80,12 +80,11 @@ def timed_tokens(
         for head in range(config.decoder_attention_heads)
     ]
     queries: dict[Any, Tensor] = {}
-    hooks = [
-        layer.encoder_attn.q_proj.register_forward_hook(
-            lambda module, _, out: queries.update({module: out})
-        )
-        for layer in layers
-    ]
+
+    def keep_query(module: Any, _: Any, query_bud: Tensor) -> None:
+        queries[module] = query_bud
+
+    hooks = [layer.encoder_attn.q_proj.register_forward_hook(keep_query) for layer in layers]
     try:
         inputs_u = torch.tensor(prompt + tokens, device=encoded_sd.device)
         hidden_ud = model.decode(inputs_u[None], encoded_sd[None], None)[0]

@@ -54,11 +54,7 @@ class WhisperModel(nn.Module):
         return logs_bmt.maximum(floor) / 4 + 1, floor / 4 + 1
 
     def encode(
-        self,
-        samples_bn: Tensor,
-        frames_b: Tensor,
-        pooled: int,
-        masked_bmt: Tensor | None = None,
+        self, samples_bn: Tensor, frames_b: Tensor, pooled: int, masked_bmt: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """(b, s + k, d), and the bias that attention to it needs. `masked_bmt` masks the input."""
         encoder, positions_sd = self.encoder, self.encoder.embed_positions.weight

@@ -70,21 +70,16 @@ class WhisperTask(PublishedTask):
         size = min(prompt_size + batch.tokens_bu.shape[1] + 1, config.max_target_positions)
         tokens_bu = np.full((len(batch.frames_b), size + 1), special_tokens.end)
         targets_bu = np.full((len(batch.frames_b), size), NO_TARGET)
-        share = (
-            self._arch.timestamps if self.model.training and time_zero < config.vocab_size else 0
-        )
+        may_be_timed = self.model.training and time_zero < config.vocab_size
+        share = self._arch.timestamps if may_be_timed else 0
         is_timed_b = batch.uniform("timestamps", 1)[:, 0] < share
         for utterance in range(len(batch.names)):
             language, *text = batch.tokens_bu[utterance, : batch.lengths_b[utterance]]
-            row = special_tokens.prompt(
-                language if language in special_tokens.languages else UNKNOWN
-            )
+            is_named = language in special_tokens.languages
+            row = special_tokens.prompt(language if is_named else UNKNOWN)
             if is_timed_b[utterance]:
-                row += [
-                    time_zero,
-                    *text,
-                    min(time_zero + batch.frames_b[utterance] // 2, config.vocab_size - 1),
-                ]
+                time_end = min(time_zero + batch.frames_b[utterance] // 2, config.vocab_size - 1)
+                row += [time_zero, *text, time_end]
             else:
                 row += [special_tokens.no_timestamps, *text]
             tokens_bu[utterance, : len(row)] = row
@@ -110,9 +105,8 @@ class WhisperTask(PublishedTask):
         whisper, usual_language = self._whisper, self.model.usual_language
         if not self._detected or len(self._detected.codes) < 2:
             return usual_language.clamp(min=self._steering.languages.start)  # new weights have none
-        rows = (
-            row[:size].tolist() for row, size in zip(batch.tokens_bu, batch.lengths_b, strict=True)
-        )
+        padded = zip(batch.tokens_bu, batch.lengths_b, strict=True)
+        rows = (row[:size].tolist() for row, size in padded)
         named = (self._language_of(row).split(",") if row else self._detected.codes for row in rows)
         choices = [[whisper.languages[code] for code in codes] for codes in named]
         tokens = whisper.likeliest_languages(self.model, encoded_bsd, bias, choices)

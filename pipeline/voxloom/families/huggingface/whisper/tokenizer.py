@@ -76,10 +76,8 @@ def full_generation_config(
         "is_multilingual": bool(special_tokens.languages),
         "max_length": config["max_target_positions"],
     }
-    if special_tokens.languages:
-        defaults["lang_to_id"] = {
-            tokenizer.symbols[token]: token for token in special_tokens.languages
-        }
+    if languages := special_tokens.languages:
+        defaults["lang_to_id"] = {tokenizer.symbols[token]: token for token in languages}
         tasks = {"transcribe": special_tokens.transcribe, "translate": tokenizer.id_of(TRANSLATE)}
         defaults["task_to_id"] = tasks
     return defaults | {key: value for key, value in published.items() if value is not None}

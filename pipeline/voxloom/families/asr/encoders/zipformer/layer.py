@@ -234,9 +234,8 @@ class Convolution(nn.Module):
         inside = depthwise(self.centred, gated.reshape(-1, chunk, gated.shape[2])) * gains
         past, held = _joined(held, gated)
         past = F.pad(past, (0, 0, self.reach, 0)) if held is None else past
-        return self.output(
-            swoosh_r(inside.reshape(gated.shape) + depthwise(self.causal, past))
-        ), held
+        mixed = inside.reshape(gated.shape) + depthwise(self.causal, past)
+        return self.output(swoosh_r(mixed)), held
 
 
 class ZipformerLayer(nn.Module):

@@ -130,11 +130,8 @@ class Stack(nn.Module):
         layout, after = self._layout(hidden, span), []
         hidden = hidden * skips.channels_b1d if skips else hidden
         for index, layer in enumerate(self.layers):
-            state, keep = (
-                states[index] if states else LayerState(),
-                skips and skips.modules_lb6[index],
-            )
-            hidden, state = layer(hidden, layout, state, keep)
+            state = states[index] if states else LayerState()
+            hidden, state = layer(hidden, layout, state, skips and skips.modules_lb6[index])
             hidden = hidden * skips.channels_b1d if skips else hidden
             after.append(state)
         if self.factor > 1:
@@ -308,12 +305,9 @@ class StreamingZipformer(Zipformer, StreamingEncoder[State]):
         return hidden_bsd, State(stacks, maps, state.seen_b + chunk)
 
     def flatten_state(self, state: State) -> dict[str, Tensor]:
-        layers = enumerate(layer for stack in state.stacks for layer in stack)
-        held = {
-            f"{key}_{index}": part
-            for index, layer in layers
-            for key, part in layer._asdict().items()
-        }
+        held: dict[str, Tensor] = {}
+        for index, layer in enumerate(layer for stack in state.stacks for layer in stack):
+            held |= {f"{key}_{index}": part for key, part in layer._asdict().items()}
         return held | {"maps": state.maps_btmc, "seen": state.seen_b}
 
     def unflatten_state(self, tensors: dict[str, Tensor]) -> State:
