@@ -66,9 +66,8 @@ class LandmarkFinder:
         energy = np.convolve(power, _smoothing(), "same")
         inner = np.arange(CONTEXT_HOPS, max(CONTEXT_HOPS, hops - CONTEXT_HOPS))
         level = energy[inner]
-        peaks = inner[
-            (level > energy[inner - 1]) & (level >= energy[inner + 1]) & (level > QUIETEST)
-        ]
+        is_peak = (level > energy[inner - 1]) & (level >= energy[inner + 1]) & (level > QUIETEST)
+        peaks = inner[is_peak]
         around = energy[peaks[:, None] + np.arange(-REACH_HOPS, REACH_HOPS + 1)]
         level = energy[peaks, None]
         is_top = (level >= NEAR_TIE * around).all(1)

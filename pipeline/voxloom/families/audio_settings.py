@@ -2,12 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-)
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from voxloom.config.base import Settings
 from voxloom.config.data import Conditioning

@@ -77,6 +77,10 @@ class Coder(Extractor):
     @torch.no_grad()
     def together(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """Each utterance's (t, q) codes. They must not depend on the padding of its batch."""
+
+        def encode(audio_bth: Tensor, mask_bt1: Tensor) -> Tensor:
+            return self._encode(audio_bth.flatten(1), mask_bt1)
+
         frames = np.array([len(array) for array in arrays])
         seconds, by_row = (frames * self.hop / self.rate).astype(np.float32), {}
         for rows in micro_batches(np.arange(len(arrays)), seconds, BATCH_SECONDS):
@@ -84,17 +88,8 @@ class Coder(Extractor):
             short = max(0, self.min_frames - audio_bth.shape[1])
             audio = tensor_for(self.model, np.pad(audio_bth, ((0, 0), (0, short), (0, 0))))
             mask_bt = within(tensor_for(self.model, frames[rows]), audio.shape[1])
-            codes_btq = (
-                in_pieces(
-                    lambda audio_bth, mask_bt1: self._encode(audio_bth.flatten(1), mask_bt1),
-                    self.rate / self.hop,
-                    audio,
-                    mask_bt[..., None],
-                )
-                .cpu()
-                .numpy()
-            )
-            for row, codes in zip(rows, codes_btq, strict=True):
+            codes_btq = in_pieces(encode, self.rate / self.hop, audio, mask_bt[..., None])
+            for row, codes in zip(rows, codes_btq.cpu().numpy(), strict=True):
                 by_row[row] = codes[: frames[row], : self.codebooks].astype(np.int16)
         return [by_row[row] for row in range(len(arrays))]
 

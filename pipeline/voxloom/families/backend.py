@@ -141,11 +141,11 @@ def _rows_by_name(saved: Tensor, known: list[str], names: list[str], initial: Te
         indices = [numbers.get(name, -1) for name in names]
     mean = saved.mean(0)
     # A little of the random initial row tells the new names apart from the first step on.
-    rows = (
+    rows = [
         saved[index] if index >= 0 else mean + NEW_ROW_NOISE * row
         for index, row in zip(indices, initial, strict=True)
-    )
-    return torch.stack(list(rows))
+    ]
+    return torch.stack(rows)
 
 
 def _input_signature(spec: ModelSpec) -> tuple[object, ...]:

@@ -31,11 +31,10 @@ class LanguageModel(Settings):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        for key in self.source if self.arpa else ():
-            if key != "arpa":
-                raise SettingError(
-                    key, "is for estimating a model, and `arpa` names one. Keep one."
-                )
+        if self.arpa and (others := [key for key in self.source if key != "arpa"]):
+            raise SettingError(
+                others[0], "is for estimating a model, and `arpa` names one. Keep one."
+            )
         return self
 
     @property

@@ -61,11 +61,10 @@ def read_hotwords(spec: Path | tuple[str, ...] | None) -> list[str]:
 
 
 def parse_hotwords(spec: Path | tuple[str, ...] | None) -> list[Hotword]:
-    lines = (
-        text_lines(spec)
-        if isinstance(spec, Path)
-        else (("`hotwords`", line.strip()) for line in spec or () if line.strip())
-    )
+    if isinstance(spec, Path):
+        lines = text_lines(spec)
+    else:
+        lines = (("`hotwords`", line.strip()) for line in spec or () if line.strip())
     hotwords: list[Hotword] = []
     for source, line in lines:
         if len(line) > LONGEST_HOTWORD or len(hotwords) == MAX_HOTWORDS:

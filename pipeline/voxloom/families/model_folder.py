@@ -98,9 +98,8 @@ def saved_files(model: Path) -> list[Path]:
     """The language model and the hotwords that the search has, and none of the user's files."""
     paths, saved, listed = SearchPaths(model), read_search(model), search_checksums(model).files
     is_estimated = not listed or paths.arpa.relative_to(model).as_posix() in listed
-    files = (
-        [paths.ngrams, paths.trained_on, *[paths.arpa] * is_estimated] if saved.get("lm") else []
-    )
+    lm_files = [paths.ngrams, paths.trained_on, *[paths.arpa] * is_estimated]
+    files = lm_files if saved.get("lm") else []
     return list(filter(Path.is_file, [*files, *[paths.hotwords] * ("hotwords" in saved)]))
 
 

@@ -98,9 +98,8 @@ class SynthesizerBackend(AudioBackend[A, F]):
         for first in range(0, len(requests), self.sentences_at_once):
             batch = requests[first : first + self.sentences_at_once]
             for index, generated in enumerate(self.speak(model, batch, settings), start=first):
-                yield np.pad(
-                    generated, (round(pause_before(requests, index) * self.sample_rate), 0)
-                )
+                silence = round(pause_before(requests, index) * self.sample_rate)
+                yield np.pad(generated, (silence, 0))
 
     def token_seconds(self, model: Any, request: Request, settings: Any) -> Sequence[float]:
         """How long `speak` makes each token last."""
@@ -133,6 +132,5 @@ class SynthesizerBackend(AudioBackend[A, F]):
                 else:
                     generated = next(spoken)
                 mcd = mel_cepstral_distortion(real, generated, self.sample_rate)
-                yield Resynthesized(
-                    cut, real, generated, {"mcd": mcd, "unspeakable": not request.tokens}
-                )
+                figures = {"mcd": mcd, "unspeakable": not request.tokens}
+                yield Resynthesized(cut, real, generated, figures)

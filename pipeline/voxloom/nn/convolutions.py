@@ -102,7 +102,6 @@ class ConvNext(nn.Module):
     def forward(self, values_btd: Tensor, mask_bt1: Tensor | None = None) -> Tensor:
         hidden_btd = self.start(values_btd)
         for block in self.blocks:
-            hidden_btd = hidden_btd + block(
-                hidden_btd if mask_bt1 is None else hidden_btd * mask_bt1
-            )
+            masked_btd = hidden_btd if mask_bt1 is None else hidden_btd * mask_bt1
+            hidden_btd = hidden_btd + block(masked_btd)
         return self.end(hidden_btd)

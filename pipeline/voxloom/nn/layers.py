@@ -95,10 +95,8 @@ class SelfAttention(nn.Module):
 
     def forward(self, hidden_btd: Tensor, rotate: Rotation, visible: Tensor | None) -> Tensor:
         """`visible` broadcasts to (b, heads, t, t). Without it, attention is causal."""
-        query, key, value = (
-            split_heads(part, self.heads)
-            for part in self.project(self.norm(hidden_btd)).chunk(3, dim=-1)
-        )
+        parts = self.project(self.norm(hidden_btd)).chunk(3, dim=-1)
+        query, key, value = (split_heads(part, self.heads) for part in parts)
         mixed = attend(rotate(query), rotate(key), value, visible)
         return self.dropout(self.output(join_heads(mixed)))
 

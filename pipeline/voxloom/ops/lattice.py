@@ -36,10 +36,9 @@ class _Lattice(torch.autograd.Function):
         _, frames, places = blank_btu.shape
         places_u = torch.arange(places, device=blank_btu.device)
         in_time_bt1 = (torch.arange(frames, device=places_u.device) < frames_b[:, None])[..., None]
-        blank_btu = blank_btu.where(
-            in_time_bt1 & (places_u <= lengths_b[:, None, None]), IMPOSSIBLE
-        )
-        emit_btu = emit_btu.where(in_time_bt1 & (places_u < lengths_b[:, None, None]), IMPOSSIBLE)
+        lengths_b11 = lengths_b[:, None, None]
+        blank_btu = blank_btu.where(in_time_bt1 & (places_u <= lengths_b11), IMPOSSIBLE)
+        emit_btu = emit_btu.where(in_time_bt1 & (places_u < lengths_b11), IMPOSSIBLE)
         # `after` has one more frame, for the node that the last blank leads to.
         before_btu, after_btu = run_kernel(
             "lattice_sums", _sums_on_cpu, blank_btu, emit_btu, frames_b, lengths_b

@@ -21,12 +21,8 @@ def prefers_onednn() -> bool:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     is_fp32 = inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if (
-        is_fp32
-        and weight.numel() >= LEAST_WEIGHTS
-        and uses_cpu_methods(inputs)
-        and prefers_onednn()
-    ):
+    is_large = weight.numel() >= LEAST_WEIGHTS
+    if is_fp32 and is_large and uses_cpu_methods(inputs) and prefers_onednn():
         return _Linear.apply(inputs.flatten(0, -2), weight, bias).unflatten(0, inputs.shape[:-1])
     return F.linear(inputs, weight, bias)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from voxloom.ops.devices import at_least_fp32, beside
+from voxloom.ops.devices import at_least_fp32, beside, full_precision
 from voxloom.ops.lattice import IMPOSSIBLE, lattice, one_token_lattice
 
 
@@ -46,14 +46,9 @@ def pruned_rnnt_loss(
     widest = min(int(band_b.max()), places)
     frames_b, lengths_b, band_b = (beside(acoustic_btv, v) for v in (frames_b, lengths_b, band_b))
     next_bu = F.pad(tokens_bu, (0, 1))
-    with torch.autocast(device.type, enabled=False):
+    with full_precision(acoustic_btv):
         arcs = simple_arcs(
-            at_least_fp32(acoustic_btv),
-            at_least_fp32(language_buv),
-            next_bu,
-            lengths_b,
-            lm_smoothing,
-            acoustic_smoothing,
+            acoustic_btv, language_buv, next_bu, lengths_b, lm_smoothing, acoustic_smoothing
         )
         simple_b, blank_share_btu, emit_share_btu = sum_paths(*arcs, frames_b, lengths_b)
         starts_bt = band_starts(
@@ -76,9 +71,8 @@ def pruned_rnnt_loss(
 
     in_time_bt = torch.arange(starts_bt.shape[1], device=device) < frames_b[:, None]
     wins_bts = log_probs_btsv.detach().amax(-1) > chosen_bts2[..., 0]
-    return Losses(
-        -simple_b, -pruned_b, (wins_bts & in_band_bts & in_time_bt[..., None]).any((1, 2))
-    )
+    writes_b = (wins_bts & in_band_bts & in_time_bt[..., None]).any((1, 2))
+    return Losses(-simple_b, -pruned_b, writes_b)
 
 
 def simple_arcs(
@@ -93,7 +87,8 @@ def simple_arcs(
 
     Its normaliser is a matrix product, so no (b, t, u, v) tensor is made.
     """
-    acoustic_btv, language_buv = acoustic_btv.log_softmax(-1), language_buv.log_softmax(-1)
+    acoustic_btv = at_least_fp32(acoustic_btv).log_softmax(-1)
+    language_buv = at_least_fp32(language_buv).log_softmax(-1)
     language_probs_buv = language_buv.exp()
     overlap_btu = acoustic_btv.exp() @ language_probs_buv.transpose(1, 2)
     normalizer_btu = overlap_btu.clamp(min=torch.finfo(overlap_btu.dtype).tiny ** 0.75).log()
@@ -110,9 +105,8 @@ def simple_arcs(
         # The unigram prior is each utterance's own, so that its batch does not matter.
         is_text_bu = torch.arange(next_bu.shape[1], device=next_bu.device) <= lengths_b[:, None]
         prior_b1v = language_buv.where(is_text_bu[..., None], IMPOSSIBLE).logsumexp(1, keepdim=True)
-        arcs_2btu = arcs_2btu + acoustic_smoothing * arcs_of(
-            (acoustic_btv + prior_b1v).log_softmax(-1)
-        )
+        acoustic_2btu = arcs_of((acoustic_btv + prior_b1v).log_softmax(-1))
+        arcs_2btu = arcs_2btu + acoustic_smoothing * acoustic_2btu
     return arcs_2btu[0], arcs_2btu[1]
 
 

@@ -20,20 +20,10 @@ def lattice_sums(
     """
     size, frames, places = blank_btu.shape
     sums_2btu = blank_btu.new_full((2, size, frames + 1, places), IMPOSSIBLE)
-    arcs = blank_btu.contiguous(), emit_btu.contiguous()
+    inputs = [values.contiguous() for values in (blank_btu, emit_btu, frames_b, lengths_b)]
     block = max(16, triton.next_power_of_2(places))
     with torch.cuda.device_of(blank_btu):
-        _sweep[size, 2](
-            *arcs,
-            frames_b.contiguous(),
-            lengths_b.contiguous(),
-            sums_2btu,
-            size,
-            frames,
-            places,
-            IMPOSSIBLE,
-            block,
-        )
+        _sweep[size, 2](*inputs, sums_2btu, size, frames, places, IMPOSSIBLE, block)
     return sums_2btu[0, :, :-1], sums_2btu[1]
 
 

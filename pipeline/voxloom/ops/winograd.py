@@ -53,9 +53,8 @@ class _Tiling:
         width = values_btd.shape[2]
         lines = self.laid_out(values_btd, self.dilation * (self.kernel // 2))
         shift, (current, following) = self.dilation * width, self.inputs.split(TILE, dim=1)
-        points = (current @ lines[:, :-shift]).addmm_(
-            following, lines[: following.shape[1], shift:]
-        )
+        points = current @ lines[:, :-shift]
+        points.addmm_(following, lines[: following.shape[1], shift:])
         return points.view(len(points), -1, width)
 
     def from_input_points(self, gradient_prd: Tensor) -> Tensor:

@@ -95,12 +95,8 @@ def _transform(values: Any, turns: Any, half: int) -> None:
         if span == 2:  # an odd number of stages leaves one
             none = _turn(turns, 0)
             for index in range(0, half, 2):
-                _write(
-                    values,
-                    index,
-                    1,
-                    _butterfly(_read(values, index), _read(values, index + 1), none),
-                )
+                pair = _butterfly(_read(values, index), _read(values, index + 1), none)
+                _write(values, index, 1, pair)
         span //= 4
 
 
@@ -109,10 +105,8 @@ def _powers(values: Any, turns: Any, order: Any, powers: Any) -> None:
     half = len(order)
     for index in range(half // 2 + 1):
         a, b = _read(values, order[index]), _read(values, order[-index])
-        even, odd = (
-            (a[0] + b[0], a[1] - b[1]),
-            _times((a[1] + b[1], b[0] - a[0]), _turn(turns, index)),
-        )
+        even = a[0] + b[0], a[1] - b[1]
+        odd = _times((a[1] + b[1], b[0] - a[0]), _turn(turns, index))
         store(powers, index * LANES, _power_of_half(even[0] + odd[0], even[1] + odd[1]))
         store(powers, (half - index) * LANES, _power_of_half(even[0] - odd[0], even[1] - odd[1]))
 

@@ -45,11 +45,12 @@ class RvqCoder(Coder):
 class CodecTask(WaveTask):
     """Trains the codec to reconstruct segments, and updates its codebooks after each step."""
 
+    model: Codec
+    arch: CodecArch
     judged_by = "mel"
 
     def __init__(self, model: Codec, arch: CodecArch, features: Waveform) -> None:
         super().__init__(model, arch, features)
-        self.model, self.arch = model, arch
         self.statistics = arch.codebooks * arch.codebook_size * (arch.latent + 2)
 
     def terms(self, step: int) -> dict[str, Term]:
@@ -60,32 +61,20 @@ class CodecTask(WaveTask):
         real_bth, mask_bt1 = self.segments(batch, self.audio(batch))
         drops_b, share_b = batch.uniform("codebooks", 2).T
         is_dropped_b = (drops_b < arch.codebook_dropout) & model.training
-        used_b = np.where(is_dropped_b, 1 + share_b * arch.codebooks, arch.codebooks).astype(
-            np.int64
-        )
+        used_b = np.where(is_dropped_b, 1 + share_b * arch.codebooks, arch.codebooks)
         real_bn = real_bth.flatten(1)
-        coded = model.quantizer(model.latents(real_bn, mask_bt1), mask_bt1, self.tensor(used_b))
-        sums = self.wave_losses(
-            model.decoder,
-            model.spectra,
-            (coded.latent_btd,),
-            real_bn,
-            mask_bt1,
-            len(batch.names),
-            step,
-        )
-        return sums | {
-            "commitment": coded.commitment_bt.mean(1).sum(),
-            STATISTICS: coded.statistics,
-        }
+        latent_btd = model.latents(real_bn, mask_bt1)
+        coded = model.quantizer(latent_btd, mask_bt1, self.tensor(used_b.astype(np.int64)))
+        sums = self.wave_losses(batch, (coded.latent_btd,), real_bn, mask_bt1, step)
+        sums["commitment"] = coded.commitment_bt.mean(1).sum()
+        return sums | {STATISTICS: coded.statistics}
 
     def blocks(self) -> list[nn.Module]:
         return [*self.model.encoder.blocks, *self.model.decoder.compiled_blocks()]
 
     def update_buffers(self, statistics: Tensor, step: int) -> None:
-        self.model.quantizer.update_codebooks(
-            statistics, self.arch.codebook_decay, hashing.number(step) >> 2
-        )
+        key = hashing.number(step) >> 2
+        self.model.quantizer.update_codebooks(statistics, self.arch.codebook_decay, key)
 
 
 class CodecBackend(CoderBackend[CodecArch, Waveform]):
@@ -139,14 +128,12 @@ class CodecBackend(CoderBackend[CodecArch, Waveform]):
             codes_btq = in_pieces(encode, frame_rate, real_bth)
             decoded_bn = in_pieces(decode, frame_rate, codes_btq).flatten(1)
             self._used_qk[np.arange(self.arch.codebooks), codes_btq[0].cpu().numpy()] = True
-            mels = model.spectra.log_mel(
-                model.spectra(torch.cat([real_bth.flatten(1), decoded_bn]))
-            )
+            both_2n = torch.cat([real_bth.flatten(1), decoded_bn])
+            mels = model.spectra.log_mel(model.spectra(both_2n))
             decoded = decoded_bn[0, : len(real)].cpu().numpy()
             figures = {"mel_distance": float((mels[0] - mels[1]).abs().mean())}
-            yield Resynthesized(
-                cut, real, decoded, figures | _stoi(real, decoded, self.sample_rate)
-            )
+            figures |= _stoi(real, decoded, self.sample_rate)
+            yield Resynthesized(cut, real, decoded, figures)
 
 
 def _stoi(real: Samples, decoded: Samples, rate: int) -> dict[str, float]:

@@ -2,11 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from voxloom.config.base import Fraction, Layers, Share
 from voxloom.config.data import Waveform
@@ -82,10 +78,7 @@ class Codec(WaveFamily):
     export_formats = ()
     role = "codes"
     arch, decode, presets = CodecArch, AudioDecode, PRESETS
-    documented = {
-        **WaveFamily.documented,
-        "More `arch` of `codec`": CodecArch,
-    }
+    documented = {**WaveFamily.documented, "More `arch` of `codec`": CodecArch}
 
     def weight_shapes(self, arch: CodecArch) -> dict[str, Any]:
         keys = "width", "layers", "latent", "codebooks", "codebook_size", "mel_bins", "subframes"

@@ -86,18 +86,14 @@ class Quantizer(nn.Module):
 
         mean_use_q1 = self.uses_qk.mean(1, keepdim=True)
         dead_qk = self.uses_qk < DEAD * mean_use_q1
-        worst_qk = self.errors_qk.masked_fill(dead_qk, -1).argsort(
-            dim=1, descending=True, stable=True
-        )
+        live_errors_qk = self.errors_qk.masked_fill(dead_qk, -1)
+        worst_qk = live_errors_qk.argsort(dim=1, descending=True, stable=True)
         parents_qk = worst_qk.gather(1, (dead_qk.cumsum(1) - 1) % (~dead_qk).sum(1, keepdim=True))
         spreads_qk1 = (self.errors_qk.unsqueeze(2) / uses_qk1 / width).sqrt()
         keys_q = key + (torch.arange(codebooks, device=dead_qk.device) << 32)
-        restarted_qkd = (
-            self.codes_qkd.take_along_dim(parents_qk[..., None], 1)
-            + noise.normal(keys_q, size, width)
-            * spreads_qk1.take_along_dim(parents_qk[..., None], 1)
-            * width**-0.5
-        )
+        spreads_qk1 = spreads_qk1.take_along_dim(parents_qk[..., None], 1)
+        offsets_qkd = noise.normal(keys_q, size, width) * spreads_qk1 * width**-0.5
+        restarted_qkd = self.codes_qkd.take_along_dim(parents_qk[..., None], 1) + offsets_qkd
         self.codes_qkd.copy_(restarted_qkd.where(dead_qk[..., None], self.codes_qkd))
         self.uses_qk.copy_((RESTARTED * mean_use_q1).where(dead_qk, self.uses_qk))
 

@@ -113,23 +113,21 @@ class ValleBackend(SynthesizerBackend[ValleArch, Conditioning]):
 
         seconds = (1 + settings.seconds_per_token * len(request.tokens) for request in requests)
         bounds = np.array([self._frames(length) for length in seconds])
-        max_frames_b, keys_b = (
-            tensor_for(model, array) for array in (bounds, np.array([r.key for r in requests]))
-        )
-        ar_inputs = (joined, empty, prompts) if arch.continues_prompt else (texts, separate, empty)
+        max_frames_b = tensor_for(model, bounds)
+        keys_b = tensor_for(model, np.array([request.key for request in requests]))
         sampling = Sampling(
             *(settings.temperature, settings.top_k, settings.top_p),
             *(settings.repetition_window, settings.max_repeats),
         )
-        first = model.ar_codes(
-            ar_inputs[0], span(ar_inputs[1]), span(ar_inputs[2]), max_frames_b, keys_b, sampling
-        )
+        if arch.continues_prompt:
+            ar_inputs = joined, span(empty), span(prompts)
+        else:
+            ar_inputs = texts, span(separate), span(empty)
+        first_bt, frames_b = model.ar_codes(*ar_inputs, max_frames_b, keys_b, sampling)
 
         generated = [
             np.pad(codes[:size, None], ((0, 0), (0, arch.codebooks - 1)))
-            for codes, size in zip(
-                first.values.cpu().numpy(), first.lengths_b.tolist(), strict=True
-            )
+            for codes, size in zip(first_bt.cpu().numpy(), frames_b.tolist(), strict=True)
         ]
         if arch.prompt == "prefix":
             text, nar_prompts, prefixes = joined, empty, prompts

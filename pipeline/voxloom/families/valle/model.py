@@ -135,7 +135,7 @@ class NonAutoregressive(nn.Module):
     def _vectors(self, codes_btq: Tensor) -> Tensor:
         codebooks, size, _ = self.tables_qkd.shape
         firsts_q = size * torch.arange(codebooks, device=codes_btq.device)
-        return nn.functional.embedding(codes_btq + firsts_q, self.tables_qkd.flatten(0, 1))
+        return F.embedding(codes_btq + firsts_q, self.tables_qkd.flatten(0, 1))
 
 
 # Generation: the AR model samples the first codebook, and the NAR model fills in the rest.
@@ -152,13 +152,6 @@ class Sampling(NamedTuple):
     top_p: float
     window: int  # of repetition-aware sampling; 0 is off
     max_repeats: int
-
-
-class Filled(NamedTuple):
-    """The NAR model's output: all codebooks' codes, and the expected latent."""
-
-    codes_btq: Tensor
-    means_btd: Tensor  # the sum of each codebook's expected vector
 
 
 class Valle(nn.Module):
@@ -195,22 +188,18 @@ class Valle(nn.Module):
 
     def nar_codes(
         self, text: Span, prompt: Span, speech: Span, prefix_b: Tensor, vectors_qkd: Tensor
-    ) -> Filled:
-        """`speech` with its later codebooks filled in after the prefix, greedily."""
+    ) -> tuple[Tensor, Tensor]:
+        """`speech` with its later codebooks filled in after the prefix, greedily, and the expected
+        latent: the sum of each codebook's expected vector."""
         codes_btq = speech.values.clone()
         means_btd = vectors_qkd[0, codes_btq[..., 0]]
         is_given_bt = Span(codes_btq, prefix_b).mask
         for stage in range(1, codes_btq.shape[2]):
-            logits_btk = self.nar(
-                text,
-                prompt,
-                Span(codes_btq, speech.lengths_b),
-                prefix_b,
-                torch.full_like(prefix_b, stage),
-            )
+            filled = Span(codes_btq, speech.lengths_b)
+            logits_btk = self.nar(text, prompt, filled, prefix_b, torch.full_like(prefix_b, stage))
             codes_btq[..., stage] = codes_btq[..., stage].where(is_given_bt, logits_btk.argmax(2))
             means_btd += logits_btk.softmax(2).to(vectors_qkd) @ vectors_qkd[stage]
-        return Filled(codes_btq, means_btd)
+        return codes_btq, means_btd
 
 
 def sample(logits_bk: Tensor, recent_bw: Tensor, draws_b2: Tensor, sampling: Sampling) -> Tensor:
@@ -227,6 +216,5 @@ def sample(logits_bk: Tensor, recent_bw: Tensor, draws_b2: Tensor, sampling: Sam
 
     narrow_b1 = drawn(chances_bk * kept_bk, draws_b2[:, :1])
     repeats_b1 = (recent_bw == narrow_b1).sum(1, keepdim=True)
-    return narrow_b1.where(
-        repeats_b1 <= sampling.max_repeats, drawn(chances_bk, draws_b2[:, 1:])
-    ).squeeze(1)
+    wide_b1 = drawn(chances_bk, draws_b2[:, 1:])
+    return narrow_b1.where(repeats_b1 <= sampling.max_repeats, wide_b1).squeeze(1)

@@ -2,14 +2,14 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxloom.data.batches import Batch, padded
 from voxloom.data.buckets import PaddedBatch
 from voxloom.data.index import Index, Rows
 from voxloom.families.valle.family import ValleArch
-from voxloom.families.valle.model import Autoregressive, NonAutoregressive, guide_loss
+from voxloom.families.valle.model import Autoregressive, guide_loss
 from voxloom.families.valle.transformer import Span
 from voxloom.nn.layers import within
 from voxloom.training.task import Task, Term
@@ -20,7 +20,8 @@ Numbers = NDArray[np.int64]
 class _CodesTask(Task):
     ignores_filler = True
 
-    def __init__(self, arch: ValleArch, longest_prompt: int) -> None:
+    def __init__(self, model: nn.Module, arch: ValleArch, longest_prompt: int) -> None:
+        self.model, self.modules = model, {"model": model}
         self.arch, self._longest_prompt = arch, longest_prompt
 
     def span(self, values: NDArray[np.integer], lengths_b: Numbers) -> Span:
@@ -51,9 +52,10 @@ class _CodesTask(Task):
 class ArTask(_CodesTask):
     """Trains the AR model to predict the next code of the first codebook."""
 
+    model: Autoregressive
+
     def __init__(self, model: Autoregressive, arch: ValleArch, longest_prompt: int) -> None:
-        super().__init__(arch, 0 if arch.continues_prompt else longest_prompt)
-        self.model, self.modules = model, {"model": model}
+        super().__init__(model, arch, 0 if arch.continues_prompt else longest_prompt)
 
     def terms(self, step: int) -> dict[str, Term]:
         terms = {"codes": Term("predictions"), "top10_accuracy": Term("predictions", 0)}
@@ -70,9 +72,8 @@ class ArTask(_CodesTask):
         if model.training and self.arch.history_dropout:
             masked_bt = self.tensor(batch.uniform("history", frames) < self.arch.history_dropout)
         predicted = model(text, self.partner(batch), speech, masked_bt)
-        targets_bt = F.pad(speech.values[..., 0], (0, 1)).scatter(
-            1, speech.lengths_b[:, None], model.end
-        )
+        ends_b1 = speech.lengths_b[:, None]
+        targets_bt = F.pad(speech.values[..., 0], (0, 1)).scatter(1, ends_b1, model.end)
         counted_bt = within(speech.lengths_b + 1, frames + 1)
         counted_bt[len(batch.names) :].fill_(False)
         sums = _loss_and_accuracy(predicted.logits_btk, targets_bt, counted_bt)
@@ -84,10 +85,6 @@ class ArTask(_CodesTask):
 class NarTask(_CodesTask):
     """Trains the NAR model on one random later codebook of each utterance."""
 
-    def __init__(self, model: NonAutoregressive, arch: ValleArch, longest_prompt: int) -> None:
-        super().__init__(arch, longest_prompt)
-        self.model, self.modules = model, {"model": model}
-
     def terms(self, step: int) -> dict[str, Term]:
         return {"codes": Term("frames"), "top10_accuracy": Term("frames", 0)}
 
@@ -96,36 +93,29 @@ class NarTask(_CodesTask):
         # The frames of the utterance that the prompt reveals: between a quarter and a half.
         sizes_b = (frames_b + _random_below(batch, "prompt", frames_b)) // 4
         sizes_b = sizes_b.clip(max=self._longest_prompt if mode in ("prefix", "segment") else 0)
-        firsts_b = _random_below(batch, "prompt start", frames_b - sizes_b + 1) * (
-            mode == "segment"
-        )
-        positions_t = np.arange(batch.features_btm.shape[1])
-        is_prompt_bt = (positions_t >= firsts_b[:, None]) & (
-            positions_t < (firsts_b + sizes_b)[:, None]
-        )
+        firsts_b = _random_below(batch, "prompt start", frames_b - sizes_b + 1)
+        firsts_b *= mode == "segment"
+        positions_t, ends_b = np.arange(batch.features_btm.shape[1]), firsts_b + sizes_b
+        is_prompt_bt = (positions_t >= firsts_b[:, None]) & (positions_t < ends_b[:, None])
         # The other frames are weighted up, so that the weights sum to the utterance's frames.
         is_scored_bt = ~is_prompt_bt & (positions_t < frames_b[:, None])
         weights_bt = is_scored_bt * (frames_b / (frames_b - sizes_b))[:, None]
         weights_bt[len(batch.names) :] = 0
 
         speech = self.span(batch.features_btm, frames_b)
-        stage_b = self.tensor(
-            1 + _random_below(batch, "stage", np.array([self.arch.codebooks - 1]))
-        )
-        logits_btk = self.model(
-            self.span(batch.tokens_bu, batch.lengths_b),
-            self.prompt(batch, batch.features_btm, firsts_b, sizes_b)
-            if mode == "segment"
-            else self.partner(batch),
-            speech,
-            self.tensor(sizes_b * (mode == "prefix")),
-            stage_b,
-        )
+        stage_b = self.tensor(1 + _random_below(batch, "stage", self.arch.codebooks - 1))
+        text = self.span(batch.tokens_bu, batch.lengths_b)
+        if mode == "segment":
+            prompt = self.prompt(batch, batch.features_btm, firsts_b, sizes_b)
+        else:
+            prompt = self.partner(batch)
+        prefix_b = self.tensor(sizes_b * (mode == "prefix"))
+        logits_btk = self.model(text, prompt, speech, prefix_b, stage_b)
         targets_bt = speech.values.take_along_dim(stage_b[:, None, None], 2).squeeze(2)
         return _loss_and_accuracy(logits_btk, targets_bt, self.tensor(weights_bt))
 
 
-def _random_below(batch: Batch, purpose: str, ends_b: Numbers) -> Numbers:
+def _random_below(batch: Batch, purpose: str, ends_b: Numbers | int) -> Numbers:
     return (batch.uniform(purpose, 1)[:, 0] * ends_b).astype(np.int64)
 
 

@@ -62,14 +62,12 @@ class WarmStart:
             speaker_b1s, prior_btd = map(torch.cat, zip(*pairs, strict=True))
             noise_btd = noise.normal(keys_b, IMITATED_FRAMES, prior_btd.shape[2] // 2)
             latent_btd = at_least_fp32(model.latent(prior_btd, speaker_b1s, noise_btd))
-            spectra_btf = spectra(
-                model.decoder(latent_btd, speaker_b1s).view(size, IMITATED_FRAMES, -1)
-            )
+            audio_bth = model.decoder(latent_btd, speaker_b1s).view(size, IMITATED_FRAMES, -1)
+            spectra_btf = spectra(audio_bth)
         posterior_btd = model.posterior(spectra_btf, spectra_btf.new_ones(1, 1, 1), speaker_b1s)
         means, log_stds = at_least_fp32(posterior_btd).chunk(2, 2)
-        return (
-            log_stds + ((latent_btd - means) / log_stds.exp()).square() / 2
-        ).sum() / IMITATED_FRAMES
+        losses_btd = log_stds + ((latent_btd - means) / log_stds.exp()).square() / 2
+        return losses_btd.sum() / IMITATED_FRAMES
 
     def _prior(self, batch: Batch, row: int, key: Tensor) -> tuple[Tensor, Tensor]:
         """The speaker's vector, and the prior of a stretch of frames. A short utterance repeats."""
@@ -86,11 +84,13 @@ class WarmStart:
 class VitsTask(WaveTask):
     """Trains VITS: the KL and duration losses, plus the decoder's losses on a segment."""
 
+    model: Vits
+    arch: VitsArch
     judged_by = "mcd"
 
     def __init__(self, model: Vits, arch: VitsArch, features: Waveform) -> None:
         super().__init__(model, arch, features)
-        self.model, self.arch, self._rate = model, arch, features.sample_rate
+        self._rate = features.sample_rate
         self._warm_start = WarmStart(model, arch.catch_up_steps) if arch.catch_up_steps else None
 
     def terms(self, step: int) -> dict[str, Term]:
@@ -100,9 +100,8 @@ class VitsTask(WaveTask):
             return terms
         if not self._warm_start.imitates(step):
             return terms | {"imitation": Term("utterances", 0)}
-        return {key: term._replace(weight=0) for key, term in terms.items()} | {
-            "imitation": Term("utterances")
-        }
+        unweighted = {key: term._replace(weight=0) for key, term in terms.items()}
+        return unweighted | {"imitation": Term("utterances")}
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         if not self._warm_start:
@@ -117,11 +116,8 @@ class VitsTask(WaveTask):
         audio_bth = self.audio(batch)
         encoded = self._encode(batch, audio_bth)
         latent_btd, real_bth, mask_bt1 = self.segments(batch, encoded.latent_btd, audio_bth)
-        inputs, model = (latent_btd, encoded.speaker_b1s), self.model
-        size = len(batch.names)
-        sums = self.wave_losses(
-            model.decoder, model.spectra, inputs, real_bth.flatten(1), mask_bt1, size, step
-        )
+        inputs, size = (latent_btd, encoded.speaker_b1s), len(batch.names)
+        sums = self.wave_losses(batch, inputs, real_bth.flatten(1), mask_bt1, step)
         return sums | {"kl": encoded.kl_b[:size].sum(), "duration": encoded.duration_b[:size].sum()}
 
     def blocks(self) -> list[nn.Module]:
@@ -152,16 +148,14 @@ class VitsTask(WaveTask):
             for row in index.sample(REVIEW_SECONDS):
                 batch = collate(index, np.array([row]), 0, 0)
                 tokens, audio_bth = batch.tokens_bu[0].tolist(), self.audio(batch)
-                generated = _speak(
-                    self.model, Request(tokens, 0), int(batch.speakers_b[0]), VitsDecode()
-                )
+                speaker = int(batch.speakers_b[0])
+                generated = _speak(self.model, Request(tokens, 0), speaker, VitsDecode())
                 real = audio_bth.flatten().float().cpu().numpy()
                 distortions.append(mel_cepstral_distortion(real, generated, self._rate))
                 if row < REVIEW_SAMPLES:
                     write_audio(partial / f"{row + 1}.wav", [generated], self._rate)
-                    paths[f"{row + 1}.wav"] = (
-                        self._encode(batch, audio_bth).path_bt[0].cpu().numpy()
-                    )
+                    path_t = self._encode(batch, audio_bth).path_bt[0]
+                    paths[f"{row + 1}.wav"] = path_t.cpu().numpy()
             _plot_alignments(paths, partial / "alignments.png")
         return {"mcd": statistics.fmean(distortions)}
 

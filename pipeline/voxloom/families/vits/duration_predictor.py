@@ -141,10 +141,8 @@ class SplineFlow(nn.Module):
     def inverse(self, values_bu2: Tensor, mask_bu1: Tensor, given_bud: Tensor) -> Tensor:
         bent, kept = values_bu2.unbind(2)
         for coupling in reversed(self.couplings):
-            bent, kept = (
-                kept,
-                cast(_Coupling, coupling).spline(kept, mask_bu1, given_bud).inverse(bent),
-            )
+            spline = cast(_Coupling, coupling).spline(kept, mask_bu1, given_bud)
+            bent, kept = kept, spline.inverse(bent)
         return (torch.stack([bent, kept], 2) - self.shift) / self.log_scale.exp()
 
 

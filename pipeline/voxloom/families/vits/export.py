@@ -97,9 +97,8 @@ class _Inference(nn.Module):
         model, (noise, length, duration_noise) = self.model, scales.unbind()
         speaker_1s = model.speakers.weight if speaker_1 is None else model.speakers(speaker_1)
         speaker_b1s = speaker_1s[None]
-        noise_bu2 = duration_noise * torch.randn_like(
-            tokens_1u[..., None].expand(-1, -1, 2).float()
-        )
+        like_bu2 = tokens_1u[..., None].expand(-1, -1, 2).float()
+        noise_bu2 = duration_noise * torch.randn_like(like_bu2)
         prior_bud, frames_u = model.prior(tokens_1u[0], speaker_b1s, noise_bu2, 1 / length)
         ends_u = (frames_u * (torch.arange(tokens_1u.shape[1]) < lengths_1)).cumsum(0)
         frames = ends_u[-1].clamp(min=2).item()
@@ -164,9 +163,8 @@ class Runtimes:
     def write(self, graph: Path) -> list[Path]:
         config, tokens = graph.with_name(f"{graph.name}.json"), graph.with_name("tokens.txt")
         write_json(config, self._piper_config())
-        write_text(
-            tokens, "".join(f"{symbol} {token}\n" for symbol, token in self._sherpa_ids().items())
-        )
+        lines = (f"{symbol} {token}\n" for symbol, token in self._sherpa_ids().items())
+        write_text(tokens, "".join(lines))
         if self._has_pinyin:
             log.warning(
                 "Piper speaks only this voice's English. sherpa-onnx speaks its Mandarin too, and "
@@ -209,12 +207,11 @@ class Runtimes:
         mapped = {}
         for ipa, unit in units.items():
             tokens = [self._ids[symbol] for symbol in self._in_vocabulary([unit])]
-            mapped[ipa] = (
-                [item for token in tokens for item in (0, token)][1:]
-                if self._settings.blanks
-                else tokens
-            )
-        return {ipa: substitutes for ipa, substitutes in mapped.items() if substitutes}
+            if self._settings.blanks:
+                tokens = [item for token in tokens for item in (0, token)][1:]
+            if tokens:
+                mapped[ipa] = tokens
+        return mapped
 
     def _in_vocabulary(self, units: Sequence[str]) -> list[str]:
         substitute = self._tokenizer.substitute
@@ -231,9 +228,8 @@ class Runtimes:
         as_ipa = self._tokenizer.type == "espeak"
         has_break = BREAK in self._sherpa_ids()
         for text, words in self._entries().items():
-            units = self._in_vocabulary(
-                [unit for unit, _ in units_of(words, as_ipa) if unit not in PAUSES]
-            )
+            spoken = [unit for unit, _ in units_of(words, as_ipa) if unit not in PAUSES]
+            units = self._in_vocabulary(spoken)
             if self._settings.bounds:
                 yield f"{text} || {' '.join(''.join(units).split())}\n" * bool(units)
             elif units and " " not in text:
@@ -246,10 +242,8 @@ class Runtimes:
         arpabet = {word: heteronyms.alone(word) for word in english.words()}
         entries = {text: [Word(text, phonemes, "arpabet")] for text, phonemes in arpabet.items()}
         if self._tokenizer.type == "espeak":
-            log.info(
-                "espeak-ng reads %s words for the lexicon, which takes a minute.",
-                f"{len(arpabet):,}",
-            )
+            size = f"{len(arpabet):,}"
+            log.info("espeak-ng reads %s words for the lexicon, which takes a minute.", size)
             ipa = zip(arpabet, espeak.each_alone(list(arpabet), self._voice), strict=True)
             entries = {text: [Word(text, phonemes, "ipa")] for text, phonemes in ipa}
         if self._has_pinyin:
@@ -258,6 +252,5 @@ class Runtimes:
             for text, readings in mandarin.dictionary():
                 pairs = zip(text, readings, strict=True)
                 entries[text] = [Word(*pair, "pinyin", is_joined=True) for pair in pairs]
-        return entries | {
-            entry.lower(): self._tokenizer.read(entry) for entry in self._tokenizer.lexicon
-        }
+        read = self._tokenizer.read
+        return entries | {entry.lower(): read(entry) for entry in self._tokenizer.lexicon}

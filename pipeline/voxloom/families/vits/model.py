@@ -66,7 +66,8 @@ class Vits(nn.Module):
         flowed_btd = self.flow(latent_btd, mask_bt1, speaker_b1s)
 
         path_bt = monotonic_alignment(_likelihoods(flowed_btd, prior_bud), frames_b, lengths_b)
-        prior_means, prior_logs = _for_frames(prior_bud, path_bt).chunk(2, 2)
+        path_btd = path_bt.unsqueeze(2).expand(-1, -1, prior_bud.shape[2])
+        prior_means, prior_logs = prior_bud.gather(1, path_btd).chunk(2, 2)
         kl_btd = prior_logs - logs + (((flowed_btd - prior_means) / prior_logs.exp()) ** 2 - 1) / 2
         durations_bu = mask_bu1.new_zeros(tokens_bu.shape).scatter_add(1, path_bt, mask_bt1[..., 0])
         noise_bu2 = noise.normal(~keys_b, tokens_bu.shape[1], 2).to(mask_bu1)
@@ -104,9 +105,8 @@ class Vits(nn.Module):
         mask = speaker_b1s.new_ones(1, 1, 1)
         hidden_bud, prior_bud = self.text(tokens_u[None], mask)
         durations_u = self.durations.sample(hidden_bud, mask, speaker_b1s, noise_bu2.to(mask))[0]
-        return prior_bud, (
-            durations_u.nan_to_num(1).clamp(1e-3, LONGEST_TOKEN) / speed
-        ).ceil().long()
+        durations_u = durations_u.nan_to_num(1).clamp(1e-3, LONGEST_TOKEN) / speed
+        return prior_bud, durations_u.ceil().long()
 
     def latent(self, prior_btd: Tensor, speaker_b1s: Tensor, noise_btd: Tensor) -> Tensor:
         """From each frame's prior to the decoder's input."""
@@ -124,7 +124,3 @@ def _likelihoods(flowed_btd: Tensor, prior_bud: Tensor) -> Tensor:
     powers = torch.cat([flowed_btd, flowed_btd.square() / -2], 2)
     with full_precision(powers):
         return of_token_b1u.baddbmm(powers, torch.cat([means * precisions, precisions], 2).mT)
-
-
-def _for_frames(values_bud: Tensor, path_bt: Tensor) -> Tensor:
-    return values_bud.gather(1, path_bt.unsqueeze(2).expand(-1, -1, values_bud.shape[2]))

@@ -128,12 +128,10 @@ def spec_of(config: Path, symbols: Path | None) -> ModelSpec:
 
 def speaker_names(named: Any, count: int) -> tuple[str, ...]:
     """Some forks name their speakers, in a list or in a map to ids. The rest get their id."""
-    pairs = (
-        named.items()
-        if isinstance(named, dict)
-        else ((n, number) for number, n in enumerate(named or ()))
-    )
-    names = {int(number): str(name) for name, number in pairs}
+    if isinstance(named, dict):
+        names = {int(number): str(name) for name, number in named.items()}
+    else:
+        names = dict(enumerate(map(str, named or ())))
     return tuple(names.get(number, str(number)) for number in range(count)) or ("",)
 
 
@@ -268,9 +266,8 @@ def import_checkpoint(
     refuse_used_folder(output)
     backend = VitsBackend(spec_of(config, symbols))
     speakers = backend.spec.speakers
-    modules = {
-        "model": converted(backend.build(), read_checkpoint(generator), generator, any(speakers))
-    }
+    weights = converted(backend.build(), read_checkpoint(generator), generator, any(speakers))
+    modules = {"model": weights}
     if discriminator:
         module = Discriminator(backend.arch.discriminator_width, backend.arch.periods)
         modules["critic"] = converted(module, read_checkpoint(discriminator), discriminator)

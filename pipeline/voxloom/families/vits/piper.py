@@ -117,50 +117,41 @@ def read_onnx(path: Path) -> Voice:
             stored["dp.flows.0.logs"] = -stored[first]
         elif node.op_type in ("Conv", "ConvTranspose") and last.endswith(".bias"):
             stored[last.replace(".bias", ".weight")] = stored[node.input[1]]
-            shapes[last.removesuffix(".bias")] = {
-                attribute.name: attribute.ints for attribute in node.attribute
-            }
+            attributes = {attribute.name: attribute.ints for attribute in node.attribute}
+            shapes[last.removesuffix(".bias")] = attributes
     prefixes = ("enc_p.", "dp.", "flow.", "dec.", "emb_g.")
     weights = {name: values for name, values in stored.items() if name.startswith(prefixes)}
-    rates = [
-        attributes["strides"][0]
-        for name, attributes in shapes.items()
-        if name.startswith("dec.ups.")
-    ]
+    rates = []
     blocks: dict[str, list[int]] = {}
     for name, attributes in shapes.items():
-        if block := re.match(r"dec\.resblocks\.(\d+)\.convs1?\.", name):
+        if name.startswith("dec.ups."):
+            rates.append(attributes["strides"][0])
+        elif block := re.match(r"dec\.resblocks\.(\d+)\.convs1?\.", name):
             blocks.setdefault(block[1], []).append(attributes["dilations"][0])
     return Voice(weights, {}, rates, list(blocks.values())[: len(blocks) // len(rates)], False, [])
 
 
 def arch_of(voice: Voice) -> dict[str, Any]:
-    weights = voice.generator
+    weights, rates, dilations = voice.generator, voice.upsample_rates, voice.block_dilations
 
     def shape(name: str) -> tuple[int, ...]:
         return tuple(weights[next(k for k in (name, f"{name}_v") if k in weights)].shape)
 
-    def count(pattern: str) -> int:
-        return len({match[1] for key in weights if (match := re.match(pattern, key))})
-
     hidden, width, kernel = shape("enc_p.encoder.ffn_layers.0.conv_1.weight")
+    layers = {m[1] for key in weights if (m := re.match(r"enc_p\.encoder\.ffn_layers\.(\d+)", key))}
     is_light = "dec.resblocks.0.convs.0.bias" in weights
     first = "dec.resblocks.{}.convs" + ("" if is_light else "1") + ".0.weight"
     arch = {
         **{"width": width, "feed_forward": hidden, "kernel": kernel},
         "heads": width // shape("enc_p.encoder.attn_layers.0.emb_rel_k")[2],
-        "layers": count(r"enc_p\.encoder\.ffn_layers\.(\d+)"),
+        "layers": len(layers),
         "latent": shape("dec.conv_pre.weight")[1],
         "decoder_width": shape("dec.conv_pre.weight")[0],
         "light_blocks": is_light,
-        "upsample_rates": voice.upsample_rates,
-        "upsample_kernels": [
-            shape(f"dec.ups.{layer}.weight")[2] for layer in range(len(voice.upsample_rates))
-        ],
-        "block_dilations": voice.block_dilations,
-        "block_kernels": [
-            shape(first.format(block))[2] for block in range(len(voice.block_dilations))
-        ],
+        "upsample_rates": rates,
+        "upsample_kernels": [shape(f"dec.ups.{layer}.weight")[2] for layer in range(len(rates))],
+        "block_dilations": dilations,
+        "block_kernels": [shape(first.format(block))[2] for block in range(len(dilations))],
         "speaker_width": shape("emb_g.weight")[1] if "emb_g.weight" in weights else None,
     }
     return arch | ({} if voice.is_whole else WARM_START_ARCH)
@@ -168,14 +159,12 @@ def arch_of(voice: Voice) -> dict[str, Any]:
 
 def spec_of(voice: Voice, arch: dict[str, Any], config: Path) -> ModelSpec:
     record = read_description(config)
-    rows, voices = (
-        len(voice.generator.get(f"{table}.weight", ())) for table in ("enc_p.emb", "emb_g")
-    )
+    rows = len(voice.generator.get("enc_p.emb.weight", ()))
+    voices = len(voice.generator.get("emb_g.weight", ()))
     try:
         kind, inference = record.get("phoneme_type", "espeak"), record.get("inference", {})
-        named = {
-            ids[0]: symbol for symbol, ids in record["phoneme_id_map"].items() if len(ids) == 1
-        }
+        id_map = record["phoneme_id_map"]
+        named = {ids[0]: symbol for symbol, ids in id_map.items() if len(ids) == 1}
         symbols = [named.get(token, f"<{token}>") for token in range(rows)]
         # To espeak-ng, "en" is British English. To Voxloom, it is American.
         language = {"en": "en-gb"}.get(record["espeak"]["voice"], record["espeak"]["voice"])

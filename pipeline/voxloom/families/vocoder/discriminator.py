@@ -1,6 +1,7 @@
 """The discriminators of VITS: one on the waveform, and one on each period of it."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple, cast
 
 import torch
@@ -82,16 +83,12 @@ class _SubDiscriminator(nn.Module):
 
 def _on_period(width: int, period: int) -> _SubDiscriminator:
     widths = 1, width // 32, width // 8, width // 2, width, width
-    layers = [
-        Conv(widths[index], widths[index + 1], 5, 3 if index < 4 else 1) for index in range(5)
-    ]
+    strides = 3, 3, 3, 3, 1
+    layers = [Conv(widths[index], widths[index + 1], 5, strides[index]) for index in range(5)]
     return _SubDiscriminator(period, layers, width)
 
 
 def _on_scale(width: int) -> _SubDiscriminator:
     widths = [max(4, width // share) for share in (64, 16, 4, 1, 1)]
-    strided = [
-        Conv(widths[index], widths[index + 1], 41, 4, groups=widths[index] // 4)
-        for index in range(4)
-    ]
+    strided = [Conv(ins, outs, 41, 4, groups=ins // 4) for ins, outs in pairwise(widths)]
     return _SubDiscriminator(1, [Conv(1, widths[0], 15), *strided, Conv(width, width, 5)], width)

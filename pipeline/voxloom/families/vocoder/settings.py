@@ -3,12 +3,7 @@
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from voxloom.config.base import Layers, Settings
 from voxloom.config.data import Waveform
@@ -61,38 +56,6 @@ class WaveArch(Settings):
     periods: tuple[Annotated[int, Field(ge=2, le=64)], ...] = (2, 3, 5, 7, 11)
     """The periods of the multi-period discriminator. One more works on the plain waveform."""
 
-    def check_against(self, features: Waveform) -> None:
-        hop, rates, kernels = features.hop, self.upsample_rates, self.upsample_kernels
-        wrong = {
-            f"`arch.{name}` to fit `features.hop`, {hop}: {cure}": is_wrong
-            for name, cure, is_wrong in (
-                ("segment", "a multiple of it", self.segment % hop),
-                ("subframes", "a divisor of it", hop % self.subframes),
-                (
-                    "fft_size",
-                    "at least 2 * hop / subframes",
-                    self.fft_size * self.subframes < 2 * hop,
-                ),
-            )
-        }
-        if self.decoder == "hifigan":
-            wrong |= {
-                f"`arch.upsample_rates` that multiply to `features.hop`, {hop}": (
-                    math.prod(rates) != hop
-                ),
-                "one of `arch.upsample_kernels` for each rate, at least as large": (
-                    len(rates) != len(kernels) or any(map(int.__gt__, rates, kernels))
-                ),
-                "one list of `arch.block_dilations` for each of `block_kernels`": (
-                    len(self.block_dilations) != len(self.block_kernels)
-                ),
-                f"an `arch.decoder_width` of at least {2 ** len(rates)}": (
-                    self.decoder_width < 2 ** len(rates)
-                ),
-            }
-        for needed in filter(wrong.__getitem__, wrong):
-            raise ValueError(f"needs {needed}.")
-
 
 class WaveFamily(Family):
     """A family that ends in a waveform decoder, and trains it against a discriminator."""
@@ -105,7 +68,28 @@ class WaveFamily(Family):
     }
 
     def check(self, features: Waveform, arch: WaveArch) -> None:
-        arch.check_against(features)
+        hop, rates, kernels = features.hop, arch.upsample_rates, arch.upsample_kernels
+        to_fit = f"to fit `features.hop`, {hop}"
+        if arch.segment % hop:
+            raise ValueError(f"needs `arch.segment` {to_fit}: a multiple of it.")
+        if hop % arch.subframes:
+            raise ValueError(f"needs `arch.subframes` {to_fit}: a divisor of it.")
+        if arch.fft_size * arch.subframes < 2 * hop:
+            raise ValueError(f"needs `arch.fft_size` {to_fit}: at least 2 * hop / subframes.")
+        if arch.decoder != "hifigan":
+            return
+        if math.prod(rates) != hop:
+            raise ValueError(f"needs `arch.upsample_rates` that multiply to `features.hop`, {hop}.")
+        if len(rates) != len(kernels) or any(map(int.__gt__, rates, kernels)):
+            raise ValueError(
+                "needs one of `arch.upsample_kernels` for each rate, at least as large."
+            )
+        if len(arch.block_dilations) != len(arch.block_kernels):
+            raise ValueError(
+                "needs one list of `arch.block_dilations` for each of `block_kernels`."
+            )
+        if arch.decoder_width < 2 ** len(rates):
+            raise ValueError(f"needs an `arch.decoder_width` of at least {2 ** len(rates)}.")
 
     def weight_shapes(self, arch: Any) -> dict[str, Any]:
         shapes = {"decoder": arch.decoder, "decoder_width": arch.decoder_width}

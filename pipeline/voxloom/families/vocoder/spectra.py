@@ -24,9 +24,8 @@ class Spectra(nn.Module):
         self.size, self.hop, self.bins = size, hop, size // 2 + 1
         self._margins = (size - hop) // 2, (size - hop + 1) // 2
         self.register_buffer("window", torch.hann_window(size), persistent=False)
-        self.register_buffer(
-            "filters_fm", slaney_filters(sample_rate, size, mel_bins), persistent=False
-        )
+        filters_fm = slaney_filters(sample_rate, size, mel_bins)
+        self.register_buffer("filters_fm", filters_fm, persistent=False)
 
     def forward(self, audio_bn: Tensor) -> Tensor:
         """Magnitudes, which are never 0, so that their log and their gradient are finite."""

@@ -1,5 +1,7 @@
 """What VITS and the codec share: a decoder, its discriminator, and the losses on a segment."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -38,17 +40,18 @@ def vocoder_for(arch: WaveArch, features: Waveform, inputs: int, speaker_width: 
 class WaveTask(Task):
     """Trains a waveform decoder on random segments, with spectral and adversarial losses."""
 
+    model: Any  # it has a `decoder` and `spectra`
     ignores_filler = True
 
     def __init__(self, model: nn.Module, arch: WaveArch, features: Waveform) -> None:
-        self._arch = arch
+        self.model, self.arch = model, arch
         self.discriminator = Discriminator(arch.discriminator_width, arch.periods)
         # Checkpoints, metrics and saved models call the discriminator "critic".
         self.modules = {"critic": self.discriminator, "model": model}
         self.segment_frames = arch.segment // features.hop
 
     def terms(self, step: int) -> dict[str, Term]:
-        arch, is_adversarial = self._arch, step >= self._arch.adversarial_from
+        arch, is_adversarial = self.arch, step >= self.arch.adversarial_from
         terms = {"mel": Term("utterances", arch.mel_weight)}
         if arch.decoder == "istft":
             terms["spectrum"] = Term("utterances", SPECTRUM_SHARE * arch.mel_weight)
@@ -81,17 +84,11 @@ class WaveTask(Task):
         ]
 
     def wave_losses(
-        self,
-        decoder: Vocoder,
-        spectra: Spectra,
-        inputs: tuple[Tensor, ...],
-        real_bn: Tensor,
-        mask_bt1: Tensor,
-        utterances: int,
-        step: int,
+        self, batch: Batch, inputs: tuple[Tensor, ...], real_bn: Tensor, mask_bt1: Tensor, step: int
     ) -> dict[str, Tensor]:
-        is_adversarial, real_btf = step >= self._arch.adversarial_from, spectra(real_bn)
-        mask_bt1 = mask_bt1.repeat_interleave(self._arch.subframes, dim=1)
+        decoder, spectra = self.model.decoder, self.model.spectra
+        is_adversarial, real_btf = step >= self.arch.adversarial_from, spectra(real_bn)
+        mask_bt1 = mask_bt1.repeat_interleave(self.arch.subframes, dim=1)
 
         def distance(generated_btf: Tensor, wanted_btf: Tensor) -> Tensor:
             return ((generated_btf - wanted_btf).abs() * mask_bt1).mean((1, 2)).sum()
@@ -107,6 +104,6 @@ class WaveTask(Task):
         sums["mel"] = distance(spectra.log_mel(generated_btf), spectra.log_mel(real_btf))
         if is_adversarial:
             mask_bn = mask_bt1.expand(-1, -1, spectra.hop).flatten(1)
-            gan = self.discriminator(real_bn, generated_bn * mask_bn, utterances)
+            gan = self.discriminator(real_bn, generated_bn * mask_bn, len(batch.names))
             sums.update(critic=gan.discriminator, adversarial=gan.adversarial, feature=gan.feature)
         return sums
