@@ -53,12 +53,8 @@ def run(context: Context, corpus: str) -> None:
 
     def priority(row: int) -> tuple[bool, bool, bool, int]:
         """Lowest is kept: a scored duplicate, or else the one with the better transcript."""
-        return (
-            splits[row] in ("train", ""),
-            row in verdict.reasons,
-            cuts[row].is_model_labelled,
-            row,
-        )
+        is_unscored = splits[row] in ("train", "")
+        return is_unscored, row in verdict.reasons, cuts[row].is_model_labelled, row
 
     for pair in duplicates(cuts):
         kept, dropped = sorted(pair, key=priority)
@@ -66,17 +62,11 @@ def run(context: Context, corpus: str) -> None:
             reasons.setdefault(dropped, f"{DUPLICATE}: it is also {cuts[kept].id}")
 
     ranked = sorted(reasons, key=lambda row: (-verdict.cers[row], row))
-    rows = [
-        (
-            cuts[row].id,
-            f"{verdict.cers[row]:.3f}",
-            *transcripts[row][:2],
-            splits[row] or "train",
-            reasons[row],
-        )
-        for row in ranked
-    ]
-    write_tsv(paths.suspects(corpus), COLUMNS, rows)
+    rows, tsv = [], paths.suspects(corpus)
+    for row in ranked:
+        cer, split = f"{verdict.cers[row]:.3f}", splits[row] or "train"
+        rows.append((cuts[row].id, cer, *transcripts[row][:2], split, reasons[row]))
+    write_tsv(tsv, COLUMNS, rows)
     kept_out = sorted(cuts[row].id for row in ranked if splits[row] == "train")
     write_json(paths.kept_out(corpus), {"format": FORMAT, "ids": kept_out})
     kinds = Counter(reason.partition(":")[0] for reason in reasons.values())
@@ -86,13 +76,10 @@ def run(context: Context, corpus: str) -> None:
         "worst": [dict(zip(COLUMNS, row, strict=True)) for row in rows[:WORST_SHOWN]],
     }
     write_json(paths.audit_summary(corpus), summary)
-    message = (
-        f'Corpus "{corpus}": {count(len(rows), "suspect")} among {count(len(cuts), "utterance")}'
-    )
+    suspects = count(len(rows), "suspect")
+    message = f'Corpus "{corpus}": {suspects} among {count(len(cuts), "utterance")}'
     message += f" ({', '.join(f'{kind}: {n:,}' for kind, n in kinds.most_common())})" * bool(rows)
     message += f", at a typical CER of {verdict.usual_cer:.1%}."
     if rows:
-        message += (
-            f" Train loses {len(kept_out):,}; scored splits lose none. See {paths.suspects(corpus)}"
-        )
+        message += f" Train loses {len(kept_out):,}; scored splits lose none. See {tsv}"
     log.log(logging.WARNING if rows else logging.INFO, message)

@@ -24,9 +24,8 @@ def run(context: Context, corpus: str) -> None:
     rejected, rows = _rejected_and_total(summaries.values())
     message = f'Corpus "{corpus}": {rejected:,} of {count(rows, "row")} rejected'
     message += f" ({rejected / rows:.1%})" if rejected else ""
-    if over_limit := next(
-        (s for s, summary in summaries.items() if _is_over_limit(settings, summary)), None
-    ):
+    failing = (source for source in summaries if _is_over_limit(settings, summaries[source]))
+    if over_limit := next(failing, None):
         limit = f"over the `max_rejected` limit of {100 * settings.max_rejected:g}%"
         if len(summaries) > 1:
             bad, total = _rejected_and_total([summaries[over_limit]])
@@ -35,9 +34,8 @@ def run(context: Context, corpus: str) -> None:
         raise VoxloomError(f"{message}, {limit}{details}")
     details = _details(context.project, corpus, summaries)
     # Recordings are counted too: a rejected one is one row, but a kept one may be hundreds.
-    recordings = (
-        read_json(paths.minutes(corpus))["recordings"] if settings.format == "recordings" else []
-    )
+    is_segmented = settings.format == "recordings"
+    recordings = read_json(paths.minutes(corpus))["recordings"] if is_segmented else []
     lost = sum(bool(recording["fault"]) for recording in recordings)
     if lost > max(MAX_REJECTED_RECORDINGS, settings.max_rejected) * len(recordings):
         raise VoxloomError(
@@ -93,9 +91,8 @@ def _log_remarks(corpus: str, summaries: Iterable[Record]) -> None:
 
 def _list_warnings(project: Project, corpus: str) -> Counter[str]:
     paths, kinds = project.paths, Counter[str]()
-    records = read_records(
-        *(paths.import_warnings(corpus, s) for s in project.config.corpora[corpus].sources)
-    )
+    sources = project.config.corpora[corpus].sources
+    records = read_records(*(paths.import_warnings(corpus, source) for source in sources))
 
     def rows() -> Iterator[tuple[str, str, str]]:
         for row in (Rejection(**record) for record in records):

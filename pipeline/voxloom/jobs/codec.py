@@ -14,9 +14,8 @@ def run(context: Context, codec: str) -> None:
     try:
         with atomic(project.paths.codec(codec)) as folder:
             is_on_hub = project.references.is_on_hub(source)
-            gather_codec(
-                download(source) if is_on_hub else project.references.folder(source), folder
-            )
+            saved = download(source) if is_on_hub else project.references.folder(source)
+            gather_codec(saved, folder)
             # A saved model's codec folder is copied whole, so drop any files that its user added.
             kept = own_files(folder)
             for path in [path for path in folder.iterdir() if path.name not in kept]:

@@ -21,9 +21,8 @@ def run(context: Context, name: str) -> None:
     source = project.references.folder(reference)
     spec = ModelSpec.load(source, project.experiments[name].model)  # raises if it is damaged
     language, text = project.experiments[name].text.language, spec.tokenizer.normalizer.settings
-    has_other_language = (
-        language not in (None, text.language) and spec.settings.family.published_types
-    )
+    is_published_family = spec.settings.family.published_types
+    has_other_language = is_published_family and language not in (None, text.language)
     if has_other_language:  # `transcribe` and exports read the saved model's language
         text = text.model_copy(update={"rules": 2, "language": language})
         spec = replace(spec, tokenizer=spec.tokenizer.with_text(text))
@@ -45,6 +44,5 @@ def _convert(project: Project, spec: ModelSpec, source: Path, folder: Path) -> N
     from voxloom.training.checkpoints import save_tensors
 
     spec.save(folder)
-    save_tensors(
-        folder / WEIGHTS, backend_for(spec, project.references.folder).load(source).state_dict(), {}
-    )
+    model = backend_for(spec, project.references.folder).load(source)
+    save_tensors(folder / WEIGHTS, model.state_dict(), {})

@@ -45,12 +45,10 @@ JUDGE_BATCH_SIZE = 32
 def run(context: Context, name: str, split: str) -> None:
     project, paths = context.project, context.project.paths
     spec, settings = ModelSpec.load(paths.model(name)), project.experiments[name].decode
-    if project.decodes_by_saved_search(name):
+    if by_saved_search := project.decodes_by_saved_search(name):
         settings = search_settings(paths.model(name), spec.settings.family, {})
     backend = backend_for(spec.for_decoding(settings), project.references.folder)
-    leaks = Leaks(
-        project, name, split, saved_data(paths.model(name), project.decodes_by_saved_search(name))
-    )
+    leaks = Leaks(project, name, split, saved_data(paths.model(name), by_saved_search))
     cuts = [cut for cut in _cuts(project, name, split, backend) if cut not in leaks]
     torch.set_num_threads(context.threads)
     with one_device(paths.output) as device:
@@ -58,9 +56,8 @@ def run(context: Context, name: str, split: str) -> None:
         if cuts and isinstance(backend, RecognizerBackend):
             backend.prepare(settings)
             labelled = _with_languages(project, name, split, cuts, backend, model, settings)
-            results = _hypothesis_records(
-                project.experiments[name].text, backend.decode(model, labelled, settings)
-            )
+            hypotheses = backend.decode(model, labelled, settings)
+            results = _hypothesis_records(project.experiments[name].text, hypotheses)
         elif cuts:
             assert isinstance(backend, AudioBackend)
             results = _generate(context, name, cuts, split, backend, model, device)
@@ -95,9 +92,8 @@ def _cuts(project: Project, name: str, split: str, backend: Backend[Any, Any]) -
 def _corpus_sample(project: Project, corpus: str) -> Iterator[Cut]:
     """Cuts from every split, so that language identification gives all splits the same answer."""
     for split in project.config.corpora[corpus].all_splits:
-        yield from itertools.islice(
-            read_cuts(project.paths.manifest(corpus, split)), LANGUAGE_ID_POOL
-        )
+        cuts = read_cuts(project.paths.manifest(corpus, split))
+        yield from itertools.islice(cuts, LANGUAGE_ID_POOL)
 
 
 def _with_languages(
@@ -157,9 +153,8 @@ def _generate(
     settings = project.experiments[name].decode
     assert isinstance(settings, AudioDecode)
     rate, scored = backend.sample_rate, Normalizer(project.experiments[name].text).scored
-    judge = (
-        _Judge(context, name, split, settings.recognizer, device) if settings.recognizer else None
-    )
+    recognizer = settings.recognizer
+    judge = _Judge(context, name, split, recognizer, device) if recognizer else None
     _clear_samples(folder := project.paths.audio(name, split))
     outputs, number = backend.remake(model, cuts, settings), 0
     while group := list(itertools.islice(outputs, JUDGE_BATCH_SIZE if judge else 1)):
@@ -209,14 +204,11 @@ class _Judge:
             row._replace(cut=row.cut._replace(language=self.language(row.cut))) for row in group
         ]
         keys = [
-            hashing.key(
-                hashlib.sha256(row.real.tobytes()).hexdigest(), row.cut.text, row.cut.language
-            )
-            for row in group
+            hashing.key(hashlib.sha256(real.tobytes()).hexdigest(), cut.text, cut.language)
+            for cut, real, *_ in group
         ]
-        if new := {
-            key: row for key, row in zip(keys, group, strict=True) if key not in self._cache
-        }:
+        new = {key: row for key, row in zip(keys, group, strict=True) if key not in self._cache}
+        if new:
             audio, cuts = [row.real for row in new.values()], [row.cut for row in new.values()]
             self._cache.add(dict(zip(new, self._transcribe(audio, rate, cuts), strict=True)))
         hypotheses = self._transcribe([row.made for row in group], rate, [row.cut for row in group])

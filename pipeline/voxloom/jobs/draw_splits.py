@@ -108,11 +108,10 @@ def _old_history(project: Project, corpus: str) -> SplitHistory:
             splits.append(SPLITS.index(split))
     if splits and settings.audit and paths.kept_out(corpus).exists():
         suspects = set(read_json(paths.kept_out(corpus))["ids"])
-        for cut in (
-            cut for cut in read_cuts(paths.imported(corpus, "train")) if cut.id in suspects
-        ):
-            prints.add(cut)
-            splits.append(TRAIN)
+        for cut in read_cuts(paths.imported(corpus, "train")):
+            if cut.id in suspects:
+                prints.add(cut)
+                splits.append(TRAIN)
     return SplitHistory(prints.finish(), np.asarray(splits))
 
 
@@ -126,7 +125,6 @@ def _had_same_holdout(project: Project, corpus: str) -> bool:
     if not recorded:
         return True
     holdout = project.config.corpora[corpus].holdout
-    is_same_share = recorded["holdout"] == (
-        USUAL_SHARE if holdout.share == "auto" else holdout.share
-    )
-    return is_same_share and holdout.by in ("auto", recorded.get("holdout.by", "utterance"))
+    share = USUAL_SHARE if holdout.share == "auto" else holdout.share
+    by = recorded.get("holdout.by", "utterance")
+    return recorded["holdout"] == share and holdout.by in ("auto", by)

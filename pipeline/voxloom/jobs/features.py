@@ -35,16 +35,13 @@ def store_once(context: Context, store: Store, shard: str, extractor: Extractor)
     with locked(paths.prepared(corpus, features, split, "jobs", f".{shard}.lock")):
         for leftover in paths.prepared(corpus, features, split).glob(f"*/.{shard}.*{PARTIAL}"):
             remove(leftover)
-        computed = store_shard(
-            store, shard, extractor, context.threads, noise, bool(context.forced)
-        )
+        is_forced = bool(context.forced)
+        computed = store_shard(store, shard, extractor, context.threads, noise, is_forced)
         archives = store.archives(shard).items()
         sources = {name: read_json(archive.summary)["source"] for name, archive in archives}
-    said = (
-        f"computed the features of {', '.join(computed)}"
-        if computed
-        else "its features are stored already"
-    )
+    said = "its features are stored already"
+    if computed:
+        said = f"computed the features of {', '.join(computed)}"
     log.info('Corpus "%s", %s shard %s: %s.', corpus, split, shard, said, extra=DETAIL)
     # Later jobs notice new features by this file's content.
     marker = {"format": FORMAT, "copies": sorted(store.copies), "sources": sources, "noise": noise}

@@ -28,12 +28,12 @@ def run(context: Context, corpus: str, source: str) -> None:
         rows = segmented_rows(shards, settings) if shards else read_rows(settings, source)
         rows = unpacked(rows, paths.unpacked(corpus, source))
         for cut in to_cuts(rows, context.threads, lambda warning: warn(asdict(warning)), prints):
-            if not isinstance(cut, Rejection):
+            if isinstance(cut, Rejection):
+                kinds[cut.kind] += 1
+                reject(asdict(cut))
+            else:
                 kept += 1
                 keep(cut.to_record())
-                continue
-            kinds[cut.kind] += 1
-            reject(asdict(cut))
     prints.finish().save(paths.imported_fingerprints(corpus, source))
     recorder.save(paths.files_read(corpus, source))
     summary = {"format": FORMAT, "kept": kept, "rejected": kinds, "remarks": recorder.remarks}

@@ -27,29 +27,20 @@ def run(context: Context, corpus: str) -> None:
                     seconds[category] += piece.end - piece.start
                     unspoken += len(words(piece.text)) * (category == UNSPOKEN)
                     if piece.left_out:
-                        yield (
-                            recording.audio,
-                            f"{piece.start:.2f}",
-                            f"{piece.end:.2f}",
-                            category,
-                            piece.text.strip(),
-                        )
+                        start, end = f"{piece.start:.2f}", f"{piece.end:.2f}"
+                        yield recording.audio, start, end, category, piece.text.strip()
                 seconds.pop(UNSPOKEN, None)
                 seconds[OTHER] = max(0, recording.seconds - sum(seconds.values()))
-                entry = {
-                    "name": recording.name,
-                    "fault": recording.fault and recording.fault[0],
-                    "unspoken": unspoken,
-                }
+                fault = recording.fault and recording.fault[0]
+                entry = {"name": recording.name, "fault": fault, "unspoken": unspoken}
                 recordings.append(entry | {"seconds": {k: round(v, 2) for k, v in seconds.items()}})
 
     tsv = project.paths.left_out(corpus)
     write_tsv(tsv, ("recording", "start", "end", "reason", "text"), rows())
     totals = defaultdict[str, float](float, {KEPT: 0})
-    for category, seconds in (
-        pair for recording in recordings for pair in recording["seconds"].items()
-    ):
-        totals[category] += seconds
+    for recording in recordings:
+        for category, seconds in recording["seconds"].items():
+            totals[category] += seconds
     summary = {"format": FORMAT, "seconds": totals, "recordings": recordings}
     write_json(project.paths.minutes(corpus), summary)
     parts = [f"{category}: {duration(seconds)}" for category, seconds in totals.items()]

@@ -47,7 +47,6 @@ def run(context: Context, corpus: str, split: str) -> None:
         **{name: number for name, number in counts.items() if number},
     }
     write_json(paths.split_summary(corpus, split), summary)
-    message = (
-        f'Corpus "{corpus}": {split} has {count(utterances, "utterance")}, {duration(seconds)}'
-    )
-    log.info("%s%s.", message, ", held out from train" * (split != source))
+    size = f"{count(utterances, 'utterance')}, {duration(seconds)}"
+    origin = ", held out from train" * (split != source)
+    log.info('Corpus "%s": %s has %s%s.', corpus, split, size, origin)

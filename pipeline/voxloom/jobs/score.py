@@ -25,17 +25,16 @@ def run(context: Context, name: str, split: str) -> None:
     *records, facts = read_records(paths.decoded(name, split))
     check_format(facts.pop("format"), FORMAT, paths.decoded(name, split))
     for record in records:  # an earlier release respelled nothing
-        record |= {
-            new: record[old] for old, new in LITERAL.items() if old in record and new not in record
-        }
+        for field, literal in LITERAL.items():
+            if field in record:
+                record.setdefault(literal, record[field])
     scores: Record = {"format": FORMAT, "utterances": len(records)}
     if records and "hypothesis" in records[0]:
         scores |= _rates(records, "hypothesis")
     if records and "heard_in_real" in records[0]:
         scores["real_audio"] = _rates(records, "heard_in_real")
-        if project.experiments[name].is_trained and (
-            unseen := _with_unseen_text(project, name, records)
-        ):
+        is_trained = project.experiments[name].is_trained
+        if is_trained and (unseen := _with_unseen_text(project, name, records)):
             real = {"real_audio": _rates(unseen, "heard_in_real")}
             scores["unseen_text"] = _rates(unseen, "hypothesis") | real
     scores |= _mean_figures(records)
@@ -57,11 +56,8 @@ def _rates(records: list[Record], field: str, with_interval: bool = True) -> Rec
         return error_rates([(row["reference"], row[key]) for row in records], with_interval)
 
     scores, literal_field = rates(field, with_interval), LITERAL[field]
-    literal = (
-        scores
-        if all(row[literal_field] == row[field] for row in records)
-        else rates(literal_field, False)
-    )
+    is_respelled = any(row[literal_field] != row[field] for row in records)
+    literal = rates(literal_field, False) if is_respelled else scores
     return scores | {"literal": {"wer": literal["wer"], "cer": literal["cer"]}}
 
 

@@ -30,40 +30,36 @@ def run(context: Context, name: str) -> None:
     project, model = context.project, context.project.paths.model(name)
     decode, paths = project.experiments[name].decode, SearchPaths(model)
     saved = decode.model_dump(mode="json", exclude={"hotwords"}, exclude_defaults=True)
-    hotwords = decode.hotwords if isinstance(decode, FusedDecode) else None
+    fused = decode if isinstance(decode, FusedDecode) else None
+    hotwords = fused.hotwords if fused else None
     copied: list[Path] = []
     if source := project.inherited_search(name):
         source_folder = project.references.folder(source)
         saved, copied = read_search(source_folder), saved_files(source_folder)
         hotwords = saved.pop("hotwords", None)
         (saved.get("lm") or {}).pop("arpa", None)
-    elif isinstance(decode, FusedDecode) and decode.lm:
+    elif fused and fused.lm:
         lm_folder = project.paths.language_model(project.language_model_name(name))
-        copied = list(
-            filter(Path.exists, [lm_folder / paths.ngrams.name, lm_folder / paths.arpa.name])
-        )
-        lm = decode.lm.model_copy(update={"arpa": lm_folder / paths.ngrams.name})
-        saved["lm"] = _weights(context, name, decode, lm)
-    if isinstance(decode, FusedDecode) and decode.is_fused:
-        saved |= decode.model_dump(include={"method", "beam"})
+        ngrams, arpa = lm_folder / paths.ngrams.name, lm_folder / paths.arpa.name
+        copied = list(filter(Path.exists, [ngrams, arpa]))
+        saved["lm"] = _weights(context, name, fused, fused.lm.model_copy(update={"arpa": ngrams}))
+    if fused and fused.is_fused:
+        saved |= fused.model_dump(include={"method", "beam"})
     lines = [f"{line}\n" for line in read_hotwords(hotwords)]
 
     adopt_search(model)
     checksums = search_checksums(model)
     # The config may name files that the user keeps in this very folder.
-    configured = {
-        path.resolve() for path in (decode.files if isinstance(decode, FusedDecode) else ())
-    }
-    checksums.update(
-        {}, [file for file in checksums.files if (model / file).resolve() in configured]
-    )
+    configured = {path.resolve() for path in (fused.files if fused else ())}
+    forgotten = [file for file in checksums.files if (model / file).resolve() in configured]
+    checksums.update({}, forgotten)
     with staging_for(model.with_name("search")) as staging:
         staged = SearchPaths(staging)
         staged.folder.mkdir()
         for path in copied:
             shutil.copyfile(path, staged.folder / path.name)
-        if isinstance(decode, FusedDecode) and decode.lm:
-            language_model_data(project, name, not decode.lm.arpa).save(staged.trained_on)
+        if fused and fused.lm:
+            language_model_data(project, name, not fused.lm.arpa).save(staged.trained_on)
         if lines:
             write_text(staged.hotwords, "".join(lines))
         # Decoding depends on this file alone, so it must change when the others do.

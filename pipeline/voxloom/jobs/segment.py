@@ -20,17 +20,10 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
     shards, named = settings.shards_of(source), settings.segment
     with ExitStack() as stack:
-        models = _models(
-            context,
-            [reference for reference in (named.model, named.label_model) if reference],
-            stack,
-        )
-        aligner, labeller = (
-            models.get(reference or "") for reference in (named.model, named.label_model)
-        )
-        segmenter = Segmenter(
-            settings, paths.segment_cache(corpus, source), aligner, labeller or aligner
-        )
+        models = _models(context, list(filter(None, [named.model, named.label_model])), stack)
+        aligner = models.get(named.model or "")
+        labeller = models.get(named.label_model or "") or aligner
+        segmenter = Segmenter(settings, paths.segment_cache(corpus, source), aligner, labeller)
         recorder = stack.enter_context(recording())
         write = stack.enter_context(record_writer(paths.segments(corpus, source, shard)))
         todo = [r for r in recordings_of(settings, source) if shard_of(r.name, shards) == shard]
@@ -58,9 +51,8 @@ def _models(context: Context, references: list[str], stack: ExitStack) -> dict[s
     torch.set_num_threads(context.threads)
     device = stack.enter_context(one_device(context.project.paths.output))
     digests = (str(read.digest) for read in context.inputs if read.kind == "model")
+    folder_of = context.project.references.folder
     return {
-        reference: Model(
-            OfflineRecognizer(context.project.references.folder(reference), device), digest
-        )
+        reference: Model(OfflineRecognizer(folder_of(reference), device), digest)
         for reference, digest in zip(references, digests, strict=True)
     }

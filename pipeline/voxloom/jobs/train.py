@@ -51,20 +51,17 @@ def run(context: Context, name: str, stage: str = "") -> None:
             log.warning("Checkpoints past step %d are set aside in %s.", job.steps, place)
         with atomic(paths.spec) as folder:
             spec.save(folder)
-        is_complete = bool(end) or _is_complete(job, record)
-        if not is_complete:
-            _add_to_trained_on(
-                project, name, paths, bool(before and before.changed_inputs(record.inputs))
-            )
-        if is_complete:
+        if end or _is_complete(job, record):
             step = (end or _last(paths))["step"]
             log.info('Experiment "%s" is trained already, to step %d.', job.name, step)
-        elif context.twin is not None:
-            raise VoxloomError(
-                f'Experiment "{job.name}": the run that it was to take over has changed. Run '
-                "`snakemake` again."
-            )
         else:
+            has_new_data = bool(before and before.changed_inputs(record.inputs))
+            _add_to_trained_on(project, name, paths, has_new_data)
+            if context.twin is not None:
+                raise VoxloomError(
+                    f'Experiment "{job.name}": the run that it was to take over has changed. Run '
+                    "`snakemake` again."
+                )
             _check_size(project, job, name)
             _supervise(context, job, name)
         end = end or _last(paths)
@@ -104,21 +101,14 @@ def _kept_end(job: TrainingJob, name: str) -> Record | None:
 def _make_room(context: Context, name: str, stage: str) -> RunRecord:
     """Leave only checkpoints that can be resumed in the training's folder. Returns their record."""
     project, paths = context.project, context.project.paths.run(name, stage)
-    wanted, existing = (
-        runs.expected_record(project, name, stage),
-        runs.own_run(project, name, stage),
-    )
+    wanted = runs.expected_record(project, name, stage)
+    existing = runs.own_run(project, name, stage)
     twin, token = context.twin, context.forced
     if twin:
         chosen = runs.own_run(project, twin, stage)
         is_usable = existing and existing.is_usable(project.experiments[name].train_of(stage))
-        is_same = (
-            existing
-            and chosen
-            and existing.record.end == chosen.record.end
-            and existing.record.matches(wanted)
-        )
-        if is_usable and is_same:
+        is_same = existing and chosen and existing.record.end == chosen.record.end
+        if existing and is_usable and is_same and existing.record.matches(wanted):
             chosen = existing
     elif token and twin is None:
         wanted.restart = token
@@ -137,10 +127,8 @@ def _make_room(context: Context, name: str, stage: str) -> RunRecord:
             why = "; ".join(_causes(context, name, stage, existing, wanted)[:5])
             log.warning("The run in %s is set aside in %s, because %s.", paths.folder, place, why)
         if chosen:
-            log.info(
-                "The run in %s has the same settings and data, and is taken over.",
-                chosen.paths.folder,
-            )
+            folder = chosen.paths.folder
+            log.info("The run in %s has the same settings and data, and is taken over.", folder)
     elif existing.record.changed_inputs(wanted.inputs):
         log.warning("The data has changed, and the run goes on from step %d.", existing.step)
         return replace(wanted, auto=existing.record.auto, end=existing.record.end)
@@ -156,17 +144,13 @@ def _causes(
 ) -> list[str]:
     if not existing:
         return ["it cannot be resumed"]
-    found = runs.changed_settings(context.project, name, stage, existing.record)
-    found = found or runs.changed_inputs(context.project, name, existing.record, wanted)
-    if (
-        found
-        and "hours" not in existing.record.auto
-        and existing.record.changed_inputs(wanted.inputs)
-    ):
-        found = [
-            *found,
-            "if you changed nothing, this release reads the data differently (see CHANGELOG.md)",
-        ]
+    project, record = context.project, existing.record
+    found = runs.changed_settings(project, name, stage, record)
+    found = found or runs.changed_inputs(project, name, record, wanted)
+    if found and "hours" not in record.auto and record.changed_inputs(wanted.inputs):
+        found.append(
+            "if you changed nothing, this release reads the data differently (see CHANGELOG.md)"
+        )
     if not found and not existing.step and not context.forced:
         return [runs.NO_CHECKPOINTS]
     return found or ["a new one is forced" if context.forced else "its twin has trained on"]
@@ -188,12 +172,8 @@ def _check_size(project: Project, job: TrainingJob, name: str) -> None:
     experiment, hours = project.experiments[name], prepared_hours(project, name)
     wanted = size_for(experiment.family, hours / 2)
     is_smallest = experiment.size == size_for(experiment.family, 0)
-    if (
-        experiment.is_unsized
-        and is_smallest
-        and wanted != experiment.size
-        and not job.paths.saved_steps()
-    ):
+    is_too_small = is_smallest and wanted != experiment.size
+    if experiment.is_unsized and is_too_small and not job.paths.saved_steps():
         raise VoxloomError(
             f'Experiment "{job.name}" has {duration(3600 * hours)} of audio, far more than was '
             f"foreseen when its size was chosen. Write `size: {size_for(experiment.family, hours)}`"
@@ -202,11 +182,8 @@ def _check_size(project: Project, job: TrainingJob, name: str) -> None:
 
 
 def _add_to_trained_on(project: Project, name: str, paths: RunPaths, has_new_data: bool) -> None:
-    known = [
-        TrainedOn.of_splits(
-            project.fingerprints(name, "train"), project.fingerprints(name, "valid")
-        )
-    ]
+    train, valid = project.fingerprints(name, "train"), project.fingerprints(name, "valid")
+    known = [TrainedOn.of_splits(train, valid)]
     if paths.saved_steps() and paths.trained_on.exists():
         known.append(TrainedOn.load(paths.trained_on))
     elif paths.saved_steps() and has_new_data:

@@ -44,9 +44,8 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
         recognizer = OfflineRecognizer(context.project.references.folder(audit.model), device)
         all_cuts = (cut for name in settings.sources for cut in of_source(name))
         with_language = cache(lambda: recognizer.with_languages(all_cuts))  # it loads the model
-        for group in _groups(
-            tracked(pending(), f"auditing {corpus}", lambda: sum(1 for _ in pending()))
-        ):
+        todo = tracked(pending(), f"auditing {corpus}", lambda: sum(1 for _ in pending()))
+        for group in _groups(todo):
             audio = [samples_of(cut, recognizer.rate, Settings()) for cut in group]
             texts = recognizer.texts(audio, [with_language()(cut).language for cut in group])
             transcripts.add(dict(zip(map(_key, group), texts, strict=True)))
@@ -66,10 +65,8 @@ def _groups(cuts: Iterator[Cut]) -> Iterator[list[Cut]]:
     group: list[Cut] = []
     for cut in cuts:
         group.append(cut)
-        if (
-            len(group) == MAX_GROUP_SIZE
-            or sum(member.duration for member in group) > MAX_GROUP_SECONDS
-        ):
+        seconds = sum(member.duration for member in group)
+        if len(group) == MAX_GROUP_SIZE or seconds > MAX_GROUP_SECONDS:
             yield group
             group = []
     yield from [group] * bool(group)

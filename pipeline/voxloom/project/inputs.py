@@ -16,16 +16,11 @@ def spec_of(project: Project, name: str, train: Index) -> ModelSpec:
     if family.needs_codec:
         codec = CodecShape.load(paths.codec(project.codec_name(name)))
     for reference in filter(None, map(experiment.start_of, experiment.trainings)):
-        longest = max(
-            longest, read_model_yaml(project.references.folder(reference), experiment.model)[1]
-        )
-    return ModelSpec(
-        experiment,
-        load_tokenizer(paths.tokenizer(project.tokens_name(name))),
-        longest,
-        tuple(train.speaker_names) if family.has_speakers else (),
-        codec,
-    )
+        folder = project.references.folder(reference)
+        longest = max(longest, read_model_yaml(folder, experiment.model)[1])
+    tokenizer = load_tokenizer(paths.tokenizer(project.tokens_name(name)))
+    speakers = tuple(train.speaker_names) if family.has_speakers else ()
+    return ModelSpec(experiment, tokenizer, longest, speakers, codec)
 
 
 def training_job(project: Project, name: str, stage: str) -> TrainingJob:

@@ -28,17 +28,15 @@ def model_data(project: Project, name: str) -> TrainedOn:
     files += [project.references.folder(model) / TRAINED_ON for model in experiment.trained_from]
     parts = list(map(TrainedOn.load, files))
     if experiment.is_trained:
-        parts.insert(
-            0, TrainedOn.of_splits(*(project.fingerprints(name, s) for s in ("train", "valid")))
-        )
+        train, valid = project.fingerprints(name, "train"), project.fingerprints(name, "valid")
+        parts.insert(0, TrainedOn.of_splits(train, valid))
     return TrainedOn.union(parts)
 
 
 def language_model_data(project: Project, name: str, is_estimated: bool) -> TrainedOn:
     """What its language model is estimated from and tuned on, beyond what its model trains on."""
-    text = TrainedOn.load(
-        project.paths.language_model(project.language_model_name(name)) / TRAINED_ON
-    )
+    folder = project.paths.language_model(project.language_model_name(name))
+    text = TrainedOn.load(folder / TRAINED_ON)
     if project.experiments[name].is_trained:
         return text
     train, valid = project.fingerprints(name, "train"), project.fingerprints(name, "valid")

@@ -1,7 +1,7 @@
 """Choosing an experiment's size from its hours of audio, and pinning each run's preset."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
 from voxloom.config.presets import Preset
@@ -52,7 +52,10 @@ class Sizer:
     def has_outgrown(self, project: Project, name: str, run: Run) -> bool:
         """Whether the corpus is now so much larger that the run starts again at another size."""
         experiment, run_hours = project.experiments[name], run.record.auto.get("hours", math.inf)
-        larger = _next_size_hours(_min_hours(experiment.family), experiment.size)
+        minimums = _min_hours(experiment.family)
+        present = minimums.get(experiment.size, math.inf)
+        # The hours from which the next larger size is chosen.
+        larger = min((hours for hours in minimums.values() if hours > present), default=math.inf)
         if run_hours >= larger or experiment.train_of(run.stage).on_new_data == "continue":
             return False
         enough = max(larger, 2 * run_hours)
@@ -65,17 +68,10 @@ class Sizer:
             return self._fixed_hours or 0
         corpora = project.corpora_with(name, "train")
         for corpus in (corpus for corpus in corpora if (corpus, enough) not in self._cache):
-            hours = estimated_hours(project.config.corpora[corpus], enough)
-            self._cache[corpus, enough] = (
-                _prepared_hours(project, corpus) if hours is None else hours
-            )
+            estimate = estimated_hours(project.config.corpora[corpus], enough)
+            hours = _prepared_hours(project, corpus) if estimate is None else estimate
+            self._cache[corpus, enough] = hours
         return sum(self._cache[corpus, enough] for corpus in corpora)
-
-
-def _next_size_hours(min_hours: dict[str, float], size: str) -> float:
-    """The hours from which the next larger size is chosen."""
-    larger: Iterable[float] = (h for h in min_hours.values() if h > min_hours.get(size, math.inf))
-    return min(larger, default=math.inf)
 
 
 def pinned(build: Callable[[Pins, Sizes], Project], sizer: Sizer) -> Project:
@@ -94,14 +90,12 @@ def pinned(build: Callable[[Pins, Sizes], Project], sizer: Sizer) -> Project:
         # An experiment's own run comes first, and one that is set aside last.
         for run in sorted(existing, key=lambda run: (run.is_set_aside, run.experiment != name)):
             experiment, size = project.experiments[name], run.record.settings["size"]
-            is_size = size == experiment.size or (
-                name in unsized and size in experiment.family.presets
-            )
-            if run.record.settings["model"] != experiment.family.label or not is_size:
+            family = experiment.family
+            is_size = size == experiment.size or (name in unsized and size in family.presets)
+            if run.record.settings["model"] != family.label or not is_size:
                 continue
-            if (
-                preset := _preset_of(run, experiment.family)
-            ) is None or run.stage not in experiment.trainings:
+            preset = _preset_of(run, family)
+            if preset is None or run.stage not in experiment.trainings:
                 continue
             with suppress(VoxloomError):  # the config may have outgrown that preset
                 sized = sizes | {name: size} if name in unsized else sizes

@@ -34,9 +34,7 @@ class Project:
         self.paths = Paths(config.output)
         self.experiments = config.experiments
         self.references = References(self.paths, self.experiments)
-        self.trained = [
-            name for name, experiment in self.experiments.items() if experiment.is_trained
-        ]
+        self.trained = [name for name in self.experiments if self.experiments[name].is_trained]
 
     @cached_property
     def stores(self) -> dict[tuple[str, str, str, str], Store]:
@@ -63,11 +61,8 @@ class Project:
 
     @cached_property
     def language_models(self) -> dict[str, str]:
-        users = (
-            name
-            for name, experiment in self.experiments.items()
-            if language_model_of(experiment.decode)
-        )
+        experiments = self.experiments
+        users = (name for name in experiments if language_model_of(experiments[name].decode))
         return {self.language_model_name(name): name for name in users}
 
     @cached_property
@@ -79,14 +74,10 @@ class Project:
             for purpose, needed in experiment.needed_models.items()
             if purpose != "codec"  # its own job downloads it
         ]
-        named += [
-            model for corpus in self.config.corpora.values() for model in corpus.models.values()
-        ]
-        return {
-            folder_name(model): model
-            for model in named
-            if model and self.references.is_on_hub(model)
-        }
+        for corpus in self.config.corpora.values():
+            named += corpus.models.values()
+        on_hub = (model for model in named if model and self.references.is_on_hub(model))
+        return {folder_name(model): model for model in on_hub}
 
     @cached_property
     def sweeps(self) -> dict[str, dict[str, dict[str, Any]]]:
@@ -119,9 +110,8 @@ class Project:
 
     def same_training(self, name: str) -> list[str]:
         """The experiments that differ from this one at most in `decode`, itself among them."""
-        return [
-            other for other, key in self._training_keys.items() if key == self._training_keys[name]
-        ]
+        keys = self._training_keys
+        return [other for other in keys if keys[other] == keys[name]]
 
     @cached_property
     def _training_keys(self) -> dict[str, str]:
@@ -232,19 +222,12 @@ class Project:
     def inherited_search(self, name: str) -> str | None:
         """With `train: false` and no `decode`: the pretrained model, if it has a saved search."""
         experiment = self.experiments[name]
-        if (
-            experiment.is_trained
-            or not experiment.pretrained
-            or experiment.decode != experiment.family.decode()
-        ):
+        source = experiment.pretrained
+        if experiment.is_trained or not source or experiment.decode != experiment.family.decode():
             return None
-        other = self.references.experiment(experiment.pretrained)
-        saved = SearchPaths(self.references.folder(experiment.pretrained)).folder
-        return (
-            experiment.pretrained
-            if (self.saves_search(other) if other else saved.is_dir())
-            else None
-        )
+        if other := self.references.experiment(source):
+            return source if self.saves_search(other) else None
+        return source if SearchPaths(self.references.folder(source)).folder.is_dir() else None
 
     def tunes_search(self, name: str) -> bool:
         lm = language_model_of(self.experiments[name].decode)
@@ -263,47 +246,38 @@ class Project:
 
     def keeps_run_tokens(self, name: str) -> bool:
         experiment = self.experiments[name]
-        return any(
-            experiment.train_of(stage).on_new_data == "continue" for stage in experiment.trainings
-        )
+        trains = map(experiment.train_of, experiment.trainings)
+        return any(train.on_new_data == "continue" for train in trains)
 
     def tokens_name(self, name: str) -> str:
         experiment, start = self.experiments[name], self.inherits_tokens(name)
-        corpora = self.corpora_with(name, "train")
-        tokens = (
-            experiment.tokens if start else experiment.tokens.model_copy(update={"retrain": False})
-        )
+        corpora, tokens = self.corpora_with(name, "train"), experiment.tokens
+        if not start:
+            tokens = tokens.model_copy(update={"retrain": False})
         parts: list[object] = [Path(start)] if start else []
         parts += [experiment.text] * (experiment.text.rules > 1)
         if self.keeps_run_tokens(name):  # they belong to one run, and no other may share them
-            parts += [
-                self.same_training(name)[0],
-                [self.run_settings(name, s) for s in experiment.trainings],
-            ]
+            settings = [self.run_settings(name, stage) for stage in experiment.trainings]
+            parts += [self.same_training(name)[0], settings]
         key = hashing.key(VERSIONS["tokens"], sorted(corpora), tokens, *parts)
         return f"{corpora[0]}-{experiment.tokens.type}-{key}"
 
     def index_name(self, name: str) -> str:
-        experiment = self.experiments[name]
+        experiment, corpora = self.experiments[name], self.corpora_with(name, "train")
+        valid_only = set(self.corpora_with(name, "valid")) - set(corpora)
+        copies = sorted(self.on_the_fly_copies(name))
         key = hashing.key(
             VERSIONS["index"],
             sorted(store.name for store in self.stores_of(name, "train")),
             self.tokens_name(name),
             experiment.filter,
             experiment.family.label,
-            *self._valid_only_corpora(name),
-            *(
-                [experiment.features, sorted(self.on_the_fly_copies(name))]
-                if experiment.augment_on_the_fly
-                else ()
-            ),
+            *sorted(valid_only),
+            *([experiment.features, copies] if experiment.augment_on_the_fly else ()),
             *filter(math.isfinite, experiment.family.capacity(experiment.arch)),
         )
         label = experiment.family.label.rpartition(":")[2]  # a user's family is `module:Class`
-        return f"{self.corpora_with(name, 'train')[0]}-{label}-{key}"
-
-    def _valid_only_corpora(self, name: str) -> list[str]:
-        return sorted({*self.corpora_with(name, "valid")} - {*self.corpora_with(name, "train")})
+        return f"{corpora[0]}-{label}-{key}"
 
     def run_settings(self, name: str, stage: str) -> dict[str, Any]:
         """What a checkpoint must share with the config to be resumed, beside the data itself."""

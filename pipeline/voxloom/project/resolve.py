@@ -21,15 +21,8 @@ from voxloom.text.tokenizers.files import saved_settings
 from voxloom.util.errors import VoxloomError, did_you_mean
 
 ONLY_FOR_TRAINING = (
-    "arch",
-    "features",
-    "augment",
-    "augment_on_the_fly",
-    "filter",
-    "tokens",
-    "stages",
-    "codec",
-    "seed",
+    *("arch", "features", "augment", "augment_on_the_fly", "filter"),
+    *("tokens", "stages", "codec", "seed"),
 )
 
 
@@ -138,49 +131,38 @@ class _Resolver:
         for key in ONLY_FOR_TRAINING if train_switch(values) is False else ():
             if key in values:
                 self._fail(name, key, "has no effect with `train: false`. Remove it.")
+        family, choice_keys = start.settings.family, FamilyChoice.model_fields
         described = start.settings.described()
-        if set(values) & set(FamilyChoice.model_fields):
-            choice = {key: described.get(key) for key in FamilyChoice.model_fields}
+        if set(values) & set(choice_keys):
+            choice = {key: described.get(key) for key in choice_keys}
             # `model` alone fits any variant of that family.
             variant = {"encoder": None, "streaming": None}
             families = chosen_family(choice | values), chosen_family(choice | variant | values)
-            if start.settings.family.label not in [family.label for family in families if family]:
-                self._fail(
-                    name,
-                    "pretrained",
-                    f"is {values['pretrained']}, a {start.settings.family.label}, and the "
-                    "experiment asks for another model. Remove `model`, `encoder` and `streaming`.",
+            if family.label not in [chosen.label for chosen in families if chosen]:
+                problem = (
+                    f"is {values['pretrained']}, a {family.label}, and the experiment asks for "
+                    "another model. Remove `model`, `encoder` and `streaming`."
                 )
+                self._fail(name, "pretrained", problem)
         if str(values.get("size", start.size)).lower() != start.size:
-            self._fail(
-                name,
-                "size",
-                f"is {values['size']}, and {values['pretrained']} is {start.size}. Remove `size`.",
-            )
-        values = {
-            key: value for key, value in values.items() if key not in FamilyChoice.model_fields
-        }
-        tokens = start.tokens.model_dump(
-            mode="json", exclude={"size", "sizing", "reading", "retrain"}
-        )
-        if train := start.settings.family.fine_tuning_settings(start.settings.arch):
+            problem = f"is {values['size']}, and {values['pretrained']} is {start.size}."
+            self._fail(name, "size", f"{problem} Remove `size`.")
+        values = {key: value for key, value in values.items() if key not in choice_keys}
+        not_inherited = {"size", "sizing", "reading", "retrain"}
+        tokens = start.tokens.model_dump(mode="json", exclude=not_inherited)
+        if train := family.fine_tuning_settings(start.settings.arch):
             described["train"] = train
         return merged(described | {"size": start.size, "tokens": tokens}, values)
 
     def _start(self, name: str, key: str, reference: str) -> _Start:
         if other := self._references.experiment(reference):
             if other in self._resolving:
-                cycle = " starts from ".join(
-                    [*self._resolving[self._resolving.index(other) :], other]
-                )
+                since = self._resolving[self._resolving.index(other) :]
+                cycle = " starts from ".join([*since, other])
                 self._fail(name, key, f"makes a circle: {cycle}. Start one of them elsewhere.")
             experiment = self.experiment(other)
-            return _Start(
-                experiment.after_training() if experiment.is_trained else experiment,
-                experiment.tokens,
-                experiment.text,
-                experiment.size,
-            )
+            saved = experiment.after_training() if experiment.is_trained else experiment
+            return _Start(saved, experiment.tokens, experiment.text, experiment.size)
         if not self._exists(reference):
             hint = did_you_mean(reference, set(self._written) - {name})
             self._fail(name, key, f'is "{reference}": no experiment, folder or hub name. {hint}')
@@ -191,9 +173,8 @@ class _Resolver:
             if not is_published(folder):
                 return _Start(settings, *saved_settings(folder), size)
             defaults = settings.family.preset(size).settings
-            return _Start(
-                settings, Tokens(**defaults.get("tokens", {})), Text(**defaults["text"]), size
-            )
+            tokens, text = Tokens(**defaults.get("tokens", {})), Text(**defaults["text"])
+            return _Start(settings, tokens, text, size)
         except VoxloomError as error:
             self._fail(name, key, f"cannot be used. {error}")
 
@@ -233,20 +214,11 @@ class _Resolver:
                     self._fail(name, key, problem, "corpora")
 
     def check_role(
-        self,
-        name: str,
-        key: str,
-        reference: str | None,
-        role: Role | None,
-        under: str = "experiments",
+        self, name: str, key: str, reference: str, role: Role | None, under: str = "experiments"
     ) -> None:
         if not reference:
             return
-        suited = [
-            other
-            for other, experiment in self._done.items()
-            if role in (None, experiment.family.role)
-        ]
+        suited = [other for other, done in self._done.items() if role in (None, done.family.role)]
         other, folder = self._references.experiment(reference), Path(reference).expanduser()
         if not other and (folder / "model.yaml").is_file():
             is_suited = role in (None, self._start(name, key, reference).settings.family.role)
@@ -255,13 +227,8 @@ class _Resolver:
         if other == name and under == "experiments":
             self._fail(name, key, "is this experiment itself. Name another model.")
         if not is_suited:
-            self._fail(
-                name,
-                key,
-                f'is "{reference}", which is no suitable experiment, hub name or folder. '
-                f"{did_you_mean(reference, suited)}",
-                under,
-            )
+            problem = f'is "{reference}", which is no suitable experiment, hub name or folder.'
+            self._fail(name, key, f"{problem} {did_you_mean(reference, suited)}", under)
 
     def _validated(self, name: str, values: dict[str, Any]) -> Experiment:
         parsed = validate(_Experiments, {"experiments": {name: values}}, self._source, self._places)
@@ -276,28 +243,23 @@ class _Resolver:
 def _difference(experiment: Experiment, start: _Start) -> str | None:
     """Why the experiment cannot take this model's weights."""
     family, other = experiment.family, start.settings
-    advice = (
-        "Remove that setting."
-        if experiment.pretrained
-        else "Use `pretrained` in place of `init_from`."
-    )
+    advice = "Use `pretrained` in place of `init_from`."
+    if experiment.pretrained:
+        advice = "Remove that setting."
     if family.label != other.family.label:
         return f"a {other.family.label}, and this experiment is a {family.label}. {advice}"
 
     def shapes(settings: ModelSettings) -> dict[str, Any]:
         features = settings.features.model_dump(exclude=set(Conditioning.model_fields))
+        named = {f"features.{key}": value for key, value in features.items()}
         arch = family.weight_shapes(settings.arch)
-        return {f"features.{k}": v for k, v in features.items()} | {
-            f"arch.{k}": v for k, v in arch.items()
-        }
+        return named | {f"arch.{key}": value for key, value in arch.items()}
 
     needed, saved = shapes(experiment), shapes(other)
-    for key in needed:
-        if needed[key] != saved.get(key):
+    for key, value in needed.items():
+        if value != saved.get(key):
             size = f" (size {start.size})" * (start.size != experiment.size)
-            return (
-                f"whose `{key}` is {saved.get(key)}{size}, and here it is {needed[key]}. {advice}"
-            )
+            return f"whose `{key}` is {saved.get(key)}{size}, and here it is {value}. {advice}"
     return None
 
 

@@ -163,10 +163,8 @@ def spare_runs(project: Project, name: str, stage: str, runs: list[Run]) -> list
     def is_spare(run: Run) -> bool:
         if run.is_set_aside:
             return True
-        is_used = (
-            run.experiment in project.trained
-            and stage in project.experiments[run.experiment].trainings
-        )
+        other = project.experiments.get(run.experiment)
+        is_used = other and stage in other.trainings
         if is_used and project.run_settings(run.experiment, stage) == run.record.settings:
             return False
         # Another config may be comparing, say, two precisions under two names.
@@ -248,9 +246,8 @@ def _noise_digests(project: Project, name: str) -> list[str]:
     """Digests of its noise and impulse responses, as the feature jobs recorded them."""
     stores = project.stores_of(name, "train")
     by_store = (read_json(store.markers[0]).get("noise", {}) for store in stores)
-    return sorted(
-        {digest for digests in by_store for copy, digest in digests.items() if copy != ORIGINAL}
-    )
+    pairs = (pair for digests in by_store for pair in digests.items())
+    return sorted({digest for copy, digest in pairs if copy != ORIGINAL})
 
 
 def _weights_digest(folder: Path) -> str:
@@ -269,12 +266,7 @@ def changed_settings(project: Project, name: str, stage: str, record: RunRecord)
         if old[key] != new[key]:
             return list(changes({key: old[key]}, {key: new[key]}))
     family = project.experiments[name].family
-    kinds: dict[str, type[Settings]] = {
-        "features": family.features,
-        "arch": family.arch,
-        "train": Train,
-    }
-    for key, kind in kinds.items():
+    for key, kind in ("features", family.features), ("arch", family.arch), ("train", Train):
         old[key], new[key] = _with_defaults(kind, old[key]), _with_defaults(kind, new[key])
     return list(changes(old, new))
 
@@ -310,12 +302,7 @@ def can_resume(train: Train, record: RunRecord, now: RunRecord) -> bool:
 
 
 def choose(
-    project: Project,
-    name: str,
-    stage: str,
-    now: RunRecord,
-    current: Run | None,
-    spare: list[Run],
+    project: Project, name: str, stage: str, now: RunRecord, current: Run | None, spare: list[Run]
 ) -> Run | None:
     """The training's own run if it can resume, or else the furthest matching spare run."""
     train = project.experiments[name].train_of(stage)

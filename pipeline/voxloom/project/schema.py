@@ -32,9 +32,7 @@ from voxloom.util.errors import did_you_mean
 
 FILLED_IN = ("preset", "is_trained", "is_unsized", "shares", "swept")  # no config sets these
 Seed = Annotated[NonNegativeInt, Field(lt=2**63)]
-_SWITCHES = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(
-    ["false", "no", "off"], False
-)
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Experiment(ModelSettings):
@@ -125,10 +123,9 @@ class Experiment(ModelSettings):
             raise ValueError("names a corpus twice. Name it once, and `augment` it for more.")
         if self.codec and not self.family.needs_codec:
             raise ValueError(f"has a `codec`, which a {self.model} does not use. Remove it.")
-        if self.tokens.are_sounds != (self.family.role == "speaks"):
-            kinds = (
-                "bpe, unigram or char" if self.tokens.are_sounds else "phoneme, espeak or symbols"
-            )
+        are_sounds = self.tokens.are_sounds
+        if are_sounds != (self.family.role == "speaks"):
+            kinds = "bpe, unigram or char" if are_sounds else "phoneme, espeak or symbols"
             raise ValueError(f"has {self.tokens.type} tokens, and a {self.model} takes {kinds}.")
         if self.tokens.retrain and self.family.new_text == "spell":
             raise ValueError(
@@ -303,11 +300,8 @@ class Config(Output):
                         f"experiments.{name}.corpus.{corpus}",
                         "has a share, and no split named train. Give it the share 0.",
                     )
-            splits = {
-                split
-                for corpus_name in experiment.corpus
-                for split in self.corpora[corpus_name].all_splits
-            }
+            corpora = (self.corpora[corpus] for corpus in experiment.corpus)
+            splits = {split for corpus in corpora for split in corpus.all_splits}
             if experiment.is_trained and "train" not in splits:
                 raise SettingError(
                     f"experiments.{name}.corpus",

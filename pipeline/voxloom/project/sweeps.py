@@ -123,9 +123,8 @@ def ranking_metric(scores: Collection[Record]) -> str | None:
 
 def leaderboards(project: Project, stale: Container[str] = ()) -> dict[str, Record]:
     """Each sweep's settings, ranked on valid. Once all are scored, it has a winner or a tie."""
-    return {
-        sweep: _leaderboard(project, members, stale) for sweep, members in project.sweeps.items()
-    }
+    sweeps = project.sweeps.items()
+    return {sweep: _leaderboard(project, members, stale) for sweep, members in sweeps}
 
 
 def _leaderboard(project: Project, members: dict[str, Record], stale: Container[str]) -> Record:
@@ -140,9 +139,8 @@ def _leaderboard(project: Project, members: dict[str, Record], stale: Container[
         entry = groups.setdefault(json.dumps(settings), LeaderboardRow(settings, [], [], []))
         entry.experiments.append(name)
         is_whole = len(project.corpora_with(name, "valid")) == len(shared)
-        entry.scores.append(
-            scores[name][figure] if is_whole else _score_on(scores[name], shared, figure)
-        )
+        score = scores[name][figure] if is_whole else _score_on(scores[name], shared, figure)
+        entry.scores.append(score)
         stages = project.experiments[name].trainings
         if any(project.paths.run(name, stage).dropped.exists() for stage in stages):
             entry.dropped.append(name)
@@ -175,11 +173,8 @@ def seed_groups(project: Project) -> dict[str, list[str]]:
     """The experiments that differ only in a swept seed, under their name without it."""
     groups: dict[str, list[str]] = {}
     for name, experiment in project.experiments.items():
-        group = (
-            member_name(experiment.swept["name"], without_seed(experiment.swept["values"]))
-            if experiment.swept
-            else name
-        )
+        swept = experiment.swept
+        group = member_name(swept["name"], without_seed(swept["values"])) if swept else name
         groups.setdefault(group, []).append(name)
     return groups
 
@@ -192,9 +187,8 @@ def format_leaderboard(sweep: str, board: Record) -> list[str]:
     elif not board["corpora"]:
         lines = [f"{sweep}: no winner, as no corpus has a valid split in all of its experiments"]
     else:
-        lines = [
-            f"{sweep}: no winner yet, as {count(board['unscored'], 'score')} of valid must come"
-        ]
+        awaited = count(board["unscored"], "score")
+        lines = [f"{sweep}: no winner yet, as {awaited} of valid must come"]
     for row in board["ranking"][:ROWS_SHOWN]:
         values = ", ".join(f"{key} {value}" for key, value in row["settings"].items())
         values += " (dropped early)" * bool(row["dropped"])
@@ -223,9 +217,7 @@ class Curve(NamedTuple):
         return cls(name, steps, [Validation(r["step"], r[metric]) for r in rows if metric in r])
 
     def best_by(self, share: float) -> Validation | None:
-        return best_of(
-            validation for validation in self.validations if validation.step / self.steps <= share
-        )
+        return best_of(point for point in self.validations if point.step / self.steps <= share)
 
 
 def why_pruned(

@@ -40,16 +40,14 @@ def make_tokenizer(
                 *(name, some(unknown)),
             )
         return kept
-    reference = project.inherits_tokens(name)
-    start = (
-        tokenizer_of(project.references.folder(reference), experiment.family) if reference else None
-    )
-    if experiment.tokens.are_sounds:
-        return train_phoneme_tokenizer(
-            transcripts(), experiment.tokens, start, experiment.text, lexicon
-        )
+    start = None
+    if reference := project.inherits_tokens(name):
+        start = tokenizer_of(project.references.folder(reference), experiment.family)
+    tokens, text = experiment.tokens, experiment.text
+    if tokens.are_sounds:
+        return train_phoneme_tokenizer(transcripts(), tokens, start, text, lexicon)
     if not start:
-        return train_tokenizer(transcripts, experiment.tokens, text=experiment.text)
+        return train_tokenizer(transcripts, tokens, text=text)
     return adapted(start, experiment, transcripts)
 
 
@@ -72,13 +70,10 @@ def _run_tokenizer(project: Project, name: str) -> Tokenizer | None:
         return None
     wanted, all_runs = runs.data_settings(project, name), list(runs.all_runs(project))
     for stage in project.experiments[name].trainings:
-        current = filter(
-            None, (runs.own_run(project, other, stage) for other in project.same_training(name))
-        )
-        renamed = (
-            run for run in runs.spare_runs(project, name, stage, all_runs) if not run.is_set_aside
-        )
-        for run in *current, *renamed:
+        current = (runs.own_run(project, other, stage) for other in project.same_training(name))
+        spare = runs.spare_runs(project, name, stage, all_runs)
+        renamed = (run for run in spare if not run.is_set_aside)
+        for run in *filter(None, current), *renamed:
             before = run.record.data_settings or wanted
             is_alike = all(before[key] == wanted[key] for key in ("tokens", "text"))
             if is_alike and run.record.settings == project.run_settings(name, stage):

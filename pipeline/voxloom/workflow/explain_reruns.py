@@ -17,15 +17,10 @@ IF_THE_SAME = ". If what it trains on turns out the same, it"
 def explain_reruns(schedule: Schedule, wanted: set[str] | None = None) -> Iterator[str]:
     """`wanted` are the ids of the jobs that were asked for; by default, all."""
     if wanted is not None:  # a shared training may be another experiment's, which nobody asked for
-        shared = (
-            (schedule.graph.jobs[job], trainer)
-            for job, trainer in schedule.reused.items()
-            if trainer
-        )
         wanted = wanted | {
-            schedule.training(trainer, job.names[1]).id
-            for job, trainer in shared
-            if job.id in wanted
+            schedule.training(trainer, schedule.graph.jobs[job].names[1]).id
+            for job, trainer in schedule.reused.items()
+            if trainer and job in wanted
         }
     for name in schedule.project.experiments:
         if line := explain_experiment(schedule, name, wanted):
@@ -57,17 +52,13 @@ def explain_experiment(schedule: Schedule, name: str, wanted: set[str] | None = 
     due = {
         s: found for s, job in scores.items() if is_wanted(job.id) and (found := schedule.due(job))
     }
-    opening = (
-        "its training is kept"
-        if experiment.is_trained
-        else f"{experiment.pretrained} is not trained"
-    )
+    is_trained = experiment.is_trained
+    opening = "its training is kept" if is_trained else f"{experiment.pretrained} is not trained"
     if due:
-        is_new = not any(project.paths.scores(name, split).exists() for split in due)
-        why = (
-            "" if is_new else f" again, because {schedule.because(next(iter(due.values())), name)}"
-        )
-        return f"{opening}; {' and '.join(due)} will be scored{why}"
+        line = f"{opening}; {' and '.join(due)} will be scored"
+        if any(project.paths.scores(name, split).exists() for split in due):
+            line += f" again, because {schedule.because(next(iter(due.values())), name)}"
+        return line
     if is_wanted(model.id) and (found := schedule.due(model)):
         return f"{opening}; its model will be saved, because {schedule.because(found, name)}"
     trainings = (schedule.training(name, stage).id for stage in experiment.trainings)
@@ -82,11 +73,9 @@ def _training(schedule: Schedule, name: str, stage: str) -> str:
     if is_running(project.paths.run(name, stage)):
         return "training is running"
     if job.id in schedule.forced and job.id not in schedule.reused:
-        return (
-            "training restarts from step 0, because it is forced"
-            if current
-            else "training starts at step 0"
-        )
+        if current:
+            return "training restarts from step 0, because it is forced"
+        return "training starts at step 0"
     run, pending = schedule.resumable(name, stage), schedule.data_due(name, stage)
     if not run:
         # Other data settings may still give the same data, and then that run is taken over.

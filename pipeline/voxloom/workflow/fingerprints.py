@@ -50,12 +50,11 @@ class Fingerprints:
         self._digests: dict[tuple[Kind, str], str] = {}
 
     def name_of(self, read: Input) -> str:
-        is_inside = read.kind in ("result", "model") and read.path.is_relative_to(
-            self._paths.output
-        )
-        if read.kind == "model":
-            return f"+/{read.path.relative_to(self._paths.output)}" if is_inside else str(read.path)
-        return str(read.path.relative_to(self._paths.output) if is_inside else read.path)
+        output = self._paths.output
+        if read.kind not in ("result", "model") or not read.path.is_relative_to(output):
+            return str(read.path)
+        name = str(read.path.relative_to(output))
+        return f"+/{name}" if read.kind == "model" else name
 
     def path_of(self, kind: Kind, name: str) -> Path:
         if kind == "result" or (kind == "model" and name.startswith("+/")):
@@ -63,10 +62,8 @@ class Fingerprints:
         return Path(name)
 
     def take(self, read: Input) -> Fingerprint:
-        name = self.name_of(read)
-        return Fingerprint(
-            read.kind, name, self.stamp(read.kind, name), self.digest(read.kind, name)
-        )
+        kind, name = read.kind, self.name_of(read)
+        return Fingerprint(kind, name, self.stamp(kind, name), self.digest(kind, name))
 
     def stamp(self, kind: Kind, name: str) -> Stamp:
         if kind in ("file", "folder"):
@@ -126,9 +123,8 @@ class Fingerprints:
 
     def _cached(self, folder: Path, files: list[Path]) -> Iterable[str]:
         """Every shard's job needs a noise folder's gigabytes, so one reads them for all."""
-        cache = (
-            self._paths.record("noise", hashing.key(folder)).with_suffix("").with_suffix(".json")
-        )
+        record = self._paths.record("noise", hashing.key(folder))
+        cache = record.with_suffix("").with_suffix(".json")
         if not self._may_write:
             return (digest for _, digest in _updated(cache, files).values())
         cache.parent.mkdir(parents=True, exist_ok=True)

@@ -123,24 +123,15 @@ class Graph:
             for split in project.scored_splits(name):
                 yield from self._of_split(name, split)
                 scored += [paths.scores(name, split), paths.decoded(name, split)]
-        checked = list(map(paths.checked, project.config.corpora))
-        for name, corpus in project.config.corpora.items():
+        corpora, summaries = project.config.corpora, []
+        checked = list(map(paths.checked, corpora))
+        for name, corpus in corpora.items():
             checked += [paths.minutes(name)] * (corpus.format == "recordings")
             checked += [paths.audit_summary(name)] * bool(corpus.audit)
-        summaries = (
-            paths.split_summary(name, split)
-            for name, corpus in project.config.corpora.items()
-            for split in corpus.all_splits
-        )
-        yield Job(
-            "report",
-            (),
-            [paths.report],
-            results(*checked, *summaries, *scored),
-            {"corpora": list(project.config.corpora), "experiments": list(project.experiments)},
-            watched=[paths.report],
-            rule="write_report",
-        )
+            summaries += [paths.split_summary(name, split) for split in corpus.all_splits]
+        inputs, page = results(*checked, *summaries, *scored), [paths.report]
+        listed = {"corpora": list(corpora), "experiments": list(project.experiments)}
+        yield Job("report", (), page, inputs, listed, watched=page, rule="write_report")
 
     def _of_store(self, store: Store) -> Iterator[Job]:
         inputs = results(self._paths.manifest(store.corpus, store.split))
@@ -152,20 +143,11 @@ class Graph:
         elif list(store.copies) != [ORIGINAL]:
             rule = "augmented_copies"
         for shard, marker in zip(store.shards, store.markers, strict=True):
-            archives = store.archives(shard).values()
-            yield Job(
-                kind,
-                (*store.name, shard),
-                [marker],
-                inputs,
-                undeclared=[
-                    path
-                    for archive in archives
-                    for path in (archive.arrays, archive.cuts, archive.summary)
-                ],
-                watched=[archive.summary for archive in archives],  # other jobs share the archives
-                rule=rule,
-            )
+            names, archives = (*store.name, shard), store.archives(shard).values()
+            parts = ((archive.arrays, archive.cuts, archive.summary) for archive in archives)
+            files = [path for group in parts for path in group]
+            watched = [archive.summary for archive in archives]  # other jobs share the archives
+            yield Job(kind, names, [marker], inputs, undeclared=files, watched=watched, rule=rule)
 
     def _of_model(self, name: str) -> Iterator[Job]:
         project, paths = self.project, self._paths
@@ -173,19 +155,11 @@ class Graph:
         trained_on = [paths.model(name) / TRAINED_ON]
         if not experiment.is_trained:
             named = {"text.language": experiment.text.language} if experiment.text.language else {}
-            yield Job(
-                "copy_model",
-                (name,),
-                outputs,
-                model_input(project, experiment.pretrained),
-                named,
-                undeclared=trained_on,
-            )
+            inputs = model_input(project, experiment.pretrained)
+            yield Job("copy_model", (name,), outputs, inputs, named, undeclared=trained_on)
             return
-        prepared = [
-            paths.index(project.index_name(name)),
-            paths.tokenizer(project.tokens_name(name)),
-        ]
+        tokenizer = paths.tokenizer(project.tokens_name(name))
+        prepared = [paths.index(project.index_name(name)), tokenizer]
         if experiment.family.needs_codec:
             prepared.append(paths.codec(project.codec_name(name)))
         data = results(*prepared, *project.markers(name, "train", "valid"))
@@ -213,10 +187,8 @@ class Graph:
             averaged["best_margin"] = margins
         inputs = results(*finished, *prepared)
         for stage in experiment.trainings:  # its frozen weights are in no checkpoint
-            inputs += (
-                model_input(project, experiment.start_of(stage))
-                * experiment.train_of(stage).may_freeze
-            )
+            if experiment.train_of(stage).may_freeze:
+                inputs += model_input(project, experiment.start_of(stage))
         yield Job("average", (name,), outputs, inputs, averaged, undeclared=trained_on)
 
     def _of_split(self, name: str, split: str) -> Iterator[Job]:
@@ -236,36 +208,23 @@ class Graph:
             "decode": experiment.decode.model_dump(mode="json", exclude=unused),
             "text": experiment.text.model_dump(mode="json", exclude_defaults=True),
         }
-        yield Job(
-            "decode",
-            (name, split),
-            [paths.decoded(name, split), paths.speed(name, split)],
-            [
-                Input("model", paths.model(name)),
-                *results(*data),
-                *(Input("model", folder_of(model.reference)) for model in experiment.family_models),
-                *model_input(project, experiment.recognizer),
-            ],
-            settings,
-            # Its language may be told from any of a corpus's splits.
-            after=[
-                paths.manifest(corpus, other)
-                for corpus in project.corpora_with(name, split)
-                for other in project.config.corpora[corpus].all_splits
-            ],
-        )
+        inputs = [Input("model", paths.model(name)), *results(*data)]
+        inputs += [Input("model", folder_of(model.reference)) for model in experiment.family_models]
+        inputs += model_input(project, experiment.recognizer)
+        # Its language may be told from any of a corpus's splits.
+        manifests = [
+            paths.manifest(corpus, other)
+            for corpus in project.corpora_with(name, split)
+            for other in project.config.corpora[corpus].all_splits
+        ]
+        outputs = [paths.decoded(name, split), paths.speed(name, split)]
+        yield Job("decode", (name, split), outputs, inputs, settings, after=manifests)
         summaries = (paths.split_summary(c, split) for c in project.corpora_with(name, split))
-        trained_on = (
-            project.manifests(name, "train")
-            if experiment.recognizer and experiment.is_trained
-            else []
-        )
-        yield Job(
-            "score",
-            (name, split),
-            [paths.scores(name, split), paths.hypotheses(name, split)],
-            results(paths.decoded(name, split), *summaries, *trained_on),
-        )
+        inputs = results(paths.decoded(name, split), *summaries)
+        if experiment.recognizer and experiment.is_trained:
+            inputs += results(*project.manifests(name, "train"))
+        outputs = [paths.scores(name, split), paths.hypotheses(name, split)]
+        yield Job("score", (name, split), outputs, inputs)
 
 
 def _of_corpus(project: Project, name: str) -> Iterator[Job]:
@@ -273,23 +232,11 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
     paths, corpus = project.paths, project.config.corpora[name]
     downloaded = [paths.downloaded(name)] * bool(corpus.download)
     if downloaded and corpus.path:
-        settings = {
-            "path": str(corpus.path),
-            "urls": [download.url for download in corpus.downloads],
-        }
+        urls = [download.url for download in corpus.downloads]
+        settings = {"path": str(corpus.path), "urls": urls}
         yield Job("download", (name,), downloaded, [], settings, undeclared=[corpus.path])
-    imported = {
-        source: [
-            path(name, source)
-            for path in (
-                paths.imported,
-                paths.rejected_rows,
-                paths.import_warnings,
-                paths.import_summary,
-            )
-        ]
-        for source in corpus.sources
-    }
+    written = paths.imported, paths.rejected_rows, paths.import_warnings, paths.import_summary
+    imported = {source: [path(name, source) for path in written] for source in corpus.sources}
     for source, outputs in imported.items():
         lists = list(map(str, corpus.sources[source]))
         read_as = {"version": VERSIONS["import"], "path": lists, **corpus.import_settings}
@@ -325,25 +272,18 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
         suspects = [paths.kept_out(name)] if corpus.audit and split == "train" else []
         source = corpus.source_of(split)
         read = [*imported[source][:2], paths.imported_fingerprints(name, source), *suspects]
-        yield Job(
-            "manifest",
-            (name, split),
-            [
-                paths.manifest(name, split),
-                paths.split_summary(name, split),
-                paths.fingerprints(name, split),
-            ],
-            results(*read, *drawn * (source == "train")),
-            # The check must pass first, but an edit to another split is no change to this one.
-            after=[paths.checked(name)],
-        )
+        inputs = results(*read, *drawn * (source == "train"))
+        written_for_split = paths.manifest, paths.split_summary, paths.fingerprints
+        outputs = [path(name, split) for path in written_for_split]
+        # The check must pass first, but an edit to another split is no change to this one.
+        yield Job("manifest", (name, split), outputs, inputs, after=[paths.checked(name)])
 
 
 def _of_recordings(project: Project, name: str, downloaded: list[Path]) -> Iterator[Job]:
     paths, corpus = project.paths, project.config.corpora[name]
-    models = model_input(project, corpus.segment.model) + model_input(
-        project, corpus.segment.label_model
-    )
+    models = model_input(project, corpus.segment.model)
+    models += model_input(project, corpus.segment.label_model)
+    inputs, rule = results(*downloaded) + models, "segment" if models else "join_cues"
     for source, locations in corpus.sources.items():
         settings = {
             "version": VERSIONS["segment"],
@@ -352,14 +292,8 @@ def _of_recordings(project: Project, name: str, downloaded: list[Path]) -> Itera
             "segment": corpus.segment.model_dump(mode="json"),
         }
         for shard in corpus.shards_of(source):
-            yield Job(
-                "segment",
-                (name, source, shard),
-                [paths.segments(name, source, shard)],
-                results(*downloaded) + models,
-                settings,
-                rule="segment" if models else "join_cues",
-            )
+            outputs = [paths.segments(name, source, shard)]
+            yield Job("segment", (name, source, shard), outputs, inputs, settings, rule=rule)
     shards = (path for source in corpus.sources for path in project.segments(name, source))
     yield Job("left_out", (name,), [paths.left_out(name), paths.minutes(name)], results(*shards))
 
@@ -378,13 +312,9 @@ def _of_audit(project: Project, name: str, audit: Audit, drawn: list[Path]) -> I
                 {"version": VERSIONS["decode"], "audit.language": audit.language},
                 after=[paths.checked(name)],
             )
-    yield Job(
-        "audit",
-        (name,),
-        [paths.suspects(name), paths.kept_out(name), paths.audit_summary(name)],
-        results(*read, *drawn),
-        {"version": VERSIONS["audit"], "audit": audit.model_dump(exclude={"model"})},
-    )
+    outputs = [paths.suspects(name), paths.kept_out(name), paths.audit_summary(name)]
+    settings = {"version": VERSIONS["audit"], "audit": audit.model_dump(exclude={"model"})}
+    yield Job("audit", (name,), outputs, results(*read, *drawn), settings)
 
 
 def _of_searches(project: Project) -> Iterator[Job]:

@@ -91,13 +91,10 @@ class Records:
             check_format(head["format"], FORMAT, self.path(job))
             if head["settings"] is None:
                 return UNFINISHED
-            head["settings"] = upgraded_job_settings(head["settings"], head["format"])
-            if (
-                head["settings"].get("version") != job.settings.get("version")
-                and job.kind != "train"
-            ):
+            settings = head["settings"] = upgraded_job_settings(head["settings"], head["format"])
+            if settings.get("version") != job.settings.get("version") and job.kind != "train":
                 return UPGRADED
-            if changed := list(changes(head["settings"], json.loads(json.dumps(job.settings)))):
+            if changed := list(changes(settings, json.loads(json.dumps(job.settings)))):
                 return "; ".join(changed[:3])
             if head["inputs"] != [self.files.name_of(read) for read in job.inputs]:
                 return "it reads other files than before"
@@ -165,20 +162,15 @@ class Records:
             verb = "was removed" if not path.exists() else "changed" if changed.stamp else "is new"
             return f"{path} {verb}"
         if touched and self._may_write:  # so that the next run need not read them again
-            rest = (
-                Fingerprint(*json.loads(line))
-                for line in itertools.islice(self._lines(job), 1, None)
-            )
+            stored = itertools.islice(self._lines(job), 1, None)
+            rest = (Fingerprint(*json.loads(line)) for line in stored)
             self._save(job, head, map(refreshed, rest))
         return None
 
     def _remade(self, job: Job) -> set[str]:
         results = [*job.inputs, *(Input("result", path) for path in job.watched)]
-        return {
-            self.files.name_of(read)
-            for read in results
-            if read.path.is_relative_to(self._paths.output)
-        }
+        inside = (read for read in results if read.path.is_relative_to(self._paths.output))
+        return set(map(self.files.name_of, inside))
 
     def _lines(self, job: Job) -> Iterator[bytes]:
         with gzip.open(self.path(job)) as file:
@@ -187,9 +179,8 @@ class Records:
     def _save(self, job: Job, head: Record, fingerprints: Iterable[Fingerprint]) -> None:
         # As ASCII, which keeps a file name that is not Unicode.
         with atomic(self.path(job)) as partial, gzip.open(partial, "wt", compresslevel=1) as file:
-            file.writelines(
-                f"{json.dumps(line)}\n" for line in itertools.chain([head], fingerprints)
-            )
+            for line in itertools.chain([head], fingerprints):
+                file.write(f"{json.dumps(line)}\n")
 
 
 def _same_but_for_ctime(now: Stamp, then: Stamp) -> bool:

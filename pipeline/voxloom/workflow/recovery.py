@@ -15,9 +15,8 @@ from voxloom.config.paths import Paths
 from voxloom.util import locks
 from voxloom.util.files import PARTIAL, remove
 
-_PARTIAL_NAME = re.compile(
-    rf"\..+\.(\d+){re.escape(PARTIAL)}"
-)  # as `atomic` makes it, with its process id
+# As `atomic` makes it, with its process id.
+_PARTIAL_NAME = re.compile(rf"\..+\.(\d+){re.escape(PARTIAL)}")
 OTHER_NODE_SECONDS = 24 * 3600
 SKIPPED = ("logs", "set-aside", "tensorboard")
 

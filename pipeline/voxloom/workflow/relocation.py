@@ -38,9 +38,9 @@ class Location:
     def update(self) -> None:
         """Only a real run calls this. A kill halfway is harmless: the next run does the rest."""
         if self._then != self._now:
-            found = (self._paths.output.glob(f"{pattern}.jsonl.gz") for pattern in CUTS)
-            for file in (file for files in found for file in files):
-                self._rewrite(file)
+            for pattern in CUTS:
+                for file in self._paths.output.glob(f"{pattern}.jsonl.gz"):
+                    self._rewrite(file)
         if self._then != self._now or not self._paths.location.exists():
             output, folder = self._now
             write_json(self._paths.location, {"format": FORMAT, "output": output, "folder": folder})

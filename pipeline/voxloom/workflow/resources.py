@@ -134,12 +134,8 @@ class Requests:
         train = self._project.experiments[name].train_of(stage)
         per_device = MEMORY_MB_PER_DEVICE + self._model_mb(name)
         if not self._cluster:
-            resources: dict[str, Any] = {"mem_mb": per_device * train.devices}
-            return {
-                "threads": CPUS_PER_DEVICE * train.devices,
-                "retries": 0,
-                "resources": resources,
-            }
+            threads, memory_mb = CPUS_PER_DEVICE * train.devices, per_device * train.devices
+            return {"threads": threads, "retries": 0, "resources": {"mem_mb": memory_mb}}
         try:
             node = self._cluster.node_for("train", train.node)
             nodes, per_node = node.spread(train.devices)
@@ -160,8 +156,5 @@ class Requests:
             "mem_mb": lambda wildcards, attempt: node.memory_mb(memory_mb, retries.doublings),
             "runtime": minutes if self._submits else node.longest_minutes,
         }
-        return {
-            "threads": threads,
-            "retries": RETRIES_WITHOUT_PROGRESS if self._submits else 0,
-            "resources": resources,
-        }
+        rule_retries = RETRIES_WITHOUT_PROGRESS if self._submits else 0
+        return {"threads": threads, "retries": rule_retries, "resources": resources}

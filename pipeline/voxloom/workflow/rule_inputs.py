@@ -38,9 +38,8 @@ class RuleInputs:
         inputs: dict[str, list[str]] = {name: [] for name in patterns}
         for path in map(str, dict.fromkeys(paths)):
             names = (name for name in patterns if _fits(path, patterns[name], wildcards))
-            inputs.setdefault(next(names, UNNAMED), []).append(
-                ancient(path) if is_ancient else path
-            )
+            flagged = ancient(path) if is_ancient else path
+            inputs.setdefault(next(names, UNNAMED), []).append(flagged)
         return inputs
 
     def is_made_by_a_users_rule(self, path: Path) -> bool:

@@ -119,14 +119,11 @@ class Schedule:
 
     def because(self, due: Due, name: str) -> str:
         """The cause, as it bears on this experiment."""
-        other = (
-            due.origin.names[0] if due.origin.kind in ("train", "average", "copy_model") else name
-        )
-        return (
-            due.cause
-            if other in self.project.same_training(name)
-            else f"the model of {other} changes"
-        )
+        is_of_a_model = due.origin.kind in ("train", "average", "copy_model")
+        other = due.origin.names[0] if is_of_a_model else name
+        if other in self.project.same_training(name):
+            return due.cause
+        return f"the model of {other} changes"
 
     def standings(self) -> dict[str, Record]:
         """Of each sweep, without the scores that are out of date."""
@@ -161,9 +158,7 @@ class Schedule:
 
     def data_due(self, name: str, stage: str) -> Due | None:
         """Why the training's inputs are not ready. Until they are, their content is unknown."""
-        found = [
-            due for need in self.graph.needs(self.training(name, stage)) if (due := self.due(need))
-        ]
+        found = filter(None, map(self.due, self.graph.needs(self.training(name, stage))))
         return max(found, key=lambda due: due.is_change, default=None)
 
     @cached_property
@@ -178,16 +173,13 @@ class Schedule:
         project, current = self.project, runs.own_run(self.project, name, stage)
         spare = self.spare_runs(name, stage)
         if not self.data_due(name, stage):
-            return runs.choose(
-                project, name, stage, runs.expected_record(project, name, stage), current, spare
-            )
+            wanted = runs.expected_record(project, name, stage)
+            return runs.choose(project, name, stage, wanted, current, spare)
         is_usable = current and current.is_usable(project.experiments[name].train_of(stage))
-        is_current = (
-            is_usable and current and current.record.settings == project.run_settings(name, stage)
-        )
+        if current and is_usable and current.record.settings == project.run_settings(name, stage):
+            return current
         settings = runs.data_settings(project, name)
-        alike = (run for run in spare if run.record.data_settings in ({}, settings))
-        return current if is_current else next(alike, None)
+        return next((run for run in spare if run.record.data_settings in ({}, settings)), None)
 
     @cached_property
     def reused(self) -> dict[str, str]:

@@ -44,20 +44,16 @@ def missing(project: Project, is_coming: Callable[[Path], bool]) -> Iterator[str
     for name, experiment in project.experiments.items():
         for folder in {folder for copy in experiment.augment for folder in copy.folders}:
             if not audio_files(folder):
-                lack = (
-                    f"holds no audio ({', '.join(AUDIO_SUFFIXES)})"
-                    if folder.is_dir()
-                    else "is not a folder"
-                )
+                suffixes = ", ".join(AUDIO_SUFFIXES)
+                lack = f"holds no audio ({suffixes})" if folder.is_dir() else "is not a folder"
                 yield f'Experiment "{name}": `augment` names {folder}, which {lack}. {here}'
         for key, model, *_ in experiment.needed_models.values():
             if not is_outside(model):
                 continue
-            if key.endswith(("pretrained", "init_from")) and not _is_whole(
-                references.folder(model)
-            ):
+            folder = references.folder(model)
+            if key.endswith(("pretrained", "init_from")) and not _is_whole(folder):
                 yield f'Experiment "{name}": `{key}` is {model}, not a saved model. {here}'
-            elif not references.folder(model).is_dir():  # or it is missed only after the training
+            elif not folder.is_dir():  # or it is missed only after the training
                 yield f'Experiment "{name}": {model} is no folder, and no hub name. {here}'
         for path in experiment.decode.files if isinstance(experiment.decode, FusedDecode) else ():
             if not path.is_file():

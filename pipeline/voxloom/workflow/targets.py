@@ -59,15 +59,9 @@ def jobs_named(graph: Graph, words: Iterable[str]) -> dict[str, list[Job]]:
     found, known = {}, aliases(graph.project)
     by_path = {path.absolute(): job for path, job in graph.makers.items()}
     for word in words:
-        paths = known.get(word.rstrip("/"), [Path(word)])
-        found[word] = [
-            *(
-                job
-                for job in graph.jobs.values()
-                if word == job.rule or job.kind in STEPS.get(word, ())
-            ),
-            *(by_path[path.absolute()] for path in paths if path.absolute() in by_path),
-        ]
+        paths, kinds = known.get(word.rstrip("/"), [Path(word)]), STEPS.get(word, ())
+        found[word] = [job for job in graph.jobs.values() if word == job.rule or job.kind in kinds]
+        found[word] += [by_path[path.absolute()] for path in paths if path.absolute() in by_path]
     return found
 
 
@@ -76,11 +70,9 @@ def jobs_needed(graph: Graph, words: Iterable[str]) -> set[str] | None:
     named = jobs_named(graph, words)
     for word in named.keys() & STEPS.keys():
         named[word] = jobs_up_to(graph, word)
-    return (
-        graph.upstream(job for jobs in named.values() for job in jobs)
-        if all(named.values())
-        else None
-    )
+    if not all(named.values()):
+        return None
+    return graph.upstream(job for jobs in named.values() for job in jobs)
 
 
 class Forced(NamedTuple):

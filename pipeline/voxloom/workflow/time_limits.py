@@ -44,10 +44,8 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
             audio = _audio(project, project.corpora_with(name, split), split)
             return audio / _speed(project, name, DECODING_SPEEDS) * slowdown
         case "search", (name,):
-            audio = min(
-                TUNING_SECONDS, _audio(project, project.corpora_with(name, "valid"), "valid")
-            )
-            return audio / DECODING_SPEEDS[0] * (slowdown + TUNING_SEARCHES)
+            valid = _audio(project, project.corpora_with(name, "valid"), "valid")
+            return min(TUNING_SECONDS, valid) / DECODING_SPEEDS[0] * (slowdown + TUNING_SEARCHES)
         case "language_model", _:
             sizes = (read.path.stat().st_size for read in job.inputs if read.path.is_file())
             return sum(sizes) / TEXT_BYTES_PER_SECOND
@@ -66,9 +64,8 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
             speed = SPEEDS["features"] if job.rule == "join_cues" else DECODING_SPEEDS[0] / slowdown
             return float(audio / len(settings.shards_of(source)) / speed)
         case "audit", (corpus,):
-            return (
-                _imported(project, corpus, project.config.corpora[corpus].sources) / SPEEDS["score"]
-            )
+            sources = project.config.corpora[corpus].sources
+            return _imported(project, corpus, sources) / SPEEDS["score"]
         case "manifest", (corpus, split):  # it writes the summary that the others go by
             cuts = project.paths.imported(corpus, project.config.corpora[corpus].source_of(split))
             return cuts.stat().st_size / MANIFEST_BYTES_PER_SECOND if cuts.exists() else 0
@@ -78,11 +75,8 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
 def of_training(project: Project, name: str, stage: str, on_gpu: bool) -> int:
     """Minutes for the steps that are left, at the run's own pace if it has one."""
     experiment, run = project.experiments[name], project.paths.run(name, stage)
-    train, budget, total = (
-        experiment.train_of(stage),
-        experiment.preset.budget,
-        _train_audio(project, name),
-    )
+    train, budget = experiment.train_of(stage), experiment.preset.budget
+    total = _train_audio(project, name)
     batch = budget.batch_seconds if train.batch_seconds == "auto" else train.batch_seconds
     batch = min(batch, total) or batch
     least, most = budget.steps
