@@ -29,9 +29,6 @@ from voxloom.util.files import read_json, write_json
 if TYPE_CHECKING:
     from voxloom.data.online_augment import OnlineAugment
 
-if TYPE_CHECKING:
-    pass
-
 READERS, READERS_PER_BATCH = 64, 16  # threads; several batches load at once
 MAX_OPEN_FILES = 1024
 FORMAT = 2  # 1 is still written, unless copies are augmented on the fly
@@ -280,9 +277,8 @@ class Index:
             if row is not None:
                 samples, frames = audio[position, : self._audio_frames[row]], int(self.frames[row])
                 key = draws[position] if draws else int(self.keys[row])
-                values[position, :frames] = self._augment.make(
-                    samples, int(self._copies[row]), frames, key
-                )
+                copy = int(self._copies[row])
+                values[position, :frames] = self._augment.make(samples, copy, frames, key)
         return values
 
     def _read(
@@ -290,9 +286,8 @@ class Index:
     ) -> NDArray[Any]:
         positions = [position for position, row in enumerate(rows) if row is not None]
         stored = np.array([rows[position] for position in positions], np.intp)
-        archives, offsets, frames = (
-            column[stored].tolist() for column in (self._archives, self._offsets, sizes)
-        )
+        archives, offsets = self._archives[stored].tolist(), self._offsets[stored].tolist()
+        frames = sizes[stored].tolist()
         values = np.zeros((len(rows), max(frames, default=0), width), dtype)
         targets = (
             values[position, :size] for position, size in zip(positions, frames, strict=True)

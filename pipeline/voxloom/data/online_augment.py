@@ -48,7 +48,6 @@ class OnlineAugment:
         """The copy's features, (frames, width). `key` is the only source of randomness."""
         name, size = self.names[copy], frames * self.hop
         samples = audio.ravel().astype(np.float32) / np.float32(FULL_SCALE)
-        augmented = make_copy(samples, self._extractor.rate, self.copies[name], name, str(key))[
-            :size
-        ]
+        rate = self._extractor.rate
+        augmented = make_copy(samples, rate, self.copies[name], name, str(key))[:size]
         return self._extractor.each(np.pad(augmented, (0, size - len(augmented))))

@@ -26,11 +26,9 @@ def conditioned(samples: Samples, rate: int, features: Settings) -> Samples:
         return samples
     if features.trim_silence:
         samples = trimmed(samples, rate, features.silence_db)
-    return (
-        samples
-        if features.loudness is None
-        else normalize_loudness(samples, rate, features.loudness)
-    )
+    if features.loudness is not None:
+        samples = normalize_loudness(samples, rate, features.loudness)
+    return samples
 
 
 def trimmed(samples: Samples, rate: int, below_db: float) -> Samples:
@@ -46,9 +44,8 @@ def normalize_loudness(samples: Samples, rate: int, lufs: float) -> Samples:
     import pyloudnorm  # with scipy.signal, it takes a second to load
 
     block = int(LOUDNESS_BLOCK_SECONDS * rate) + 1
-    loudness = pyloudnorm.Meter(rate).integrated_loudness(
-        np.resize(samples, max(block, len(samples)))
-    )
+    tiled = np.resize(samples, max(block, len(samples)))
+    loudness = pyloudnorm.Meter(rate).integrated_loudness(tiled)
     if not np.isfinite(loudness):
         return samples
     return samples * np.float32(min(10 ** ((lufs - loudness) / 20), 1 / np.abs(samples).max()))

@@ -107,14 +107,11 @@ class Mixture:
     def drawn(self, steps: int) -> dict[str, tuple[float, float]]:
         """For each corpus: its share of the audio of this many steps, and the passes over it."""
         seconds = np.zeros(len(self._names))
-        for corpus, (sampler, taken) in enumerate(
-            zip(self._samplers, self._turns(steps), strict=True)
-        ):
-            epochs, rest = divmod(int(taken), sampler.steps_per_epoch)
-            last = (self._rows[corpus][sampler.rows(int(taken) - back)] for back in range(rest))
-            seconds[corpus] = epochs * self._totals[corpus] + sum(
-                self._seconds[batch].sum() for batch in last
-            )
+        for corpus, taken in enumerate(self._turns(steps).tolist()):
+            sampler, rows = self._samplers[corpus], self._rows[corpus]
+            epochs, rest = divmod(taken, sampler.steps_per_epoch)
+            last = (self._seconds[rows[sampler.rows(taken - back)]].sum() for back in range(rest))
+            seconds[corpus] = epochs * self._totals[corpus] + sum(last)
         figures = zip(seconds / seconds.sum(), seconds / self._totals, strict=True)
         return dict(zip(self._names, figures, strict=True))
 

@@ -54,6 +54,8 @@ def store_shard(
         for name, archive in store.archives(shard).items()
         if again or not _is_up_to_date(archive, sources[name])
     }
+    if not missing:
+        return []
     rate = extractor.rate
 
     def compute(cut: Cut) -> list[_Extracted]:
@@ -70,11 +72,7 @@ def store_shard(
             for name, archive in missing.items()
         }
         label = f"features of {store.corpus}, {store.split}"
-        cuts = (
-            tracked(_cuts_of(store, shard), label, lambda: _cut_count(store, shard))
-            if missing
-            else ()
-        )
+        cuts = tracked(_cuts_of(store, shard), label, lambda: _cut_count(store, shard))
         # One thread more than the cores, because each waits for the GIL now and then.
         results = itertools.chain.from_iterable(ordered_map(compute, cuts, threads + (threads > 1)))
         while group := list(itertools.islice(results, extractor.at_once)):
@@ -113,9 +111,8 @@ def _digest(cuts: Iterator[Cut]) -> str:
     digest = hashlib.sha256()
     for cut in cuts:
         name = cut.features.origin if cut.features else cut.id
-        digest.update(
-            json.dumps([name, cut.audio_digest, cut.text, cut.speaker, cut.language]).encode()
-        )
+        fields = [name, cut.audio_digest, cut.text, cut.speaker, cut.language]
+        digest.update(json.dumps(fields).encode())
     return digest.hexdigest()
 
 
@@ -126,10 +123,8 @@ def _is_up_to_date(archive: Archive, source: str) -> bool:
     if summary["format"] > 1:
         return bool(summary["source"] == source)
     # Format 1's digest held absolute paths, so its cuts are compared instead.
-    stored = (
-        _digest(read_cuts(archive.cuts)) + summary["source"][hashlib.sha256().digest_size * 2 :]
-    )
-    return bool(stored + summary.get("noise", "") == source)
+    utterances = _digest(read_cuts(archive.cuts))
+    return utterances + summary["source"][len(utterances) :] + summary.get("noise", "") == source
 
 
 class _Reservation:

@@ -40,22 +40,16 @@ def disagreement(reference: str, hypothesis: str, language: str = "") -> Disagre
         for edit in Levenshtein.opcodes(ref, hyp)
     ]
     errors = sum(size for kind, size in edits if kind != "equal")
-    unwritten, unheard = (
-        _longest_run(
-            [size * gains.get(kind, 0) for kind, size in edits], INTERIOR_DISCOUNT / weight
-        )
-        for gains in (
-            {"insert": 1, "delete": -1, "equal": -MATCH},
-            {"insert": -1, "delete": 1, "equal": -MATCH},
-        )
-    )
+    inside = INTERIOR_DISCOUNT / weight
+    unwritten = _longest_run(edits, {"insert": 1, "delete": -1, "equal": -MATCH}, inside)
+    unheard = _longest_run(edits, {"insert": -1, "delete": 1, "equal": -MATCH}, inside)
     cer = errors / max(1, len(ref))
     return Disagreement(cer, weight * len(ref), weight * unwritten, weight * unheard)
 
 
-def _longest_run(gains: list[float], inside: float) -> float:
-    """The largest sum of consecutive gains, less `inside` if they reach neither end."""
-    sums = np.cumsum([0, *gains])
+def _longest_run(edits: list[tuple[str, int]], gains: dict[str, float], inside: float) -> float:
+    """The largest sum of consecutive edits' gains, less `inside` if they reach neither end."""
+    sums = np.cumsum([0, *(size * gains.get(kind, 0) for kind, size in edits)])
     runs = sums - np.minimum.accumulate(sums)
     return float(max(sums.max(), runs[-1], runs.max() - inside))
 

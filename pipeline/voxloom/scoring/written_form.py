@@ -59,17 +59,13 @@ def respelled(utterances: Sequence[Transcripts]) -> list[str]:
         unnamed = (row for row in utterances if not is_language(row.language))
         return _language_of([row for row in unnamed if row.script == script], script)
 
-    def language(row: Transcripts) -> str:
-        if is_language(row.language):
-            return language_code(row.language)
-        return guessed(row.script)
+    def respell(row: Transcripts) -> str:
+        if row.hypothesis in ("", row.reference):
+            return row.hypothesis
+        language = language_code(row.language) if is_language(row.language) else guessed(row.script)
+        return _respelled(row.reference, row.hypothesis, language)
 
-    return [
-        row.hypothesis
-        if row.hypothesis in ("", row.reference)
-        else _respelled(*row[:2], language(row))
-        for row in utterances
-    ]
+    return [respell(row) for row in utterances]
 
 
 def _language_of(utterances: Sequence[Transcripts], script: str) -> str:
@@ -88,9 +84,10 @@ def _language_of(utterances: Sequence[Transcripts], script: str) -> str:
 
 @cache
 def _commonest_numerals(code: str) -> set[str]:
-    verbalizer = verbalizer_for(code)
-    numbers = [*range(21), *range(30, 101, 10), 1000] if verbalizer else []
-    numerals = (verbalizer.numerals(number, "cardinal") for number in numbers if verbalizer)
+    if not (verbalizer := verbalizer_for(code)):
+        return set()
+    numbers = [*range(21), *range(30, 101, 10), 1000]
+    numerals = (verbalizer.numerals(number, "cardinal") for number in numbers)
     return {word for forms in numerals for form in forms for word in form.split()}
 
 
@@ -110,16 +107,14 @@ def _spellings(word: str, language: str) -> frozenset[str]:
 
 def _respelled(reference: str, hypothesis: str, language: str) -> str:
     verbalizers = [verbalizer_for(language)]
-    if script_of(reference + hypothesis) != "Latin" and regex.search(
-        "[a-z]", reference + hypothesis
-    ):
+    both = reference + hypothesis
+    if script_of(both) != "Latin" and regex.search("[a-z]", both):
         verbalizers.append(verbalizer_for("en"))  # English words cannot be taken for its own
     known = [verbalizer for verbalizer in dict.fromkeys(verbalizers) if verbalizer]
     ref, hyp, result = split_words(reference), split_words(hypothesis), list[str]()
     for ref_part, hyp_part in _stretches(ref, hyp):
-        result += (
-            _closest(ref_part, hyp_part, language, known) if ref_part != hyp_part else hyp_part
-        )
+        is_same = ref_part == hyp_part
+        result += hyp_part if is_same else _closest(ref_part, hyp_part, language, known)
     # Stretches are respelled separately, so check that the whole has not become worse.
     if result == hyp or Levenshtein.distance(ref, result) > Levenshtein.distance(ref, hyp):
         return hypothesis
@@ -292,19 +287,13 @@ def _best_path(reference: _Lattice, hypothesis: _Lattice, language: str) -> list
                 if hyp_arc.word and is_same(ref_arc, hyp_arc):
                     yield 0, ref_arc.target, hyp_arc.target, None
                 elif hyp_arc.word and ref_arc.kind == "written" and hyp_arc.kind != "joined":
-                    if hyp_arc.kind == "digits" and (
-                        not has_digits or hyp_arc.word == ref_arc.word
-                    ):
+                    is_other_number = has_digits and hyp_arc.word != ref_arc.word
+                    if hyp_arc.kind == "digits" and not is_other_number:
                         continue
                     # Like is compared with like, for the CER and for whoever reads the errors.
                     is_unlike = has_digits != bool(_DIGIT.search(hyp_arc.word))
-                    cost = (
-                        ERROR
-                        + 3 * is_unlike
-                        + (hyp_arc.kind == "loose")
-                        + (hyp_arc.kind != "written")
-                    )
-                    yield cost, ref_arc.target, hyp_arc.target, hyp_arc.word
+                    extra = 3 * is_unlike + (hyp_arc.kind == "loose") + (hyp_arc.kind != "written")
+                    yield ERROR + extra, ref_arc.target, hyp_arc.target, hyp_arc.word
 
     start, goal = (0, 0), (last, len(hypothesis.words))
     queue, costs = [(0, start)], {start: 0}

@@ -59,7 +59,6 @@ COLLOQUIAL = {
     "zh": _CHINESE,
     "yue": _CHINESE,
 }
-_ROMAN = {"i": 1, "v": 5, "x": 10, "l": 50}
 _NUMBER = r"\d++(?:[.,٫٬]\d++)*+|\.\d++"
 _SCORED = Normalizer(Text(rules=2)).scored
 
@@ -144,6 +143,10 @@ class Verbalizer:
         forms = COLLOQUIAL.get(self.code, {}).get(written)
         return list(map(self._plain, forms.split("|"))) if forms else []
 
+    def _filler(self, word: str) -> Reading:
+        """This language's form of a word that may be left out, such as "of" in a date."""
+        return _optional([*self._colloquial(word)])
+
     @cached_property
     def _engines(self) -> list[RbnfEngine]:
         names = RbnfEngine.get_supported_languages()
@@ -168,9 +171,7 @@ class Verbalizer:
         forms = list(map(self._plain, forms))
         if number >= 100:  # "a hundred", "hundert", "千"
             ones = itertools.product(forms, self.numerals(1, "cardinal"))
-            rests = [
-                words.removeprefix(one).lstrip() for words, one in ones if words.startswith(one)
-            ]
+            rests = [form.removeprefix(one).lstrip() for form, one in ones if form.startswith(one)]
             forms += [*rests, *(f"a {rest}" for rest in rests if self.code == "en")]
         return [words for words in dict.fromkeys(forms) if words]
 
@@ -183,7 +184,7 @@ class Verbalizer:
         if 1100 <= number < 10_000 and self.code in ("en", "de", "nl") and number % 1000 >= 100:
             hundreds, rest = divmod(number, 100)
             hundred: Reading = [word for word, value in self.values.items() if value == 100]
-            tail = (_optional([*self._colloquial("and")]), self._cardinal(rest)) if rest else ""
+            tail = (self._filler("and"), self._cardinal(rest)) if rest else ""
             return [*forms, (self._cardinal(hundreds), hundred, tail)]
         return [*forms]
 
@@ -232,12 +233,9 @@ class Verbalizer:
     @cached_property
     def _point(self) -> list[Reading]:
         """The word for the decimal sign: the one that 7.5 has and neither 7 nor 5 does."""
-        digits = {
-            word for n in (5, 7) for form in self.numerals(n, "cardinal") for word in form.split()
-        }
-        rests = (
-            [w for w in form.split() if w not in digits] for form in self.numerals(7.5, "cardinal")
-        )
+        fives, sevens, decimals = (self.numerals(number, "cardinal") for number in (5, 7, 7.5))
+        digits = {word for form in fives + sevens for word in form.split()}
+        rests = ([word for word in form.split() if word not in digits] for form in decimals)
         return [*dict.fromkeys(" ".join(rest) for rest in rests if rest), *self._colloquial(".")]
 
     @cached_property
@@ -255,18 +253,12 @@ class Verbalizer:
         if not decimals:
             return self._whole(whole)
         before = self._whole(whole or "0")
-        after: list[Reading] = [tuple(self._cardinal(int(digit)) for digit in decimals)]
-        choices: list[Reading] = [
-            (
-                before if whole.strip("0") else _optional(before),
-                self._point,
-                [*after, Loose(self._in_groups(decimals))],
-            ),
-        ]
-        if len(whole + decimals) <= LONGEST_NUMBER:
-            choices += self.numerals(float(f"{whole}.{decimals}"), "cardinal") * (
-                decimals[-1] != "0"
-            )
+        first = before if whole.strip("0") else _optional(before)
+        by_digit = tuple(self._cardinal(int(digit)) for digit in decimals)
+        after: Reading = [by_digit, Loose(self._in_groups(decimals))]
+        choices: list[Reading] = [(first, self._point, after)]
+        if len(whole + decimals) <= LONGEST_NUMBER and decimals[-1] != "0":
+            choices += self.numerals(float(f"{whole}.{decimals}"), "cardinal")
         if len(decimals) == 2:  # a price or a time
             choices.append(Loose((before, self._in_groups(decimals))))
         if self.code == "en" and decimals == "5":
@@ -290,16 +282,14 @@ class Verbalizer:
             forms = [*dict.fromkeys(names(unit, "long")), *self._colloquial(symbol)]
             for written in {symbol, *(name.strip("# ") for name in names(unit, "short"))}:
                 units.setdefault(written, []).extend(forms)
-        for symbol, (one, _, many) in self._english_units():
-            units.setdefault(symbol, []).extend([f"# {one}", f"# {many or f'{one}s'}"])
-        if self.code == "en":  # both spellings
-            for forms in units.values():
+        if self.code == "en":
+            for symbol, spoken in normalize_en.UNITS.items():
+                one, _, many = spoken.partition("|")
+                forms = [f"# {one}", f"# {many or f'{one}s'}"]
+                units.setdefault(self._plain(symbol), []).extend(forms)
+            for forms in units.values():  # both spellings
                 forms += [regex.sub("(?<=met|lit)er", "re", name) for name in forms]
         return {symbol: list(dict.fromkeys(forms)) for symbol, forms in units.items() if symbol}
-
-    def _english_units(self) -> Iterator[tuple[str, tuple[str, str, str]]]:
-        for symbol, forms in normalize_en.UNITS.items() if self.code == "en" else ():
-            yield self._plain(symbol), forms.partition("|")
 
     def _measure(self, sign: str, written: str, unit: str) -> Reading:
         number = self._number(written)
@@ -324,24 +314,21 @@ class Verbalizer:
         name, number = self._currencies[currency], self._number(written)
         if scale:
             scale = normalize_en.SCALES.get(scale.strip(), scale)
-            of = _optional([*self._colloquial("of")])
-            return self._signed(sign, (number, scale, of, name))
+            return self._signed(sign, (number, scale, self._filler("of"), name))
         choices: list[Reading] = [(number, name)]
         whole, cents = self._parts(written) or ("", "")
         if len(cents) == 2:
             cent: Reading = ["cent", *self._colloquial("cent")]
             major, minor = self._whole(whole or "0"), self._cardinal(int(cents))
-            joined = (major, name, _optional([*self._colloquial("and")]), minor, _optional(cent))
-            choices += [joined if int(cents) else (major, name)]
-            choices += [
-                Loose((major, self._in_groups(cents))) if whole.strip("0") else (minor, cent)
-            ]
+            joined = (major, name, self._filler("and"), minor, _optional(cent))
+            short = Loose((major, self._in_groups(cents))) if whole.strip("0") else (minor, cent)
+            choices += [joined if int(cents) else (major, name), short]
         return self._signed(sign, choices)
 
     def _time(self, hours: str, minutes: str, after: str | None) -> Reading:
         names = [name.strip("# ") for name in self._units["h"]] if self.code != "en" else []
         hour_word = _optional([*names, *self._colloquial("hour")])
-        minute_word = _optional([*self._colloquial("minute")])
+        minute_word = self._filler("minute")
         past: list[Reading] = [(self._whole(minutes), minute_word)] if int(minutes) else [""]
         has_hour_word = self.code != "en" or not int(minutes)
         time = self._cardinal(int(hours)), hour_word if has_hour_word else "", past
@@ -367,7 +354,7 @@ class Verbalizer:
         """Its day and month in either order, as the text does not say which is which."""
         is_iso = len(first) == 4
         year, *others = (first, second, third or "0") if is_iso else (third, first, second)
-        of, choices = _optional([*self._colloquial("of")]), list[Reading]()
+        of, choices = self._filler("of"), list[Reading]()
         year_reading = self._whole(year) if year else ""
         for month, day in [others] if is_iso else [others, others[::-1]]:
             if month and day and 1 <= int(month) <= 12 and 1 <= int(day) <= 31:
@@ -389,11 +376,8 @@ class Verbalizer:
             return self._whole(numerator), self._ordinal(denominator)
         spoken = normalize_en.fraction(str(int(numerator)), str(int(denominator)))
         usual = [spoken, spoken.replace("one ", "a ", 1), spoken.replace("one ", "and a ", 1)]
-        return [
-            *usual,
-            *["half"] * (spoken == "one half"),
-            (self._whole(numerator), "over", self._whole(denominator)),
-        ]
+        over = self._whole(numerator), "over", self._whole(denominator)
+        return [*usual, *["half"] * (spoken == "one half"), over]
 
     def _with_suffix(self, digits: str, suffix: str) -> Reading:
         """An ordinal, as in 3rd or 2ème; or in English a decade."""
@@ -415,10 +399,7 @@ class Verbalizer:
         return tuple(parts)
 
     def _roman(self, numeral: str) -> Reading:
-        values = [_ROMAN[letter] for letter in numeral]
-        pairs = zip(values, [*values[1:], 0], strict=True)
-        number = sum(-value if value < after else value for value, after in pairs)
-        return self._day(str(number))
+        return self._day(str(normalize_en.roman(numeral.upper())))
 
     @cached_property
     def _rules(self) -> list[tuple[regex.Pattern[str], Callable[..., Reading]]]:
@@ -444,11 +425,7 @@ class Verbalizer:
             (rf"{month} {day}", lambda m, d: (self._month(self._months[m]), self._day(d))),
             (
                 rf"{day} {month}",
-                lambda d, m: (
-                    self._day(d),
-                    _optional([*self._colloquial("of")]),
-                    self._month(self._months[m]),
-                ),
+                lambda d, m: (self._day(d), self._filler("of"), self._month(self._months[m])),
             ),
             (r"(\d{1,3})/(\d{1,3})", self._fraction),
             (r"(\d{1,9})('?[\p{L}]{1,4}| s| \p{Cyrillic}{1,2})", self._with_suffix),

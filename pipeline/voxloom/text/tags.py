@@ -58,9 +58,7 @@ def spoken_part(text: str, tags_are_words: bool) -> str:
 
     parts, position = [], 0
     for match in _MARKED_NOT_TAGS.finditer(text):
-        parts += [
-            untagged(text[position : match.start()]),
-            f"[{match[1]}]{untagged(match[2])}[{match[1]}]",
-        ]
+        parts.append(untagged(text[position : match.start()]))
+        parts.append(f"[{match[1]}]{untagged(match[2])}[{match[1]}]")
         position = match.end()
     return "".join([*parts, untagged(text[position:])])

@@ -111,11 +111,10 @@ class TrainingJob:
 
     @property
     def _default_steps(self) -> int:
-        return self.pinned.get("steps") or int(
-            np.clip(
-                self.preset.budget.epochs * self.sampler.steps_per_epoch, *self.preset.budget.steps
-            )
-        )
+        if pinned := self.pinned.get("steps"):
+            return pinned
+        budget = self.preset.budget
+        return int(np.clip(budget.epochs * self.sampler.steps_per_epoch, *budget.steps))
 
     def share(self, step: int, rank: int, ranks: int) -> Rows:
         with _SAMPLING:

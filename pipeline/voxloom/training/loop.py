@@ -167,9 +167,9 @@ class Trainer:
         speed, precision = pace.take(), self.runner.precision
         row = means | speed | {"lr": self.job.learning_rate(step)}
         row["epoch"] = step / self.job.sampler.steps_per_epoch
-        self._write(
-            "train", row | ({"loss_scale": precision.scale} if precision.name == "fp16" else {})
-        )
+        if precision.name == "fp16":
+            row["loss_scale"] = precision.scale
+        self._write("train", row)
         del means["gradient_norm"]
         pace.log_progress(step, means, speed["audio_seconds_per_second"])
 

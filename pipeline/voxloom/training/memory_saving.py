@@ -76,14 +76,13 @@ def _apply(measure: str, job: TrainingJob, task: Task) -> None:
 
 def _longest_fits(job: TrainingJob, task: Task, ranks: Ranks, precision: Precision) -> bool:
     ranks.reporter.enter("starting")
+    fits = True
     try:
         _try_longest(job, task, ranks, precision)
     except (RuntimeError, MemoryError) as error:
         if not memory.is_out_of_memory(error):
             raise
         fits = False
-    else:
-        fits = True
     for module in task.modules.values():
         module.zero_grad()  # they are views, which would keep the whole buffer
     torch.cuda.empty_cache()

@@ -84,9 +84,7 @@ class Reporter:
 def read_statuses(folder: Path) -> dict[int, Status]:
     found = {}
     for path in folder.glob("rank-*.json"):
-        try:
+        with suppress(ValueError):  # read during a write; the next poll will get it
             status = Status(**json.loads(path.read_bytes()))
-        except ValueError:  # read during a write; the next poll will get it
-            continue
-        found[status.rank] = status
+            found[status.rank] = status
     return found

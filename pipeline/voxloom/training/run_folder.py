@@ -113,11 +113,8 @@ def _link_model(paths: RunPaths, target: RunPaths) -> None:
 def _has_only_copy_of_model(paths: RunPaths) -> bool:
     model = paths.experiment / "model"
     names = [name for name in MODEL_FILES if (model / name).is_file()]
-    copies = (
-        copy
-        for pattern in ("set-aside/*/model", "*/set-aside/*/model")
-        for copy in paths.experiment.glob(pattern)
-    )
+    patterns = "set-aside/*/model", "*/set-aside/*/model"
+    copies = (copy for pattern in patterns for copy in paths.experiment.glob(pattern))
     return bool(names) and not any(
         all(have_same_bytes(model / name, copy / name) for name in names) for copy in copies
     )

@@ -23,11 +23,8 @@ class Validation(NamedTuple):
 
 def best_of(history: Iterable[Validation]) -> Validation | None:
     """The earliest of the lowest, or None if no loss was finite."""
-    return min(
-        (validation for validation in history if validation.loss is not None),
-        key=_loss,
-        default=None,
-    )
+    finite = (validation for validation in history if validation.loss is not None)
+    return min(finite, key=_loss, default=None)
 
 
 def best_steps(history: list[Validation], most: int) -> list[int]:
@@ -38,26 +35,18 @@ def best_steps(history: list[Validation], most: int) -> list[int]:
     if not (best := best_of(history)):
         return []
     window = history[history.index(best) :][:most]
-    return [
-        validation.step
-        for validation in takewhile(lambda later: not _clearly_worse(later, best), window)
-    ]
+    close = takewhile(lambda later: not exceeds(later, best, MARGIN), window)
+    return [validation.step for validation in close]
 
 
 def has_turned_worse(history: list[Validation], best: Validation) -> bool:
     latest = [validation for validation in history if validation.step > best.step][-IN_A_ROW:]
-    return len(latest) == IN_A_ROW and all(
-        _clearly_worse(validation, best) for validation in latest
-    )
+    return len(latest) == IN_A_ROW and all(exceeds(later, best, MARGIN) for later in latest)
 
 
 def exceeds(validation: Validation, best: Validation, margin: float | None) -> bool:
     """Whether it is worse than the best by more than this share. With no margin, it never is."""
     return margin is not None and _loss(validation) > _loss(best) + margin * abs(_loss(best))
-
-
-def _clearly_worse(validation: Validation, best: Validation) -> bool:
-    return exceeds(validation, best, MARGIN)
 
 
 def _loss(validation: Validation) -> float:

@@ -213,10 +213,8 @@ class StepRunner:
     def _reduce(
         self, figures: list[float]
     ) -> tuple[list[float], dict[str, float], dict[str, float]]:
-        gradients = self.gradients
-        gradients.figures.copy_(
-            tensor_for(self.task.modules["model"], np.array(figures, np.float32))
-        )
+        gradients, model = self.gradients, self.task.modules["model"]
+        gradients.figures.copy_(tensor_for(model, np.array(figures, np.float32)))
         self.ranks.sum(gradients.buffer)
         norms = torch.stack([part.norm() for part in gradients.of.values()]) / self.precision.scale
         # The only host-device synchronisation in a step.
@@ -242,9 +240,8 @@ class StepRunner:
 
     def _means(self, totals: list[float], counts: dict[str, int], step: int) -> dict[str, float]:
         terms = self.task.terms(step)
-        means = {
-            n: total / max(1, counts[terms[n].per]) for n, total in zip(terms, totals, strict=True)
-        }
+        named = zip(terms, totals, strict=True)
+        means = {name: total / max(1, counts[terms[name].per]) for name, total in named}
         weighted = (term.weight * means[n] for n, term in terms.items() if term.trains == "model")
         return {"loss": sum(weighted), **means}
 

@@ -54,10 +54,10 @@ def check(runner: StepRunner, progress: Progress, is_validated: bool) -> Verdict
         if min(start, now) < USELESS_RATE:  # or the head is new, and has yet to align
             verdict = _against_start(runner.job, progress.step, start, now)
             return None if verdict.is_learning and progress.is_learning else verdict
-    is_due = progress.step >= first_step(runner.job) and (
-        progress.is_learning is None or is_validated
-    )
-    return judge(runner, watch, progress.step) if is_due and not progress.is_learning else None
+    if progress.step < first_step(runner.job) or progress.is_learning:
+        return None
+    is_due = progress.is_learning is None or is_validated
+    return judge(runner, watch, progress.step) if is_due else None
 
 
 def _against_start(job: TrainingJob, step: int, start: float, now: float) -> Verdict:
@@ -114,9 +114,8 @@ def _swapped(index: Index, rows: Rows) -> Rows:
     for first in range(0, len(rows) - 1, 2):
         tokens = index.tokens(texts[first])
         others = range(first + 1, min(len(rows), first + 20))  # short commands and copies repeat
-        other = next(
-            (o for o in others if not np.array_equal(index.tokens(texts[o]), tokens)), first + 1
-        )
+        different = (o for o in others if not np.array_equal(index.tokens(texts[o]), tokens))
+        other = next(different, first + 1)
         texts[[first + 1, other]] = texts[[other, first + 1]]
         texts[[first, first + 1]] = texts[[first + 1, first]]
     return texts

@@ -69,9 +69,8 @@ class Reader:
         if self._as_ipa:
             words = list(_words(normalize_en.spell_out(text), overrides))
             return espeak.with_readings(words, voice if "-" in voice else "en-us")
-        return [
-            _in_arpabet(word) for word in _words(_spelled_out(text, code, overrides), overrides)
-        ]
+        spelled = _spelled_out(text, code, overrides)
+        return [_in_arpabet(word) for word in _words(spelled, overrides)]
 
 
 def _clean(text: str) -> str:
@@ -167,10 +166,8 @@ def _is_the_letter_a(pieces: Sequence[str], index: int) -> bool:
     """An "a" is a letter, not the article, among single letters of its case or before a pause."""
     if pieces[index] not in ("A", "a"):
         return False
-    before, after = (
-        pieces[index - 1] if index else "",
-        pieces[index + 1] if index + 1 < len(pieces) else ".",
-    )
+    before = pieces[index - 1] if index else ""
+    after = pieces[index + 1] if index + 1 < len(pieces) else "."
     letters = [piece for piece in (before, after) if len(piece) == 1 and _LATIN.match(piece)]
     is_among_letters = any(piece.isupper() == pieces[index].isupper() for piece in letters)
     is_a_label = pieces[index] == "A" and before.isalpha() and not before.isupper()  # plan A works

@@ -81,12 +81,9 @@ def _words(text: str) -> Iterator[list[str] | str]:
         if _HAN.match(piece):
             from voxloom.text.g2p import mandarin
 
-            syllables = mandarin.units_of(
-                [*zip(piece, mandarin.usual_readings(piece), strict=True)]
-            )
-            yield from (
-                char for char, syllable in zip(piece, syllables, strict=True) if not syllable
-            )
+            readings = mandarin.usual_readings(piece)
+            syllables = mandarin.units_of([*zip(piece, readings, strict=True)])
+            yield from (char for char, units in zip(piece, syllables, strict=True) if not units)
             yield [unit for syllable in syllables for unit in syllable]
         elif _LATIN.match(piece) and english.plain(piece).isascii():
             yield english.units_of(english.usual_reading(piece, _is_the_letter_a(pieces, index)))

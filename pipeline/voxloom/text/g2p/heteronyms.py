@@ -132,9 +132,8 @@ def _is_verb(words: Sequence[str], index: int) -> bool | None:
     two_before, has_s = words[index - 2] if index > 1 else ".", words[index].endswith("s")
     if before in DETERMINERS | PREPOSITIONS | DEGREES or after == "of":
         return False
-    if before == "which" or before in (
-        THIRD_PERSON | {"who"} if has_s else SUBJECTS | BEFORE_A_VERB
-    ):
+    verb_cues = THIRD_PERSON | {"who"} if has_s else SUBJECTS | BEFORE_A_VERB
+    if before == "which" or before in verb_cues:
         return not (before == "you" and two_before in BE)
     if before in THIRD_PERSON:  # does he live there, he dove in; but not: keep it close
         return before != "it" or two_before in BEFORE_A_VERB
@@ -143,9 +142,8 @@ def _is_verb(words: Sequence[str], index: int) -> bool | None:
     if after in OBJECTS or after in ("up", "down"):
         return True
     if words[index] == "live":  # as an adjective, it stands before what is live
-        return after in PREPOSITIONS | _set("here there near alone and . , ? !") or (
-            _is_plural(before) or not after.isalpha()
-        )
+        no_noun_follows = after in PREPOSITIONS | _set("here there near alone and")
+        return no_noun_follows or _is_plural(before) or not after.isalpha()
     if words[index] == "lives" and after in PREPOSITIONS | {"here", "there", "near", "alone"}:
         return before.isalpha() and two_before not in {"their", "our", "of"} and after != "of"
     if before in ("this", "that") or (two_before in DETERMINERS and not _is_plural(before)):

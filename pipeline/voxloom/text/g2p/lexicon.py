@@ -48,9 +48,7 @@ def words_for(word: str, reading: str) -> list[Word] | None:
         return [Word(word, reading, "arpabet", is_given=True)]
     if any(is_phone) and any(phone and phone[2] for phone in phones):
         raise ReadingError(f'"{reading}" is not ARPAbet, which is written as in L IH1 V.')
-    syllables = [
-        syllable.replace("u:", "v").replace("ü", "v") for syllable in reading.lower().split()
-    ]
+    syllables = reading.lower().replace("u:", "v").replace("ü", "v").split()
     if not any(map(_is_pinyin, syllables)):
         return None
     if wrong := [syllable for syllable in syllables if not _is_pinyin(syllable)]:
@@ -87,10 +85,8 @@ def parse_lexicon(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
         mark = next((sign for sign in "\t,;|=，" if sign in line[1:]), None)
         examples.setdefault(bool(mark), f'{source}: "{line}"')
         parts = [part.strip(' "') for part in line.split(mark, -1 if mark else 1)]
-        if (
-            len(entry := [" ".join(part.split()) for part in parts if part]) != 2
-            or len(examples) > 1
-        ):
+        entry = [" ".join(part.split()) for part in parts if part]
+        if len(entry) != 2 or len(examples) > 1:
             named = examples[False] if len(examples) > 1 else f'{source}: "{line}"'
             raise VoxloomError(f"{named} is not a word and its reading. Put one tab between them.")
         word, reading = entry
@@ -160,10 +156,9 @@ class Overrides:
         if words is None:
             words = self._respell(reading + "'s" * is_possessive)
         elif is_possessive and words[0].kind != "pinyin":
-            possessive = (
-                english.with_s(reading) if words[0].kind == "arpabet" else words[0].reading + "z"
-            )
-            words = [words[0]._replace(reading=possessive)]
+            first = words[0]
+            possessive = english.with_s(reading) if first.kind == "arpabet" else first.reading + "z"
+            words = [first._replace(reading=possessive)]
         return self._kept(key, words)
 
     def _kept(self, key: tuple[str, str], words: list[Word]) -> str:

@@ -48,9 +48,8 @@ def units_of(run: Sequence[tuple[str, str]]) -> list[list[str]]:
     whole = [index for index, (_, reading) in enumerate(run) if reading != "r5" or not index]
     characters = "".join(run[index][0][:1] or "?" for index in whole)
     spoken: list[list[str]] = [[] for _ in run]
-    for index, tone in zip(
-        whole, _sandhi(characters, [run[index][1][-1:] for index in whole]), strict=True
-    ):
+    tones = _sandhi(characters, [run[index][1][-1:] for index in whole])
+    for index, tone in zip(whole, tones, strict=True):
         reading = "er5" if run[index][1] == "r5" else run[index][1]
         sounds = [part for part in (to_initials(reading), to_finals(reading)) if part]
         spoken[index] = [*(sounds or [reading[:-1]]), tone] if reading else []
@@ -67,11 +66,8 @@ def _no_readings(characters: str) -> Any:
 def _sandhi(characters: str, written: list[str]) -> list[str]:
     tones = list(written)
     for index, char in enumerate(characters[:-1]):
-        before, after, next_tone = (
-            characters[index - 1 : index],
-            characters[index + 1],
-            written[index + 1],
-        )
+        before, after = characters[index - 1 : index], characters[index + 1]
+        next_tone = written[index + 1]
         if char == "不" and written[index] != "5":
             tones[index] = "2" if next_tone == "4" else "4"
         elif char == "一":

@@ -207,7 +207,7 @@ def _mixed_number(found: Match) -> str:
     return f"{number(found[1])} and {regex.sub('^one (?!eighth)', 'a ', part)}"
 
 
-def _roman(numeral: str) -> int:
+def roman(numeral: str) -> int:
     values = [_VALUES[letter] for letter in numeral]
     return sum(-a if a < b else a for a, b in zip(values, [*values[1:], 0], strict=True))
 
@@ -217,7 +217,6 @@ def _power(found: Match) -> str:
     return " " + {"2": "squared", "3": "cubed"}.get(power, f"to the power of {power}")
 
 
-_MONTH = "|".join(calendar.month_name[1:])
 _WHOLE = r"(?<![\w.,:/-])"  # not the middle of a word, a date or a number
 _RULES: list[tuple[str, Callable[[Match], str]]] = [
     (r"(?i)\bhttps?://", lambda m: ""),
@@ -243,7 +242,7 @@ _RULES: list[tuple[str, Callable[[Match], str]]] = [
     (rf"\b({_any(MONTHS)})\.?(?= \d)", lambda m: MONTHS[m[1]]),
     (rf"(?<=\d )({_any(MONTHS)})\b\.?", lambda m: MONTHS[m[1]] + _stop(m)),
     (
-        rf"{_WHOLE}(?:the )?([12]?\d|3[01]) (?=(?:{_MONTH})\b)",
+        rf"{_WHOLE}(?:the )?([12]?\d|3[01]) (?=(?:{_MONTHS})\b)",
         lambda m: f"the {say(int(m[1]), 'ordinal')} of ",
     ),
     (r"(?<![\w.])(?<letters>(?:\p{Latin}\.){2,}+|(?:\p{Lu}\.)++\p{Lu}\b)", _initials),
@@ -257,12 +256,12 @@ _RULES: list[tuple[str, Callable[[Match], str]]] = [
         # A lone I is a numeral only where the pronoun is unlikely.
         rf"(?<=\b(?:{MONARCHS}) )(?!I\b){_ROMAN}|(?<=\b(?:{MONARCHS}) )I(?=[.,;:)]|'s| of\b|$)"
         rf"|(?<=(?:^|\. |\b(?:King|Queen|Pope|Emperor|Tsar|of|under) )(?:{MONARCHS}) )I\b(?!')",
-        lambda m: f"the {say(_roman(m[0]), 'ordinal')}",
+        lambda m: f"the {say(roman(m[0]), 'ordinal')}",
     ),
     (
         rf"(?<=\b(?:{NUMBERED}) ){_ROMAN}(?!')|(?<=\b(?i:{NUMBERED}) )(?=\w\w){_ROMAN}"
         rf"|(?<=\b\p{{Lu}}\p{{Ll}}+ )(?=[IVX][IV]|IX|XX\b){_ROMAN}",
-        lambda m: say(_roman(m[0])),
+        lambda m: say(roman(m[0])),
     ),
     (
         rf"{_WHOLE}(?:1-)?(?:\(\d{{3}}\) ?|\d{{3}}[-.])\d{{3}}[-.]\d{{4}}\b"
@@ -275,10 +274,7 @@ _RULES: list[tuple[str, Callable[[Match], str]]] = [
         lambda m: f"{m[2]}{m[3]} to {m[1] or m[4]}{m[5]}",
     ),
     (r"(?<=[$£€¥])(?=\.\d)", lambda m: "0"),
-    (
-        rf"([$£€¥])({NUMBER}) ?({_any(SCALES)})\b",
-        lambda m: money(m[1], m[2], SCALES[m[3]]),
-    ),
+    (rf"([$£€¥])({NUMBER}) ?({_any(SCALES)})\b", lambda m: money(m[1], m[2], SCALES[m[3]])),
     (rf"{_WHOLE}({NUMBER})(k|M|bn)\b", lambda m: f"{number(m[1])} {SCALES[m[2]]}"),
     (rf"{_WHOLE}(\d{{1,3}}) ([1-9])/([2-9]|10|16)\b(?!/)", _mixed_number),
     (r"(?<![\w.])[-−](?=[$£€¥]?\.?\d)", lambda m: "minus "),

@@ -89,9 +89,8 @@ def _model(orders: list[_Order], ids: dict[str, int], path: Path) -> NGrams:
     if not {START, END} <= set(words):
         raise VoxloomError(f"{path} lacks {START} or {END}. Estimate it with sentence marks.")
     if UNKNOWN not in words:  # it gets the rarest word's probability
-        rarest = min(
-            (number for number in orders[0].numbers[::2] if number > LEAST_LOG10), default=0
-        )
+        possible = (number for number in orders[0].numbers[::2] if number > LEAST_LOG10)
+        rarest = min(possible, default=0)
         orders[0].words.append(len(words))
         orders[0].numbers.extend((rarest, 0))
         words.append(UNKNOWN)

@@ -53,9 +53,8 @@ def _columns(first: int, last: int, table: str = "") -> str:
 
 
 def _matching(table: str, size: int, shift: int = 0) -> str:
-    return " and ".join(
-        ["1", *(f"{table}.w{place} = own.w{place + shift}" for place in range(1, size + 1))]
-    )
+    equal = (f"{table}.w{place} = own.w{place + shift}" for place in range(1, size + 1))
+    return " and ".join(["1", *equal])
 
 
 def _scalar(tables: sqlite3.Connection, what: str) -> int:
@@ -90,11 +89,10 @@ def _count(tables: sqlite3.Connection, sentences: Iterable[list[str]], order: in
     for size in range(order, 0, -1):
         # Lower orders use continuation counts, except at the start of a sentence.
         is_top = size == order
-        keys, source = _columns(2 - is_top, size + 1 - is_top), f"count{size + 1}"
+        keys = _columns(2 - is_top, size + 1 - is_top)
+        source = "parts" if is_top else f"count{size + 1}"
         weight = "sum(seen)" if is_top else "iif(w2 = 0, sum(seen), count(*))"
-        rows = (
-            f"{keys}sum(seen), {weight} from {'parts' if is_top else source} group by {keys[:-2]}"
-        )
+        rows = f"{keys}sum(seen), {weight} from {source} group by {keys[:-2]}"
         _create(tables, f"count{size}", size, "seen, weight", rows)
         tables.execute("drop table parts" if is_top else f"delete from {source} where w2 = 0")
     return list(ids)

@@ -78,9 +78,8 @@ class Tokenizer:
 
     def spell(self, ids: Iterable[int]) -> str:
         """Like `decode`, but with the spaces at each end, so that results can be joined."""
-        return "".join(self.symbols[token] for token in ids if token >= len(SPECIALS)).replace(
-            SPACE, " "
-        )
+        symbols = (self.symbols[token] for token in ids if token >= len(SPECIALS))
+        return "".join(symbols).replace(SPACE, " ")
 
     def lacks(self, text: str, language: str = "") -> set[str]:
         """The characters and tags of this text that have no token."""

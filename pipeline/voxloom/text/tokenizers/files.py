@@ -40,24 +40,20 @@ class TokenizerFiles:
     is_plain: bool = False  # subwords with no language tokens, which only text.json identifies
 
     def write(self, folder: Path) -> None:
-        write_text(
-            folder / TOKENS, "".join(f"{s} {token}\n" for token, s in enumerate(self.symbols))
-        )
+        lines = (f"{symbol} {token}\n" for token, symbol in enumerate(self.symbols))
+        write_text(folder / TOKENS, "".join(lines))
         if self.pieces:
             with atomic(folder / PIECES) as partial:
                 partial.write_bytes(self.pieces)
         if self.subwords:
             write_text(folder / SUBWORDS, self.subwords)
         if self.front_end:
-            settings = self.front_end.model_dump(
-                mode="json", include={"type", "size", "language", "blanks"}
-            )
+            always = {"type", "size", "language", "blanks"}
+            settings = self.front_end.model_dump(mode="json", include=always)
             newer = self.front_end.model_dump(include={"reading", "bounds"}, exclude_defaults=True)
             newer |= {"words": self.lexicon} if self.lexicon else {}
-            write_json(
-                folder / FRONT_END,
-                {"format": FRONT_END_FORMAT if newer else 1, **settings, **newer},
-            )
+            version = FRONT_END_FORMAT if newer else 1
+            write_json(folder / FRONT_END, {"format": version, **settings, **newer})
         if has_text := self.text != Text() or self.is_plain:
             settings = {"tokens": len(self.symbols), **self.text.model_dump(mode="json")}
             settings |= {"format": TEXT_FORMAT, "subwords": True} if self.is_plain else {}

@@ -110,11 +110,8 @@ class PhonemeTokenizer(Tokenizer):
         return self._to_sentence(units, []).tokens
 
     def sentences(self, text: str, language: str, is_phonemes: bool) -> list[list[int]]:
-        return [
-            sentence.tokens
-            for sentence in self.script(text, language, is_phonemes)
-            if sentence.tokens
-        ]
+        script = self.script(text, language, is_phonemes)
+        return [sentence.tokens for sentence in script if sentence.tokens]
 
     def script(self, text: str, language: str = "", is_phonemes: bool = False) -> list[Sentence]:
         if is_phonemes:
@@ -189,9 +186,8 @@ class PhonemeTokenizer(Tokenizer):
 
     def save(self, folder: Path) -> None:
         text = self.normalizer.settings
-        TokenizerFiles(self.symbols, text, front_end=self.settings, lexicon=self.lexicon).write(
-            folder
-        )
+        files = TokenizerFiles(self.symbols, text, front_end=self.settings, lexicon=self.lexicon)
+        files.write(folder)
 
 
 def _refuse(unspeakable: Sequence[str]) -> None:
@@ -215,9 +211,8 @@ def load_tokenizer(folder: Path, needs_front_end: bool = False) -> Tokenizer:
     """A saved tokenizer of any type. Set `needs_front_end` for a model that reads phonemes."""
     files = TokenizerFiles.read(folder, needs_front_end)
     if files.front_end:
-        return PhonemeTokenizer(
-            files.symbols, files.front_end, Normalizer(files.text), files.lexicon
-        )
+        normalizer = Normalizer(files.text)
+        return PhonemeTokenizer(files.symbols, files.front_end, normalizer, files.lexicon)
     if files.subwords:
         return SubwordTokenizer.from_files(files, folder)
     return Tokenizer.from_files(files, folder)
@@ -240,11 +235,11 @@ def train_phoneme_tokenizer(
     if isinstance(inherited, PhonemeTokenizer):
         symbols, before = SPECIALS if settings.retrain else inherited.symbols, inherited.settings
         lexicon = {**inherited.lexicon, **(lexicon or {})}
-        kept = {"blanks": before.blanks, "bounds": before.bounds}
-        kept |= {"language": settings.language or before.language}  # type: ignore[dict-item]
-        settings = settings.model_copy(
-            update=kept | ({"type": before.type} if settings.type == "phoneme" else {})
-        )
+        kept: dict[str, object] = {"blanks": before.blanks, "bounds": before.bounds}
+        kept["language"] = settings.language or before.language
+        if settings.type == "phoneme":
+            kept["type"] = before.type
+        settings = settings.model_copy(update=kept)
     front_end = PhonemeTokenizer(symbols, settings, normalizer).with_lexicon(lexicon or {})
     seen = {START, END} if settings.bounds else set()
     is_phonemised = settings.type == "symbols" and len(symbols) > len(SPECIALS)
@@ -274,19 +269,16 @@ def _sentence_spans(units: list[str]) -> Iterator[slice]:
     first = 0
     while first < len(units):
         window = units[first : first + LONGEST_SENTENCE]
-        words_from = next(
-            (place for place, unit in enumerate(window) if unit not in OPTIONAL), None
-        )
-        if words_from is None:
+        sounds = [place for place, unit in enumerate(window) if unit not in OPTIONAL]
+        if not sounds:
             first += len(window)
             continue
-        places = range(words_from, len(window))
+        places = range(sounds[0], len(window))
         last = next((place for place in places if window[place] in ENDS), None)
         if last is None and first + len(window) < len(units):
             pauses = [place for place in places if window[place] in PAUSES]
-            last = max(
-                pauses or [place for place in places if window[place] in (" ", BREAK)], default=None
-            )
+            gaps = [place for place in places if window[place] in (" ", BREAK)]
+            last = max(pauses or gaps, default=None)
         size = len(window) if last is None else last + 1
         yield slice(first + (window[0] in (" ", BREAK)), first + size)
         first += size

@@ -28,11 +28,7 @@ class SubwordTokenizer(Tokenizer):
 
         super().__init__(symbols, None, normalizer)
         self.subwords = subwords
-        config = json.loads(subwords) | {
-            "post_processor": None,
-            "padding": None,
-            "truncation": None,
-        }
+        config = json.loads(subwords) | dict.fromkeys(["post_processor", "padding", "truncation"])
         self._library = tokenizers.Tokenizer.from_str(json.dumps(self._trimmed(config)))
         self._library.encode_special_tokens = True  # a transcript that spells one stays text
         # Many decoders strip the first token's space, so each text is spelled after this word.
