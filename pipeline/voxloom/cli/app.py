@@ -18,6 +18,7 @@ from voxloom.cli import projects
 from voxloom.launch.processes import tune_this_process
 from voxloom.util import terminal
 from voxloom.util.errors import VoxloomError, explain_os_error
+from voxloom.util.files import write_text
 from voxloom.util.ownership import Checksums, sha256
 
 app = typer.Typer(
@@ -63,9 +64,7 @@ def _options(show: Annotated[bool, Option("--version", help="Print the version."
 @app.command()
 def init(folder: Annotated[Path, Argument(help="The folder to make it in.")]) -> None:
     """Make a working project: a Snakefile, a config, profiles and the demo's sample."""
-    from voxloom.cli.projects import make_project
-
-    make_project(folder)
+    projects.make_project(folder)
     print(f"Made {folder}. Run `snakemake` there for the demo, then edit config.yaml.")
 
 
@@ -144,7 +143,6 @@ def synthesize(
     from voxloom.api.synthesizer import Synthesizer
     from voxloom.audio.samples import write_audio
     from voxloom.cli.transcribe import formatted
-    from voxloom.util.files import write_text
 
     controls = {"speed": speed, "noise": noise, "duration_noise": duration_noise}
     controls |= {"temperature": temperature, "top_k": top_k, "top_p": top_p}

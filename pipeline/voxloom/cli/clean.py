@@ -59,11 +59,12 @@ def clean(projects: Sequence[Project], delete: bool) -> Iterator[str]:
     for top, files in ours.items():
         sizes[top] = sum(file.lstat().st_size for file in files)
         yield f"{sizes[top] / 1e6:12,.1f} MB  {top}"
-        for file in files if delete else ():
+        if not delete:
+            continue
+        for file in files:
             file.unlink()
-        for folder in sorted(
-            {p for f in files for p in f.parents if delete and p.is_relative_to(top)}, reverse=True
-        ):
+        folders = {folder for f in files for folder in f.parents if folder.is_relative_to(top)}
+        for folder in sorted(folders, reverse=True):
             with suppress(OSError):  # it holds a file of the user's
                 folder.rmdir()
     if others:

@@ -29,9 +29,7 @@ def show_readings(
         if as_json:
             print(json.dumps(pairs, ensure_ascii=False), flush=True)
         else:
-            shown = (
-                " ".join(f"[{word}]({reading})" for word, reading in sentence) for sentence in pairs
-            )
+            shown = (" ".join(f"[{word}]({reading})" for word, reading in row) for row in pairs)
             print("\n".join(map(escaped, shown)), flush=True)
     return is_whole
 

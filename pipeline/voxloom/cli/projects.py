@@ -74,15 +74,13 @@ def plan(
     gc.set_threshold(2_000_000)  # what it allocates is nearly all imports and dictionaries
     from rich.console import Console
 
-    from voxloom.planning import plan
-    from voxloom.planning.plan import format_plan
+    from voxloom.planning.plan import Question, format_plan, plan
 
     if any(given is not None and not 0.01 <= given <= 200_000 for given in (hours, epoch_hours)):
         raise VoxloomError("Give hours between 0.01 and 200,000.")
     project = _load(configfile, hours)
     asked = [part for each in on or () for part in each.split(",")]
-    cluster = _cluster(project)
-    result = plan.plan(project, plan.Question(hours, asked, epoch_hours, cluster))
+    result = plan(project, Question(hours, asked, epoch_hours, _cluster(project)))
     if as_json:
         print(json.dumps(result, indent=1))
     else:
@@ -189,11 +187,10 @@ def make_project(folder: Path) -> None:
             f"{folder} already has {some(taken)}. Name a new folder; nothing was changed."
         )
     folder.mkdir(parents=True, exist_ok=True)
+    caches = shutil.ignore_patterns("__pycache__")
     for name in TEMPLATE:
         if (source / name).is_dir():
-            shutil.copytree(
-                source / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
-            )
+            shutil.copytree(source / name, folder / name, ignore=caches)
         else:
             shutil.copyfile(source / name, folder / name)
     (folder / "slurm").symlink_to("profiles/slurm")  # where `--profile slurm` looks

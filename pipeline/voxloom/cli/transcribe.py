@@ -17,23 +17,21 @@ from voxloom.config.corpus import SOUND_SUFFIXES
 from voxloom.text.words import UNSPACED
 from voxloom.util.errors import UNPRINTABLE, VoxloomError, count, escaped, explain_os_error, some
 from voxloom.util.files import fitting_name, write_text
+from voxloom.util.terminal import ERASE_LINE
 
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 LINE_LETTERS, CUE_SECONDS, PAUSE_SECONDS, LEAST_SECONDS = 42, 7.0, 0.6, 1.0
 _UNSPACED = regex.compile(f"[{UNSPACED}]")
 _INSIDE_UNSPACED = regex.compile(f"(?<=[{UNSPACED}，。！？、]) (?=[{UNSPACED}])")
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\p{P}*$")
+_AS_TEXT = str.maketrans("<>{}", "‹›()")
 
 
 def formatted(path: str, whole: str, all_words: Sequence[Word], form: str) -> str:
     if form == "text":
         return f"{escaped(path)}\t{escaped(whole)}\n"
     if form == "json":
-        about = {
-            "path": path,
-            "text": whole,
-            "words": list(map(asdict, all_words)),
-        }
+        about = {"path": path, "text": whole, "words": list(map(asdict, all_words))}
         # JSON leaves some characters as they are that Python's `splitlines` breaks a line at.
         line = json.dumps(about, ensure_ascii=False)
         return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
@@ -45,14 +43,8 @@ def formatted(path: str, whole: str, all_words: Sequence[Word], form: str) -> st
         text = textwrap.fill(_joined(words), LINE_LETTERS, break_on_hyphens=False)
         # SubRip has no way to escape what a player would take for markup.
         text = html.escape(text, False) if form == "vtt" else text.translate(_AS_TEXT)
-        times = " --> ".join(
-            _clock(seconds, "." if form == "vtt" else ",") for seconds in (start, end)
-        )
-        blocks.append(f"{number}\n{times}\n{text}\n\n")
+        blocks.append(f"{number}\n{_clock(start, form)} --> {_clock(end, form)}\n{text}\n\n")
     return "".join(blocks)
-
-
-_AS_TEXT = str.maketrans("<>{}", "‹›()")
 
 
 def _joined(words: Sequence[Word]) -> str:
@@ -77,12 +69,10 @@ def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
         yield cue
 
 
-def _clock(seconds: float, point: str) -> str:
+def _clock(seconds: float, form: str) -> str:
+    point = "." if form == "vtt" else ","
     whole, thousandths = divmod(round(seconds * 1000), 1000)
     return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}{point}{thousandths:03d}"
-
-
-# `voxloom transcribe`: which files, and where their transcripts go.
 
 
 def transcribe_all(
@@ -159,11 +149,11 @@ def _targets(files: dict[str, Path], output: Path, suffix: str) -> dict[str, Pat
 
 
 def _streamed(recognizer: Recognizer, path: str) -> Transcript:
-    stream, clear = recognizer.stream(), "\r\033[K"
+    stream = recognizer.stream()
     for chunk in stream_audio(Path(path), recognizer.sample_rate, seconds=0.1):
         partial = stream.accept(chunk)
         if sys.stderr.isatty():
-            print(clear + escaped(partial[-38:]), end="", file=sys.stderr, flush=True)
+            print(ERASE_LINE + escaped(partial[-38:]), end="", file=sys.stderr, flush=True)
     if sys.stderr.isatty():
-        print(clear, end="", file=sys.stderr, flush=True)
+        print(ERASE_LINE, end="", file=sys.stderr, flush=True)
     return stream.finish()

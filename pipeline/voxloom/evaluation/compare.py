@@ -20,6 +20,7 @@ from voxloom.workflow.schedule import Schedule
 FEWEST_SPEAKERS = 5  # with fewer, no difference could be shown
 CHANGED_SHOWN, LEVEL = 5, 0.05
 TEXT_SHOWN = 200  # characters
+FILLED_IN = {"preset", "swept", "is_unsized"}  # of an experiment, by Voxloom and not by the user
 Rows = dict[str, dict[str, str]]  # of a split's table, by id
 
 
@@ -59,9 +60,8 @@ def compare(project: Project, first: str, second: str, schedule: Schedule | None
     every, paths, schedule = [*sides[0], *sides[1]], project.paths, schedule or Schedule(project)
     found = {}
     for split in project.scored_splits(every[0]):
-        if all(
-            split in project.scored_splits(n) and paths.hypotheses(n, split).exists() for n in every
-        ):
+        is_shared = all(split in project.scored_splits(name) for name in every)
+        if is_shared and all(paths.hypotheses(name, split).exists() for name in every):
             rows = [[_rows(project, name, split) for name in side] for side in sides]
             if not all(map(all, rows)):  # one of them was trained on all of it
                 continue
@@ -113,11 +113,8 @@ def _of_split(first: list[Rows], second: list[Rows]) -> Record:
     words = sum(map(len, references))
 
     def errors(rows: Rows) -> list[int]:
-        hypotheses = (split_words(rows[key]["hypothesis"]) for key in ids)
-        return [
-            kaldialign.edit_distance(*pair)["total"]
-            for pair in zip(references, hypotheses, strict=True)
-        ]
+        pairs = zip(references, (split_words(rows[key]["hypothesis"]) for key in ids), strict=True)
+        return [kaldialign.edit_distance(*pair)["total"] for pair in pairs]
 
     counts = [list(map(errors, side)) for side in (first, second)]
     before, after = (list(map(statistics.fmean, zip(*side, strict=True))) for side in counts)
@@ -139,9 +136,7 @@ def _of_split(first: list[Rows], second: list[Rows]) -> Record:
 
 def _differences(project: Project, *names: str) -> dict[str, list[Any]]:
     def settings(name: str) -> Record:
-        dumped = project.experiments[name].model_dump(
-            mode="json", exclude={"preset", "swept", "is_unsized"}
-        )
+        dumped = project.experiments[name].model_dump(mode="json", exclude=FILLED_IN)
         return dict(dotted(dumped | {"seed": project.seed_of(name)}))
 
     first, second = map(settings, names)
@@ -171,9 +166,8 @@ def format_comparison(result: Record, first: str, second: str) -> str:
         ]
         lines += [f"  {name} is out of date: {why}" for name, why in test["out_of_date"].items()]
         if test["left_out"]:
-            lines.append(
-                f"  Left out, as only one scored them so: {count(test['left_out'], 'reference')}."
-            )
+            left_out = count(test["left_out"], "reference")
+            lines.append(f"  Left out, as only one scored them so: {left_out}.")
         for row in test["changed_most"]:
             texts = row["id"], row["reference"], *row["hypotheses"]
             utterance, reference, in_a, in_b = (shortened(text, TEXT_SHOWN) for text in texts)

@@ -56,6 +56,10 @@ class Utterance:
     def errors(self) -> int:
         return sum(said != heard for said, heard in self.pairs)
 
+    def mentions(self, wanted: str) -> bool:
+        texts = self.id, self.reference, self.hypothesis, *self.labels.values()
+        return any(wanted.casefold() in text.casefold() for text in texts)
+
     def diff(self) -> str:
         """As `git diff --word-diff` writes it."""
         return " ".join(
@@ -65,10 +69,8 @@ class Utterance:
 
 
 def totals(utterances: Sequence[Utterance]) -> Record:
-    words, errors = (
-        sum(utterance.words for utterance in utterances),
-        sum(utterance.errors for utterance in utterances),
-    )
+    words = sum(utterance.words for utterance in utterances)
+    errors = sum(utterance.errors for utterance in utterances)
     counts = {"utterances": len(utterances), "words": words, "errors": errors}
     return counts | {"wer": errors / max(1, words)}
 
@@ -83,9 +85,7 @@ def by_label(utterances: Iterable[Utterance], label: str) -> dict[str, Record]:
 
 
 def commonest(utterances: Iterable[Utterance]) -> dict[str, list[Record]]:
-    wrong = Counter(
-        pair for utterance in utterances for pair in utterance.pairs if pair[0] != pair[1]
-    )
+    wrong = Counter(pair for each in utterances for pair in each.pairs if pair[0] != pair[1])
     found: dict[str, list[Record]] = {"substitutions": [], "deletions": [], "insertions": []}
     for (said, heard), times in wrong.most_common():
         kind = "substitutions" if said and heard else "deletions" if said else "insertions"
@@ -198,30 +198,12 @@ def analyse(
         if (scores := project.paths.scores(name, split)).exists():
             raise VoxloomError(f"{score_line(name, split, read_scores(scores))}.")
         raise VoxloomError(f"{name} has no transcripts of {split} yet. Run: snakemake")
-    utterances = [
-        utterance
-        for utterance in utterances
-        if any(
-            find.casefold() in text.casefold()
-            for text in (
-                utterance.id,
-                utterance.reference,
-                utterance.hypothesis,
-                *utterance.labels.values(),
-            )
-        )
-    ]
-    if not utterances:
+    if not (utterances := [utterance for utterance in utterances if utterance.mentions(find)]):
         raise VoxloomError(f'No utterance of {split} has "{find}" in its id, columns or words.')
     found = analyzer.summary(name, utterances, list(map(column_name, by)))
     found["worst"] = [
-        {
-            "id": utterance.id,
-            "errors": utterance.errors,
-            "words": utterance.words,
-            "diff": utterance.diff(),
-        }
-        for utterance in heapq.nlargest(worst, utterances, key=lambda utterance: utterance.errors)
+        {"id": each.id, "errors": each.errors, "words": each.words, "diff": each.diff()}
+        for each in heapq.nlargest(worst, utterances, key=lambda utterance: utterance.errors)
     ]
     stale = schedule.out_of_date(name, split)
     return found | {"out_of_date": stale, "notes": list(analyzer.unread.values())}

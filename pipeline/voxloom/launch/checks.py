@@ -107,9 +107,8 @@ def _build(machine: Machine, gpu: Gpu) -> Finding:
     build, (major, minor) = f"torch {machine.torch}", gpu.capability
     named = f"the {gpu.name} (sm_{major}{minor})"
     if not machine.cuda:
-        return Finding(
-            "torch build", "error", f"{build} has no CUDA, so {named} is idle", UPGRADE_TORCH
-        )
+        found = f"{build} has no CUDA, so {named} is idle"
+        return Finding("torch build", "error", found, UPGRADE_TORCH)
     kernels: dict[str, list[tuple[int, int]]] = {"sm": [], "compute": []}
     for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(machine.architectures)):
         kernels[kind].append(divmod(int(number), 10))
@@ -182,9 +181,8 @@ def slurm(cluster: Cluster, sinfo: str) -> Iterator[Finding]:
         faults = [_node_mismatches(node, *row[1:]) for row in rows if row[0] == node.partition]
         partitions = ", ".join(sorted({row[0] for row in rows}))
         nearest = min(faults, key=len, default=[f"there is no such partition, only {partitions}"])
-        found = (
-            f'node type "{name}" in "{node.partition}": {"; ".join(nearest) or "as sinfo has it"}'
-        )
+        verdict = "; ".join(nearest) or "as sinfo has it"
+        found = f'node type "{name}" in "{node.partition}": {verdict}'
         cure = "Make profiles/slurm/cluster.yaml say what sinfo does."
         yield Finding("slurm", "error", found, cure) if nearest else Finding("slurm", "ok", found)
 

@@ -95,10 +95,9 @@ def list_gpus() -> list[Gpu]:
     if not (visible := gpus.visible()):
         return []
     query = "--query-gpu=uuid,name,compute_cap,memory.total,driver_version"
+    listing = _output_of("nvidia-smi", query, "--format=csv,noheader,nounits") or ""
     found = []
-    for line in (
-        _output_of("nvidia-smi", query, "--format=csv,noheader,nounits") or ""
-    ).splitlines():
+    for line in listing.splitlines():
         uuid, name, capability, mebibytes, driver = line.split(", ")
         if uuid in visible and mebibytes.isdigit():
             major, minor = map(int, capability.split("."))

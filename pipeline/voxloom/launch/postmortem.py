@@ -35,10 +35,8 @@ def explain_exit(
     if leader and leader.outcome == "finished":
         return Ending("finished")
     if leader and leader.outcome == "paused":
-        resume = "Run `snakemake` again to go on from there."
-        return Ending(
-            "paused", f"Training was saved and stopped after step {leader.step}. {resume}"
-        )
+        saved = f"Training was saved and stopped after step {leader.step}."
+        return Ending("paused", f"{saved} Run `snakemake` again to go on from there.")
 
     stderr = job.paths.stderr.read_text(errors="replace")
     silent = [status for status in by_time if status.outcome is None]
@@ -66,8 +64,7 @@ def explain_stall(job: TrainingJob, statuses: dict[int, Status], ranks: int) -> 
     stacks = f"Stacks are in {job.paths.stderr}; if it was only slow, raise `stall_minutes`."
     if absent := [str(rank) for rank in range(ranks) if rank not in statuses]:
         return Ending("failed", f"Rank {some(absent)} never started. {stacks}")
-    order = sorted(statuses.values(), key=lambda s: (s.phase == "waiting", s.step, s.time))
-    late = order[0]
+    late = min(statuses.values(), key=lambda s: (s.phase == "waiting", s.step, s.time))
     if late.phase == "waiting":
         return Ending(
             "failed",

@@ -39,12 +39,8 @@ def command(layout: Layout, arguments: list[str]) -> list[str]:
     rank = ["-m", "voxloom", *arguments]
     if layout.ranks == 1:
         return [sys.executable, *rank]
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={layout.per_node}",
-    ]
+    torchrun = [sys.executable, "-m", "torch.distributed.run"]
+    torchrun.append(f"--nproc-per-node={layout.per_node}")
     if layout.nodes == 1:
         return [*torchrun, "--standalone", "--local-addr=127.0.0.1", *rank]  # takes a free port
     with socket.socket() as probe:

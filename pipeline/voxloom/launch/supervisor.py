@@ -80,10 +80,9 @@ def supervise(job: TrainingJob, layout: Layout, arguments: list[str]) -> Ending:
             stalled = _watch(job, ranks)
         finally:
             kill_process_tree(ranks)
-    statuses = read_statuses(job.paths.live)
     if stalled is not None:
         return explain_stall(job, stalled, layout.ranks)
-    return explain_exit(job, statuses, layout.ranks, ranks.returncode)
+    return explain_exit(job, read_statuses(job.paths.live), layout.ranks, ranks.returncode)
 
 
 @contextmanager

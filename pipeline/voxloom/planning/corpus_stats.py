@@ -74,21 +74,17 @@ class CorpusSampler:
                 if cuts and isinstance(features, Conditioning) and features.trim_silence:
                     silences = self._silences(corpus, source, features.silence_db)
                 for cut, split, silence in zip(cuts, splits, silences, strict=True):
-                    labels = cut.text, cut.speaker, cut.language
+                    about = cut.text, cut.speaker, cut.language, scale, corpus
                     if split != "train" or is_trained_on:
-                        stats[split].append(
-                            Utterance(cut.duration - silence, *labels, scale, corpus)
-                        )
+                        stats[split].append(Utterance(cut.duration - silence, *about))
         return stats
 
     def _read_sample(self, corpus: str, source: str) -> tuple[list[Cut], list[str], float]:
         """The cuts, the split of each, and how many of the corpus's rows each stands for."""
         project, settings = self._project, self._project.config.corpora[corpus]
         sample, total = _sampled(_rows(project, corpus, source))
-        rows, scale = (
-            [*unpacked(sample, self._scratch / corpus / source)],
-            total / max(1, len(sample)),
-        )
+        rows = list(unpacked(sample, self._scratch / corpus / source))
+        scale = total / max(1, len(sample))
 
         def imported(measure: Callable[..., RecordingStats]) -> tuple[list[Cut], FingerprintWriter]:
             prints = FingerprintWriter(corpus)
@@ -128,9 +124,8 @@ def _read_header(audio: Path | Command, channel: int | str | None) -> RecordingS
     windows = -(-samples // WINDOW)
     levels = np.ones(windows, np.float32), np.zeros(windows, np.int16)
     landmarks = Landmarks(np.zeros(0, np.float32), np.zeros((0, 2), np.uint64))
-    return RecordingStats(
-        samples, rate, channels, hashing.key(str(audio)), *levels, "", None, landmarks
-    )
+    digest = hashing.key(str(audio))
+    return RecordingStats(samples, rate, channels, digest, *levels, "", None, landmarks)
 
 
 def _rows(project: Project, corpus: str, source: str) -> Iterator[Row | Rejection]:

@@ -16,9 +16,7 @@ def examine(config: Config | None, cluster: Cluster | None) -> Record:
     torchaudio_fault, bandwidth = probes.torchaudio_fault(), probes.all_reduce(processes)
     facts = machine.look(config.output if config else Path())
     experiments = config.experiments.values() if config else ()
-    trainings = [
-        experiment.train_of(stage) for experiment in experiments for stage in experiment.trainings
-    ]
+    trainings = [each.train_of(stage) for each in experiments for stage in each.trainings]
     findings = [
         *checks.quick_findings(facts, trainings),
         *([] if facts.gpus else [checks.compiler(facts)]),  # a login node, perhaps
@@ -41,9 +39,8 @@ def examine(config: Config | None, cluster: Cluster | None) -> Record:
 def format_findings(result: Record) -> str:
     facts = result["machine"]
     lines = [", ".join(f"{name} {version}" for name, version in facts["versions"].items())]
-    lines.append(
-        f"torch {facts['torch']}, CUDA {facts['cuda']}: {' '.join(facts['architectures'])}"
-    )
+    architectures = " ".join(facts["architectures"])
+    lines.append(f"torch {facts['torch']}, CUDA {facts['cuda']}: {architectures}")
     lines += [f"{gpu['name']}, {gpu['memory_gb']:.0f} GB" for gpu in facts["gpus"]]
     lines.append("")
     for finding in result["findings"]:

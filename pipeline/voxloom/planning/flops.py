@@ -66,11 +66,9 @@ class OperationCounter(TorchDispatchMode):
 def _stand_in(func: Any, name: str, args: Any, kwargs: Any) -> Any:
     """A result with the real one's shape and strides, or None if it must be computed."""
     if name in ("empty", "new_zeros") and math.prod(shape := args[-1]) > LARGE:
-        return (
-            _zeros(func(*args[:-1], [0], **kwargs), shape)
-            if "memory_format" not in kwargs
-            else None
-        )
+        if "memory_format" in kwargs:
+            return None
+        return _zeros(func(*args[:-1], [0], **kwargs), shape)
     tensors = list(_tensors_in(args))
     if not any(tensor.numel() > LARGE and tensor.is_floating_point() for tensor in tensors):
         return None

@@ -92,9 +92,7 @@ def plan(project: Project, question: Question) -> Record:
                 "disk_bytes": round(run_bytes + sum(prepared.values())),
                 "train_seconds": sum(training["train_seconds"] for training in trainings.values()),
                 "trainings": trainings,
-                "augmentation": _augmentation_advice(
-                    data, [*trainings.values()], project.paths.output
-                ),
+                "augmentation": _augmentation_advice(data, trainings, project.paths.output),
             }
             remove(Path(scratch, name))
     return {
@@ -107,9 +105,7 @@ def plan(project: Project, question: Question) -> Record:
 
 def _in_all(experiments: list[Record]) -> Record:
     """The time and cost of all trainings, one after another, on each kind of hardware."""
-    trainings = [
-        training for experiment in experiments for training in experiment["trainings"].values()
-    ]
+    trainings = [training for each in experiments for training in each["trainings"].values()]
     totals = []
     for rows in zip(*(training["candidates"] for training in trainings), strict=True):
         total: Record = {"on": " and ".join(dict.fromkeys(row["on"] for row in rows))}
@@ -124,10 +120,8 @@ def _in_all(experiments: list[Record]) -> Record:
 
 def _candidates(project: Project, name: str, question: Question) -> Iterator[Candidate]:
     """Those asked for, or else the cluster's GPU node types."""
-    specs, nodes = (
-        GPU_SPECS | project.config.cards,
-        question.cluster.nodes if question.cluster else {},
-    )
+    specs = GPU_SPECS | project.config.cards
+    nodes = question.cluster.nodes if question.cluster else {}
     known = [key for key, node in nodes.items() if find_gpu_spec(node.gpu_model or "", specs)]
     experiment = project.experiments[name]
     for asked in question.on or known:
@@ -151,17 +145,13 @@ def _prepared_bytes(project: Project, data: SyntheticData) -> Iterator[tuple[obj
         is_online = split == "train" and data.experiment.augment_on_the_fly
         width = stores[0].features.shape[1] if is_online else 0
         for copy, variant in stores[0].copies.items():
-            yield (
-                (*(store.name[:3] for store in stores), copy),
-                data.stored_bytes(split, variant.speed, width),
-            )
+            key = *(store.name[:3] for store in stores), copy
+            yield key, data.stored_bytes(split, variant.speed, width)
     rows = sum(utterance.stands_for for split in data.stats.values() for utterance in split)
     yield data.experiment.corpus, MANIFEST_BYTES * rows
     tokens = 4 * float(data.job("").train.token_counts.mean()) / len(data.speeds)
-    yield (
-        ("index", project.index_name(name)),
-        (INDEX_BYTES + tokens) * sum(data.utterances.values()),
-    )
+    index_bytes = (INDEX_BYTES + tokens) * sum(data.utterances.values())
+    yield ("index", project.index_name(name)), index_bytes
 
 
 def _training(
@@ -179,19 +169,16 @@ def _training(
     full, backend = data.full_job(stage), backend_for(data.spec(), find_model)
     per_epoch, steps = full.sampler.steps_per_epoch, full.steps
     saves = math.ceil(steps / int(full.settings.save_every))
-    phases = [
-        p for p in data.experiment.family.phases(data.experiment.arch) if p.first_step <= steps
-    ]
+    experiment = data.experiment
+    phases = [p for p in experiment.family.phases(experiment.arch) if p.first_step <= steps]
     is_timed = question.times_this_machine
     make_task, job = partial(backend.task, stage, 0), data.job(stage)
     if is_timed:
         step_costs = [count_step_cost(make_task(), job, phase.first_step) for phase in phases]
     else:
         step_costs = [count_from_shapes(make_task, job, phases[-1].first_step)]
-    step_cost, measured = (
-        step_costs[-1],
-        None if question.hours else own_pace(project, data.name, stage),
-    )
+    step_cost = step_costs[-1]
+    measured = None if question.hours else own_pace(project, data.name, stage)
     rows = [_on(candidate, step_cost, full, measured, question) for candidate in candidates]
     if is_timed:
         figures, checkpoint_bytes = _timed_here(data, full, phases, step_costs, saves)
@@ -273,33 +260,28 @@ def _on(
     pace: Record | None,
     question: Question,
 ) -> Record:
+    gpus, card, spec, price_per_gpu_hour = candidate
     per_epoch = job.sampler.steps_per_epoch
     batch, is_half = job.mean_batch_seconds, job.settings.precision not in ("fp32", "fp64")
-    step = roofline.estimate_step(step_cost, candidate.spec, candidate.gpus, batch, is_half)
+    step = roofline.estimate_step(step_cost, spec, gpus, batch, is_half)
     seconds = [roofline.LOW * step.seconds, roofline.HIGH * step.seconds]
     real_epoch, notes = question.epoch_hours and 3600 * question.epoch_hours, []
-    is_measured, specs = False, GPU_SPECS | {candidate.name: candidate.spec}
-    if (
-        pace
-        and pace["devices"] == candidate.gpus
-        and find_gpu_spec(pace["device"], specs) == candidate.name
-    ):
+    is_measured, specs = False, GPU_SPECS | {card: spec}
+    if pace and pace["devices"] == gpus and find_gpu_spec(pace["device"], specs) == card:
         seconds, is_measured = [pace["step_seconds"]] * 2, True
         real_epoch = real_epoch or seconds[0] * per_epoch
-    if step.micro_batch_seconds < min(batch / candidate.gpus, float(job.train.seconds.max())):
+    if step.micro_batch_seconds < min(batch / gpus, float(job.train.seconds.max())):
         notes.append("Its memory may not hold the longest utterance.")
-    if (
-        useful := roofline.useful_gpus(step_cost, candidate.spec, candidate.gpus, batch, is_half)
-    ) < candidate.gpus:
+    if (useful := roofline.useful_gpus(step_cost, spec, gpus, batch, is_half)) < gpus:
         notes.append(
-            f"More GPUs do not help: each gets only {batch / candidate.gpus:,.0f} s of the batch, "
+            f"More GPUs do not help: each gets only {batch / gpus:,.0f} s of the batch, "
             f"and {useful} would be about as fast."
         )
     if real_epoch:
-        notes.append(roofline.judge_pace(step, per_epoch, batch / candidate.gpus, real_epoch))
-    price = candidate.gpus * candidate.price_per_gpu_hour / 3600
+        notes.append(roofline.judge_pace(step, per_epoch, batch / gpus, real_epoch))
+    price = gpus * price_per_gpu_hour / 3600
     return {
-        "on": f"{candidate.gpus}x{candidate.name}",
+        "on": f"{gpus}x{card}",
         "kind": "measured" if is_measured else "projected",
         "micro_batch_seconds": step.micro_batch_seconds,
         "memory_gb": step.memory_gb,
@@ -310,34 +292,28 @@ def _on(
     }
 
 
-def _augmentation_advice(
-    data: SyntheticData, trainings: list[Record], output: Path
-) -> Record | None:
+def _augmentation_advice(data: SyntheticData, trainings: Record, output: Path) -> Record | None:
     """Whether augmented copies should be stored, or made on the fly for the fastest hardware."""
     experiment = data.experiment
-    if (
-        not experiment.augment
-        or experiment.family.needs_codec
-        or not (samples := experiment.features.as_samples)
-    ):
+    if not experiment.augment or experiment.family.needs_codec:
+        return None
+    if not (samples := experiment.features.as_samples):
         return None
     paces = []
-    for training in trainings:
+    for training in trainings.values():
         audio = training["steps"] * training["batch_seconds"]
         kind = "cpu" if training["device"] == "cpu" else "gpu"
         paces.append((audio / training["train_seconds"] / training["devices"], kind))
         for row in training["candidates"]:
-            paces.append(
-                (audio / row["train_seconds"][0] / int(row["on"].partition("x")[0]), "gpu")
-            )
+            gpus = int(row["on"].partition("x")[0])
+            paces.append((audio / row["train_seconds"][0] / gpus, "gpu"))
     pace, kind = max(paces, key=lambda pair: pair[0] / SPARE_CORES[pair[1]])
     cores = pace / _augmentation_speed(data)
     stored = sum(data.stored_bytes("train", speed) for speed in data.speeds)
     free = free_bytes(output)
     is_random = any(copy.is_random for copy in experiment.augment)
-    is_online_better = (
-        is_random and cores <= SPARE_CORES[kind]
-    ) or stored > MOST_OF_THE_DISK * free
+    has_spare_cores = cores <= SPARE_CORES[kind]
+    is_online_better = (is_random and has_spare_cores) or stored > MOST_OF_THE_DISK * free
     return {
         "stored_bytes": round(stored),
         "on_the_fly_bytes": round(data.stored_bytes("train", 1, samples.shape[1])),
@@ -358,9 +334,8 @@ def _augmentation_speed(data: SyntheticData) -> float:
         copy if all(map(audio_files, copy.folders)) else Copy(speed=copy.speed, reverb=Reverb())
         for copy in (Copy(), *experiment.augment)
     ]
-    augmenter = OnlineAugment(
-        experiment.features, {str(number): copy for number, copy in enumerate(copies)}
-    )
+    by_name = {str(number): copy for number, copy in enumerate(copies)}
+    augmenter = OnlineAugment(experiment.features, by_name)
     frames = round(TIMED_SECONDS * experiment.features.shape[0])
     audio = np.random.default_rng(0).integers(-3000, 3000, frames * augmenter.hop, np.int16)
     times = []

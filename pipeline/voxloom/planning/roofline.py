@@ -51,9 +51,8 @@ def estimate_step(
     share, size = batch_seconds / gpus, 0.6 if is_half else 1  # norms and losses stay in fp32
     peak = 1e12 * (spec.half_tflops if is_half else spec.fp32_tflops)
     state, bandwidth = STATE_BYTES * cost.parameters, 1e9 * spec.memory_gb_per_second
-    ideal = (
-        share * (cost.flops / peak + size * cost.moved_bytes / bandwidth) + 2 * state / bandwidth
-    )
+    ideal = share * (cost.flops / peak + size * cost.moved_bytes / bandwidth)
+    ideal += 2 * state / bandwidth
     each_second = BACKWARD_ROOM * size * cost.held_bytes
     micro = min(share, max(0, 0.9e9 * spec.memory_gb - 1e9 - state) / each_second)
     link = spec.link_gb_per_second

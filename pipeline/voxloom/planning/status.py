@@ -37,11 +37,8 @@ def status(project: Project) -> Record:
 
 def _experiment(schedule: Schedule, name: str) -> Record:
     project = schedule.project
-    paths, splits, experiment = (
-        project.paths,
-        project.scored_splits(name),
-        project.experiments[name],
-    )
+    paths, experiment = project.paths, project.experiments[name]
+    splits = project.scored_splits(name)
     folders = {stage or "train": paths.run(name, stage) for stage in experiment.trainings}
     runs = {stage: _training_so_far(run) for stage, run in folders.items()}
     states = {run["state"] for run in runs.values()}
@@ -53,9 +50,8 @@ def _experiment(schedule: Schedule, name: str) -> Record:
         except DamagedFileError as error:
             damaged.append(str(error))
     stale = {split: why for split in splits if (why := schedule.out_of_date(name, split))}
-    if states <= {"finished"} and not any(
-        schedule.due(schedule.training(name, s)) for s in experiment.trainings
-    ):
+    due = (schedule.due(schedule.training(name, stage)) for stage in experiment.trainings)
+    if states <= {"finished"} and not any(due):
         stage = "done" if len(scores) == len(splits) and not stale else "evaluate"
     else:
         is_ready = paths.index(project.index_name(name)).exists() or states != {"not started"}
@@ -143,9 +139,8 @@ def in_words(result: Record) -> str:
         lines.append(unchecked_note(unchecked))
     lines += [""] * bool(lines)
     for name, experiment in result["experiments"].items():
-        lines.append(
-            f"{name}: {'done' if experiment['stage'] == 'done' else 'at ' + experiment['stage']}"
-        )
+        where = "done" if experiment["stage"] == "done" else f"at {experiment['stage']}"
+        lines.append(f"{name}: {where}")
         for stage, run in experiment["trainings"].items():
             head = f"  {stage}: {run['state']}"
             if "last_step" in run:
@@ -158,11 +153,8 @@ def in_words(result: Record) -> str:
             shares = (f"{part} {share:.0%}" for part, share in run.get("time", {}).items())
             details = {"valid at ": ", ".join(figures), "time: ": ", ".join(shares)}
             lines += [head, *(f"    {label}{text}" for label, text in details.items() if text)]
-            lines += [
-                f"    {run[key]}"
-                for key in ("advice", "watchdog", "dropped", "ending")
-                if key in run
-            ]
+            notes = "advice", "watchdog", "dropped", "ending"
+            lines += [f"    {run[key]}" for key in notes if key in run]
         lines += [f"  {note}" for note in experiment["damaged"]]
         for split, scores in experiment["scores"].items():
             mark = "out of date: " * (split in experiment["out_of_date"])

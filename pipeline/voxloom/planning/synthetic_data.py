@@ -37,19 +37,16 @@ class SyntheticData:
         is_by_corpus = any(row.corpus for row in stats["train"])  # not from a number of hours
         # It starts from random weights, which cost the same and need no other model.
         fresh = {"init_from": None, "on_new_data": "restart"}
-        alone = self.experiment.model_copy(
-            update={
-                "pretrained": None,
-                "augment_on_the_fly": False,  # its cost is timed apart
-                "preset": preset,
-                "shares": self.experiment.shares if is_by_corpus else {},
-                "train": self.experiment.train.model_copy(update=fresh),
-                "stages": {
-                    stage: train.model_copy(update=fresh)
-                    for stage, train in self.experiment.stages.items()
-                },
-            }
-        )
+        stages = self.experiment.stages
+        simplified = {
+            "pretrained": None,
+            "augment_on_the_fly": False,  # its cost is timed apart
+            "preset": preset,
+            "shares": self.experiment.shares if is_by_corpus else {},
+            "train": self.experiment.train.model_copy(update=fresh),
+            "stages": {stage: train.model_copy(update=fresh) for stage, train in stages.items()},
+        }
+        alone = self.experiment.model_copy(update=simplified)
         changed = {"output": folder, "cluster": None, "experiments": {name: alone}}
         self.project = Project(real.config.model_copy(update=changed))
         self.codec = _codec_of(real, name)
@@ -125,13 +122,8 @@ class SyntheticData:
             for variant, speed in enumerate(speeds):
                 shape = self.frames_of(utterance, speed), self.width
                 stored = StoredFeatures("random", *shape, archive=str(archive), copy=str(variant))
-                cut = Cut(
-                    f"{number}~{variant}",
-                    utterance.seconds / speed,
-                    utterance.text,
-                    utterance.speaker,
-                    features=stored,
-                )
+                cut_id, seconds = f"{number}~{variant}", utterance.seconds / speed
+                cut = Cut(cut_id, seconds, utterance.text, utterance.speaker, features=stored)
                 if judge(cut, tokens, limits, family.can_emit, capacity) == KEPT:
                     writer.add(cut, tokens)
                     self.utterances[split] += utterance.stands_for

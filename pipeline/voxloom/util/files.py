@@ -130,12 +130,8 @@ def write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts with a sign as a formula. One that starts with a
     minus and has no brackets, quotes or bars calls nothing, and ids and numbers must stay whole."""
-    is_harmless = _PLAIN_AFTER_MINUS.fullmatch(cell)
-    return (
-        f"'{cell}"
-        if cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not is_harmless
-        else cell
-    )
+    has_sign = cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if has_sign and not _PLAIN_AFTER_MINUS.fullmatch(cell) else cell
 
 
 def stamp_of(path: str | Path) -> Stamp:

@@ -59,9 +59,8 @@ def curves(rows: list[Record]) -> dict[str, str]:
     splits = {split: [row for row in rows if row["split"] == split] for split in ("train", "valid")}
     trained = {name for row in splits["train"] for name in row}
     used = {name for row in splits["train"] for name, value in row.items() if value}
-    every = dict.fromkeys(
-        name for row in (*splits["valid"][:1], *splits["train"][:1]) for name in row
-    )
+    first_rows = splits["valid"][:1] + splits["train"][:1]
+    every = dict.fromkeys(name for row in first_rows for name in row)
     pictures: dict[str, str] = {}
     for name in (n for n in every if n not in NOT_CURVES and (n in used or n not in trained)):
         axes = _axes(2.6, 2.0)
@@ -98,10 +97,8 @@ def histogram(name: str, values: Sequence[float]) -> str:
 @matplotlib.rc_context(STYLE)
 def spectrogram(samples: Samples, rate: int) -> str:
     bins = Fbank(16000, 64)(np.pad(resample(samples, rate, 16000), (0, 400))).T
-    axes, span = (
-        _axes(3.5, 1.5, left=0.15, top=0.05),
-        (0, bins.shape[1] * FRAME_SECONDS, 0, len(bins)),
-    )
+    axes = _axes(3.5, 1.5, left=0.15, top=0.05)
+    span = 0, bins.shape[1] * FRAME_SECONDS, 0, len(bins)
     axes.imshow(bins, "magma", origin="lower", aspect="auto", extent=span, vmin=bins.max() - 16)
     axes.set(xlabel="seconds", yticks=[])
     return _picture(axes)

@@ -14,6 +14,7 @@ import jinja2
 import yaml
 
 from voxloom.data.cuts import read_cuts
+from voxloom.evaluation.compare import FILLED_IN
 from voxloom.evaluation.errors import ErrorAnalyzer
 from voxloom.evaluation.report import charts, utterances
 from voxloom.evaluation.report.summary import attention, contests
@@ -45,7 +46,7 @@ def render(project: Project) -> str:
     pages.filters |= {"percent": "{:.2%}".format, "figures": _beside}
     pages.filters["number"] = "{:,}".format
     versions = {name: importlib.metadata.version(name) for name in PACKAGES}
-    filled_in = {"experiments": {"__all__": {"preset", "swept", "is_unsized"}}}
+    filled_in = {"experiments": {"__all__": FILLED_IN}}
     config = project.config.model_dump(mode="json", exclude_defaults=True, exclude=filled_in)
     schedule, analyzer = Schedule(project), ErrorAnalyzer(project)
     corpora = {corpus: _corpus(schedule, corpus) for corpus in project.config.corpora}
@@ -72,10 +73,8 @@ def _read(path: Path) -> Any:
 
 
 def _corpus(schedule: Schedule, corpus: str) -> Record:
-    project, due = (
-        schedule.project,
-        schedule.due(schedule.graph.jobs[job_id("check_corpus", corpus)]),
-    )
+    project = schedule.project
+    due = schedule.due(schedule.graph.jobs[job_id("check_corpus", corpus)])
     paths, settings = project.paths, project.config.corpora[corpus]
     seconds, rates, speakers = array("f"), array("f"), Counter[str]()
     for cut in read_cuts(*filter(Path.exists, [paths.manifest(corpus, "train")])):
@@ -84,21 +83,15 @@ def _corpus(schedule: Schedule, corpus: str) -> Record:
         speakers[cut.speaker] += 1
     spreads: dict[str, Any] = {"seconds an utterance": seconds, "characters a second": rates}
     spreads["utterances a speaker"] = list(speakers.values())
+    splits = {split: _read(paths.split_summary(corpus, split)) for split in settings.all_splits}
+    has_minutes = settings.format == "recordings"
     return {
-        "splits": {
-            split: summary
-            for split in settings.all_splits
-            if (summary := _read(paths.split_summary(corpus, split)))
-        },
+        "splits": {split: summary for split, summary in splits.items() if summary},
         "out_of_date": due.cause if due and due.is_change else None,
         "checked": _read(paths.checked(corpus)),
-        "minutes": _minutes(_read(paths.minutes(corpus)))
-        if settings.format == "recordings"
-        else {},
+        "minutes": _minutes(_read(paths.minutes(corpus))) if has_minutes else {},
         "audit": utterances.suspects(project, corpus) if settings.audit else {},
-        "charts": {
-            name: charts.histogram(name, values) for name, values in spreads.items() if values
-        },
+        "charts": {name: charts.histogram(name, each) for name, each in spreads.items() if each},
     }
 
 
@@ -107,15 +100,11 @@ def _minutes(summary: Record) -> Record:
 
     def kept(recording: Record) -> float:
         seconds = recording["seconds"]
-        return sum(seconds[outcome] for outcome in seconds if "utterances" in outcome) / (
-            sum(seconds.values()) or 1
-        )
+        used = sum(seconds[outcome] for outcome in seconds if "utterances" in outcome)
+        return used / (sum(seconds.values()) or 1)
 
-    every = summary.get("recordings", [])
-    shown = sorted(
-        heapq.nsmallest(RECORDINGS_SHOWN, every, kept), key=lambda recording: recording["name"]
-    )
-    return summary and summary | {"shown": shown}
+    worst = heapq.nsmallest(RECORDINGS_SHOWN, summary.get("recordings", []), kept)
+    return summary and summary | {"shown": sorted(worst, key=lambda recording: recording["name"])}
 
 
 def _together(project: Project, experiments: dict[str, Record]) -> list[Record]:
@@ -130,9 +119,8 @@ def _together(project: Project, experiments: dict[str, Record]) -> list[Record]:
     for name in sorted(project.trained, key=rank):
         experiment = project.experiments[name]
         for stage in () if experiments[name]["twin"] else experiment.trainings:
-            title = " ".join(
-                filter(None, [experiment.family.label, stage, "on", ", ".join(experiment.corpus)])
-            )
+            words = experiment.family.label, stage, "on", ", ".join(experiment.corpus)
+            title = " ".join(filter(None, words))
             if (metrics := project.paths.run(name, stage).metrics).exists():
                 alike.setdefault(title, {})[name] = metrics
     found = []
@@ -154,9 +142,8 @@ def _experiment(schedule: Schedule, analyzer: ErrorAnalyzer, name: str) -> Recor
         run = paths.run(name, stage)
         rows = read_metrics(run.metrics)
         trainings[stage] = training(run, rows) | {"charts": {} if twin else charts.curves(rows)}
-    decoded = {
-        s: scored for s in project.scored_splits(name) if (scored := analyzer.utterances(name, s))
-    }
+    splits = project.scored_splits(name)
+    decoded = {split: scored for split in splits if (scored := analyzer.utterances(name, split))}
     shown = "test" if "test" in decoded else next(iter(decoded), "")
 
     def clips(split: str) -> Callable[[str], str]:
@@ -168,14 +155,8 @@ def _experiment(schedule: Schedule, analyzer: ErrorAnalyzer, name: str) -> Recor
         "model": f"{experiment.family.label}, {experiment.size}"
         + (f", from {experiment.pretrained}" if experiment.pretrained else ""),
         "corpora": project.corpora_with(name, "train"),
-        "scores": {
-            s: scores
-            for s in project.scored_splits(name)
-            if (scores := _read(paths.scores(name, s)))
-        },
-        "out_of_date": {
-            s: why for s in project.scored_splits(name) if (why := schedule.out_of_date(name, s))
-        },
+        "scores": {s: scores for s in splits if (scores := _read(paths.scores(name, s)))},
+        "out_of_date": {s: why for s in splits if (why := schedule.out_of_date(name, s))},
         "funnel": experiment.is_trained
         and _read(paths.index(project.index_name(name)) / "funnel.json").get("train"),
         "copies": 1 + len(experiment.augment),

@@ -42,12 +42,10 @@ def contests(schedule: Schedule, experiments: dict[str, Record]) -> list[Record]
         tied = [name for scores, name in others if is_tie(scores, lowest)]
         is_ahead = others and not tied and figure == "wer"
         verdict = _verdict(schedule, best, others[0][1]) if is_ahead else ""
-        notes = [
-            f"On {s}, {text}" for s in results if s != "valid" for text in caveats(every[0][s])
-        ]
-        found.append(
-            contest | {"others": len(others), "tied": tied, "verdict": verdict, "caveats": notes}
-        )
+        unranked = [split for split in results if split != "valid"]
+        notes = [f"On {split}, {text}" for split in unranked for text in caveats(every[0][split])]
+        ranking = {"others": len(others), "tied": tied, "verdict": verdict, "caveats": notes}
+        found.append(contest | ranking)
     return found
 
 
@@ -72,10 +70,8 @@ def _verdict(schedule: Schedule, best: str, second: str) -> str:
 def attention(corpora: dict[str, Record], experiments: dict[str, Record]) -> list[Record]:
     """Each trouble once, with a link to the first place that has it."""
     places: dict[tuple[str, str], list[str]] = {}
-    for kind, troubles, every in (
-        ("corpus", _of_corpus, corpora),
-        ("experiment", _of_experiment, experiments),
-    ):
+    kinds = ("corpus", _of_corpus, corpora), ("experiment", _of_experiment, experiments)
+    for kind, troubles, every in kinds:
         for name, summary in every.items():
             for text in dict.fromkeys(troubles(summary)):
                 places.setdefault((kind, text), []).append(name)

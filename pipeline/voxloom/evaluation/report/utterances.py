@@ -6,7 +6,7 @@ import heapq
 import io
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -29,13 +29,9 @@ RATE, LONGEST_SECONDS = 24000, 15  # of a clip
 def worst(utterances: list[Utterance], clip_of: Callable[[str], str] | None) -> list[Record]:
     chosen = heapq.nlargest(WORST_SHOWN, utterances, key=lambda utterance: utterance.errors)
     return [
-        {
-            "id": utterance.id,
-            "pairs": utterance.pairs[:MOST_WORDS],
-            "clip": clip_of and clip_of(utterance.id),
-        }
-        for utterance in chosen
-        if utterance.errors
+        {"id": each.id, "pairs": each.pairs[:MOST_WORDS], "clip": clip_of and clip_of(each.id)}
+        for each in chosen
+        if each.errors
     ]
 
 
@@ -65,9 +61,8 @@ def start_of(cut: Cut | None) -> str:
 def samples(project: Project, name: str, clip_of: Callable[[str], str]) -> list[Record]:
     """From the test split; before that, from the latest validation."""
     paths = project.paths
-    kept = (
-        (r, paths.audio(name, "test") / r["audio"]) for r in _decoded(project, name) if "audio" in r
-    )
+    records = read_records(*filter(Path.exists, [paths.decoded(name, "test")]))
+    kept = ((r, paths.audio(name, "test") / r["audio"]) for r in records if "audio" in r)
     reviewed = (({"reference": f.parent.name}, f) for f in _latest_review(project, name, "*.wav"))
     found = (pair for pair in itertools.chain(kept, reviewed) if pair[1].exists())
     shown = []
@@ -79,13 +74,8 @@ def samples(project: Project, name: str, clip_of: Callable[[str], str]) -> list[
 
 
 def alignments(project: Project, name: str) -> list[str]:
-    return [
-        charts.data_url("image/png", f.read_bytes()) for f in _latest_review(project, name, "*.png")
-    ]
-
-
-def _decoded(project: Project, name: str) -> Iterator[Record]:
-    return read_records(*filter(Path.exists, [project.paths.decoded(name, "test")]))
+    plots = _latest_review(project, name, "*.png")
+    return [charts.data_url("image/png", plot.read_bytes()) for plot in plots]
 
 
 def _latest_review(project: Project, name: str, pattern: str) -> list[Path]:
@@ -95,9 +85,8 @@ def _latest_review(project: Project, name: str, pattern: str) -> list[Path]:
 
 def _clip(audio: Samples, rate: int) -> str:
     """As MP3, which every browser plays."""
-    soundfile.write(
-        packed := io.BytesIO(), resample(audio, rate, RATE).clip(-1, 1), RATE, format="MP3"
-    )
+    packed = io.BytesIO()
+    soundfile.write(packed, resample(audio, rate, RATE).clip(-1, 1), RATE, format="MP3")
     return charts.data_url("audio/mpeg", packed.getvalue())
 
 
@@ -110,9 +99,7 @@ def packed(utterances: list[Utterance]) -> str:
             "seconds": round(utterance.seconds or 0, 1),
             "errors": utterance.errors,
             "words": utterance.words,
-            "labels": " ".join(
-                value for key, value in utterance.labels.items() if key != "duration"
-            ),
+            "labels": " ".join(text for key, text in utterance.labels.items() if key != "duration"),
             "pairs": [said if said == heard else [said, heard] for said, heard in utterance.pairs],
         }
         for utterance in utterances
