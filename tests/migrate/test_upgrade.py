@@ -61,7 +61,8 @@ def _released(tmp_path_factory):
     made.write_rows("train", [[audio, f"{text} [um]"] for audio, text in made.rows("train")])
     splits = dict.fromkeys(["train", "valid", "test"], "data/timed.csv")
     made.config["corpora"]["timed"] = {"format": "table", "splits": splits}
-    common = {"model": "conformer_ctc", "augment": [{"noise": "noise"}]}
+    # That release drew other dropout masks, and the resumed run must equal its finished one.
+    common = {"model": "conformer_ctc", "augment": [{"noise": "noise"}], "arch": {"dropout": 0}}
     made.config["experiments"] = {
         "done": small(**common, train={"steps": 8, "keep": 8}),
         "half": small(**common, train={"steps": 8}),

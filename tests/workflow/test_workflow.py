@@ -352,7 +352,7 @@ def test_the_wheel_carries_a_whole_project(tmp_path, monkeypatch):
     subprocess.run(init, cwd=tmp_path / "site", check=True)
     for name in "Snakefile", "slurm/cluster.yaml", "sample/train.csv":
         assert (tmp_path / "made" / name).read_bytes() == (ROOT / name).read_bytes()
-    for name in "evaluation/report/page.html", "families/format1_presets.json":
+    for name in "evaluation/report/page.html", "migrate/format1_presets.json":
         assert (tmp_path / "site" / "voxloom" / name).exists()
     with (tmp_path / "made" / "Snakefile").open("a") as snakefile:
         snakefile.write("\nprint(RULES)\n")
