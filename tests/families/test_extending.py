@@ -229,7 +229,8 @@ def test_code_inside_a_model_folder_is_never_run(project):
     (model / "code.py").write_text("open('was run', 'w')")
     about = yaml.safe_load((model / "model.yaml").read_text()) | {"model": "theirs.code:Family"}
     (model / "model.yaml").write_text(yaml.safe_dump(about))
-    assert "never runs" in project.voxloom("transcribe", "theirs", "a.wav", ok=False)
+    audio = "data/audio/" + project.rows("test")[0][0].partition("/")[2]
+    assert "never runs" in project.voxloom("transcribe", "theirs", audio, ok=False)
     assert not (project.folder / "was run").exists()
 
 

@@ -48,6 +48,8 @@ class Session:
         pipes = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "text": True}
         variables = self.variables | (variables or {})
         command = [sys.executable, *arguments]
+        # Tests that run in a shell's background inherit an ignored SIGINT.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
         process = subprocess.Popen(command, env=variables, process_group=0, **pipes, **options)
         self.started.append(process)
         return process
@@ -137,7 +139,7 @@ def test_a_signal_to_the_client_or_the_job_ends_both(session, number, status):
         client, facts = session.job("wait")
         monitor = psutil.Process(facts["pid"]).ppid()
         os.kill(client.pid if target == "client" else facts["pid"], number)
-        assert client.wait() == status
+        assert client.wait(60) == status
         wait_until(lambda pids=(facts["pid"], facts["child"], monitor): have_ended(*pids))
 
 
