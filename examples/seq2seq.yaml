@@ -12,3 +12,5 @@ experiments:
     pretrained: openai/whisper-tiny
     corpus: sample
     arch: {prompt: ["<|en|>", "<|transcribe|>", "<|notimestamps|>"]}
+    # Whisper pads each of these short clips to 30 s, so on a CPU the run is kept small.
+    train: {freeze: model.encoder, batch_seconds: 5, steps: 30, save_every: 30}
