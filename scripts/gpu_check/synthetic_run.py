@@ -20,7 +20,7 @@ STEPS_IN_A_ROW = {"cuda": 4, "cpu": 1}  # of metrics.jsonl
 NEVER = 10**6  # the check ends a training when it has seen enough steps
 
 
-def one_batch(timed: Timed) -> corpus_stats.Survey:
+def one_batch(timed: Timed) -> corpus_stats.CorpusStats:
     """Every step gets the same utterances, all of one length, so one shape is met and compiled."""
     usual = corpus_stats.of_hours(100, timed.seconds)["train"]
     usual.sort(key=lambda utterance: abs(utterance.seconds - timed.seconds))
@@ -44,8 +44,8 @@ def prepare(timed: Timed, device: str, folder: Path) -> None:
         "corpora": {"random": {"format": "table", "path": "none"}},
         "experiments": {"timed": experiment},
     }
-    mockup = SyntheticData(project_of(config), "timed", one_batch(timed), folder / "results")
-    job, spec = mockup.job(timed.stage), mockup.spec()
+    data = SyntheticData(project_of(config), "timed", one_batch(timed), folder / "results")
+    job, spec = data.job(timed.stage), data.spec()
     assert len(job.train) == timed.utterances, "the filters changed the batch"
     job.paths.spec.mkdir(parents=True)
     spec.save(job.paths.spec)
@@ -55,9 +55,9 @@ def prepare(timed: Timed, device: str, folder: Path) -> None:
     work = count_step_cost(backend_for(spec).task(timed.stage, 0), job, EVAL_STEP)
     about = {
         "work": asdict(work),
-        "arch": mockup.experiment.arch.model_dump(mode="json"),
+        "arch": data.experiment.arch.model_dump(mode="json"),
         "tokens": int(job.train.token_counts.mean()),
-        "vocabulary": len(mockup.tokenizer),
+        "vocabulary": len(data.tokenizer),
     }
     write_json(folder / "about.json", about)
 
