@@ -1,4 +1,4 @@
-"""PauseSplitter long recordings into utterances, and auditing transcripts.
+"""Cutting long recordings into utterances, and auditing transcripts.
 
 These rules exist only where a corpus needs them, since a project may have its own of these names.
 """

@@ -2,7 +2,7 @@
 
 
 rule decode:
-    """Run the model on a split. A recogniser transcribes any audio that it generates."""
+    """Run the model and its start on a split. A recogniser transcribes any generated audio."""
     input:
         inputs_of(
             "decode {experiment} {split}",
@@ -11,7 +11,7 @@ rule decode:
             cuts=RESULTS / "corpora/{corpus}/{split}.jsonl.gz",
             features=RESULTS / "prepared/{corpus}/{features}/{split}/jobs/{copies}/{shard}.json",
             fingerprints=RESULTS / "prepared/{corpus}/splits/{split}.fingerprints.safetensors",
-            judge_and_other_models=ANY_MODEL,
+            start_and_other_models=ANY_MODEL,
             other_splits=RESULTS / "corpora/{corpus}/{other_split}.jsonl.gz",
         ),
     output:

@@ -115,6 +115,32 @@ rule tokens:
         " --threads {threads} --log {log:q}"
 
 
+# It exists only where it is needed, since a project may have its own rule of this name.
+if project.punctuations:
+
+    rule punctuate:
+        """Transcribe the utterances that lack capitals or punctuation, with the starting model."""
+        input:
+            inputs_of(
+                "punctuate {key} {split} {shard}",
+                cuts=RESULTS / "corpora/{corpus}/{split}.jsonl.gz",
+                start=ANY_MODEL,
+            ),
+        output:
+            transcripts=RESULTS / "prepared/+punctuation/{key}/{split}/{shard}.jsonl.gz",
+        wildcard_constraints:
+            key=r"\w[\w.-]*",
+        log:
+            RESULTS / "logs/punctuate/{key}/{split}/{shard}.log",
+        threads: requests.threads("decode", 4)
+        resources:
+            **requests.resources("decode", 4, 16000),
+        shell:
+            "{session.voxloom} job punctuate {session.settings:q}"
+            " {wildcards.key} {wildcards.split} {wildcards.shard}"
+            " --threads {threads} --log {log:q}"
+
+
 rule filter:
     """Index the utterances of train and valid that the model can learn from."""
     input:
@@ -122,6 +148,7 @@ rule filter:
             "filter {index}",
             features=RESULTS / "prepared/{corpus}/{features}/{split}/jobs/{copies}/{shard}.json",
             tokenizer=RESULTS / "prepared/+tokens/{tokens}",
+            punctuation=RESULTS / "prepared/+punctuation/{key}/{split}/{shard}.jsonl.gz",
         ),
     output:
         utterances=directory(RESULTS / "prepared/+indexes/{index}"),

@@ -47,6 +47,9 @@ for (name, stage), request in requests.trainings.items():
                 finished,
 
 
+SELECTED = list(filter(project.selects, project.trained))
+
+
 rule average:
     """Save a trained model: its best checkpoint, or an average of several."""
     input:
@@ -64,7 +67,7 @@ rule average:
         spec=RESULTS / "experiments/{experiment}/model/model.yaml",
         tokens=RESULTS / "experiments/{experiment}/model/tokens.txt",
     wildcard_constraints:
-        experiment=one_of(project.trained),
+        experiment=one_of(set(project.trained) - set(SELECTED)),
     log:
         RESULTS / "logs/average/{experiment}.log",
     threads: 1
@@ -73,6 +76,38 @@ rule average:
     shell:
         "{session.voxloom} job average {session.settings:q} {wildcards.experiment}"
         " --threads {threads} --log {log:q}"
+
+
+if SELECTED:
+
+    rule select_model:
+        """Save a fine-tuned model: the best on valid of its start, its average and their blends."""
+        input:
+            inputs_of(
+                "average {experiment}",
+                training=RESULTS / "experiments/{experiment}/checkpoints/finished.json",
+                stages=RESULTS / "experiments/{experiment}/checkpoints/{stage}/finished.json",
+                utterances=RESULTS / "prepared/+indexes/{index}",
+                tokenizer=RESULTS / "prepared/+tokens/{tokens}",
+                codec=RESULTS / "prepared/+codecs/{codec}",
+                start=ANY_MODEL,
+                cuts=RESULTS / "corpora/{corpus}/{split}.jsonl.gz",
+                fingerprints=RESULTS / "prepared/{corpus}/splits/valid.fingerprints.safetensors",
+            ),
+        output:
+            weights=RESULTS / "experiments/{experiment}/model/model.safetensors",
+            spec=RESULTS / "experiments/{experiment}/model/model.yaml",
+            tokens=RESULTS / "experiments/{experiment}/model/tokens.txt",
+        wildcard_constraints:
+            experiment=one_of(SELECTED),
+        log:
+            RESULTS / "logs/average/{experiment}.log",
+        threads: requests.decode_threads
+        resources:
+            **requests.with_model("decode", 8000),
+        shell:
+            "{session.voxloom} job average {session.settings:q} {wildcards.experiment}"
+            " --threads {threads} --log {log:q}"
 
 
 rule copy_model:

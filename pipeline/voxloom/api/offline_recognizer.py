@@ -33,12 +33,14 @@ CONTEXT_SECONDS = 1.0  # on each side of a window
 class OfflineRecognizer:
     """A saved recogniser with its default `decode` settings. Its weights are loaded lazily."""
 
-    def __init__(self, folder: Path, device: str = "cpu") -> None:
+    def __init__(self, folder: Path, device: str = "cpu", may_approximate: bool = False) -> None:
         backend = backend_for(ModelSpec.load(folder), find_model)
         if not isinstance(backend, RecognizerBackend):
             raise VoxloomError(
                 f"{folder} holds a {backend.spec.settings.model}, which is no recogniser."
             )
+        if may_approximate:
+            backend.allow_approximation()
         self._backend, self._folder, self._device = backend, folder, device
         self._settings = validate(backend.spec.settings.family.decode, {}, "Decoding")
         self.rate, self.tokenizer = backend.sample_rate, backend.spec.tokenizer

@@ -40,7 +40,8 @@ _OURS = re.compile(
             r"[^/]+/audit/(kept_out|summary)\.json",
             rf"[^/]+/{_KEYED}/[^/]+/(original|{_KEYED})/{_SHARD}\.(h5|json|jsonl\.gz)",
             rf"[^/]+/{_KEYED}/[^/]+/jobs/(\.{_SHARD}\.lock(\.lease)?|[^/]+/{_SHARD}\.json)",
-            rf"\+heard/{_KEYED}/{_KEYED}\.jsonl\.gz",
+            rf"\+(heard|decoded)/{_KEYED}/({_KEYED}\.jsonl\.gz|\.[0-9a-f]{{10}}\.lock)",
+            rf"\+punctuation/{_KEYED}/[^/]+/{_SHARD}\.(jsonl\.gz|parts/{_KEYED}\.jsonl\.gz)",
             rf"\+indexes/{_KEYED}/(funnel\.json|(train|valid)\.(json|\w+\.npy))",
             rf"\+(tokens|codecs|models)/{_KEYED}/(codec/)?({_MODEL})",
             rf"\+lms/{_KEYED}/lm\.(safetensors|arpa)",
@@ -136,7 +137,12 @@ def _in_use(project: Project) -> Iterator[Path]:
             for shard in corpus.shards_of(source) if corpus.audit else ():
                 yield project.paths.audit_parts(name, source, shard)
         yield from (path for lists in corpus.sources.values() for path in lists)
-    for experiment in project.experiments.values():
+    for (key, split), (_, corpus_name) in project.punctuations.items():
+        for shard in project.config.corpora[corpus_name].shards_of(split):
+            yield project.paths.punctuation_parts(key, split, shard)
+    for name, experiment in project.experiments.items():
+        for owner in filter(None, [name, experiment.pretrained, experiment.start]):
+            yield project.paths.decoding_cache(folder_name(owner))
         named = (model.reference for model in experiment.needed_models.values())
         yield from map(project.references.folder, filter(None, named))
         if experiment.recognizer:

@@ -9,8 +9,9 @@ from voxloom.util import hashing
 MODEL_FILES = ("model.safetensors", "model.yaml", "tokens.txt")  # every saved model has these
 OPTIONAL_MODEL_FILES = (
     *("tokenizer.model", "front_end.json", "text.json", "speakers.json", "codec.json"),
-    *("tokenizer.json", "critic.safetensors", "codec"),
+    *("tokenizer.json", "critic.safetensors", "codec", "selection.json"),
 )
+SELECTION = "selection.json"  # in a fine-tuned model: how it was chosen among the blends
 TRAINED_ON = "trained_on.safetensors"  # beside a model; a change here is no change of the model
 PUBLISHED_WEIGHTS = (  # in the order that `transformers` prefers
     *("model.safetensors", "model-*-of-*.safetensors"),
@@ -180,6 +181,17 @@ class Paths:
 
     def index(self, index: str) -> Path:
         return self.prepared("+indexes", index)
+
+    def punctuation(self, key: str, split: str, shard: str) -> Path:
+        """A starting model's transcripts of the utterances that lack capitals or punctuation."""
+        return self.prepared("+punctuation", key, split, f"{shard}.jsonl.gz")
+
+    def punctuation_parts(self, key: str, split: str, shard: str) -> Path:
+        return self.prepared("+punctuation", key, split, f"{shard}.parts")
+
+    def decoding_cache(self, owner: str) -> Path:
+        """What a starting model, or an experiment's candidates, gave for each utterance."""
+        return self.prepared("+decoded", owner)
 
     def codec(self, codec: str) -> Path:
         return self.prepared("+codecs", codec)

@@ -10,6 +10,8 @@ from voxloom.config.base import merged
 from voxloom.config.train import Train
 
 FINE_TUNING_SHARE = 0.25  # of the steps and the warm-up that training from scratch takes
+BLENDS = [0.0, 0.5, 1.0]
+LOWEST_RATE_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,16 @@ class Budget:
     steps: tuple[int, int] = (1200, 8000)
     warmup_steps: tuple[int, int] = (400, 1000)
     steps_per_epoch: int = 8  # on little data, the batch shrinks so that an epoch has this many
+    rate: float = 0  # for `lr: auto`, from `full_rate_hours` of audio on
+    full_rate_hours: float = 0
+    # Parts that stay frozen with less audio than this, unless `lr_scale` names them.
+    trained_from_hours: dict[str, float] = field(default_factory=dict)
+    hours_for_a_gain: float = 0  # with less, a fine-tuning seldom beats its start
+
+    def rate_for(self, hours: float) -> float:
+        """It grows with the root of the amount of audio."""
+        share = (hours / self.full_rate_hours) ** 0.5 if hours < self.full_rate_hours else 1
+        return float(f"{self.rate * max(LOWEST_RATE_SHARE, share):.2g}")
 
 
 @dataclass(frozen=True)
@@ -56,7 +68,7 @@ class Preset:
         full = self.budget
         budget = replace(full, steps=shorter(full.steps), warmup_steps=shorter(full.warmup_steps))
         rate = self.settings.get("train", {}).get("lr", Train().lr)
-        scaled = {"train": {"lr": float(f"{rate_scale * rate:.3g}")}}
+        scaled = {"train": {"lr": float(f"{rate_scale * rate:.3g}"), "blends": BLENDS}}
         return Preset(budget, merged(self.settings, scaled), rate_scale)
 
 

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from voxloom.config.base import AutoFloat, AutoInt, Fraction, Settings, as_list
+from voxloom.config.base import AutoFloat, AutoInt, Fraction, Settings, Share, as_list
 
 CPUS_PER_DEVICE = 8
 USUAL_RATE = {"adamw": 2e-3, "scaled_adam": 0.03}
@@ -24,7 +24,7 @@ FREE_TO_CHANGE = frozenset(
         *("save_every", "save_minutes", "keep", "average", "log_every", "valid_seconds"),
         *("watchdog", "watchdog_step", "max_skipped", "stall_minutes"),
         *("patience", "early_stop", "best_margin", "drop_margin", "on_new_data"),
-        *("gradient_checkpointing", "fit_memory"),
+        *("gradient_checkpointing", "fit_memory", "blends"),
     }
 )
 # Sorted, so that listing the same parts in another order does not restart training.
@@ -32,6 +32,12 @@ Parts = Annotated[
     tuple[str, ...],
     BeforeValidator(as_list),
     AfterValidator(lambda names: tuple(sorted(set(names)))),
+]
+Shares = Annotated[
+    tuple[Share, ...],
+    BeforeValidator(lambda shares: shares if isinstance(shares, list | tuple) else [shares]),
+    Field(min_length=1, max_length=11),
+    AfterValidator(lambda shares: tuple(sorted(set(shares)))),
 ]
 
 
@@ -78,8 +84,9 @@ class Train(Settings):
 
     optimizer: Literal["adamw", "scaled_adam"] = "adamw"
     """The optimiser. Each module, such as a generator and its discriminator, gets its own."""
-    lr: PositiveFloat = 1e-3
-    """The peak learning rate; Eden's base rate."""
+    lr: AutoFloat = 1e-3
+    """The peak learning rate; Eden's base rate. `auto` is the preset's, which for a published model
+    follows the amount of data."""
     freeze: Parts = ()
     """Parts that are not trained. A part is a dotted prefix of parameter names, such as `encoder`
     or `encoder.blocks.0`, or another module of the task, such as `critic`."""
@@ -119,13 +126,20 @@ class Train(Settings):
     init_from: str | None = None
     """A model to take the first weights from: an experiment, a folder or a hub name. Unlike with
     `pretrained`, the experiment must describe the same model."""
+    blends: Shares = (1.0,)
+    """When fine-tuning: the models that compete on valid to be saved, each as its share of the
+    tuned weights. 0 is the starting model, and 1 the tuned one. A single share is not compared."""
+    packing: Share = 0.0
+    """For Whisper: the share of the utterances that are packed into whole windows."""
+    restore_punctuation: bool = False
+    """For Whisper: where a corpus lacks capitals or punctuation, train on the starting model's."""
     on_new_data: Literal["restart", "continue"] = "restart"
     """When the training data changes: set the run aside and start again, or go on from its newest
     checkpoint with the tokens that it has."""
 
     save_every: AutoInt = 500
     """Validate and save at each multiple of this many steps. `auto` is a quarter of the default
-    length, up to 1,000."""
+    length, up to 1,000; a short run is validated less often."""
     save_minutes: PositiveFloat = 20.0
     """Also save when this long has passed since the last checkpoint."""
     keep: Annotated[int, Field(ge=2)] = 3
@@ -139,7 +153,7 @@ class Train(Settings):
     log_every: PositiveInt = 10
     """Steps in each train row of `metrics.jsonl`."""
     valid_seconds: PositiveFloat = 1800.0
-    """Validation during training reads at most this much of the valid split."""
+    """Validation reads at most this much of the valid split, and `blends` of each corpus's."""
     patience: PositiveInt = 10
     """After this many validations with no new best, the log says that it has stopped improving."""
     early_stop: bool = False

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 READERS, READERS_PER_BATCH = 64, 16  # threads; several batches load at once
 MAX_OPEN_FILES = 1024
+BLOCK = 1 << 22  # tokens
 FORMAT = 2  # 1 is still written, unless copies are augmented on the fly
 Rows = NDArray[np.intp]
 # Fixed-size columns, and their `array` type codes.
@@ -48,6 +49,7 @@ COLUMNS = {
     "name_starts": "Q",
     "name_sizes": "I",
 }
+PLACES = "places"  # a hash of the recording, then the time in it. Older indexes lack it.
 ON_THE_FLY_COLUMNS = {"copies": "H", "audio_frames": "I"}
 
 
@@ -134,7 +136,8 @@ class IndexWriter:
     """Collects the stored cuts of one split. `dtype` is that of their features."""
 
     def __init__(self, dtype: str, augment: "OnlineAugment | None" = None) -> None:
-        self._augment, columns = augment, COLUMNS | (ON_THE_FLY_COLUMNS if augment else {})
+        self._augment = augment
+        columns = COLUMNS | {PLACES: "Q"} | (ON_THE_FLY_COLUMNS if augment else {})
         self._columns: dict[str, array[Any]] = {name: array(code) for name, code in columns.items()}
         self._tokens, self._names = array("I"), array("B")
         self._archives: dict[str, int] = {}
@@ -164,6 +167,7 @@ class IndexWriter:
             "token_counts": len(tokens),
             "name_starts": len(self._names),
             "name_sizes": len(encoded),
+            PLACES: _place(cut),
         }
         if self._augment:
             row |= {"copies": self._augment.names.index(stored.copy), "audio_frames": audio_frames}
@@ -199,8 +203,16 @@ class IndexWriter:
             np.save(folder / f"{split}.{name}.npy", values)
 
 
+def _place(cut: Cut) -> int:
+    recording, first_sample, *_ = *cut.audio_digest.split(":"), "0"
+    return zlib.crc32(recording.encode()) << 32 | int(first_sample) // 100 % 2**32
+
+
 class Index:
     """One split's utterances by row: their lengths, tokens and stored features."""
+
+    # Where rows are groups of utterances: the grouping that each belongs to. Epochs take turns.
+    packings: NDArray[np.intp] | None = None
 
     def __init__(self, folder: Path, split: str, output: Path, pairs: bool = False) -> None:
         """With `pairs`, a batch also holds another utterance of each row's voice."""
@@ -223,6 +235,7 @@ class Index:
         self._tokens, self._token_starts = column("tokens"), column("token_starts")
         self._names, self._name_starts = column("names"), column("name_starts")
         self._name_sizes, self._voices = column("name_sizes"), column("voices")
+        self._column = column
         self._augment = None
         if "drawing" in header:
             from voxloom.data.online_augment import OnlineAugment  # its imports take a second
@@ -232,6 +245,22 @@ class Index:
 
     def __len__(self) -> int:
         return len(self.seconds)
+
+    @property
+    def utterances(self) -> "Index":
+        """The index that has a row for each utterance."""
+        return self
+
+    @property
+    def target_counts(self) -> NDArray[Any]:
+        """How many of each row's tokens a loss is computed on."""
+        return self.token_counts
+
+    def by_speaker(self, seed: int) -> Rows:
+        """Speakers and their recordings in random order, and each recording's rows by time."""
+        places, factor = self._column(PLACES), np.uint32(seed % 2**32 | 1)
+        recordings = (places >> np.uint64(32)).astype(np.uint32)
+        return np.lexsort((places, recordings * factor, self._voices * factor))
 
     @cached_property
     def corpora(self) -> dict[str, Rows]:
@@ -254,9 +283,14 @@ class Index:
     def tokens(self, row: int) -> NDArray[np.uint32]:
         return self._tokens[self._token_starts[row] :][: self.token_counts[row]]
 
-    def first_tokens(self) -> NDArray[np.uint32]:
-        """The first token of every row. No row may be empty."""
-        return self._tokens[self._token_starts]
+    def tokens_at(self, position: int) -> NDArray[np.uint32]:
+        """The token at this position, of every row that is long enough."""
+        return self._tokens[self._token_starts[self.token_counts > position] + np.uint64(position)]
+
+    def vocabulary(self) -> set[int]:
+        """Every token that a row holds."""
+        blocks = (self._tokens[first:][:BLOCK] for first in range(0, len(self._tokens), BLOCK))
+        return {token for block in blocks for token in np.flatnonzero(np.bincount(block)).tolist()}
 
     def features(self, row: int) -> NDArray[Any]:
         return self.padded_features([row])[0]

@@ -13,29 +13,59 @@ Seconds = NDArray[np.float32]
 
 
 class Sampler:
-    """Each epoch sorts by jittered duration, splits at fixed bounds and shuffles the batches."""
+    """Each epoch sorts by jittered duration, splits at fixed bounds and shuffles the batches.
 
-    def __init__(self, seconds: NDArray[np.float32], batch_seconds: float, seed: int) -> None:
+    With `packings`, an epoch takes the rows of one packing, and each packing has its turn.
+    """
+
+    def __init__(
+        self, seconds: Seconds, batch_seconds: float, seed: int, packings: Rows | None = None
+    ) -> None:
         self._seconds, self._seed = seconds, seed
-        ends = np.cumsum(np.sort(seconds), dtype=np.float64)
-        batches = min(len(seconds), max(1, round(ends[-1] / batch_seconds)))
-        middles = ends - np.diff(ends, prepend=0) / 2
-        bounds = np.searchsorted(middles, np.arange(batches) * ends[-1] / batches)
-        self._bounds = np.unique([*bounds, len(seconds)])
-        self.steps_per_epoch = len(self._bounds) - 1
         self._epoch: tuple[int, Rows, Rows] | None = None
+        if packings is None:
+            ends = np.cumsum(np.sort(seconds), dtype=np.float64)
+            self._rows: list[Rows | None] = [None]
+            self._bounds = [np.unique(_bounds(seconds, max(1, round(ends[-1] / batch_seconds))))]
+        else:
+            parts = [np.flatnonzero(packings == number) for number in np.unique(packings)]
+            wanted = round(float(seconds.sum(dtype=np.float64)) / len(parts) / batch_seconds)
+            batches = max(1, min(wanted, *map(len, parts)))
+            self._rows = list(parts)
+            self._bounds = [_rising(_bounds(seconds[rows], batches)) for rows in parts]
+        self.steps_per_epoch = len(self._bounds[0]) - 1
 
     def rows(self, step: int) -> Rows:
         """Steps count from 1."""
         epoch, position = divmod(step - 1, self.steps_per_epoch)
+        rows, bounds = self._rows[epoch % len(self._rows)], self._bounds[epoch % len(self._rows)]
         cached = self._epoch
         if cached is None or cached[0] != epoch:
+            seconds = self._seconds if rows is None else self._seconds[rows]
             rng = np.random.default_rng([self._seed, epoch])
-            jitter = 1 + JITTER * (2 * rng.random(len(self._seconds), np.float32) - 1)
-            order = np.argsort(self._seconds * jitter, kind="stable")
+            jitter = 1 + JITTER * (2 * rng.random(len(seconds), np.float32) - 1)
+            order = np.argsort(seconds * jitter, kind="stable")
+            order = order if rows is None else rows[order]
             cached = self._epoch = epoch, order, rng.permutation(self.steps_per_epoch)
         _, order, batches = cached
-        return order[self._bounds[batches[position]] : self._bounds[batches[position] + 1]]
+        return order[bounds[batches[position]] : bounds[batches[position] + 1]]
+
+
+def _bounds(seconds: Seconds, batches: int) -> Rows:
+    """Where the sorted durations divide into batches of equal audio. Some may be empty."""
+    ends, batches = np.cumsum(np.sort(seconds), dtype=np.float64), min(len(seconds), batches)
+    middles = ends - np.diff(ends, prepend=0) / 2
+    return np.append(np.searchsorted(middles, np.arange(batches) * ends[-1] / batches), len(ends))
+
+
+def _rising(bounds: Rows) -> Rows:
+    """The nearest bounds that leave no batch empty, so that all packings have as many."""
+    counts = np.arange(len(bounds))
+    return np.maximum.accumulate(bounds - counts).clip(max=bounds[-1] - counts[-1]) + counts
+
+
+def packing_count(packings: Rows | None) -> int:
+    return 1 if packings is None else int(packings.max()) + 1
 
 
 def deal(rows: Rows, seconds: NDArray[np.float32], ranks: int) -> list[Rows]:
@@ -84,19 +114,26 @@ class Mixture:
         shares: dict[str, float],
         batch_seconds: float,
         seed: int,
+        packings: Rows | None = None,
     ) -> None:
-        self._seconds, self._names = seconds, sorted(shares)
+        self._seconds, self._names, turns = seconds, sorted(shares), packing_count(packings)
         self._rows = [corpora[name] for name in self._names]
-        self._totals = np.array([seconds[rows].sum(dtype=np.float64) for rows in self._rows])
+        self._totals = np.array(
+            [seconds[rows].sum(dtype=np.float64) / turns for rows in self._rows]
+        )
         self._samplers = [
-            Sampler(seconds[rows], batch_seconds, hashing.number(seed, name))
+            Sampler(
+                *(seconds[rows], batch_seconds, hashing.number(seed, name)),
+                None if packings is None else packings[rows],
+            )
             for name, rows in zip(self._names, self._rows, strict=True)
         ]
         # A corpus whose batches come out smaller needs more steps for the same audio.
         batches = self._totals / [sampler.steps_per_epoch for sampler in self._samplers]
         rates = np.array([shares[name] for name in self._names]) / batches
         self._rates = rates / rates.sum()
-        self.steps_per_epoch = max(1, round(epoch_seconds(seconds, corpora, shares) * rates.sum()))
+        epoch = epoch_seconds(seconds, corpora, shares) / turns
+        self.steps_per_epoch = max(1, round(epoch * rates.sum()))
 
     def rows(self, step: int) -> Rows:
         """Steps count from 1."""

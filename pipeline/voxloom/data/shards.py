@@ -82,17 +82,23 @@ def store_shard(
     return list(missing)
 
 
-def stored_cuts(stores: list[Store]) -> Iterator[Cut]:
-    """An utterance's copies are consecutive. With several corpora, ids get a `corpus/` prefix."""
+def stored_cuts(
+    stores: list[Store], texts_of: Callable[[Store, str], Mapping[str, str]] = lambda *_: {}
+) -> Iterator[Cut]:
+    """An utterance's copies are consecutive. With several corpora, ids get a `corpus/` prefix.
+
+    `texts_of` gives a shard's texts that replace the stored ones, by the manifest's id.
+    """
     for store in stores:
         prefix = f"{store.corpus}/" if len(stores) > 1 else ""
         for shard in store.shards:
-            archives = store.archives(shard).values()
+            archives, texts = store.archives(shard).values(), texts_of(store, shard)
             for copies in zip(*(read_cuts(archive.cuts) for archive in archives), strict=True):
                 for cut, archive in zip(copies, archives, strict=True):
                     # The results may have moved.
                     features = cut.stored._replace(archive=str(archive.arrays))
-                    yield cut._replace(id=prefix + cut.id, features=features)
+                    text = texts.get(features.origin, cut.text)
+                    yield cut._replace(id=prefix + cut.id, features=features, text=text)
 
 
 def _cuts_of(store: Store, shard: str) -> Iterator[Cut]:

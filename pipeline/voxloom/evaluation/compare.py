@@ -7,6 +7,7 @@ from typing import Any
 
 import kaldialign
 import numpy as np
+from numpy.typing import NDArray
 
 from voxloom.config.base import dotted
 from voxloom.project.project import Project
@@ -24,6 +25,17 @@ FILLED_IN = {"preset", "swept", "is_unsized"}  # of an experiment, by Voxloom an
 Rows = dict[str, dict[str, str]]  # of a split's table, by id
 
 
+def paired_sums(
+    changes: Sequence[float], speakers: Sequence[str]
+) -> tuple[NDArray[np.float64], bool]:
+    """Independent observations, and whether they are speakers' sums or single utterances."""
+    # An utterance with no speaker stands alone.
+    names = [f"+{name}" if name else str(row) for row, name in enumerate(speakers)]
+    if not any(speakers) or len(set(names)) < FEWEST_SPEAKERS:
+        return np.array(changes, float), False
+    return np.bincount(np.unique(names, return_inverse=True)[1], changes).astype(float), True
+
+
 def paired_test(changes: Sequence[float], words: int, speakers: Sequence[str]) -> Record:
     """A matched-pairs test (Gillick and Cox, 1989) of whether two systems differ.
 
@@ -32,12 +44,7 @@ def paired_test(changes: Sequence[float], words: int, speakers: Sequence[str]) -
     """
     from scipy.special import stdtr, stdtrit  # not scipy.stats, which takes a second to import
 
-    # An utterance with no speaker stands alone.
-    names = [f"+{name}" if name else str(row) for row, name in enumerate(speakers)]
-    by_speaker = any(speakers) and len(set(names)) >= FEWEST_SPEAKERS
-    sums = np.array(changes, float)
-    if by_speaker:
-        sums = np.bincount(np.unique(names, return_inverse=True)[1], sums)
+    sums, by_speaker = paired_sums(changes, speakers)
     scale = len(sums) / max(1, words)
     if np.ptp(sums):
         mean, error, freedom = sums.mean(), sums.std(ddof=1) / len(sums) ** 0.5, len(sums) - 1

@@ -123,6 +123,23 @@ class Backend(ABC, Generic[A, F]):
                 _load_exactly(module, load_tensors(path)[0], path, cure)
         return len(new_names)
 
+    def blend(self, start: Path, tuned: dict[str, Tensor], share: float) -> dict[str, Tensor]:
+        """Weights `share` of the way from the start's to the tuned (WiSE-FT, arXiv 2109.01903).
+
+        What the start lacks, such as a new token's row, stays as it was tuned.
+        """
+        source = backend_for(ModelSpec.load(start, self.spec.settings.model), self.find_model)
+        before, known, blended = source.saved_weights(start), source.tables(), dict(tuned)
+        for key, names in self.tables().items():
+            if key in before and key in known and len(before[key]) == len(known[key]):
+                pairs = zip(_row_numbers(known[key], names), tuned[key], strict=True)
+                before[key] = torch.stack([before[key][n] if n >= 0 else row for n, row in pairs])
+        for key, values in tuned.items():
+            is_used = not key.startswith(self.spec.settings.family.only_for_training)
+            if is_used and values.is_floating_point() and before[key].shape == values.shape:
+                blended[key] = before[key].to(values).lerp(values, share)
+        return blended
+
 
 def backend_for(spec: ModelSpec, find_model: Finder = Path) -> Backend[Any, Any]:
     kind = spec.settings.family.backend
@@ -131,15 +148,18 @@ def backend_for(spec: ModelSpec, find_model: Finder = Path) -> Backend[Any, Any]
     return backend
 
 
+def _row_numbers(known: list[str], names: list[str]) -> list[int]:
+    """Each name's row among the known ones, or -1."""
+    if names[: len(known)] == known:  # an imported table may hold a name twice
+        return [*range(len(known)), *[-1] * (len(names) - len(known))]
+    numbers = {name: index for index, name in enumerate(known)}
+    return [numbers.get(name, -1) for name in names]
+
+
 def _rows_by_name(saved: Tensor, known: list[str], names: list[str], initial: Tensor) -> Tensor:
     """Reorder a table's rows by name. A new name starts from the mean of the known rows, so as an
     output it is never likelier than the best known token, and the transcripts do not change."""
-    if names[: len(known)] == known:  # an imported table may hold a name twice
-        indices = [*range(len(known)), *[-1] * (len(names) - len(known))]
-    else:
-        numbers = {name: index for index, name in enumerate(known)}
-        indices = [numbers.get(name, -1) for name in names]
-    mean = saved.mean(0)
+    indices, mean = _row_numbers(known, names), saved.mean(0)
     # A little of the random initial row tells the new names apart from the first step on.
     rows = [
         saved[index] if index >= 0 else mean + NEW_ROW_NOISE * row

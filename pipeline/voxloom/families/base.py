@@ -86,6 +86,7 @@ class Family:
     has_speakers = False  # whether the model learns a vector for each speaker
     default_codec: str | None = None  # set by a family that works on codec tokens
     default_codec_shape: CodecShape | None = None  # for planning before it is downloaded
+    only_for_training: tuple[str, ...] = ()  # prefixes of the weights that inference never reads
     validation_samples = 0  # audio files that each validation writes
     # Any other is refused without loading the backend, which may refuse one of these too.
     export_formats: tuple[str, ...] = ("onnx", "transformers")
@@ -96,6 +97,8 @@ class Family:
     published_types: ClassVar[tuple[str, ...]] = ()
     # What fine-tuning does about new characters. `replace` is `extend`, unless most text is new.
     new_text: ClassVar[NewText] = "extend"
+    # Whether it takes `train.packing`, and so has `packed`; and `train.restore_punctuation`.
+    packs = writes_punctuation = False
     decode_threads = 1
     version: ClassVar[int] = 1  # raise it when old checkpoints must not be resumed
 
@@ -123,6 +126,14 @@ class Family:
     def trained_arch(self, arch: Any) -> Settings:
         """The `arch` of a model once it has been trained with this one."""
         return arch
+
+    def arch_for_data(self, arch: Any, tokenizer: Any, train: Any) -> Settings:
+        """The `arch` of a model that is trained on this `Index`."""
+        return arch
+
+    def packed(self, train: Any, arch: Any, tokenizer: Any, share: float, seed: int) -> Any:
+        """An `Index` whose rows are groups of the utterances in `train`."""
+        raise NotImplementedError
 
     def fine_tuning_settings(self, arch: Any) -> dict[str, Any]:
         """Defaults for `train`, where `pretrained` is a model with this `arch`."""

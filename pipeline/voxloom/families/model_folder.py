@@ -6,17 +6,18 @@ from typing import Any
 
 from voxloom.config.base import Settings, as_choice
 from voxloom.config.load import validate
-from voxloom.config.paths import MODEL_FILES, TRAINED_ON, SearchPaths, is_published
+from voxloom.config.paths import MODEL_FILES, SELECTION, TRAINED_ON, SearchPaths, is_published
 from voxloom.families.base import CodecShape, Family
 from voxloom.text.tokenizers.files import MODEL_CHECKSUMS, recognised_files
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, check_format
-from voxloom.util.files import Record, read_json
+from voxloom.util.files import Record, read_json, reading
 from voxloom.util.ownership import Checksums
 
 WEIGHTS, DESCRIPTION, DISCRIMINATOR_FILE = "model.safetensors", "model.yaml", "critic.safetensors"
 
 FORMAT = 1  # of the `search` folder: `decode` settings, language model and hotwords
+SELECTION_FORMAT = 1
 SETTINGS = SearchPaths(Path()).settings.as_posix()
 
 ONNX_MARK = "voxloom_format"  # in a graph's metadata, which comes at the end of its file
@@ -57,6 +58,22 @@ def _recognised(folder: Path) -> list[str]:
         CodecShape.load(folder)
         names += ["codec.json", *(f"codec/{name}" for name in _recognised(folder / "codec"))]
     return names
+
+
+def read_selection(model: Path) -> Record:
+    """How a fine-tuned model was chosen among the blends with its start. Empty for any other."""
+    if SELECTION not in model_checksums(model).files or not (path := model / SELECTION).is_file():
+        return {}
+    with reading(path, "Delete it: the model does not depend on it."):
+        stored = read_json(path)
+        check_format(stored["format"], SELECTION_FORMAT, path)
+        return stored | {"share": float(stored["share"]), "message": str(stored["message"])}
+
+
+def kept_start(model: Path) -> str:
+    """Why this fine-tuned model is only its start, if it is."""
+    selection = read_selection(model)
+    return selection["message"] if selection and not selection["share"] else ""
 
 
 def search_checksums(model: Path) -> Checksums:

@@ -181,6 +181,9 @@ class RecognizerBackend(Backend[A, Any]):
         """Override it where finding each token's frame costs more. Scoring needs no times."""
         return self.transcribe(model, inputs, lengths_b, settings)
 
+    def allow_approximation(self) -> None:
+        """From here on, `texts` may take short cuts that change a few words. Scores never do."""
+
     @property
     def sample_rate(self) -> int:
         return self.features.sample_rate

@@ -1,22 +1,29 @@
-"""Average each training's checkpoints, and save the model as one movable folder."""
+"""Average each training's checkpoints, and save the model as one movable folder.
+
+A fine-tuning's average competes with its start, and with blends of the two.
+"""
 
 import json
 import logging
 import shutil
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from voxloom.config.paths import TRAINED_ON
+from voxloom.config.paths import SELECTION, TRAINED_ON
 from voxloom.families.backend import backend_for
+from voxloom.families.model_folder import SELECTION_FORMAT
 from voxloom.families.spec import ModelSpec
+from voxloom.jobs.copy_model import write_copy
 from voxloom.jobs.rank import first_task
 from voxloom.jobs.runner import Context
+from voxloom.launch.devices import one_device
 from voxloom.project import runs
 from voxloom.project.inputs import spec_of, training_job
 from voxloom.project.leaks import model_data
 from voxloom.project.project import Project
-from voxloom.project.saving import replacing_model
+from voxloom.project.saving import replacing_model, staging_for
 from voxloom.training import checkpoints, lora, run_folder
 from voxloom.training.job import TrainingJob
 from voxloom.training.metrics import read_metrics
@@ -24,7 +31,7 @@ from voxloom.training.optimizers import under
 from voxloom.training.provenance import NAME, Provenance, averaged_path, provenance_path
 from voxloom.training.run_record import RunRecord
 from voxloom.util.errors import VoxloomError
-from voxloom.util.files import read_json, write_text
+from voxloom.util.files import Record, read_json, remove, write_json, write_text
 
 log = logging.getLogger(__name__)
 Modules = dict[str, dict[str, Tensor]]
@@ -35,6 +42,7 @@ def run(context: Context, name: str) -> None:
     family = project.experiments[name].family
     modules: Modules = {}
     sources: list[tuple[TrainingJob, RunRecord, list[int]]] = []
+    stand_ins: list[Provenance] = []
     for stage in family.stages:
         job, finished = training_job(project, name, stage), runs.own_run(project, name, stage)
         prefix = f"{stage}." if stage else ""
@@ -42,6 +50,7 @@ def run(context: Context, name: str) -> None:
             raise VoxloomError(f"{job.paths.checkpoints} has no finished run. Run `snakemake`.")
         if saved := finished.saved_for(job.settings):
             steps, averaged = saved.steps, _saved_weights(saved, prefix, job)
+            stand_ins.append(saved)
         else:
             if finished.saved:  # only if run by hand, as the `train` job runs first
                 run_folder.set_aside_model(job.paths)
@@ -57,19 +66,69 @@ def run(context: Context, name: str) -> None:
         log.info(
             'Experiment "%s": the model averages the checkpoints of steps %s.', job.name, steps
         )
+    spec = spec_of(project, name, job.train).after_training()
+    if len(stand_ins) == len(sources):  # the choice was made when they were saved
+        selection = stand_ins[0].selection
+    else:
+        selection = _select(context, name, spec, modules)
+        if selection and selection["share"]:
+            modules = _blended(project, name, spec, modules, selection["share"])
     with replacing_model(paths.model(name)) as folder:
-        spec_of(project, name, job.train).after_training().save(folder)
-        for module, weights in modules.items():  # fine-tuning needs a discriminator's too
-            checkpoints.save_tensors(folder / f"{module}.safetensors", weights, {})
-        if family.needs_codec:
-            shutil.copytree(paths.codec(project.codec_name(name)), folder / "codec")
+        if selection and not selection["share"]:
+            write_copy(project, name, project.experiments[name].start or "", folder)
+        else:
+            _write(project, name, spec, modules, folder)
+        if selection:
+            write_json(folder / SELECTION, selection)
+    if selection:
+        log.info('Experiment "%s": %s', name, selection["message"])
     files = [paths.model(name) / f"{module}.safetensors" for module in sorted(modules)]
     for job, record, steps in sources:
-        provenance = Provenance(record, steps, runs.averaging_of(job.settings), files)
-        provenance.write(provenance_path(job.paths))
+        averaging, present = runs.averaging_of(job.settings), list(filter(Path.exists, files))
+        Provenance(record, steps, averaging, present, selection).write(provenance_path(job.paths))
     model_data(project, name).save(project.paths.model(name) / TRAINED_ON)
     if len(family.stages) > 1:
         _join_metrics(project, name)
+
+
+def _write(project: Project, name: str, spec: ModelSpec, modules: Modules, folder: Path) -> None:
+    spec.save(folder)
+    for module, weights in modules.items():  # fine-tuning needs a discriminator's too
+        checkpoints.save_tensors(folder / f"{module}.safetensors", weights, {})
+    if project.experiments[name].family.needs_codec:
+        shutil.copytree(project.paths.codec(project.codec_name(name)), folder / "codec")
+
+
+def _blended(project: Project, name: str, spec: ModelSpec, tuned: Modules, share: float) -> Modules:
+    if share == 1:
+        return tuned
+    start = project.references.folder(project.experiments[name].start or "")
+    backend = backend_for(spec, project.references.folder)
+    return tuned | {"model": backend.blend(start, tuned["model"], share)}
+
+
+def _select(context: Context, name: str, spec: ModelSpec, tuned: Modules) -> Record | None:
+    """What selection.json is to hold, if `blends` asks for more than the tuned weights."""
+    project = context.project
+    if (shares := project.experiments[name].blends) == (1,):
+        return None
+    if len(shares) == 1:
+        message = f"The saved model has {shares[0]:.0%} of the tuned weights, as `blends` asks."
+        return {"format": SELECTION_FORMAT, "share": shares[0], "message": message}
+    from voxloom.evaluation.model_selection import Selection  # other models need no decoding
+
+    torch.set_num_threads(context.threads)
+    scratch = project.paths.experiment(name) / "candidate"
+    with one_device(project.paths.output) as device, staging_for(scratch) as staging:
+
+        def write(share: float) -> Path:
+            remove(folder := staging / "model")
+            folder.mkdir()
+            model = _blended(project, name, spec, tuned, share)["model"]
+            _write(project, name, spec, {"model": model}, folder)
+            return folder
+
+        return Selection(project, name, write, device).run(spec.speakers)
 
 
 def _saved_weights(saved: Provenance, prefix: str, job: TrainingJob) -> Modules:

@@ -1,14 +1,14 @@
 """Give an experiment with `train: false` its own copy of the model that it scores."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from voxloom.config.paths import TRAINED_ON, is_published
 from voxloom.families.model_folder import own_files
-from voxloom.families.spec import ModelSpec
+from voxloom.families.spec import ModelSpec, tokenizer_of
 from voxloom.jobs.runner import Context
 from voxloom.project import runs
+from voxloom.project.inputs import pretrained_spec
 from voxloom.project.leaks import model_data
 from voxloom.project.project import Project
 from voxloom.project.saving import replacing_model
@@ -18,25 +18,23 @@ def run(context: Context, name: str) -> None:
     project = context.project
     reference = project.experiments[name].pretrained
     assert reference
-    source = project.references.folder(reference)
-    spec = ModelSpec.load(source, project.experiments[name].model)  # raises if it is damaged
-    language, text = project.experiments[name].text.language, spec.tokenizer.normalizer.settings
-    is_published_family = spec.settings.family.published_types
-    has_other_language = is_published_family and language not in (None, text.language)
-    if has_other_language:  # `transcribe` and exports read the saved model's language
-        text = text.model_copy(update={"rules": 2, "language": language})
-        spec = replace(spec, tokenizer=spec.tokenizer.with_text(text))
+    pretrained_spec(project, name, reference)  # raises if it is damaged
     runs.set_aside_other_stages(project, name)
     with replacing_model(project.paths.model(name)) as folder:
-        if is_published(source):
-            _convert(project, spec, source, folder)
-        else:
-            for file in own_files(source):
-                (folder / file).parent.mkdir(exist_ok=True)
-                shutil.copyfile(source / file, folder / file)
-            if has_other_language:
-                spec.tokenizer.save(folder)
+        write_copy(project, name, reference, folder)
     model_data(project, name).save(project.paths.model(name) / TRAINED_ON)
+
+
+def write_copy(project: Project, name: str, reference: str, folder: Path) -> None:
+    source, spec = project.references.folder(reference), pretrained_spec(project, name, reference)
+    if is_published(source):
+        _convert(project, spec, source, folder)
+        return
+    for file in own_files(source):
+        (folder / file).parent.mkdir(exist_ok=True)
+        shutil.copyfile(source / file, folder / file)
+    if spec.tokenizer.normalizer != tokenizer_of(source, spec.settings.family).normalizer:
+        spec.tokenizer.save(folder)
 
 
 def _convert(project: Project, spec: ModelSpec, source: Path, folder: Path) -> None:

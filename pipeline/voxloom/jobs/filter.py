@@ -1,11 +1,12 @@
 """Filter the stored utterances, and write the index that training reads."""
 
 import logging
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import lru_cache
 from pathlib import Path
 
 from voxloom.config.data import Filter
+from voxloom.config.feature_stores import Store
 from voxloom.config.paths import TRAINED_ON
 from voxloom.corpus.splits import SplitHistory
 from voxloom.corpus.trained_on import TrainedOn
@@ -18,10 +19,11 @@ from voxloom.jobs.runner import Context
 from voxloom.project.leaks import Leaks
 from voxloom.project.project import Project
 from voxloom.text.g2p.lexicon import ReadingError
+from voxloom.text.punctuation import Lacks, Restorer
 from voxloom.text.tokenizers.phonemes import UnspeakableError, load_tokenizer
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, count, some
-from voxloom.util.files import atomic, write_json
+from voxloom.util.files import atomic, read_records, write_json
 
 log = logging.getLogger(__name__)
 MAX_REPORTED_SYMBOLS = 50
@@ -34,11 +36,11 @@ def run(context: Context, index: str) -> None:
     if project.experiments[name].family.has_speakers:
         _require_every_speaker(project, name)
     with atomic(project.paths.index(index)) as folder:
-        drawing = None
+        augment = None
         if copies := project.on_the_fly_copies(name):
             noise = hashing.key([read.digest for read in context.inputs if read.kind == "noise"])
-            drawing = OnlineAugment(project.experiments[name].features, copies, noise)
-        train, funnel = _filter_split(project, name, "train", limits, drawing)
+            augment = OnlineAugment(project.experiments[name].features, copies, noise)
+        train, funnel = _filter_split(project, name, "train", limits, augment)
         try:
             funnel.require_some(limits)
         except VoxloomError as error:
@@ -74,19 +76,43 @@ def _leaks(project: Project, name: str) -> Container[Cut]:
     return () if leaks.is_everything else leaks
 
 
+def _restored_texts(project: Project, name: str) -> Callable[[Store, str], dict[str, str]]:
+    """For each shard: its texts with the starting model's capitals and punctuation."""
+
+    @lru_cache(1)
+    def restorer_of(corpus: str, split: str) -> Restorer:
+        restorer = Restorer()
+        for path in project.punctuation_files(name, corpus, split).values():
+            for row in read_records(path):
+                restorer.learn(row["text"], row["hypothesis"], row["language"])
+        return restorer
+
+    def texts_of(store: Store, shard: str) -> dict[str, str]:
+        path = project.punctuation_files(name, store.corpus, store.split).get(shard)
+        restore = restorer_of(store.corpus, store.split).restore
+        return {
+            row["id"]: restore(
+                row["text"], row["hypothesis"], Lacks(*row["lacks"]), row["language"]
+            )
+            for row in (read_records(path) if path else ())
+        }
+
+    return texts_of
+
+
 def _filter_split(
-    project: Project, name: str, split: str, limits: Filter, drawing: OnlineAugment | None = None
+    project: Project, name: str, split: str, limits: Filter, augment: OnlineAugment | None = None
 ) -> tuple[IndexWriter, Funnel]:
     tokenizer = load_tokenizer(project.paths.tokenizer(project.tokens_name(name)))
     encode = lru_cache(1)(tokenizer.encode)  # once for all copies
-    writer = IndexWriter(project.experiments[name].features.dtype, drawing)
+    writer = IndexWriter(project.experiments[name].features.dtype, augment)
     funnel = Funnel()
     reported = set[str]()
     experiment, too_long = project.experiments[name], []
     capacity = experiment.family.capacity(experiment.arch)
-    stored = stored_cuts(project.stores_of(name, split))
+    stored = stored_cuts(project.stores_of(name, split), _restored_texts(project, name))
     leaks = _leaks(project, name) if split == "valid" else ()
-    for cut, audio_frames in drawing.cuts(stored) if drawing else ((cut, 0) for cut in stored):
+    for cut, audio_frames in augment.cuts(stored) if augment else ((cut, 0) for cut in stored):
         if cut in leaks:
             funnel.add(TRAINED_ON_ALREADY, cut.duration)
             continue

@@ -28,27 +28,33 @@ def run(context: Context, name: str, split: str) -> None:
         for field, literal in LITERAL.items():
             if field in record:
                 record.setdefault(literal, record[field])
-    scores: Record = {"format": FORMAT, "utterances": len(records)}
-    if records and "hypothesis" in records[0]:
-        scores |= _rates(records, "hypothesis")
+    scores: Record = {"format": FORMAT, **_scores(records, with_interval=True)}
     if records and "heard_in_real" in records[0]:
         scores["real_audio"] = _rates(records, "heard_in_real")
         is_trained = project.experiments[name].is_trained
         if is_trained and (unseen := _with_unseen_text(project, name, records)):
             real = {"real_audio": _rates(unseen, "heard_in_real")}
             scores["unseen_text"] = _rates(unseen, "hypothesis") | real
-    scores |= _mean_figures(records)
     corpora = project.corpora_with(name, split)
     for record in records:
         record["corpus"], _ = project.origin_of(name, split, record["id"])
     scores["by_corpus"] = _scores_by("corpus", records, with_interval=True)
     scores["by_speaker"] = _scores_by("speaker", records, with_interval=False)
+    if before := [row["start"] | {"corpus": row["corpus"]} for row in records if "start" in row]:
+        scores["start"] = _scores(before, with_interval=True)
+        scores["start"]["by_corpus"] = _scores_by("corpus", before, with_interval=True)
     summaries = (paths.split_summary(corpus, split) for corpus in corpora)
     scores |= {"rejected": sum(read_json(summary)["rejected"] for summary in summaries), **facts}
     rows = ([record.get(column, "") for column in COLUMNS] for record in records)
     write_tsv(paths.hypotheses(name, split), COLUMNS, rows)
     write_json(paths.scores(name, split), scores)
     log.info(score_line(name, split, scores), extra=DETAIL)
+
+
+def _scores(records: list[Record], with_interval: bool) -> Record:
+    has_text = records and "hypothesis" in records[0]
+    rates = _rates(records, "hypothesis", with_interval) if has_text else {}
+    return {"utterances": len(records), **rates, **_mean_figures(records)}
 
 
 def _rates(records: list[Record], field: str, with_interval: bool = True) -> Record:
@@ -74,12 +80,7 @@ def _scores_by(key: str, records: list[Record], with_interval: bool) -> dict[str
     for record in records:
         if record.get(key):
             groups[record[key]].append(record)
-    return {
-        name: {"utterances": len(members)}
-        | (_rates(members, "hypothesis", with_interval) if "hypothesis" in members[0] else {})
-        | _mean_figures(members)
-        for name, members in sorted(groups.items())
-    }
+    return {name: _scores(members, with_interval) for name, members in sorted(groups.items())}
 
 
 def _with_unseen_text(project: Project, name: str, records: list[Record]) -> list[Record]:

@@ -1,8 +1,9 @@
 """Transcribe one shard of a corpus for its audit. Transcripts are cached by audio digest."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
+from pathlib import Path
 
 import torch
 
@@ -25,8 +26,6 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
     audit, shards = settings.audit, settings.shards_of(source)
     assert audit
-    model = [read.digest for read in context.inputs if read.kind == "model"]
-    folder = paths.audit_parts(corpus, source, shard)
 
     def of_source(name: str) -> Iterator[Cut]:
         for cut in read_cuts(paths.imported(corpus, name)):
@@ -35,26 +34,43 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
     def cuts() -> Iterator[Cut]:
         return (cut for cut in of_source(source) if shard_of(cut.audio.id, shards) == shard)
 
-    def pending() -> Iterator[Cut]:
-        return (cut for cut in cuts() if _key(cut) not in transcripts)
+    model, parts = (
+        context.project.references.folder(audit.model),
+        paths.audit_parts(corpus, source, shard),
+    )
+    all_cuts = (cut for name in settings.sources for cut in of_source(name))
+    with record_writer(paths.audit_transcripts(corpus, source, shard)) as write:
+        for cut, text in transcripts(context, model, parts, cuts, all_cuts, f"auditing {corpus}"):
+            write({"format": FORMAT, "id": cut.id, "hypothesis": text})
 
-    transcripts, transcribed = TranscriptCache(folder, model), 0
+
+def transcripts(
+    context: Context,
+    model: Path,
+    parts: Path,
+    cuts: Callable[[], Iterator[Cut]],
+    corpus: Iterator[Cut],
+    label: str,
+    may_approximate: bool = False,
+) -> Iterator[tuple[Cut, str]]:
+    """Each cut with its transcript. `parts` caches them, and `corpus` tells unnamed languages."""
+
+    def pending() -> Iterator[Cut]:
+        return (cut for cut in cuts() if _key(cut) not in known)
+
+    digests = [read.digest for read in context.inputs if read.kind == "model"]
+    known, transcribed = TranscriptCache(parts, digests), 0
     torch.set_num_threads(context.threads)
-    with one_device(paths.output) as device:
-        recognizer = OfflineRecognizer(context.project.references.folder(audit.model), device)
-        all_cuts = (cut for name in settings.sources for cut in of_source(name))
-        with_language = cache(lambda: recognizer.with_languages(all_cuts))  # it loads the model
-        todo = tracked(pending(), f"auditing {corpus}", lambda: sum(1 for _ in pending()))
-        for group in _groups(todo):
+    with one_device(context.project.paths.output) as device:
+        recognizer = OfflineRecognizer(model, device, may_approximate)
+        with_language = cache(lambda: recognizer.with_languages(corpus))  # it loads the model
+        for group in _groups(tracked(pending(), label, lambda: sum(1 for _ in pending()))):
             audio = [samples_of(cut, recognizer.rate, Settings()) for cut in group]
             texts = recognizer.texts(audio, [with_language()(cut).language for cut in group])
-            transcripts.add(dict(zip(map(_key, group), texts, strict=True)))
+            known.add(dict(zip(map(_key, group), texts, strict=True)))
             transcribed += len(group)
-    with record_writer(paths.audit_transcripts(corpus, source, shard)) as write:
-        for cut in cuts():
-            write({"format": FORMAT, "id": cut.id, "hypothesis": transcripts[_key(cut)]})
-    message = f"transcribed {count(transcribed, 'new utterance')} for the audit"
-    log.info('Corpus "%s", %s shard %s: %s.', corpus, source, shard, message, extra=DETAIL)
+    log.info("Transcribed %s for %s.", count(transcribed, "new utterance"), label, extra=DETAIL)
+    return ((cut, known[_key(cut)]) for cut in cuts())
 
 
 def _key(cut: Cut) -> str:

@@ -73,3 +73,11 @@ def _renamed(value: Any, names: dict[str, str]) -> Any:
     if not isinstance(value, dict):
         return value
     return {names.get(key, key): _renamed(inner, names) for key, inner in value.items()}
+
+
+def upgraded_preset(stored: Record, family: "Family") -> Record:
+    """Before `blends`, a published model's own `arch` overrode all of its preset's."""
+    settings = stored["settings"]
+    if not family.published_types or "blends" in settings.get("train", {}):
+        return stored
+    return stored | {"settings": {key: settings[key] for key in settings if key != "arch"}}

@@ -1,5 +1,7 @@
 """Building an experiment's model spec and training jobs from its prepared data."""
 
+from dataclasses import replace
+
 from voxloom.data.index import Index
 from voxloom.families.base import CodecShape
 from voxloom.families.settings import read_model_yaml
@@ -20,7 +22,21 @@ def spec_of(project: Project, name: str, train: Index) -> ModelSpec:
         longest = max(longest, read_model_yaml(folder, experiment.model)[1])
     tokenizer = load_tokenizer(paths.tokenizer(project.tokens_name(name)))
     speakers = tuple(train.speaker_names) if family.has_speakers else ()
-    return ModelSpec(experiment, tokenizer, longest, speakers, codec)
+    arch = family.arch_for_data(experiment.arch, tokenizer, train)
+    return ModelSpec(
+        experiment.model_copy(update={"arch": arch}), tokenizer, longest, speakers, codec
+    )
+
+
+def pretrained_spec(project: Project, name: str, reference: str) -> ModelSpec:
+    """Another model's spec, told the experiment's language, which `transcribe` and exports read."""
+    experiment = project.experiments[name]
+    spec = ModelSpec.load(project.references.folder(reference), experiment.model)
+    language, text = experiment.text.language, spec.tokenizer.normalizer.settings
+    if not spec.settings.family.published_types or language in (None, text.language):
+        return spec
+    text = text.model_copy(update={"rules": 2, "language": language})
+    return replace(spec, tokenizer=spec.tokenizer.with_text(text))
 
 
 def training_job(project: Project, name: str, stage: str) -> TrainingJob:
@@ -32,14 +48,19 @@ def training_job(project: Project, name: str, stage: str) -> TrainingJob:
         known = tokenizer_of(project.references.folder(start), experiment.family).symbols
         symbols = load_tokenizer(paths.tokenizer(project.tokens_name(name))).symbols
         preset = preset.for_tokens(symbols, known)
+    settings, seed = experiment.train_of(stage), project.seed_of(name)
+    train = Index(folder, "train", paths.output, experiment.needs_partners)
+    if settings.packing:
+        tokenizer = load_tokenizer(paths.tokenizer(project.tokens_name(name)))
+        train = experiment.family.packed(train, experiment.arch, tokenizer, settings.packing, seed)
     return TrainingJob(
         name=f"{name}/{stage}" if stage else name,
         stage=stage,
-        settings=experiment.train_of(stage),
+        settings=settings,
         preset=preset,
-        seed=project.seed_of(name),
+        seed=seed,
         paths=paths.run(name, stage),
-        train=Index(folder, "train", paths.output, experiment.needs_partners),
+        train=train,
         valid=Index(folder, "valid", paths.output, experiment.needs_partners),
         pinned=record.auto if record else {},
         # `voxloom plan` times a published model on random weights.

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from voxloom.config.presets import Preset
 from voxloom.families.base import Family
-from voxloom.migrate.settings import FIRST_WEIGHTS, format1_preset
+from voxloom.migrate.settings import FIRST_WEIGHTS, format1_preset, upgraded_preset
 from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.project.runs import Run
@@ -115,7 +115,7 @@ def pinned(build: Callable[[Pins, Sizes], Project], sizer: Sizer) -> Project:
 
 def _preset_of(run: runs.Run, family: Family) -> Preset | None:
     if run.record.preset:
-        return Preset.from_json(run.record.preset)
+        return Preset.from_json(upgraded_preset(run.record.preset, family))
     return format1_preset(family, run.record.settings["size"], FIRST_WEIGHTS in run.record.inputs)
 
 

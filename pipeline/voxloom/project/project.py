@@ -55,6 +55,17 @@ class Project:
         return {self.index_name(name): name for name in reversed(self.trained)}
 
     @cached_property
+    def punctuations(self) -> dict[tuple[str, str], tuple[str, str]]:
+        """By name and split, each with its corpus too."""
+        return {
+            (self.punctuation_name(name, corpus), split): (name, corpus)
+            for name in reversed(self.trained)
+            if self.experiments[name].restores_punctuation
+            for split in ("train", "valid")
+            for corpus in self.corpora_with(name, split)
+        }
+
+    @cached_property
     def codecs(self) -> dict[str, str]:
         users = (name for name in self.trained if self.experiments[name].family.needs_codec)
         return {self.codec_name(name): name for name in users}
@@ -212,6 +223,10 @@ class Project:
         key = hashing.key(VERSIONS["lm"], corpora, experiment.text, lm.source, *scored)
         return f"{lm.order}gram-{key}"
 
+    def selects(self, name: str) -> bool:
+        """Whether its model is chosen on valid, among blends with its start."""
+        return len(self.experiments[name].blends) > 1
+
     def saves_search(self, name: str) -> bool:
         """Whether its model has a `search` folder. One that is there must be kept up to date."""
         experiment = self.experiments[name]
@@ -262,6 +277,20 @@ class Project:
         key = hashing.key(VERSIONS["tokens"], sorted(corpora), tokens, *parts)
         return f"{corpora[0]}-{experiment.tokens.type}-{key}"
 
+    def punctuation_name(self, name: str, corpus: str) -> str:
+        experiment = self.experiments[name]
+        return f"{corpus}-{hashing.key(Path(experiment.start or ''), experiment.text.language)}"
+
+    def punctuation_files(self, name: str, corpus: str, split: str) -> dict[str, Path]:
+        """The starting model's transcripts of each shard, if punctuation is taken from them."""
+        if not self.experiments[name].restores_punctuation:
+            return {}
+        key, shards = (
+            self.punctuation_name(name, corpus),
+            self.config.corpora[corpus].shards_of(split),
+        )
+        return {shard: self.paths.punctuation(key, split, shard) for shard in shards}
+
     def index_name(self, name: str) -> str:
         experiment, corpora = self.experiments[name], self.corpora_with(name, "train")
         valid_only = set(self.corpora_with(name, "valid")) - set(corpora)
@@ -275,6 +304,8 @@ class Project:
             *sorted(valid_only),
             *([experiment.features, copies] if experiment.augment_on_the_fly else ()),
             *filter(math.isfinite, experiment.family.capacity(experiment.arch)),
+            *["packed"] * bool(experiment.train.packing),  # it needs a column that older ones lack
+            *["punctuated"] * experiment.restores_punctuation,
         )
         label = experiment.family.label.rpartition(":")[2]  # a user's family is `module:Class`
         return f"{corpora[0]}-{label}-{key}"

@@ -31,6 +31,7 @@ class _Start(NamedTuple):
     tokens: Tokens
     text: Text
     size: str
+    is_published: bool = False
 
 
 class _Experiments(Settings):
@@ -133,6 +134,8 @@ class _Resolver:
                 self._fail(name, key, "has no effect with `train: false`. Remove it.")
         family, choice_keys = start.settings.family, FamilyChoice.model_fields
         described = start.settings.described()
+        if start.is_published:  # it says nothing of how to train it, and the preset does
+            described["arch"] = start.settings.arch.model_dump(mode="json", exclude_unset=True)
         if set(values) & set(choice_keys):
             choice = {key: described.get(key) for key in choice_keys}
             # `model` alone fits any variant of that family.
@@ -174,7 +177,7 @@ class _Resolver:
                 return _Start(settings, *saved_settings(folder), size)
             defaults = settings.family.preset(size).settings
             tokens, text = Tokens(**defaults.get("tokens", {})), Text(**defaults["text"])
-            return _Start(settings, tokens, text, size)
+            return _Start(settings, tokens, text, size, is_published=True)
         except VoxloomError as error:
             self._fail(name, key, f"cannot be used. {error}")
 

@@ -191,7 +191,12 @@ def length_of(train: Train) -> Record:
 
 def averaging_of(train: Train) -> Record:
     """The settings that decide which checkpoints make the model."""
-    return {"average": train.average, "best_margin": train.best_margin, "length": length_of(train)}
+    chosen = {
+        "average": train.average,
+        "best_margin": train.best_margin,
+        "length": length_of(train),
+    }
+    return chosen | ({} if train.blends == (1,) else {"blends": list(train.blends)})
 
 
 def is_complete(run: Run, train: Train) -> bool:

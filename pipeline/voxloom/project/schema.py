@@ -148,6 +148,13 @@ class Experiment(ModelSettings):
             raise ValueError(
                 f"has `augment_on_the_fly`, which a {self.model} cannot use. Remove it."
             )
+        for train in map(self.train_of, self.trainings):
+            able = {
+                "packing": self.family.packs,
+                "restore_punctuation": self.family.writes_punctuation,
+            }
+            for key in (key for key in able if getattr(train, key) and not able[key]):
+                raise SettingError(f"train.{key}", f"is not for a {self.model}. Remove it.")
         if not self.swept and any(self.train_of(s).drop_margin is not None for s in self.trainings):
             raise ValueError("has `train.drop_margin`, and no `sweep` to fall behind in. Add one.")
         if not self.is_trained and not self.pretrained:
@@ -196,6 +203,22 @@ class Experiment(ModelSettings):
         """The other models whose training data have shaped its weights."""
         needed = self.needed_models.values()
         return list(dict.fromkeys(model.reference for model in needed if model.in_training))
+
+    @property
+    def start(self) -> str | None:
+        """The one model that all of its trainings start from, if there is one."""
+        starts = set(map(self.start_of, self.trainings))
+        return starts.pop() if len(starts) == 1 else None
+
+    @property
+    def blends(self) -> tuple[float, ...]:
+        """The shares of the tuned weights that compete to be saved."""
+        return self.train_of(self.trainings[0]).blends if self.start else (1.0,)
+
+    @property
+    def restores_punctuation(self) -> bool:
+        is_kept = "keep" in (self.text.case, self.text.punctuation)
+        return bool(self.start) and self.train.restore_punctuation and is_kept
 
     @property
     def needs_partners(self) -> bool:

@@ -30,11 +30,18 @@ def score_line(name: str, split: str, scores: Record) -> str:
         parts += format_literal_rates(scores)
     if real := scores.get("real_audio"):
         parts.append(f"WER on the real audio {real['wer']:.2%}")
-    parts += format_figures(scores) + caveats(scores)
+    parts += format_figures(scores)
+    if start := scores.get("start"):
+        parts.append(f"its start has {_in_brief(start)}")
+    parts += caveats(scores)
     if scores["rejected"]:
         parts.append(f"{count(scores['rejected'], 'row')} rejected at import")
     line, corpora = f"{name}, {split}: {', '.join(parts)}", scores.get("by_corpus", {})
-    by_corpus = (f"{corpus} {_in_brief(part)}" for corpus, part in corpora.items())
+    before = scores.get("start", {}).get("by_corpus", {})
+    by_corpus = (
+        f"{corpus} {_in_brief(part)}" + (f" (start: {_in_brief(before[corpus])})" if before else "")
+        for corpus, part in corpora.items()
+    )
     return f"{line}; {'; '.join(by_corpus)}" if len(corpora) > 1 else line
 
 

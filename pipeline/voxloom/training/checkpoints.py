@@ -45,19 +45,19 @@ class Progress:
     # Only those at multiples of `save_every`, so that a run which is extended has the same history
     # as one that was longer from the start.
     validations: list[Validation] = field(default_factory=list)
-    start_loss: float | None = None  # before step 1, where the watchdog compares with it
+    start_loss: float | None = None  # of a fine-tuning, before step 1
     last_loss: float | None = None
     savings: list[str] = field(default_factory=list)  # what `fit_memory` chose for the whole run
 
     def add_validation(self, loss: float, settings: Train) -> bool:
-        """Record the validation at this step. Returns whether it is the best so far."""
+        """Record the validation at this step. Returns whether it beats all others and the start."""
         self.last_loss = loss if math.isfinite(loss) else None
         if settings.is_validated(self.step):
             self.validations.append(Validation(self.step, self.last_loss))
         self.validations_since_best += 1
         if is_best := loss < (math.inf if self.best_loss is None else self.best_loss):
             self.best_step, self.best_loss, self.validations_since_best = self.step, loss, 0
-        return is_best
+        return is_best and (self.start_loss is None or loss < self.start_loss)
 
     def stops_early(self, settings: Train) -> bool:
         return settings.early_stop and self.validations_since_best >= settings.patience

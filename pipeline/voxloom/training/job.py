@@ -12,11 +12,12 @@ from voxloom.config.paths import RunPaths
 from voxloom.config.presets import Preset
 from voxloom.config.train import Train
 from voxloom.data.index import Index, Rows
-from voxloom.data.sampler import Mixture, Sampler, deal, epoch_seconds
+from voxloom.data.sampler import Mixture, Sampler, deal, epoch_seconds, packing_count
 from voxloom.util.errors import VoxloomError
 
 WARMUP_SHARE = 0.1
 AUTO_VALIDATIONS, MAX_VALIDATION_INTERVAL = 4, 1000
+TRAINED_FOR_EACH_VALIDATED = 30  # seconds of audio, so that validation takes a tenth of the time
 _SAMPLING = Lock()  # steps load on several threads, and only one should sort a new epoch
 
 
@@ -42,21 +43,50 @@ class TrainingJob:
                 f'Experiment "{self.name}": the filters leave nothing of corpus "{emptied[0]}" to '
                 "train on. Loosen them, or give it the share 0."
             )
+        resolved: dict[str, Any] = {"lr": self.peak_rate}
         if self.settings.save_every == "auto":
-            every = min(math.ceil(self._default_steps / AUTO_VALIDATIONS), MAX_VALIDATION_INTERVAL)
-            self.settings = self.settings.model_copy(update={"save_every": every})
+            resolved["save_every"] = self._validation_interval()
+        named = {*self.settings.freeze, *self.settings.lr_scale}
+        if frozen := [part for part in self._frozen_by_default if part not in named]:
+            resolved["lr_scale"] = self.settings.lr_scale | dict.fromkeys(frozen, 0.0)
+        self.settings = self.settings.model_copy(update=resolved)
 
     @property
     def auto(self) -> dict[str, Any]:
         steps = {"warmup_steps": self.warmup_steps, "steps": self._default_steps}
-        return {"batch_seconds": self.batch_seconds, **steps}
+        trained = {"lr": self.peak_rate, "frozen": self._frozen_by_default}
+        return {"batch_seconds": self.batch_seconds, **steps, **trained}
+
+    @cached_property
+    def hours(self) -> float:
+        """Of the utterances that it trains on, with their copies."""
+        return float(self.train.utterances.seconds.sum(dtype=np.float64)) / 3600
+
+    @cached_property
+    def peak_rate(self) -> float:
+        if self.settings.lr != "auto":
+            return self.settings.lr
+        rate = self.pinned.get("lr") or self.preset.budget.rate_for(self.hours)
+        return rate or self.preset.settings.get("train", {}).get("lr", Train().lr)
+
+    @cached_property
+    def _frozen_by_default(self) -> list[str]:
+        needed = self.preset.budget.trained_from_hours
+        return self.pinned.get("frozen", [part for part in needed if self.hours < needed[part]])
+
+    def _validation_interval(self) -> int:
+        valid = min(self.settings.valid_seconds, float(self.valid.seconds.sum(dtype=np.float64)))
+        affordable = self._default_steps * self.batch_seconds / TRAINED_FOR_EACH_VALIDATED
+        validations = int(np.clip(affordable / max(1, valid), 1, AUTO_VALIDATIONS))
+        return min(math.ceil(self._default_steps / validations), MAX_VALIDATION_INTERVAL)
 
     @cached_property
     def total_seconds(self) -> float:
         """The audio in an epoch."""
+        total = float(self.train.seconds.sum(dtype=np.float64))
         if self.shares:
-            return epoch_seconds(self.train.seconds, self.train.corpora, self.shares)
-        return float(self.train.seconds.sum(dtype=np.float64))
+            total = epoch_seconds(self.train.seconds, self.train.corpora, self.shares)
+        return total / packing_count(self.train.packings)
 
     @cached_property
     def batch_seconds(self) -> float:
@@ -74,7 +104,7 @@ class TrainingJob:
         """The mean duration of a sampled utterance."""
         seconds = self.train.seconds
         if not self.shares:
-            return self.total_seconds / len(seconds)
+            return float(seconds.sum(dtype=np.float64)) / len(seconds)
         means = {name: float(seconds[rows].mean()) for name, rows in self.train.corpora.items()}
         return 1 / sum(share / means[name] for name, share in self.shares.items())
 
@@ -82,8 +112,8 @@ class TrainingJob:
     def sampler(self) -> Sampler | Mixture:
         if self.shares:
             data = self.train.seconds, self.train.corpora
-            return Mixture(*data, self.shares, self.batch_seconds, self.seed)
-        return Sampler(self.train.seconds, self.batch_seconds, self.seed)
+            return Mixture(*data, self.shares, self.batch_seconds, self.seed, self.train.packings)
+        return Sampler(self.train.seconds, self.batch_seconds, self.seed, self.train.packings)
 
     @property
     def mean_batch_seconds(self) -> float:
@@ -122,13 +152,13 @@ class TrainingJob:
         return deal(rows, self.train.seconds, ranks)[rank]
 
     def learning_rate(self, step: int) -> float:
-        settings, warmup = self.settings, self.warmup_steps
+        settings, peak, warmup = self.settings, self.peak_rate, self.warmup_steps
         epoch = (step - 1) / self.sampler.steps_per_epoch
         warm = min(1, step / warmup) if warmup else 1
         if settings.schedule == "inverse_sqrt":
-            return settings.lr * warm * min(1, math.sqrt(max(1, warmup) / step))
+            return peak * warm * min(1, math.sqrt(max(1, warmup) / step))
         if settings.schedule == "exponential":
-            return settings.lr * warm * settings.decay ** int(epoch)
+            return peak * warm * settings.decay ** int(epoch)
         # Eden (arXiv 2310.11230, equation 8), whose warm-up starts from a half.
         ages = step / settings.eden_steps, epoch / settings.eden_epochs
-        return settings.lr * (1 + warm) / 2 * math.prod((1 + age**2) ** -0.25 for age in ages)
+        return peak * (1 + warm) / 2 * math.prod((1 + age**2) ** -0.25 for age in ages)

@@ -1,11 +1,14 @@
 """The training loop, as each rank runs it."""
 
 import logging
+import math
 import statistics
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+
+import torch
 
 from voxloom.data.batches import Batch, collate
 from voxloom.training import checkpoints, failed_batch, lora, nonfinite, progress_log, watchdog
@@ -13,6 +16,7 @@ from voxloom.training.checkpoints import Progress
 from voxloom.training.distributed import Ranks
 from voxloom.training.job import TrainingJob
 from voxloom.training.metrics import Metrics
+from voxloom.training.optimizers import under
 from voxloom.training.step import StepResult, StepRunner
 from voxloom.training.task import Task
 from voxloom.util import terminal
@@ -93,17 +97,52 @@ class Trainer:
                 runner.micro_seconds,
                 extra=terminal.DETAIL,
             )
+        tensors, self.progress = checkpoints.load(job.paths, step) if step else ({}, self.progress)
+        if self.progress.start_loss is None and step < job.steps:
+            self._validate_start()  # its weights are still in place
         if step:
-            tensors, self.progress = checkpoints.load(job.paths, step)
             runner.state.load(tensors)
             if runner.precision.name == "fp16" and self.progress.loss_scale > 1:
                 runner.precision.scale = self.progress.loss_scale
             runner.precision.steps_since_overflow = self.progress.calm_steps
             log.info("Resuming after step %d.", step)
-        elif self.task.watch and self.task.watch.compares_with_start and len(job.valid):
-            figures = runner.review(job.valid, 0)
-            self.progress.start_loss = figures[self.task.judged_by]
-            log.info("valid before training  %s", progress_log.format_metrics(figures))
+
+    @property
+    def _judges_checkpoints(self) -> bool:
+        """False for a run that is validated only at its end, and whose `blends` are scored then."""
+        settings = self.job.settings
+        is_judged_later = self.job.is_fine_tuned and settings.blends[0] == 0 < settings.blends[-1]
+        is_short = int(settings.save_every) >= self.job.steps and settings.watchdog != "stop"
+        return not (is_judged_later and is_short) or self.task.judged_by == "loss"
+
+    def _validate_start(self) -> None:
+        valid, judged_by = self.job.valid, self.task.judged_by
+        if not (self.job.is_fine_tuned and len(valid) and self._judges_checkpoints):
+            return
+        figures = self.runner.evaluate(valid, valid.sample(self.job.settings.valid_seconds))
+        figures = figures if judged_by in figures else self.runner.review(valid, 0)
+        self.progress.start_loss = figures[judged_by] if math.isfinite(figures[judged_by]) else None
+        log.info("valid before training  %s", progress_log.format_metrics(figures))
+
+    @contextmanager
+    def _weights_as_saved(self) -> Iterator[None]:
+        """A fine-tuning is validated with the weight average (EMA) in place of its weights."""
+        averages = under("average/", self.runner.state.tensors()) if self.job.is_fine_tuned else {}
+        named = self.task.modules["model"].named_parameters()
+        pairs = [(weight, averages[name]) for name, weight in named if name in averages]
+
+        @torch.no_grad()
+        def swap() -> None:
+            for weight, average in pairs:
+                before = weight.clone()
+                weight.copy_(average)
+                average.copy_(before)
+
+        swap()
+        try:
+            yield
+        finally:
+            swap()
 
     def _record_step(self, stepped: StepResult) -> None:
         progress = self.progress
@@ -177,9 +216,12 @@ class Trainer:
         if not len(self.job.valid):
             return
         progress, valid, judged_by = self.progress, self.job.valid, self.task.judged_by
-        figures = self.runner.evaluate(valid, valid.sample(self.job.settings.valid_seconds))
-        figures |= self.runner.review(valid, progress.step)
-        is_best = progress.add_validation(figures[judged_by], self.job.settings)
+        with self._weights_as_saved():
+            figures = self.runner.evaluate(valid, valid.sample(self.job.settings.valid_seconds))
+            figures |= self.runner.review(valid, progress.step) if self._judges_checkpoints else {}
+        is_best = judged_by in figures and progress.add_validation(
+            figures[judged_by], self.job.settings
+        )
         self._write("valid", figures)
         log.info(
             "valid at step %d  %s%s",

@@ -32,6 +32,7 @@ class Provenance:
     steps: list[int]  # of the checkpoints that were averaged
     averaging: Record  # the settings that chose them
     weights: list[Path]  # a file for each module
+    selection: Record | None = None  # how they were then blended with the start's
 
     @property
     def modules(self) -> dict[str, Path]:
@@ -49,7 +50,8 @@ class Provenance:
     def write(self, path: Path) -> None:
         stored = {"steps": self.steps, "averaging": self.averaging, "run": asdict(self.record)}
         weights = {module: weights_id(file) for module, file in self.modules.items()}
-        write_json(path, {"format": FORMAT, **stored, "weights": weights})
+        blended = {"selection": self.selection} if self.selection else {}
+        write_json(path, {"format": FORMAT, **stored, "weights": weights, **blended})
 
     @classmethod
     def read(cls, paths: RunPaths) -> "Provenance | None":
@@ -67,7 +69,8 @@ class Provenance:
                 }
                 if all(weights_id(file) == identifier for file, identifier in files.items()):
                     record = RunRecord(**upgraded_run(stored["run"], paths))
-                    return cls(record, stored["steps"], stored["averaging"], list(files))
+                    chosen = stored["steps"], stored["averaging"]
+                    return cls(record, *chosen, list(files), stored.get("selection"))
         return None
 
 

@@ -48,12 +48,13 @@ def check(runner: StepRunner, progress: Progress, is_validated: bool) -> Verdict
     watch, start, now = runner.task.watch, progress.start_loss, progress.last_loss
     if not watch:
         return None
-    if start is not None:
-        if not is_validated or now is None:
+    if watch.compares_with_start and len(runner.job.valid):
+        if not is_validated or start is None or now is None:
             return None
         if min(start, now) < USELESS_RATE:  # or the head is new, and has yet to align
             verdict = _against_start(runner.job, progress.step, start, now)
-            return None if verdict.is_learning and progress.is_learning else verdict
+            # It speaks of harm, and when that has passed. Whether there is a gain is judged later.
+            return None if verdict.is_learning and progress.is_learning is not False else verdict
     if progress.step < first_step(runner.job) or progress.is_learning:
         return None
     is_due = progress.is_learning is None or is_validated
@@ -63,11 +64,11 @@ def check(runner: StepRunner, progress: Progress, is_validated: bool) -> Verdict
 def _against_start(job: TrainingJob, step: int, start: float, now: float) -> Verdict:
     rates = f"At step {step:,} its error rate on valid is {now:.1%}, and it began at {start:.1%}."
     if now <= WORSE_RATIO * start + WORSE_GAP:
-        return Verdict(step, True, now, start, f"Watchdog: tuning has done no harm. {rates}")
+        return Verdict(step, True, now, start, f"Watchdog: the model has recovered. {rates}")
     message = (
         f"Watchdog: tuning has made the model worse than it started. {rates} First check that the "
         "transcripts belong to their audio. Then try a lower learning rate "
-        f"(`lr: {job.settings.lr / 3:.2g}`) or `lora: true`, or use the model untuned."
+        f"(`lr: {job.peak_rate / 3:.2g}`) or `lora: true`, or use the model untuned."
     )
     return Verdict(step, False, now, start, message)
 
@@ -97,7 +98,7 @@ def judge(runner: StepRunner, watch: Watch, step: int) -> Verdict:
             f"{loss:.2f}, against a no-alignment plateau of {plateau:.2f}."
         )
         return Verdict(step, True, loss, plateau, message)
-    rate = min(job.settings.lr / 3, USUAL_RATE[job.settings.optimizer])
+    rate = min(job.peak_rate / 3, USUAL_RATE[job.settings.optimizer])
     message = (
         f"Watchdog: the model is not learning. At step {step:,} {'; '.join(symptoms)}. First check "
         "that the transcripts belong to their audio. Then try a lower learning rate "

@@ -111,10 +111,18 @@ class Graph:
             if lexicon := project.experiments[name].tokens.lexicon:
                 inputs.append(Input("file", lexicon))
             yield Job("tokens", (tokens,), [paths.tokenizer(tokens)], inputs)
+        for (key, split), (name, source) in project.punctuations.items():
+            inputs = results(paths.manifest(source, split))
+            inputs += model_input(project, project.experiments[name].start)
+            for shard, output in project.punctuation_files(name, source, split).items():
+                yield Job("punctuate", (key, split, shard), [output], inputs)
         for index, name in project.indexes.items():
             tokenizer = paths.tokenizer(project.tokens_name(name))
             inputs = results(*project.markers(name, "train", "valid"), tokenizer)
             inputs += _noise(project.on_the_fly_copies(name))
+            for split in "train", "valid":
+                for source in project.corpora_with(name, split):
+                    inputs += results(*project.punctuation_files(name, source, split).values())
             yield Job("filter", (index,), [paths.index(index)], inputs)
         yield from _of_searches(project)
         scored = []
@@ -186,10 +194,26 @@ class Graph:
         if set(margins := [train.best_margin for train in trains]) != {None}:
             averaged["best_margin"] = margins
         inputs = results(*finished, *prepared)
+        rule, after, is_blended = "average", [], experiment.blends != (1,)
         for stage in experiment.trainings:  # its frozen weights are in no checkpoint
-            if experiment.train_of(stage).may_freeze:
+            if experiment.train_of(stage).may_freeze or is_blended:
                 inputs += model_input(project, experiment.start_of(stage))
-        yield Job("average", (name,), outputs, inputs, averaged, undeclared=trained_on)
+        if is_blended:
+            averaged["blends"] = experiment.blends
+        if project.selects(name):
+            rule, after = "select_model", self._all_manifests(name, "valid")
+            averaged["valid_seconds"] = trains[0].valid_seconds
+            inputs += results(*project.manifests(name, "valid"))
+            inputs += results(*project.fingerprints(name, "valid"))
+        yield Job("average", (name,), outputs, inputs, averaged, after, trained_on, rule=rule)
+
+    def _all_manifests(self, name: str, split: str) -> list[Path]:
+        """A corpus's language may be told from any of its splits."""
+        return [
+            self._paths.manifest(corpus, other)
+            for corpus in self.project.corpora_with(name, split)
+            for other in self.project.config.corpora[corpus].all_splits
+        ]
 
     def _of_split(self, name: str, split: str) -> Iterator[Job]:
         project, paths = self.project, self._paths
@@ -210,13 +234,9 @@ class Graph:
         }
         inputs = [Input("model", paths.model(name)), *results(*data)]
         inputs += [Input("model", folder_of(model.reference)) for model in experiment.family_models]
+        inputs += model_input(project, experiment.start)
         inputs += model_input(project, experiment.recognizer)
-        # Its language may be told from any of a corpus's splits.
-        manifests = [
-            paths.manifest(corpus, other)
-            for corpus in project.corpora_with(name, split)
-            for other in project.config.corpora[corpus].all_splits
-        ]
+        manifests = self._all_manifests(name, split)
         outputs = [paths.decoded(name, split), paths.speed(name, split)]
         yield Job("decode", (name, split), outputs, inputs, settings, after=manifests)
         summaries = (paths.split_summary(c, split) for c in project.corpora_with(name, split))

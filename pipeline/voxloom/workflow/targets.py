@@ -17,7 +17,9 @@ STEPS = {
         *("download", "segment", "left_out", "import_corpus", "rejected", "check_corpus"),
         *("draw_splits", "transcribe_shard", "audit", "manifest"),
     ),
-    "prepare": ("fetch", "codec", "features", "codes", "tokens", "filter", "language_model"),
+    "prepare": (
+        *("fetch", "codec", "features", "codes", "tokens", "punctuate", "filter", "language_model"),
+    ),
     "train": ("train", "average", "copy_model", "search"),
     "evaluate": ("decode", "score"),
     "report": ("report",),

@@ -42,7 +42,18 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
             return audio / SPEEDS[job.kind] * (slowdown if job.kind == "codes" else 1)
         case "decode", (name, split):
             audio = _audio(project, project.corpora_with(name, split), split)
+            audio *= 2 if project.experiments[name].start else 1
             return audio / _speed(project, name, DECODING_SPEEDS) * slowdown
+        case "average", (name,) if project.selects(name):
+            experiment, corpora = project.experiments[name], project.corpora_with(name, "valid")
+            most = len(corpora) * experiment.train.valid_seconds
+            passes = 2 * len(experiment.blends)  # as utterances, and as long audio
+            audio = passes * min(_audio(project, corpora, "valid"), most)
+            return audio / _speed(project, name, DECODING_SPEEDS) * slowdown
+        case "punctuate", (key, split, _):
+            _, corpus = project.punctuations[key, split]
+            shards = project.config.corpora[corpus].shards_of(split)
+            return _audio(project, [corpus], split) / len(shards) / DECODING_SPEEDS[0] * slowdown
         case "search", (name,):
             valid = _audio(project, project.corpora_with(name, "valid"), "valid")
             return min(TUNING_SECONDS, valid) / DECODING_SPEEDS[0] * (slowdown + TUNING_SEARCHES)

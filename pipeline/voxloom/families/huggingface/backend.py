@@ -19,7 +19,13 @@ from voxloom.data.features import FULL_SCALE
 from voxloom.data.index import Index, Rows
 from voxloom.data.sampler import longest_first
 from voxloom.families.asr.task import Mask, draw_masks
-from voxloom.families.huggingface.family import HOP, SAMPLE_RATE, PublishedArch, read_json_object
+from voxloom.families.huggingface.family import (
+    HOP,
+    SAMPLE_RATE,
+    PublishedArch,
+    quiet_transformers,
+    read_json_object,
+)
 from voxloom.families.recognizer import Levels, PauseSplitter, RecognizerBackend
 from voxloom.scoring.error_rates import word_error_rate
 from voxloom.scoring.written_form import Transcripts
@@ -33,15 +39,6 @@ P = TypeVar("P", bound=PublishedArch)
 SILENT_PEAK = 1e-4  # quieter pieces are skipped, as a model would hallucinate on them
 SILENT_POWER = 1e-10  # the noise of rounding to 16 bits
 UTTERANCES_AT_ONCE = 16
-
-
-def quiet_transformers() -> Any:
-    """The library, with its progress bars off. It is slow to import, and most jobs never use it."""
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers
 
 
 class PublishedBackend(RecognizerBackend[P]):

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from voxloom.families.audio_tokenizer import Coder
 from voxloom.families.base import CodecShape
-from voxloom.families.huggingface.backend import load_stock, quiet_transformers
-from voxloom.families.huggingface.family import read_json_object
+from voxloom.families.huggingface.backend import load_stock
+from voxloom.families.huggingface.family import quiet_transformers, read_json_object
 from voxloom.util.errors import VoxloomError
 
 

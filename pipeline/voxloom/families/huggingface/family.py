@@ -1,6 +1,7 @@
 """What the families of published models share. A dry run reads it, so it imports nothing heavy."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -8,7 +9,7 @@ from pydantic import AfterValidator
 
 from voxloom.config.base import Fraction, Settings, merged
 from voxloom.config.data import FeatureSettings
-from voxloom.config.presets import Budget, Preset
+from voxloom.config.presets import BLENDS, Budget, Preset
 from voxloom.config.train import USUAL_RATE
 from voxloom.families.asr.settings import SpecAugment
 from voxloom.families.base import Family, NewText
@@ -26,9 +27,18 @@ HOP = SAMPLE_RATE // 100
 
 _TRAIN = {
     **{"save_every": "auto", "average": 1, "keep": 2, "best_margin": 0.1},
-    **{"valid_seconds": 400, "clip": 1, "fit_memory": True},
+    **{"valid_seconds": 400, "clip": 1, "fit_memory": True, "lr": "auto", "blends": BLENDS},
 }
 _OWN_TOKENS = {"tokens": {"type": "bpe"}, "text": {"case": "keep", "punctuation": "keep"}}
+
+
+def quiet_transformers() -> Any:
+    """The library, with its progress bars off. It is slow to import, and most jobs never use it."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
 
 
 def read_json_object(path: Path, is_needed: bool = True) -> Record:
@@ -142,9 +152,10 @@ class SpecAugmentArch(PublishedArch):
 def fine_tuning_preset(
     rate: float, budget: Budget, settings: Record | None = None, new_head: Budget | None = None
 ) -> Preset:
-    """A `size` of a published model, with this peak learning rate."""
-    whole = merged({"train": _TRAIN | {"lr": rate}}, _OWN_TOKENS if settings is None else settings)
-    return Preset(budget, whole, rate / USUAL_RATE["adamw"], new_head)
+    """A `size` of a published model, with this peak learning rate on ample data."""
+    whole = merged({"train": _TRAIN}, _OWN_TOKENS if settings is None else settings)
+    new_head = new_head and replace(new_head, rate=rate)
+    return Preset(replace(budget, rate=rate), whole, rate / USUAL_RATE["adamw"], new_head)
 
 
 class PublishedFamily(Family):

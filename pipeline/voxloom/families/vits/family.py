@@ -131,6 +131,7 @@ class Vits(WaveFamily):
         "More `decode` of `vits`": VitsDecode,
     }
     has_speakers = True
+    only_for_training = ONLY_FOR_TRAINING
     validation_samples = 4
     fine_tuning_rate = 0.3  # a new voice must move far from the old one
 

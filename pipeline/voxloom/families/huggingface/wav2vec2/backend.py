@@ -22,15 +22,13 @@ from voxloom.families.huggingface.backend import (
     PublishedBackend,
     PublishedTask,
     load_stock,
-    quiet_transformers,
 )
-from voxloom.families.huggingface.family import HOP
+from voxloom.families.huggingface.family import HOP, quiet_transformers
 from voxloom.families.huggingface.wav2vec2.family import Wav2Vec2Arch, Wav2Vec2Decode, read_alphabet
 from voxloom.families.model_folder import TRANSFORMERS_MARK
 from voxloom.families.recognizer import Emission
 from voxloom.nn.layers import ctc_loss, within
 from voxloom.ops.devices import at_least_fp32, beside
-from voxloom.ops.linear import use_fast_linear
 from voxloom.text.tokenizers.files import SPACE, SPECIALS
 from voxloom.training.task import Term, Watch, tensor_for
 from voxloom.util.errors import VoxloomError
@@ -50,7 +48,6 @@ class Wav2Vec2Model(nn.Module):
 
     def __init__(self, stock: Any, normalizes: bool) -> None:
         super().__init__()
-        use_fast_linear(stock)
         vars(self)["stock"] = stock.train()  # not a submodule, or weights would have two names
         base = stock.base_model
         self.feature_extractor = base.feature_extractor

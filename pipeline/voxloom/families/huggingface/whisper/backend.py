@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor
 
 from voxloom.audio.samples import Samples
-from voxloom.families.huggingface.backend import PublishedBackend, load_stock, quiet_transformers
-from voxloom.families.huggingface.family import HOP, SAMPLE_RATE
-from voxloom.families.huggingface.whisper.decoding import search, timed_tokens
+from voxloom.families.huggingface.backend import PublishedBackend, load_stock
+from voxloom.families.huggingface.family import HOP, SAMPLE_RATE, quiet_transformers
+from voxloom.families.huggingface.whisper.decoding import beam_search, greedy_search, timed_tokens
 from voxloom.families.huggingface.whisper.family import WhisperArch, WhisperDecode
 from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
 from voxloom.families.huggingface.whisper.task import WhisperTask
@@ -28,10 +29,13 @@ from voxloom.training.task import tensor_for
 from voxloom.util.errors import VoxloomError, did_you_mean
 
 WINDOWS_AT_ONCE = 8
+POOLED_BATCH_SECONDS = 120.0
 
 
 class WhisperBackend(PublishedBackend[WhisperArch]):
     """Decodes on whole 30 s windows, as other Whisper runtimes do."""
+
+    _pools_silence = False
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
@@ -45,6 +49,10 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         self.languages = {symbols[token].strip("<|>"): token for token in languages}
         self.piece_seconds = self.window_seconds = spec.settings.family.capacity(self.arch).seconds
         self.batch_seconds = WINDOWS_AT_ONCE * self.piece_seconds
+
+    def allow_approximation(self) -> None:
+        self._pools_silence, self.window_seconds = True, 0.0
+        self.batch_seconds = POOLED_BATCH_SECONDS
 
     def config(self) -> Any:
         keys = "dropout", "attention_dropout", "activation_dropout"
@@ -105,8 +113,8 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         for samples in audio:
             _, first = next(self.pieces([samples]), (0, samples[:SAMPLE_RATE]))
             with without_cudnn_attention:
-                encoded_bsd = self._encode(model, tensor_for(model, first[None]))
-                probabilities += self.language_probabilities(model, encoded_bsd, None)
+                inputs = tensor_for(model, first[None]), tensor_for(model, np.array([len(first)]))
+                probabilities += self.language_probabilities(model, *self._encode(model, *inputs))
         return probabilities
 
     def language_probabilities(
@@ -133,37 +141,46 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
             for tokens, scores in zip(choices, scores_bl.tolist(), strict=True)
         ]
 
-    def _encode(self, model: WhisperModel, samples_bn: Tensor) -> Tensor:
-        mel_bmt, _ = model.log_mel(samples_bn, model.window)
-        return model.encoder(mel_bmt).last_hidden_state
+    def _encode(
+        self, model: WhisperModel, samples_bn: Tensor, lengths_b: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        if self._pools_silence:
+            return model.encode(samples_bn, -(-lengths_b // HOP), self.arch.padding_frames)
+        return model.encode_whole(samples_bn), None
 
     def _search(
-        self, model: WhisperModel, samples_bn: Tensor, settings: WhisperDecode
+        self, model: WhisperModel, samples_bn: Tensor, lengths_b: Tensor, settings: WhisperDecode
     ) -> Iterator[tuple[Tensor, list[int], list[int]]]:
         """Each utterance's encoder output, prompt and text tokens."""
-        special, encoded_bsd = self.special_tokens, self._encode(model, samples_bn)
+        special = self.special_tokens
+        encoded_bsd, bias = self._encode(model, samples_bn, lengths_b)
         choices = [self._candidate_languages(model, settings)] * len(encoded_bsd)
-        languages = self.likeliest_languages(model, encoded_bsd, None, choices)
+        languages = self.likeliest_languages(model, encoded_bsd, bias, choices)
         prompts = [[*special.prompt(language), special.no_timestamps] for language in languages]
-        generated = search(model, encoded_bsd, prompts, self.generation, settings.beam)
+        if settings.beam == 1:
+            generated = greedy_search(model, encoded_bsd, bias, prompts, self.generation)
+        else:
+            generated = beam_search(model, encoded_bsd, prompts, self.generation, settings.beam)
         texts = ([token for token in tokens if token < special.end] for tokens in generated)
         return zip(encoded_bsd, prompts, texts, strict=True)
 
     def transcribe(
         self, model: WhisperModel, inputs: Tensor, lengths_b: Tensor, settings: WhisperDecode
     ) -> list[list[Emission]]:
-        results = self._search(model, inputs, settings)
+        results = self._search(model, inputs, lengths_b, settings)
         return [[Emission(token, 0) for token in tokens] for _, _, tokens in results]
 
     def transcribe_with_times(
         self, model: WhisperModel, inputs: Tensor, lengths_b: Tensor, settings: WhisperDecode
     ) -> list[list[Emission]]:
-        results = zip(self._search(model, inputs, settings), lengths_b.tolist(), strict=True)
+        results = self._search(model, inputs, lengths_b, settings)
         return [
             timed_tokens(model, encoded_sd, prompt, tokens, length // (2 * HOP), self.generation)
             if tokens
             else []
-            for (encoded_sd, prompt, tokens), length in results
+            for (encoded_sd, prompt, tokens), length in zip(
+                results, lengths_b.tolist(), strict=True
+            )
         ]
 
     def write_published(self, model: WhisperModel, folder: Path) -> None:

@@ -1,15 +1,17 @@
-"""Whisper's search, by transformers with repetition loops cut off, and each token's time."""
+"""Whisper's greedy and beam search, with repetition loops cut off, and each token's time."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from transformers import GenerationConfig, GenerationMixin, StoppingCriteria, StoppingCriteriaList
 from transformers.modeling_outputs import BaseModelOutput
 
 from voxloom.families.huggingface.whisper.model import WhisperModel
 from voxloom.families.recognizer import Emission
+from voxloom.nn.layers import join_heads, split_heads
 from voxloom.ops.alignment import monotonic_alignment
 from voxloom.util.files import Record
 
@@ -37,14 +39,102 @@ class _LoopCriterion(StoppingCriteria):
 STOP_AT_LOOPS = StoppingCriteriaList([_LoopCriterion()])
 
 
-def search(
+class _CachedDecoder:
+    """Runs the decoder on new tokens only. Rows can be dropped, which transformers cannot do."""
+
+    def __init__(self, model: WhisperModel, encoded_bsd: Tensor, bias: Tensor | None) -> None:
+        self._decoder, self._bias, self.length = model.decoder, bias, 0
+        self._audio = [_keys_values(layer.encoder_attn, encoded_bsd) for layer in self._layers]
+        self._text = [[part[:, :, :0] for part in pair] for pair in self._audio]
+
+    @property
+    def _layers(self) -> Any:
+        return self._decoder.layers
+
+    def __call__(self, tokens_bu: Tensor) -> Tensor:
+        """(b, d): the state that predicts the next token. Only the first call may take several."""
+        size = tokens_bu.shape[1]
+        positions_ud = self._decoder.embed_positions.weight[self.length : self.length + size]
+        hidden_bud, self.length = (
+            self._decoder.embed_tokens(tokens_bu) + positions_ud,
+            self.length + size,
+        )
+        for layer, text, audio in zip(self._layers, self._text, self._audio, strict=True):
+            normed_bud = layer.self_attn_layer_norm(hidden_bud)
+            new = _keys_values(layer.self_attn, normed_bud)
+            text[:] = (torch.cat(pair, 2) for pair in zip(text, new, strict=True))
+            hidden_bud = hidden_bud + _attend(layer.self_attn, normed_bud, text, is_causal=size > 1)
+            normed_bud = layer.encoder_attn_layer_norm(hidden_bud)
+            hidden_bud = hidden_bud + _attend(layer.encoder_attn, normed_bud, audio, self._bias)
+            expanded_buh = layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden_bud)))
+            hidden_bud = hidden_bud + layer.fc2(expanded_buh)
+        return self._decoder.layer_norm(hidden_bud[:, -1])
+
+    def keep(self, rows: list[int]) -> None:
+        self._bias = None if self._bias is None else self._bias[rows]
+        for pair in *self._audio, *self._text:
+            pair[:] = (part[rows] for part in pair)
+
+
+def _keys_values(attention: Any, hidden_btd: Tensor) -> list[Tensor]:
+    parts = attention.k_proj(hidden_btd), attention.v_proj(hidden_btd)
+    return [split_heads(part, attention.num_heads).contiguous() for part in parts]
+
+
+def _attend(
+    attention: Any,
+    hidden_bud: Tensor,
+    keys_values: list[Tensor],
+    bias: Tensor | None = None,
+    is_causal: bool = False,
+) -> Tensor:
+    query, (keys, values) = (
+        split_heads(attention.q_proj(hidden_bud), attention.num_heads),
+        keys_values,
+    )
+    mixed = F.scaled_dot_product_attention(query, keys, values, bias, is_causal=is_causal)
+    return attention.out_proj(join_heads(mixed))
+
+
+def greedy_search(
+    model: WhisperModel,
+    encoded_bsd: Tensor,
+    bias: Tensor | None,
+    prompts: list[list[int]],
+    generation: Record,
+) -> list[list[int]]:
+    """The tokens after each prompt, up to the end of the text."""
+    decoder, device = _CachedDecoder(model, encoded_bsd, bias), encoded_bsd.device
+    never, not_first = (
+        torch.tensor(generation[key] or [], dtype=torch.long, device=device)
+        for key in ("suppress_tokens", "begin_suppress_tokens")
+    )
+    suppressed, tokens_bu = torch.cat([never, not_first]), torch.tensor(prompts, device=device)
+    texts: list[list[int]] = [[] for _ in prompts]
+    unfinished = list(texts)
+    for _ in range(model.stock.config.max_target_positions - len(prompts[0])):
+        logits_bv = model.logits(decoder(tokens_bu)).index_fill_(1, suppressed, -torch.inf)
+        suppressed, tokens_bu, going_on = never, logits_bv.argmax(1, keepdim=True), []
+        for row, (text, (token,)) in enumerate(zip(unfinished, tokens_bu.tolist(), strict=True)):
+            if token != generation["pad_token_id"]:
+                text.append(token)
+                going_on += [row] * (len(without_loop(text)) == len(text))
+        if not going_on:
+            break
+        if len(going_on) < len(unfinished):
+            decoder.keep(going_on)
+            tokens_bu, unfinished = tokens_bu[going_on], [unfinished[row] for row in going_on]
+    return list(map(without_loop, texts))
+
+
+def beam_search(
     model: WhisperModel,
     encoded_bsd: Tensor,
     prompts: list[list[int]],
     generation: Record,
     beam: int,
 ) -> list[list[int]]:
-    """The tokens after each prompt, up to the end of the text."""
+    """As `greedy_search`, on whole windows."""
     end = generation["pad_token_id"]
     keys = "suppress_tokens", "begin_suppress_tokens", "eos_token_id", "decoder_start_token_id"
     settings = GenerationConfig(

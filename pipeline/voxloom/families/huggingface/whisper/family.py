@@ -25,13 +25,18 @@ SPECIAL_TOKENS = 5  # around the text, besides the language's
 _WIDTHS = {"tiny": 384, "base": 512, "small": 768, "medium": 1024, "large": 1280}
 # The rate falls to about a third of its peak in a run of the default length.
 _RATES = {"tiny": 1e-4, "base": 6e-5, "small": 3e-5, "medium": 1.5e-5, "large": 1e-5}
-_BUDGET = Budget(256, epochs=3, steps=(150, 20_000), warmup_steps=(30, 500), steps_per_epoch=120)
+_BUDGET = Budget(
+    *(256, 2, (60, 40_000), (10, 500), 120),
+    full_rate_hours=1,
+    # On less, Adam would push down every token that the corpus lacks, at the full rate.
+    trained_from_hours={"decoder.embed_tokens": 100},
+    hours_for_a_gain=0.15,
+)
 _SETTINGS = {
     "tokens": {"type": "bpe"},
     "text": {"case": "keep", "punctuation": "keep"},
     "arch": {"spec_augment": {"frequency_width": 0.15, "time_masks": 0.5}},
-    # Adam would push down every token that the corpus lacks, at the full rate.
-    "train": {"lr_scale": {"decoder.embed_tokens": 0}},
+    "train": {"packing": 0.5, "restore_punctuation": True},
 }
 
 
@@ -42,7 +47,7 @@ class WhisperArch(SpecAugmentArch):
     """In training, the silence that fills the 30 s window is pooled into this many frames. 1500
     pools nothing."""
     timestamps: Share = 0.3
-    """The share of utterances that are trained with timestamps, so that the model keeps them."""
+    """The share of the utterances that are not packed, and are trained with timestamps."""
 
 
 class WhisperDecode(Settings):
@@ -62,6 +67,7 @@ class Whisper(PublishedFamily):
     export_formats = ("transformers",)
     published_types, example = ("whisper",), "openai/whisper-small"
     arch, decode = WhisperArch, WhisperDecode
+    packs = writes_punctuation = True
     presets = {size: fine_tuning_preset(rate, _BUDGET, _SETTINGS) for size, rate in _RATES.items()}
     documented = {
         "`arch` of `whisper` and `wav2vec2`": SpecAugmentArch,
@@ -75,6 +81,15 @@ class Whisper(PublishedFamily):
 
     def published_tokenizer(self, folder: Path) -> Any:
         return load_object("voxloom.families.huggingface.whisper.tokenizer:read_tokenizer")(folder)
+
+    def arch_for_data(self, arch: WhisperArch, tokenizer: Any, train: Any) -> Settings:
+        taught = load_object("voxloom.families.huggingface.whisper.tokenizer:taught_generation")
+        generation = taught(arch.about, arch.generation, tokenizer, train)
+        return arch.model_copy(update={"generation": as_text(generation)})
+
+    def packed(self, train: Any, arch: WhisperArch, tokenizer: Any, share: float, seed: int) -> Any:
+        windows = load_object("voxloom.families.huggingface.whisper.windows:Windows")
+        return windows(train, arch, tokenizer, share, seed)
 
     def check(self, features: Any, arch: PublishedArch) -> None:
         super().check(features, arch)

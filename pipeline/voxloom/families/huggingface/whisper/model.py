@@ -15,7 +15,6 @@ from transformers.audio_utils import mel_filter_bank
 
 from voxloom.families.huggingface.family import HOP, SAMPLE_RATE
 from voxloom.ops.devices import at_least_fp32, full_precision
-from voxloom.ops.linear import linear, use_fast_linear
 
 FFT_SIZE = 400
 REACH = 8  # frames past an utterance's end, after which no window or convolution holds any of it
@@ -32,7 +31,6 @@ class WhisperModel(nn.Module):
 
     def __init__(self, stock: Any) -> None:
         super().__init__()
-        use_fast_linear(stock)
         vars(self)["stock"] = stock.eval()  # not a submodule, or weights would have two names
         self.encoder, self.decoder = stock.model.encoder.train(), stock.model.decoder.train()
         self.encoder.embed_positions.requires_grad_(False)
@@ -53,17 +51,23 @@ class WhisperModel(nn.Module):
         floor = (logs_bmt.amax((1, 2), keepdim=True) - 8).clamp(-10)
         return logs_bmt.maximum(floor) / 4 + 1, floor / 4 + 1
 
+    def encode_whole(self, samples_bn: Tensor, masked_bmt: Tensor | None = None) -> Tensor:
+        """(b, s, d) of whole windows, as other runtimes compute it."""
+        mel_bmt = _masked(self.log_mel(samples_bn, self.window)[0], masked_bmt)
+        return self._layers(self._convolved(mel_bmt) + self.encoder.embed_positions.weight, None)
+
+    def pooling_pays(self, frames: int, pooled: int) -> bool:
+        """Whether audio this long leaves more silence than `pooled`. If not, nothing is pooled."""
+        return self.window // 2 - (frames + 5) // 2 > pooled
+
     def encode(
         self, samples_bn: Tensor, frames_b: Tensor, pooled: int, masked_bmt: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """(b, s + k, d), and the bias that attention to it needs. `masked_bmt` masks the input."""
-        encoder, positions_sd = self.encoder, self.encoder.embed_positions.weight
+        positions_sd = self.encoder.embed_positions.weight
         frames = min(self.window, (samples_bn.shape[1] // HOP + REACH + 1) // 2 * 2)
         mel_bmt, silence = self.log_mel(samples_bn, frames)
-        if masked_bmt is not None:
-            masked_bmt = F.pad(masked_bmt, (0, frames - masked_bmt.shape[2]))
-            mel_bmt = mel_bmt.masked_fill(masked_bmt, 0)
-        speech_bsd = self._convolved(mel_bmt) + positions_sd[: frames // 2]
+        speech_bsd = self._convolved(_masked(mel_bmt, masked_bmt)) + positions_sd[: frames // 2]
 
         # The silence starts at each utterance's own end, so that its batch changes nothing.
         last, device = len(positions_sd), samples_bn.device
@@ -79,11 +83,13 @@ class WhisperModel(nn.Module):
 
         counts_bs = torch.cat([positions[: frames // 2] < kept_b, widths_bk], 1)
         bias = counts_bs.to(positions_sd.dtype).log()[:, None, None]
-        hidden_bsd = torch.cat([speech_bsd, silence_bkd], 1)
-        hidden_bsd = F.dropout(hidden_bsd, encoder.dropout, self.training)
-        for layer in encoder.layers:
+        return self._layers(torch.cat([speech_bsd, silence_bkd], 1), bias), bias
+
+    def _layers(self, hidden_bsd: Tensor, bias: Tensor | None) -> Tensor:
+        hidden_bsd = F.dropout(hidden_bsd, self.encoder.dropout, self.training)
+        for layer in self.encoder.layers:
             hidden_bsd = layer(hidden_bsd, bias)
-        return encoder.layer_norm(hidden_bsd), bias
+        return self.encoder.layer_norm(hidden_bsd)
 
     def _convolved(self, mel_bmt: Tensor) -> Tensor:
         return F.gelu(self.encoder.conv2(F.gelu(self.encoder.conv1(mel_bmt)))).mT
@@ -98,8 +104,11 @@ class WhisperModel(nn.Module):
             hidden_bud = layer(hidden_bud, causal, encoded_bsd, encoder_attention_mask=bias)
         return decoder.layer_norm(hidden_bud)
 
+    def logits(self, hidden_nd: Tensor) -> Tensor:
+        return at_least_fp32(F.linear(hidden_nd, self.decoder.embed_tokens.weight))
+
     def log_probs(self, hidden_nd: Tensor) -> Tensor:
-        return at_least_fp32(linear(hidden_nd, self.decoder.embed_tokens.weight)).log_softmax(-1)
+        return self.logits(hidden_nd).log_softmax(-1)
 
     def language_scores(
         self, encoded_bsd: Tensor, bias: Tensor | None, start: int, languages: range
@@ -108,3 +117,9 @@ class WhisperModel(nn.Module):
         tokens = torch.full((len(encoded_bsd), 1), start, device=encoded_bsd.device)
         scores = self.log_probs(self.decode(tokens, encoded_bsd, bias)[:, 0])
         return scores[:, languages.start : languages.stop].log_softmax(-1)
+
+
+def _masked(mel_bmt: Tensor, masked_bmt: Tensor | None) -> Tensor:
+    if masked_bmt is None:
+        return mel_bmt
+    return mel_bmt.masked_fill(F.pad(masked_bmt, (0, mel_bmt.shape[2] - masked_bmt.shape[2])), 0)

@@ -18,18 +18,20 @@ if TYPE_CHECKING:
     from voxloom.families.huggingface.whisper.backend import WhisperBackend
 
 log = logging.getLogger(__name__)
-NO_TARGET, ANY_TIMESTAMP = -1, -2
+NO_TARGET = -2
+# Timestamps this near the utterance's own are right too: few corpora are cut at the very word.
+TIMESTAMP_SLACK = 10  # tokens, of 20 ms each
 
 
 class WhisperTask(PublishedTask):
-    """Cross-entropy on the language, the text and its end."""
+    """Cross-entropy on the language, the text, its timestamps and its end."""
 
     watch = Watch(term="attention", compares_with_start=True)
     lower_parts = ("encoder",)
 
     def __init__(self, backend: "WhisperBackend", model: WhisperModel, warmup_steps: int) -> None:
         super().__init__(backend, model, warmup_steps)
-        self.model, self._arch, self._steering = model, backend.arch, backend.special_tokens
+        self.model, self._arch, self._special = model, backend.arch, backend.special_tokens
         self._whisper = backend
         self._detected: CorpusLanguages[int] | None = None
 
@@ -37,65 +39,86 @@ class WhisperTask(PublishedTask):
         return {"attention": Term("predictions")}
 
     def counts(self, index: Index, rows: Rows, step: int) -> dict[str, int]:
-        return {"predictions": int(index.token_counts[rows].sum()) + len(rows)}
+        return {"predictions": int(index.target_counts[rows].sum()) + len(rows)}
 
     def blocks(self) -> list[nn.Module]:
         return [*self.model.encoder.layers, *self.model.decoder.layers]
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        model, special_tokens, masked_bmt = self.model, self._steering, None
+        model, encoded = self.model, self._encode(batch, step)
+        inputs_bu, targets_bu = self._sequences(batch)
+        languages_b1 = self._languages(batch, *encoded)
+        tokens_bu, wanted_bu = (
+            torch.where(tokens == UNKNOWN, languages_b1, tokens)
+            for tokens in map(self.tensor, (inputs_bu, targets_bu))
+        )
+        # The vocabulary is large, so it is scored only where there is a target.
+        indices_n = self.tensor(np.flatnonzero(targets_bu != NO_TARGET))
+        log_probs_nv = model.log_probs(model.decode(tokens_bu, *encoded).flatten(0, 1)[indices_n])
+        wanted_n1, first_timestamp = (
+            wanted_bu.flatten()[indices_n, None],
+            self._special.timestamp(0),
+        )
+        offsets_k = torch.arange(-TIMESTAMP_SLACK, TIMESTAMP_SLACK + 1, device=wanted_n1.device)
+        near_nk, last = wanted_n1 + offsets_k, log_probs_nv.shape[1] - 1
+        is_near_nk = (
+            (wanted_n1 >= first_timestamp) & (near_nk >= first_timestamp) & (near_nk <= last)
+        )
+        scores_nk = log_probs_nv.gather(1, near_nk.clamp(0, last))
+        scores_nk = scores_nk.masked_fill(~is_near_nk & (offsets_k != 0), -torch.inf)
+        return {"attention": -scores_nk.logsumexp(1).sum()}
+
+    def _encode(self, batch: Batch, step: int) -> tuple[Tensor, Tensor | None]:
+        model, pooled, masked_bmt = self.model, self._arch.padding_frames, None
         if masks := self.masks(batch, step, len(model.filters_mf)):
             inside_bt = np.arange(masks[0].shape[1]) < batch.frames_b[:, None]
             masked_bmt = self.tensor((masks[0][:, None] | masks[1][..., None]) & inside_bt[:, None])
-        frames_b = self.tensor(batch.frames_b)
-        encoded = model.encode(self.samples(batch), frames_b, self._arch.padding_frames, masked_bmt)
-
-        inputs_bu, targets_bu = self._sequences(batch)
-        tokens_bu = self.tensor(inputs_bu)
-        tokens_bu = tokens_bu.where(tokens_bu != UNKNOWN, self._languages(batch, *encoded))
-        # The vocabulary is large, so it is scored only where there is a target.
-        indices_n = np.flatnonzero(targets_bu != NO_TARGET)
-        hidden_nd = model.decode(tokens_bu[:, :-1], *encoded).flatten(0, 1)[self.tensor(indices_n)]
-        log_probs_nv, targets_n = model.log_probs(hidden_nd), tokens_bu[:, 1:].flatten()
-        scores_n = log_probs_nv.gather(1, targets_n[self.tensor(indices_n), None])[:, 0]
-        # A corpus does not say when the speech starts and ends, so any timestamp is right.
-        is_timestamp_n = self.tensor(targets_bu.ravel()[indices_n] == ANY_TIMESTAMP)
-        timestamp_n = log_probs_nv[:, special_tokens.no_timestamps + 1 :].logsumexp(1)
-        return {"attention": -timestamp_n.where(is_timestamp_n, scores_n).sum()}
+        if not model.pooling_pays(int(batch.frames_b[: len(batch.names)].min()), pooled):
+            return model.encode_whole(self.samples(batch), masked_bmt), None
+        return model.encode(self.samples(batch), self.tensor(batch.frames_b), pooled, masked_bmt)
 
     def _sequences(self, batch: Batch) -> tuple[Rows, Rows]:
-        """(b, u + 1) tokens, and (b, u) target kinds: 0, NO_TARGET or ANY_TIMESTAMP."""
-        special_tokens, config = self._steering, self.model.stock.config
-        prompt_size, time_zero = len(special_tokens.prompt(0)), special_tokens.no_timestamps + 1
-        size = min(prompt_size + batch.tokens_bu.shape[1] + 1, config.max_target_positions)
-        tokens_bu = np.full((len(batch.frames_b), size + 1), special_tokens.end)
+        """(b, u) inputs and targets. Either may be UNKNOWN, in place of a language's token."""
+        special, config = self._special, self.model.stock.config
+        size = min(
+            len(special.prompt(0)) + batch.tokens_bu.shape[1] + 1, config.max_target_positions
+        )
+        inputs_bu = np.full((len(batch.frames_b), size), special.end)
         targets_bu = np.full((len(batch.frames_b), size), NO_TARGET)
-        may_be_timed = self.model.training and time_zero < config.vocab_size
-        share = self._arch.timestamps if may_be_timed else 0
-        is_timed_b = batch.uniform("timestamps", 1)[:, 0] < share
-        for utterance in range(len(batch.names)):
-            language, *text = batch.tokens_bu[utterance, : batch.lengths_b[utterance]]
-            is_named = language in special_tokens.languages
-            row = special_tokens.prompt(language if is_named else UNKNOWN)
-            if is_timed_b[utterance]:
-                time_end = min(time_zero + batch.frames_b[utterance] // 2, config.vocab_size - 1)
-                row += [time_zero, *text, time_end]
-            else:
-                row += [special_tokens.no_timestamps, *text]
-            tokens_bu[utterance, : len(row)] = row
-            targets_bu[utterance, prompt_size : len(row)] = 0
-            if special_tokens.languages:
-                targets_bu[utterance, 0] = 0
-            if is_timed_b[utterance]:
-                targets_bu[utterance, len(row) - 2] = ANY_TIMESTAMP
-        return tokens_bu, targets_bu
+        may_be_timed = (
+            self.model.training and special.timestamp(self.model.window) < config.vocab_size
+        )
+        is_timed_b = batch.uniform("timestamps", 1)[:, 0] < self._arch.timestamps * may_be_timed
+        for row in range(len(batch.names)):
+            language, *text = batch.tokens_bu[row, : batch.lengths_b[row]].tolist()
+            before, written = [], [special.no_timestamps, *text]
+            if special.start in text:  # a packed window: see `windows`
+                before, written = (
+                    text[: text.index(special.start)],
+                    text[text.index(special.start) + 1 :],
+                )
+            elif is_timed_b[row]:
+                end = [special.timestamp(min(batch.frames_b[row], self.model.window))] * bool(text)
+                written = [special.timestamp(0), *text, *end]
+            prompt = special.prompt(language if language in special.languages else UNKNOWN)
+            targets = [NO_TARGET] * (len(before) + len(prompt) - 1) + [*written, special.end]
+            if written[0] == special.no_timestamps:  # a runtime chooses that itself
+                targets[len(before) + len(prompt) - 1] = NO_TARGET
+            # The token after `start` names the language, or says that there is no speech.
+            if not text:
+                targets[0] = special.no_speech
+            elif special.languages and not before:
+                targets[0] = prompt[1]
+            inputs_bu[row, : len(targets)] = [*before, *prompt, *written]
+            targets_bu[row, : len(targets)] = targets
+        return inputs_bu, targets_bu
 
     def language_of(self, index: Index, row: int) -> str:
         return self._language_of(index.tokens(row).tolist())
 
     def _language_of(self, tokens: list[int]) -> str:
         """The language of these tokens, in the form that `CorpusLanguages.of` returns."""
-        if tokens[0] in self._steering.languages:
+        if tokens[0] in self._special.languages:
             return self._whisper.tokenizer.symbols[tokens[0]].strip("<|>")
         return self._detected.of(self._whisper.tokenizer.decode(tokens)) if self._detected else ""
 
@@ -104,7 +127,7 @@ class WhisperTask(PublishedTask):
         """(b, 1): the token of each utterance's language."""
         whisper, usual_language = self._whisper, self.model.usual_language
         if not self._detected or len(self._detected.codes) < 2:
-            return usual_language.clamp(min=self._steering.languages.start)  # new weights have none
+            return usual_language.clamp(min=self._special.languages.start)  # new weights have none
         padded = zip(batch.tokens_bu, batch.lengths_b, strict=True)
         rows = (row[:size].tolist() for row, size in padded)
         named = (self._language_of(row).split(",") if row else self._detected.codes for row in rows)
@@ -114,12 +137,14 @@ class WhisperTask(PublishedTask):
 
     def adapt(self, index: Index) -> None:
         """Settle the language of the utterances that name none, and whether there is only one."""
-        model, languages, first = self.model, self._steering.languages, index.first_tokens()
+        model, languages, index = self.model, self._special.languages, index.utterances
+        first = index.tokens_at(0)
         if not languages:
             return
         is_named = (languages.start <= first) & (first < languages.stop)
         used = set(np.unique(first[is_named]).tolist())
-        usual = int(model.only_language)
+        usual, has_words = int(model.only_language), index.token_counts > 1
+        is_named |= ~has_words & (is_named | has_words).any()  # noise has no language
         if not is_named.all() and usual == UNKNOWN:
             self._detected = self._detect(index, np.flatnonzero(~is_named))
             usual, *others = (self._whisper.languages[code] for code in self._detected.codes)

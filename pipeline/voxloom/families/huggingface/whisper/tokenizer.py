@@ -4,9 +4,11 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from voxloom.config.text import Text
-from voxloom.families.huggingface.backend import quiet_transformers
-from voxloom.families.huggingface.family import read_json_object
+from voxloom.data.index import Index
+from voxloom.families.huggingface.family import quiet_transformers, read_json_object
 from voxloom.text.normalize import Normalizer
 from voxloom.text.tokenizers.files import BYTE_SPACE, END_OF_TEXT
 from voxloom.text.tokenizers.published import MultilingualTokenizer
@@ -48,6 +50,20 @@ class SpecialTokens:
     no_timestamps: int  # the timestamps follow it
     languages: range  # empty if the model knows only English
 
+    # By position, because their names differ from one release of Whisper to the next.
+    @property
+    def no_speech(self) -> int:
+        return self.no_timestamps - 1
+
+    @property
+    def previous(self) -> int:
+        """Opens the text of the window before."""
+        return self.no_timestamps - 2
+
+    def timestamp(self, frames: int) -> int:
+        """The token for a time in 10 ms frames."""
+        return self.no_timestamps + 1 + frames // 2
+
     @classmethod
     def of(cls, tokenizer: MultilingualTokenizer, generation: Record) -> "SpecialTokens":
         start, transcribe, translate, no_timestamps = map(
@@ -81,3 +97,18 @@ def full_generation_config(
         tasks = {"transcribe": special_tokens.transcribe, "translate": tokenizer.id_of(TRANSLATE)}
         defaults["task_to_id"] = tasks
     return defaults | {key: value for key, value in published.items() if value is not None}
+
+
+def taught_generation(
+    config: Record, generation: str, tokenizer: MultilingualTokenizer, train: Index
+) -> Record:
+    """A generation config that suppresses nothing that the model is trained to write."""
+    whole, utterances = full_generation_config(config, generation, tokenizer), train.utterances
+    firsts = set(np.unique(utterances.tokens_at(1)).tolist())
+    if train.token_counts.min() == 1:  # no speech
+        firsts.add(tokenizer.end)
+    written = {token for token in utterances.vocabulary() if token < tokenizer.end}
+    return json.loads(generation or "{}") | {
+        key: [token for token in whole[key] or () if token not in taught]
+        for key, taught in (("suppress_tokens", written), ("begin_suppress_tokens", firsts))
+    }

@@ -1,0 +1,102 @@
+"""Which model a fine-tuning saves: its start, its tuned weights, or a blend of the two.
+
+Of the candidates within one standard error of the best, the one nearest the start is taken, since
+it has forgotten least of what valid does not show. A candidate is out if it is clearly worse than
+the start on any part of valid, or if valid is too small to rule out that it is worse.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from voxloom.evaluation.compare import paired_sums
+
+CONFIDENCE = 0.95  # one-sided
+TOLERATED_WER = 0.01  # a candidate must be shown not to lose more than this to the start
+USELESS_WER = 0.9  # above this, a lower WER only means that a model writes less
+Errors = NDArray[np.float64]  # of each utterance: its word errors, or its distortion
+
+
+class Part(NamedTuple):
+    """One corpus's valid utterances, heard one by one or joined into long audio."""
+
+    corpus: str
+    is_long: bool = False
+
+    def __str__(self) -> str:
+        return f"{'long audio of ' * self.is_long}{self.corpus}"
+
+
+Scores = Mapping[Part, Errors]
+
+
+class Difference(NamedTuple):
+    """By how much one model's score exceeds another's, from their errors on the same audio."""
+
+    mean: float
+    standard_error: float
+    margin: float  # the truth lies within this of the mean, on either side with CONFIDENCE
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The utterances that the candidates are scored on, by corpus."""
+
+    metric: str
+    sizes: Mapping[str, Sequence[int]]  # each one's words, or 1 for a metric that is a mean
+    speakers: Mapping[str, Sequence[str]]
+    guards: frozenset[str] = frozenset()  # corpora that are not trained on
+
+    def targets(self, parts: Iterable[Part]) -> list[Part]:
+        """The parts on which the tuning is meant to gain."""
+        parts = list(parts)
+        return [part for part in parts if part.corpus not in self.guards] or parts
+
+    def value(self, scores: Scores, parts: Sequence[Part] = ()) -> float:
+        parts = parts or self.targets(scores)
+        return float(sum(scores[part].sum() for part in parts) / self._size(parts))
+
+    def _size(self, parts: Sequence[Part]) -> int:
+        return max(1, sum(sum(self.sizes[part.corpus]) for part in parts))
+
+    def difference(self, scores: Scores, other: Scores, parts: Sequence[Part] = ()) -> Difference:
+        """An utterance is one observation, though it is heard both alone and in long audio."""
+        parts, changes = parts or self.targets(scores), dict[str, Errors]()
+        for part in parts:
+            changes[part.corpus] = changes.get(part.corpus, 0) + scores[part] - other[part]
+        speakers = [name and f"{c}/{name}" for c in changes for name in self.speakers[c]]
+        sums, _ = paired_sums(np.concatenate(list(changes.values())).tolist(), speakers)
+        mean = float(sums.sum()) / self._size(parts)
+        if len(sums) < 2:
+            return Difference(mean, np.inf, np.inf)
+        error = float(sums.std(ddof=1)) * len(sums) ** 0.5 / self._size(parts)
+        return Difference(mean, error, error * float(stdtrit(len(sums) - 1, CONFIDENCE)))
+
+    def harmed(self, scores: Scores, start: Scores) -> list[Part]:
+        """The parts on which it is clearly worse than the start."""
+        differences = {part: self.difference(scores, start, [part]) for part in scores}
+        return [part for part, change in differences.items() if change.mean > change.margin]
+
+
+def choose(sample: Sample, candidates: Mapping[float, Scores], start: Scores) -> float:
+    """The share to save. The start is a candidate if `candidates` has the share 0."""
+    eligible = {s: scores for s, scores in candidates.items() if not sample.harmed(scores, start)}
+    if 0 in candidates:
+        eligible = {s: scores for s, scores in eligible.items() if _gains(sample, scores, start)}
+    if not eligible:
+        return min(candidates)
+    best = min(eligible.values(), key=sample.value)
+    behind = {share: sample.difference(scores, best) for share, scores in eligible.items()}
+    return min(share for share, change in behind.items() if change.mean <= change.standard_error)
+
+
+def _gains(sample: Sample, scores: Scores, start: Scores) -> bool:
+    change, is_wer = sample.difference(scores, start), sample.metric == "wer"
+    if is_wer and sample.value(scores) >= USELESS_WER:
+        return False
+    is_safe = change.mean + change.margin < TOLERATED_WER * is_wer
+    return is_safe and change.mean < -change.standard_error
