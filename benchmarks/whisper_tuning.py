@@ -21,7 +21,7 @@ from voxloom.util.files import read_json
 
 MODEL, CORPUS = "openai/whisper-tiny", (DATA / "speechocean762").absolute()
 MOST_EPOCHS = 3
-NO_VALIDATION = {"valid_seconds": 1, "save_every": 10_000}  # as the peer has none
+NO_VALIDATION = {"valid_seconds": 1, "save_every": 10_000, "blends": 1}  # as the peer has none
 SPLITS = {"train": str(CORPUS / "train"), "valid": str(CORPUS / "dev")}
 
 

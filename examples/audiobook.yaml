@@ -6,5 +6,4 @@ corpora:
     path: data/librivox
     segment: {model: facebook/wav2vec2-base-960h, language: en}
 experiments:
-  before: {pretrained: openai/whisper-tiny, corpus: book, train: false}
   asr: {pretrained: openai/whisper-tiny, corpus: book}

@@ -2,7 +2,5 @@
 corpora:
   accents: {format: kaldi, path: data/speechocean762}
 experiments:
-  whisper-stock: {pretrained: openai/whisper-tiny, corpus: accents, train: false}
   whisper: {pretrained: openai/whisper-tiny, corpus: accents}
-  wav2vec2-stock: {pretrained: facebook/wav2vec2-base-960h, corpus: accents, train: false}
   wav2vec2: {pretrained: facebook/wav2vec2-base-960h, corpus: accents}

@@ -91,7 +91,7 @@ def test_suspects_leave_train_and_no_scored_split(workspace):
     table.write_text("\n".join([*lines, held]) + "\n")
     corpus["audit"]["max_cer"] = 100
     output = workspace.snakemake()
-    assert "train shard 1-of-1: transcribed 1 new utterance" in output
+    assert "it transcribed 1 new utterance" in output
     (row,) = csv.DictReader(paths.suspects("digits").read_text().splitlines(), delimiter="\t")
     assert row["split"] == "train" and row["reason"].startswith("duplicate")
     sizes = [len(list(read_cuts(paths.manifest("digits", split)))) for split in ("train", "test")]

@@ -11,13 +11,13 @@ from voxloom.audio.samples import read_audio
 from voxloom.data.cuts import read_cuts
 from voxloom.scoring.error_rates import error_rates
 from voxloom.text.normalize import words
-from voxloom.util.files import read_json, read_records
+from voxloom.util.files import read_records
 
 pytestmark = [pytest.mark.slow, needs_shared]
 BOOK, SPLITS = SHARED / "librivox", ("train", "valid", "test")
 
 
-def test_chapters_become_clean_utterances_and_a_scored_model(workspace):
+def test_chapters_become_clean_utterances(workspace):
     load_example(workspace, "audiobook", "librivox")
     workspace.snakemake("manifests")
     paths = workspace.project.paths
@@ -29,15 +29,13 @@ def test_chapters_become_clean_utterances_and_a_scored_model(workspace):
     every = [str(paths.manifest("book", split)) for split in SPLITS]
     workspace.config["corpora"]["all"] = {"format": "lhotse", "splits": {"test": every}}
     judge = {"pretrained": "openai/whisper-base", "corpus": "all", "train": False}
-    workspace.config["experiments"]["judge"] = judge
+    workspace.config["experiments"] = {"judge": judge}
     workspace.snakemake()
     heard = [
         record for record in read_records(paths.decoded("judge", "test")) if "hypothesis" in record
     ]
     wer = error_rates([(record["reference"], record["hypothesis"]) for record in heard])["wer"]
-    before, after = (read_json(paths.scores(name, "test"))["wer"] for name in ("before", "asr"))
     print(f"{len(cuts)} cuts keep {kept:.1%} of the words, at {wer:.1%} WER by whisper-base")
-    print(f"whisper-tiny on the held-out chapter: {before:.1%} before, {after:.1%} after")
     # whisper-base itself mishears a quarter of the words of one chapter's reader.
     clear = [record for record in heard if not record["id"].startswith("chapter-29")]
     assert (

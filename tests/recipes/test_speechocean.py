@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support import published
+from support import long_audio, published
 from support.workspace import SHARED, load_example, needs_shared
 from voxloom.audio.samples import read_audio
 from voxloom.config.text import Text
@@ -36,9 +36,9 @@ def test_untuned_it_writes_what_transformers_writes(model):
 def test_the_defaults_lower_the_wer_here_and_in_transformers(workspace, name, most_share):
     load_example(workspace, "speechocean", "speechocean762")
     paths = workspace.project.paths
-    scores = [paths.scores(tried, "test") for tried in (f"{name}-stock", name)]
-    workspace.snakemake(*(path.relative_to(workspace.folder) for path in scores))
-    before, after = (read_json(path)["wer"] for path in scores)
+    workspace.snakemake(paths.scores(name, "test").relative_to(workspace.folder))
+    scores = read_json(paths.scores(name, "test"))
+    before, after = scores["start"]["wer"], scores["wer"]
     assert after <= most_share * before
     workspace.voxloom("export", name, "--to", "transformers")
     cuts = list(read_cuts(paths.manifest("accents", "test")))
@@ -49,6 +49,24 @@ def test_the_defaults_lower_the_wer_here_and_in_transformers(workspace, name, mo
     exported = word_error_rate([Transcripts(scored(c.text), scored(t), "en") for c, t in pairs])
     print(f"{name}: {before:.1%} untuned, {after:.1%} tuned, {exported:.1%} exported")
     assert exported == pytest.approx(after, abs=0.01)
+    if name == "whisper":
+        check_long_audio(paths.model(name))
+
+
+def check_long_audio(folder):
+    """It is about as right as its start, and still writes full stops and commas."""
+    start = find_model("openai/whisper-tiny")
+    here = [Recognizer(model, language="en") for model in (start, folder)]
+    runtimes = {
+        "transcribe": [lambda audio, r=r: r.transcribe(audio).text for r in here],
+        "transformers": list(map(long_audio.in_transformers, (start, folder / "transformers"))),
+    }
+    for recordings in long_audio.chapters(), long_audio.lj_speech():
+        for runtime, pair in runtimes.items():
+            before, after = (long_audio.figures(transcribe, recordings) for transcribe in pair)
+            print(f"{len(recordings)} recordings in {runtime}: {before} to {after}")
+            assert after["wer"] <= before["wer"] + 0.015
+            assert all(after[mark] >= 0.7 * before[mark] for mark in ("stops", "commas"))
 
 
 def test_a_mix_keeps_more_of_the_second_corpus(workspace):
@@ -64,7 +82,7 @@ def test_a_mix_keeps_more_of_the_second_corpus(workspace):
         name: start
         | {
             "corpus": {"accents": 1 - share, "read": share},
-            "train": {"steps": 60, "batch_seconds": 30, "save_every": 60},
+            "train": {"steps": 60, "batch_seconds": 30, "save_every": 60, "blends": 1},
         }
         for name, share in (("alone", 0), ("mixed", 0.3))
     }

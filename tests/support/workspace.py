@@ -96,6 +96,7 @@ def experiment(model="conformer_ctc", **overrides):
             "warmup_steps": 5,
             "save_every": 4,
             "log_every": 2,
+            "blends": 1,  # a few steps seldom beat a start, which would then be saved
         },
     }
     whole = merged(merged(small, SMALL[model]), overrides)

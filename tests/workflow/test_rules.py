@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from support import published
 from support.workspace import ROOT, Workspace, experiment
 from voxloom.util.files import read_json
 from voxloom.workflow.graph import Graph, job_id
@@ -53,11 +54,16 @@ def workspace(tmp_path_factory):
         "asr": experiment(decode={"method": "beam", "lm": {}}),
         "same": experiment(decode=lm),
         "tuned": experiment(pretrained="asr", corpus="talks", train={"freeze": ["encoder"]}),
+        "blended": experiment(pretrained="asr", train={"blends": [0, 1]}),
+        "chosen": experiment("valle", pretrained="valle", train={"blends": [0, 1]}),
+        "published": {"pretrained": str(published.whisper(made.folder / "w")), "corpus": "digits"},
         "copied": {"pretrained": "asr", "corpus": "subtitled", "train": False},
         "codec": experiment("codec", **voice),
         "valle": experiment("valle", codec="codec", **voice),
     }
-    del made.config["experiments"]["tuned"]["arch"]
+    for name in "tuned", "blended", "chosen":
+        del made.config["experiments"][name]["arch"]
+    del made.config["experiments"]["chosen"]["codec"]
     with (made.folder / "Snakefile").open("a") as snakefile:
         snakefile.write(DUMP_JOBS)
     with pytest.MonkeyPatch.context() as patch:

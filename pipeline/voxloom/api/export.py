@@ -10,6 +10,7 @@ from pathlib import Path
 from voxloom.families.model_folder import (
     TRANSFORMERS_FILES,
     export_checksums,
+    kept_start,
     own_files,
     read_search,
     search_settings,
@@ -19,10 +20,11 @@ from voxloom.families.spec import ModelSpec
 from voxloom.migrate.model_folders import unlisted_export
 from voxloom.project.loading import find_model
 from voxloom.util.errors import VoxloomError, some
-from voxloom.util.files import atomic, partial_path, remove
+from voxloom.util.files import atomic, partial_path, remove, write_text
 from voxloom.util.ownership import files_under, have_same_bytes, set_aside_files
 
 log = logging.getLogger(__name__)
+NOTE = "README.md"  # says that a fine-tuning kept its start. A user's own file is left alone.
 
 
 def export(
@@ -41,6 +43,8 @@ def export(
         lack = "has no ONNX export" if to == "onnx" else "transformers has no class for"
         why = f"{lack}. Use `--to {formats[0]}`" if formats else "has no export"
         raise VoxloomError(f"{folder} holds a {settings.model}, which {why}.")
+    if why := kept_start(folder):
+        log.warning(why)
     from voxloom.families.backend import backend_for  # with torch, which a refusal need not load
 
     backend = backend_for(ModelSpec.load(folder).for_decoding(decode), find_model)
@@ -55,6 +59,11 @@ def export(
         write = backend.export if to == "onnx" else backend.export_to_transformers
         files = write(folder, staging)
         files += [_quantized(path) for path in files if int8 and path.suffix == ".onnx"]
+        if why and (
+            not os.path.lexists(output / NOTE) or export_checksums(output).is_unedited(NOTE)
+        ):
+            files.insert(0, staging / NOTE)
+            write_text(staging / NOTE, f"# Not fine-tuned\n\n{why}\n")
         _move_in(staging, output)
     finally:
         remove(staging)
@@ -93,7 +102,9 @@ def _move_in(staging: Path, output: Path) -> None:
     unlisted = unlisted_export(output)
     earlier = [name for name in sorted({*checksums.files, *unlisted}) if (output / name).is_file()]
     stale = [
-        name for name in earlier if name not in names and _dependencies(output, name) & changed
+        name
+        for name in earlier
+        if name not in names and (name == NOTE or _dependencies(output, name) & changed)
     ]
     perhaps_edited = sorted(unlisted & changed)
     outdated = [output / name for name in (*perhaps_edited, *stale)]

@@ -12,6 +12,7 @@ from voxloom.config.train import Train
 FINE_TUNING_SHARE = 0.25  # of the steps and the warm-up that training from scratch takes
 BLENDS = [0.0, 0.5, 1.0]
 LOWEST_RATE_SHARE = 0.3
+HOURS_FOR_A_GAIN = 0.15
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Budget:
     steps: tuple[int, int] = (1200, 8000)
     warmup_steps: tuple[int, int] = (400, 1000)
     steps_per_epoch: int = 8  # on little data, the batch shrinks so that an epoch has this many
+    max_epochs: float = 0  # if set, very little data gets fewer than the least `steps`
     rate: float = 0  # for `lr: auto`, from `full_rate_hours` of audio on
     full_rate_hours: float = 0
     # Parts that stay frozen with less audio than this, unless `lr_scale` names them.
@@ -67,6 +69,7 @@ class Preset:
 
         full = self.budget
         budget = replace(full, steps=shorter(full.steps), warmup_steps=shorter(full.warmup_steps))
+        budget = replace(budget, hours_for_a_gain=full.hours_for_a_gain or HOURS_FOR_A_GAIN)
         rate = self.settings.get("train", {}).get("lr", Train().lr)
         scaled = {"train": {"lr": float(f"{rate_scale * rate:.3g}"), "blends": BLENDS}}
         return Preset(budget, merged(self.settings, scaled), rate_scale)

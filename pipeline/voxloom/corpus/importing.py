@@ -37,6 +37,7 @@ SHORTFALL_SECONDS = 0.25  # MP3 headers are commonly off by 60 ms
 CHANNEL_NAMES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 ALL_CHANNELS = ("mono", "stereo", "both", "all", "mix", "average", *NO_VALUE)
 
+NO_WORDS = "it has no words; if the audio holds no speech, write [noise]"
 OVERHANG = 0.05  # seconds by which a segment may pass the end of its audio, and be trimmed
 ROUNDING = 0.5  # seconds by which a duration may miss the audio's, and mean all of it
 CACHED_RECORDINGS = 2000  # each takes 1.4 MB for an hour of 16 kHz
@@ -156,7 +157,7 @@ def to_cuts(
         if isinstance(row, Rejection):
             return row
         if not words(row.text):
-            return Rejection(row.id, row.source, "empty text", "it has no words")
+            return Rejection(row.id, row.source, "empty text", NO_WORDS)
         try:
             f"{row.id}{row.text}{row.speaker}{row.language}{row.audio}".encode()
             stats = cached_measure(row.audio, row.channel)

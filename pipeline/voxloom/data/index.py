@@ -213,6 +213,7 @@ class Index:
 
     # Where rows are groups of utterances: the grouping that each belongs to. Epochs take turns.
     packings: NDArray[np.intp] | None = None
+    packed_from: "Index | None" = None
 
     def __init__(self, folder: Path, split: str, output: Path, pairs: bool = False) -> None:
         """With `pairs`, a batch also holds another utterance of each row's voice."""
@@ -249,7 +250,7 @@ class Index:
     @property
     def utterances(self) -> "Index":
         """The index that has a row for each utterance."""
-        return self
+        return self if self.packed_from is None else self.packed_from
 
     @property
     def target_counts(self) -> NDArray[Any]:

@@ -84,11 +84,12 @@ class Selection:
             )
         table = [
             {"share": share, "corpus": part.corpus, "long_audio": part.is_long}
-            | {sample.metric: round(sample.value(scores, [part]), 6)}
+            | {"score": round(sample.value(scores, [part]), 6)}
             for share, scores in scored.items()
             for part in scores
         ]
-        return self._record(chosen, "") | {"message": message, "candidates": table}
+        outcome = {"message": message, "metric": sample.metric, "candidates": table}
+        return self._record(chosen, "") | outcome
 
     def _record(self, share: float, why: str) -> Record:
         message = f"{why}, so the saved model is {_described(share)}."

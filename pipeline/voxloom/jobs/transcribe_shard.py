@@ -69,7 +69,9 @@ def transcripts(
             texts = recognizer.texts(audio, [with_language()(cut).language for cut in group])
             known.add(dict(zip(map(_key, group), texts, strict=True)))
             transcribed += len(group)
-    log.info("Transcribed %s for %s.", count(transcribed, "new utterance"), label, extra=DETAIL)
+    log.info(
+        "While %s, it transcribed %s.", label, count(transcribed, "new utterance"), extra=DETAIL
+    )
     return ((cut, known[_key(cut)]) for cut in cuts())
 
 

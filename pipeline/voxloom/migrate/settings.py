@@ -75,7 +75,7 @@ def _renamed(value: Any, names: dict[str, str]) -> Any:
     return {names.get(key, key): _renamed(inner, names) for key, inner in value.items()}
 
 
-def upgraded_preset(stored: Record, family: "Family") -> Record:
+def upgraded_preset(stored: Record, family: Any) -> Record:
     """Before `blends`, a published model's own `arch` overrode all of its preset's."""
     settings = stored["settings"]
     if not family.published_types or "blends" in settings.get("train", {}):

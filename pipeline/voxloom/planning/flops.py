@@ -129,6 +129,7 @@ def count_from_shapes(make_task: Callable[[], Task], job: TrainingJob, step: int
 
 def count_step_cost(task: Task, job: TrainingJob, step: int, shapes_only: bool = False) -> StepCost:
     """Counts batches of one and two utterances: the difference omits the weights' fixed cost."""
+    task.place(torch.device("cpu"), torch.float32)
     freeze(task.modules, job.settings)
     memory_saving.apply_requested(job, task)
     with OperationCounter(shapes_only):

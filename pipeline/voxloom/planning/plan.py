@@ -82,11 +82,13 @@ def plan(project: Project, question: Question) -> Record:
                 stage or "train": _training(project, data, stage, candidates[name], question)
                 for stage in stages
             }
+            hours, needed = data.full_job(stages[0]).hours, data.experiment.preset.budget
             prepared = dict(_prepared_bytes(project, data))
             run_bytes = sum(training["disk_bytes"] for training in trainings.values())
             shared |= prepared | {name: run_bytes}
             experiments[name] = {
-                "hours": data.full_job(stages[0]).total_seconds / 3600,
+                "hours": hours,
+                "notes": _too_little(hours / len(data.speeds), needed.hours_for_a_gain),
                 "size": project.experiments[name].size,
                 "utterances": round(data.utterances["train"]),
                 "disk_bytes": round(run_bytes + sum(prepared.values())),
@@ -101,6 +103,15 @@ def plan(project: Project, question: Question) -> Record:
         "in_all": _in_all([e for e in experiments.values() if "shares_training_with" not in e]),
         "disk_bytes": round(sum(shared.values())),
     }
+
+
+def _too_little(hours: float, needed: float) -> list[str]:
+    if hours >= needed:
+        return []
+    return [
+        f"{duration(3600 * hours)} of audio is too little to expect a gain, which takes about "
+        f"{duration(3600 * needed)}. If there is none, the starting model is saved as it is."
+    ]
 
 
 def _in_all(experiments: list[Record]) -> Record:
@@ -149,7 +160,7 @@ def _prepared_bytes(project: Project, data: SyntheticData) -> Iterator[tuple[obj
             yield key, data.stored_bytes(split, variant.speed, width)
     rows = sum(utterance.stands_for for split in data.stats.values() for utterance in split)
     yield data.experiment.corpus, MANIFEST_BYTES * rows
-    tokens = 4 * float(data.job("").train.token_counts.mean()) / len(data.speeds)
+    tokens = 4 * float(data.job("").train.utterances.token_counts.mean()) / len(data.speeds)
     index_bytes = (INDEX_BYTES + tokens) * sum(data.utterances.values())
     yield ("index", project.index_name(name)), index_bytes
 
@@ -181,7 +192,8 @@ def _training(
     measured = None if question.hours else own_pace(project, data.name, stage)
     rows = [_on(candidate, step_cost, full, measured, question) for candidate in candidates]
     if is_timed:
-        figures, checkpoint_bytes = _timed_here(data, full, phases, step_costs, saves)
+        validations = saves + len(experiment.blends) * project.selects(data.name)
+        figures, checkpoint_bytes = _timed_here(data, full, phases, step_costs, validations)
     else:
         figures = _not_timed(candidates[0], rows[0], full)
         # Weights, two moments and perhaps the average, in fp32.
@@ -203,7 +215,7 @@ def _timed_here(
     full: TrainingJob,
     phases: list[Phase],
     step_costs: list[StepCost],
-    saves: int,
+    validations: int,
 ) -> tuple[Record, int]:
     """The figures from a timing run of each phase, and the bytes of a checkpoint."""
     ends, seconds = [*(phase.first_step for phase in phases[1:]), full.steps + 1], 0.0
@@ -218,7 +230,7 @@ def _timed_here(
         **{key: timing.pace[key] for key in ("device", "devices", "precision")},
         "micro_batch_seconds": micro,
         "memory_gb": (roofline.STATE_BYTES * step_cost.parameters + activations) / 1e9,
-        "train_seconds": seconds + timing.start_seconds + saves * timing.checkpoint_seconds,
+        "train_seconds": seconds + timing.start_seconds + validations * timing.checkpoint_seconds,
     }
     return figures, timing.checkpoint_bytes
 
@@ -358,6 +370,7 @@ def format_plan(plan: Record) -> Iterator[Any]:
             f"{experiment['utterances']:,} utterances after copies and filters; "
             f"{_size(experiment['disk_bytes'])} of disk"
         )
+        yield from experiment["notes"]
         for stage, training in experiment["trainings"].items():
             yield (
                 f"{stage}: {training['parameters']:,} parameters, {training['steps']:,} steps of "

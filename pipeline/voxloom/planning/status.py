@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from voxloom.config.paths import RunPaths
+from voxloom.families.model_folder import read_selection
 from voxloom.project import sweeps
 from voxloom.project.project import Project
 from voxloom.scoring.summary import score_line
@@ -49,6 +50,10 @@ def _experiment(schedule: Schedule, name: str) -> Record:
                 scores[split] = read_scores(paths.scores(name, split))
         except DamagedFileError as error:
             damaged.append(str(error))
+    try:
+        selection = read_selection(paths.model(name)) if experiment.is_trained else {}
+    except DamagedFileError as error:
+        selection, damaged = {}, [*damaged, str(error)]
     stale = {split: why for split in splits if (why := schedule.out_of_date(name, split))}
     due = (schedule.due(schedule.training(name, stage)) for stage in experiment.trainings)
     if states <= {"finished"} and not any(due):
@@ -57,7 +62,7 @@ def _experiment(schedule: Schedule, name: str) -> Record:
         is_ready = paths.index(project.index_name(name)).exists() or states != {"not started"}
         stage = "train" if is_ready else "prepare"
     coming = {"next": explain_experiment(schedule, name), "out_of_date": stale, "damaged": damaged}
-    return {"stage": stage, "trainings": runs, "scores": scores, **coming}
+    return {"stage": stage, "selection": selection, "trainings": runs, "scores": scores, **coming}
 
 
 def _training_so_far(run: RunPaths) -> Record:
@@ -134,7 +139,11 @@ def advice(shares: dict[str, float], pace: Record) -> str:
 
 
 def in_words(result: Record) -> str:
-    lines = [f"{name}: {state['next']}" for name, state in result["experiments"].items()]
+    chosen = {name: state["selection"] for name, state in result["experiments"].items()}
+    lines = [
+        f"{name}: {how['message']}" for name, how in chosen.items() if how and not how["share"]
+    ]
+    lines += [f"{name}: {state['next']}" for name, state in result["experiments"].items()]
     if unchecked := result["unchecked_files"]:
         lines.append(unchecked_note(unchecked))
     lines += [""] * bool(lines)
@@ -155,6 +164,8 @@ def in_words(result: Record) -> str:
             lines += [head, *(f"    {label}{text}" for label, text in details.items() if text)]
             notes = "advice", "watchdog", "dropped", "ending"
             lines += [f"    {run[key]}" for key in notes if key in run]
+        if chosen[name].get("share"):
+            lines.append(f"  {chosen[name]['message']}")
         lines += [f"  {note}" for note in experiment["damaged"]]
         for split, scores in experiment["scores"].items():
             mark = "out of date: " * (split in experiment["out_of_date"])

@@ -149,20 +149,27 @@ class SyntheticData:
         job = self.job(stage)
 
         def enlarged(index: Index, split: str) -> Index:
-            whole = copy.copy(index)
-            whole.seconds = np.resize(index.seconds, round(self.utterances[split]))
+            whole, utterances = copy.copy(index), index.utterances
+            parts = {"": (np.arange(len(index)), self.utterances[split] / max(1, len(utterances)))}
             if split == "train" and job.shares:
                 parts = {
-                    corpus: np.resize(index.seconds[rows], round(self._of_corpus[corpus]))
+                    corpus: (rows, self._of_corpus[corpus] / len(utterances.corpora[corpus]))
                     for corpus, rows in index.corpora.items()
                 }
-                whole.seconds = np.concatenate(list(parts.values()))
-                ends = np.cumsum([len(part) for part in parts.values()])
-                rows = np.split(np.arange(ends[-1]), ends[:-1])
-                whole.corpora = dict(zip(parts, rows, strict=True))
+            taken = [np.resize(rows, round(len(rows) * factor)) for rows, factor in parts.values()]
+            rows, ends = np.concatenate(taken), np.cumsum(list(map(len, taken)))
+            whole.seconds = index.seconds[rows]
+            whole.corpora = dict(zip(parts, np.split(np.arange(len(rows)), ends[:-1]), strict=True))
+            if index.packings is not None:
+                whole.packings, whole.packed_from = (
+                    index.packings[rows],
+                    enlarged(utterances, split),
+                )
             return whole
 
-        return replace(job, train=enlarged(job.train, "train"), valid=enlarged(job.valid, "valid"))
+        train, valid = enlarged(job.train, "train"), enlarged(job.valid, "valid")
+        unresolved = self.project.experiments[self.name].train_of(stage)
+        return replace(job, settings=unresolved, train=train, valid=valid)
 
     def spec(self) -> ModelSpec:
         speakers = tuple(sorted({utterance.speaker for utterance in self.stats["train"]}))

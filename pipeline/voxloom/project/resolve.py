@@ -58,6 +58,7 @@ def resolve(
     for name, experiment in experiments.items():
         for needed in experiment.needed_models.values():
             resolver.check_role(name, needed.setting, needed.reference, needed.role)
+        resolver.check_no_circle([name])
     resolver.check_corpora(config)
     return config
 
@@ -192,6 +193,16 @@ class _Resolver:
         references = self._references
         is_named = references.experiment(reference) or references.is_on_hub(reference)
         return bool(is_named) or references.folder(reference).is_dir()
+
+    def check_no_circle(self, chain: list[str]) -> None:
+        """No model may be needed to train one that it needs itself. `chain` leads to it."""
+        for needed in self._done[chain[-1]].needed_models.values():
+            if not needed.in_training or not (other := self._references.experiment(needed.reference)):
+                continue
+            if other in chain:
+                circle = " needs ".join([*chain[chain.index(other) :], other])
+                self._fail(chain[-1], needed.setting, f"makes a circle: {circle}. Name another model.")
+            self.check_no_circle([*chain, other])
 
     def check_corpora(self, config: Config) -> None:
         """A model that segments or audits a corpus must not depend on that corpus."""

@@ -188,7 +188,8 @@ class Experiment(ModelSettings):
                 needed[f"start {stage}".strip()] = NeededModel(f"{key}.init_from", start)
         if self.codec:
             needed["codec"] = NeededModel("codec", self.codec, "codes")
-        needed |= self.family.needed_models(self.arch, self.decode)
+        for purpose, model in self.family.needed_models(self.arch, self.decode).items():
+            needed[f"family's {purpose}"] = model  # it may have a "codec" or a "judge" of its own
         if judge := self.recognizer:
             needed["judge"] = NeededModel("decode.recognizer", judge, "recognizes", False)
         return needed

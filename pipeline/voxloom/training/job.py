@@ -144,7 +144,10 @@ class TrainingJob:
         if pinned := self.pinned.get("steps"):
             return pinned
         budget = self.preset.budget
-        return int(np.clip(budget.epochs * self.sampler.steps_per_epoch, *budget.steps))
+        per_epoch, (least, most) = self.sampler.steps_per_epoch, budget.steps
+        if budget.max_epochs:
+            least = min(least, max(int(budget.max_epochs * per_epoch), 2 * budget.warmup_steps[0]))
+        return int(np.clip(budget.epochs * per_epoch, least, most))
 
     def share(self, step: int, rank: int, ranks: int) -> Rows:
         with _SAMPLING:

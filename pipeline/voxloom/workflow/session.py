@@ -7,7 +7,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from snakemake.io import unpack
 
 from voxloom.config.cluster import PROFILE, Cluster
 from voxloom.config.load import load
+from voxloom.families.model_folder import kept_start
 from voxloom.launch import fork_server
 from voxloom.migrate.results import upgrade_runs
 from voxloom.project.loading import NAME_KEY, config_name, frozen, load_project, read_frozen
@@ -177,6 +178,12 @@ class Session:
 
     def _print_new_scores(self) -> None:
         paths = self.project.paths
+        for name in self.project.trained:
+            scores = (paths.scores(name, split) for split in self.project.scored_splits(name))
+            if any(_is_newer(path, self.settings) for path in (paths.model(name), *scores)):
+                with suppress(VoxloomError):  # `status` names a damaged file
+                    if why := kept_start(paths.model(name)):
+                        print(f"{name}: {why}")
         for name in self.project.experiments:
             for split in self.project.scored_splits(name):
                 # Another target may have left older scores behind.

@@ -94,13 +94,15 @@ def test_a_model_that_does_not_fit_gets_adapters_and_keeps_them(prepared):
 
 def test_the_watchdog_says_when_tuning_has_done_harm(prepared):
     job = training_job(prepared.project, "asr", "")
-    runner = SimpleNamespace(job=job, task=SimpleNamespace(watch=Watch("ctc")))
+    runner = SimpleNamespace(
+        job=job, task=SimpleNamespace(watch=Watch("ctc", compares_with_start=True))
+    )
 
     def verdict(now, **more):
         return watchdog.check(runner, Progress(4, start_loss=0.2, last_loss=now, **more), True)
 
-    assert verdict(0.21).is_learning and verdict(0.1, is_learning=True) is None
-    harmed = verdict(0.3, is_learning=True)
+    assert verdict(0.21) is None and verdict(0.1, is_learning=False).is_learning
+    harmed = verdict(0.3)
     assert not harmed.is_learning and "worse than it started" in harmed.message
     assert "30.0%, and it began at 20.0%" in harmed.message
 

@@ -18,6 +18,7 @@ from voxloom.evaluation.compare import FILLED_IN
 from voxloom.evaluation.errors import ErrorAnalyzer
 from voxloom.evaluation.report import charts, utterances
 from voxloom.evaluation.report.summary import attention, contests
+from voxloom.families.model_folder import read_selection
 from voxloom.planning.status import training
 from voxloom.project import sweeps
 from voxloom.project.project import Project
@@ -155,6 +156,7 @@ def _experiment(schedule: Schedule, analyzer: ErrorAnalyzer, name: str) -> Recor
         "model": f"{experiment.family.label}, {experiment.size}"
         + (f", from {experiment.pretrained}" if experiment.pretrained else ""),
         "corpora": project.corpora_with(name, "train"),
+        "selection": read_selection(paths.model(name)) if experiment.is_trained else {},
         "scores": {s: scores for s in splits if (scores := _read(paths.scores(name, s)))},
         "out_of_date": {s: why for s in splits if (why := schedule.out_of_date(name, s))},
         "funnel": experiment.is_trained

@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 
 from voxloom.config.base import Fraction, Settings, merged
 from voxloom.config.data import FeatureSettings
-from voxloom.config.presets import BLENDS, Budget, Preset
+from voxloom.config.presets import BLENDS, HOURS_FOR_A_GAIN, Budget, Preset
 from voxloom.config.train import USUAL_RATE
 from voxloom.families.asr.settings import SpecAugment
 from voxloom.families.base import Family, NewText
@@ -155,7 +155,10 @@ def fine_tuning_preset(
     """A `size` of a published model, with this peak learning rate on ample data."""
     whole = merged({"train": _TRAIN}, _OWN_TOKENS if settings is None else settings)
     new_head = new_head and replace(new_head, rate=rate)
-    return Preset(replace(budget, rate=rate), whole, rate / USUAL_RATE["adamw"], new_head)
+    budget = replace(
+        budget, rate=rate, hours_for_a_gain=budget.hours_for_a_gain or HOURS_FOR_A_GAIN
+    )
+    return Preset(budget, whole, rate / USUAL_RATE["adamw"], new_head)
 
 
 class PublishedFamily(Family):

@@ -24,7 +24,15 @@ from voxloom.util.plugins import load_object
 
 _WIDTHS = {"base": 768, "large": 1024, "xlarge": 1280}
 _RATES = {"base": 1e-4, "large": 6e-5, "xlarge": 3e-5}
-_BUDGET = Budget(*(120, 1, (80, 80_000), (10, 500), 200), full_rate_hours=1, hours_for_a_gain=0.15)
+_BUDGET = Budget(
+    batch_seconds=120,
+    epochs=1,
+    steps=(80, 80_000),
+    warmup_steps=(10, 500),
+    steps_per_epoch=200,
+    max_epochs=2,
+    full_rate_hours=1,
+)
 _NEW_HEAD = Budget(
     200, epochs=20, steps=(3000, 80_000), warmup_steps=(300, 2000), steps_per_epoch=100
 )

@@ -23,14 +23,17 @@ from voxloom.util.plugins import load_object
 POSITIONS_PER_SECOND = 50
 SPECIAL_TOKENS = 5  # around the text, besides the language's
 _WIDTHS = {"tiny": 384, "base": 512, "small": 768, "medium": 1024, "large": 1280}
-# The rate falls to about a third of its peak in a run of the default length.
 _RATES = {"tiny": 1e-4, "base": 6e-5, "small": 3e-5, "medium": 1.5e-5, "large": 1e-5}
 _BUDGET = Budget(
-    *(256, 2, (60, 40_000), (10, 500), 120),
+    batch_seconds=256,
+    epochs=2,
+    steps=(60, 40_000),
+    warmup_steps=(10, 500),
+    steps_per_epoch=120,
+    max_epochs=4,
     full_rate_hours=1,
     # On less, Adam would push down every token that the corpus lacks, at the full rate.
     trained_from_hours={"decoder.embed_tokens": 100},
-    hours_for_a_gain=0.15,
 )
 _SETTINGS = {
     "tokens": {"type": "bpe"},

@@ -63,7 +63,7 @@ class Windows(Index):
         seed: int,
     ) -> None:
         """`share` of the utterances are packed, and the rest stay alone."""
-        self._utterances, self._tokenizer, self._share = utterances, tokenizer, share
+        self.packed_from, self._tokenizer, self._share = utterances, tokenizer, share
         generation = full_generation_config(arch.about, arch.generation, tokenizer)
         self._special = SpecialTokens.of(tokenizer, generation)
         self._max_frames = 2 * arch.number("max_source_positions")
@@ -95,21 +95,17 @@ class Windows(Index):
         self.token_counts = prompts + self._target_counts
 
     @property
-    def utterances(self) -> Index:
-        return self._utterances
-
-    @property
     def target_counts(self) -> NDArray[Any]:
         return self._target_counts
 
     @cached_property
     def corpora(self) -> dict[str, Rows]:
-        names = self._utterances.corpora
+        names = self.utterances.corpora
         return {name: np.flatnonzero(self._corpus_of_row == name) for name in names}
 
     def _groups(self) -> dict[tuple[str, int, str], list[int]]:
         """A window keeps to one corpus and one language, or to one script where none is named."""
-        index, groups = self._utterances, defaultdict(list)
+        index, groups = self.utterances, defaultdict(list)
         languages = index.tokens_at(0).tolist()
         for corpus, rows in index.corpora.items():
             for row in rows.tolist():
@@ -164,7 +160,7 @@ class Windows(Index):
         return Window(end, held, tuple(starts), True, is_timed, tuple(previous)), used
 
     def _text(self, row: int) -> list[int]:
-        return self._utterances.tokens(row)[1:].tolist()
+        return self.utterances.tokens(row)[1:].tolist()
 
     def _prompt_size(self, previous: Sequence[int]) -> int:
         size = sum(self._sizes[row] - 1 for row in previous)
@@ -189,8 +185,8 @@ class Windows(Index):
         if not window.rows:
             return np.array([window.language], np.uint32)
         if not window.is_packed:
-            return self._utterances.tokens(window.rows[0])
-        tokens = [int(self._utterances.tokens(window.rows[0])[0])]
+            return self.utterances.tokens(window.rows[0])
+        tokens = [int(self.utterances.tokens(window.rows[0])[0])]
         if size := self._prompt_size(window.previous):
             before = [token for other in window.previous for token in self._text(other)]
             tokens += [special.previous, *before[1 - size :]]
@@ -203,7 +199,7 @@ class Windows(Index):
         return np.array(tokens, np.uint32)
 
     def name(self, row: int) -> str:
-        return " + ".join(map(self._utterances.name, self._windows[row].rows)) or f"noise {row}"
+        return " + ".join(map(self.utterances.name, self._windows[row].rows)) or f"noise {row}"
 
     def padded_features(
         self, rows: Sequence[int | None], draws: Sequence[int] | None = None
@@ -221,7 +217,7 @@ class Windows(Index):
         if not window.rows:
             return _noise(window.frames, rng)
         draws = rng.integers(2**63, size=len(window.rows)).tolist()
-        stored = self._utterances.padded_features(window.rows, draws)
+        stored = self.utterances.padded_features(window.rows, draws)
         parts, end = [], 0
         for frames, row, start in zip(stored, window.rows, window.starts, strict=True):
             speech = frames[: self._lengths[row]]

@@ -1,0 +1,93 @@
+"""The rule that chooses among a start, its tuned weights and their blends."""
+
+import jiwer
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from voxloom.evaluation.candidates import Part, Sample, choose
+from voxloom.evaluation.model_selection import _errors_of_each
+
+SHORT, LONG, GUARD = Part("mine"), Part("mine", is_long=True), Part("general")
+
+
+def sample_of(size, metric="wer"):
+    sizes = dict.fromkeys(["mine", "general"], [10] * size)
+    return Sample(metric, sizes, dict.fromkeys(sizes, [""] * size), frozenset(["general"]))
+
+
+def errors(size, rate):
+    """Errors in utterances of ten words. Two rates differ by their gap, and by some noise."""
+    noise = np.random.default_rng(round(1000 * rate)).normal(0, 1, size)
+    return 10 * rate + noise - noise.mean()
+
+
+def chosen(rates, size=100):
+    parts = SHORT, LONG, GUARD
+    scores = {
+        share: {part: errors(size, rate) for part, rate in zip(parts, each, strict=False)}
+        for share, each in rates.items()
+    }
+    start = scores.pop("start", None) or scores[0]
+    return choose(sample_of(size), scores, start)
+
+
+@pytest.mark.parametrize(
+    ("rates", "wanted"),
+    [
+        ({0: [0.3], 0.5: [0.25], 1: [0.2]}, 1),
+        ({0: [0.3], 0.5: [0.205], 1: [0.2]}, 0.5),
+        ({0: [0.3], 0.5: [0.295], 1: [0.292]}, 0),
+        ({0: [0.3], 0.5: [0.35], 1: [0.5]}, 0),
+        ({0: [0.3, 0.3], 0.5: [0.25, 0.301], 1: [0.1, 0.35]}, 0.5),
+        ({0: [0.3, 0.3, 0.1], 0.5: [0.25, 0.25, 0.11], 1: [0.2, 0.2, 0.15]}, 0.5),
+        ({0: [0.3, 0.3, 0.1], 0.5: [0.25, 0.25, 0.15], 1: [0.2, 0.2, 0.2]}, 0),
+        ({0: [0.3, 0.3, 0.3], 0.5: [0.301, 0.301, 0.1], 1: [0.302, 0.302, 0.05]}, 0),
+        ({0: [1.3], 0.5: [1.0], 1: [0.95]}, 0),
+        ({"start": [0.3], 0.5: [0.31], 1: [0.4]}, 0.5),
+    ],
+    ids=[
+        *("a clear gain", "level with the best", "level with the start", "harm"),
+        *("harm to long audio", "harm to a guard", "every blend harms the guard"),
+        *("a guard's gain is no gain", "useless either way", "the start may not be saved"),
+    ],
+)
+def test_the_choice(rates, wanted):
+    assert chosen(rates) == wanted
+
+
+def test_a_small_valid_needs_a_larger_gain():
+    rates = {0: [0.3], 1: [0.26]}
+    assert [chosen(rates, size) for size in (1, 4, 100)] == [0, 0, 1]
+
+
+def test_a_model_that_is_two_points_worse_is_seldom_saved():
+    generator, saved = np.random.default_rng(0), 0
+    for size in [5, 20, 80] * 200:
+        start, tuned = ({SHORT: generator.poisson(10 * rate, size)} for rate in (0.2, 0.22))
+        saved += choose(sample_of(size), {0: start, 1: tuned}, start)
+    assert saved < 0.05 * 600
+
+
+def test_the_margin_is_that_of_a_paired_t_test():
+    ours, theirs = errors(12, 0.3), errors(12, 0.2)
+    change = sample_of(12).difference({SHORT: ours}, {SHORT: theirs})
+    interval = stats.ttest_rel(ours / 10, theirs / 10).confidence_interval(0.9)
+    assert (change.mean - change.margin, change.mean + change.margin) == pytest.approx(interval)
+
+
+TEXTS = st.lists(st.sampled_from("abc"), min_size=1, max_size=5)
+
+
+@given(st.lists(TEXTS, min_size=1, max_size=4), TEXTS)
+def test_the_errors_in_long_audio_add_up_to_its_wer(references, heard):
+    said = " ".join(word for words in references for word in words)
+    total = _errors_of_each(references, " ".join(heard)).sum()
+    assert total == pytest.approx(jiwer.wer(said, " ".join(heard)) * len(said.split()))
+
+
+def test_an_error_in_long_audio_is_its_own_utterances():
+    found = _errors_of_each([["a", "b"], ["c", "d"], ["e"]], "a b x y z e")
+    assert found.tolist() in ([0, 3, 0], [1, 2, 0])
