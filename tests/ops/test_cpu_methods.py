@@ -11,7 +11,7 @@ from voxloom.ops import convolution, devices, linear
     ("vendor", "family", "products", "onednn"),
     [
         ("GenuineIntel", 6, True, False),
-        ("AuthenticAMD", 25, True, True),
+        ("AuthenticAMD", 25, True, False),
         ("AuthenticAMD", 26, False, True),
     ],
 )

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from voxloom.ops import winograd
-from voxloom.ops.devices import amd_cpu_family, uses_cpu_methods
+from voxloom.ops.devices import ZEN_5, amd_cpu_family, uses_cpu_methods
 
-ZEN_5 = 26
 
 
 def prefers_products() -> bool:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 log = logging.getLogger(__name__)
 NODES_WORTH_A_THREAD = 20_000
+ZEN_5 = 26  # its `cpu family`
 CPU_INFO = Path("/proc/cpuinfo")
 _is_as_on_gpu = _triton_has_failed = False
 

@@ -1,7 +1,7 @@
-"""A linear layer that runs on oneDNN on AMD's processors.
+"""A linear layer that runs on oneDNN on AMD's Zen 5 and later.
 
-torch sends fp32 matrix products to MKL, which is as little as half as fast as oneDNN there. On
-Intel's, MKL is faster. `benchmarks/cpu_methods.py` measures it.
+torch sends fp32 matrix products to MKL, which is half as fast as oneDNN there. On Intel's
+processors and on a Zen 3, MKL is faster. `benchmarks/cpu_methods.py` measures it.
 """
 
 from typing import Any
@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from voxloom.ops.devices import amd_cpu_family, uses_cpu_methods
+from voxloom.ops.devices import ZEN_5, amd_cpu_family, uses_cpu_methods
 
 LEAST_WEIGHTS = 1 << 15  # a smaller product gains less than oneDNN takes to set it up
 
 
 def prefers_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and amd_cpu_family() > 0
+    return torch.backends.mkldnn.is_available() and amd_cpu_family() >= ZEN_5
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

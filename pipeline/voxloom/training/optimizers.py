@@ -103,7 +103,7 @@ class ScaledAdam(EagerOptimizer):
 
 
 def make_optimizer(groups: list[dict[str, Any]], settings: Train) -> torch.optim.Optimizer:
-    shared = settings.lr, settings.betas, settings.eps
+    shared = float(settings.lr), settings.betas, settings.eps
     if settings.optimizer == "scaled_adam":
         return ScaledAdam(groups, *shared)
     return AdamW(groups, *shared, settings.weight_decay, fused=True)

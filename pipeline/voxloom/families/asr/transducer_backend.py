@@ -105,9 +105,9 @@ class TransducerBackend(AsrBackend[TransducerArch]):
         if settings.batch_seconds == "auto" or settings.batch_seconds > SMALL_BATCH * wanted:
             return []
         usual = Train(**job.preset.settings["train"])
-        rate = (usual if usual.optimizer == settings.optimizer else settings).lr / RATE_CUT
+        rate = float((usual if usual.optimizer == settings.optimizer else settings).lr) / RATE_CUT
         steps = 2 * max(1, job.warmup_steps)
-        if settings.lr < 1.05 * rate and phase_in_steps(self.arch, job.warmup_steps) >= steps:
+        if job.peak_rate < 1.05 * rate and phase_in_steps(self.arch, job.warmup_steps) >= steps:
             return []
         return [
             f"`batch_seconds` is {settings.batch_seconds:g}, far below this size's {wanted:g}, "

@@ -29,6 +29,7 @@ from voxloom.families.model_folder import TRANSFORMERS_MARK
 from voxloom.families.recognizer import Emission
 from voxloom.nn.layers import ctc_loss, within
 from voxloom.ops.devices import at_least_fp32, beside
+from voxloom.ops.linear import use_fast_linear
 from voxloom.text.tokenizers.files import SPACE, SPECIALS
 from voxloom.training.task import Term, Watch, tensor_for
 from voxloom.util.errors import VoxloomError
@@ -48,6 +49,7 @@ class Wav2Vec2Model(nn.Module):
 
     def __init__(self, stock: Any, normalizes: bool) -> None:
         super().__init__()
+        use_fast_linear(stock)
         vars(self)["stock"] = stock.train()  # not a submodule, or weights would have two names
         base = stock.base_model
         self.feature_extractor = base.feature_extractor

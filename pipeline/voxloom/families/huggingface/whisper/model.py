@@ -15,6 +15,7 @@ from transformers.audio_utils import mel_filter_bank
 
 from voxloom.families.huggingface.family import HOP, SAMPLE_RATE
 from voxloom.ops.devices import at_least_fp32, full_precision
+from voxloom.ops.linear import linear, use_fast_linear
 
 FFT_SIZE = 400
 REACH = 8  # frames past an utterance's end, after which no window or convolution holds any of it
@@ -31,6 +32,7 @@ class WhisperModel(nn.Module):
 
     def __init__(self, stock: Any) -> None:
         super().__init__()
+        use_fast_linear(stock)
         vars(self)["stock"] = stock.eval()  # not a submodule, or weights would have two names
         self.encoder, self.decoder = stock.model.encoder.train(), stock.model.decoder.train()
         self.encoder.embed_positions.requires_grad_(False)
@@ -105,7 +107,7 @@ class WhisperModel(nn.Module):
         return decoder.layer_norm(hidden_bud)
 
     def logits(self, hidden_nd: Tensor) -> Tensor:
-        return at_least_fp32(F.linear(hidden_nd, self.decoder.embed_tokens.weight))
+        return at_least_fp32(linear(hidden_nd, self.decoder.embed_tokens.weight))
 
     def log_probs(self, hidden_nd: Tensor) -> Tensor:
         return self.logits(hidden_nd).log_softmax(-1)
