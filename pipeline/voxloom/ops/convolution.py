@@ -12,7 +12,6 @@ from voxloom.ops import winograd
 from voxloom.ops.devices import ZEN_5, amd_cpu_family, uses_cpu_methods
 
 
-
 def prefers_products() -> bool:
     """Whether this CPU convolves faster by matrix products (Winograd, im2col) than by oneDNN.
 

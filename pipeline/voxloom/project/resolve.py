@@ -197,11 +197,15 @@ class _Resolver:
     def check_no_circle(self, chain: list[str]) -> None:
         """No model may be needed to train one that it needs itself. `chain` leads to it."""
         for needed in self._done[chain[-1]].needed_models.values():
-            if not needed.in_training or not (other := self._references.experiment(needed.reference)):
+            if not needed.in_training or not (
+                other := self._references.experiment(needed.reference)
+            ):
                 continue
             if other in chain:
                 circle = " needs ".join([*chain[chain.index(other) :], other])
-                self._fail(chain[-1], needed.setting, f"makes a circle: {circle}. Name another model.")
+                self._fail(
+                    chain[-1], needed.setting, f"makes a circle: {circle}. Name another model."
+                )
             self.check_no_circle([*chain, other])
 
     def check_corpora(self, config: Config) -> None:
