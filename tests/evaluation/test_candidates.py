@@ -1,6 +1,5 @@
 """The rule that chooses among a start, its tuned weights and their blends."""
 
-import jiwer
 import numpy as np
 import pytest
 from hypothesis import given
@@ -85,7 +84,9 @@ TEXTS = st.lists(st.sampled_from("abc"), min_size=1, max_size=5)
 def test_the_errors_in_long_audio_add_up_to_its_wer(references, heard):
     said = " ".join(word for words in references for word in words)
     total = _errors_of_each(references, " ".join(heard)).sum()
-    assert total == pytest.approx(jiwer.wer(said, " ".join(heard)) * len(said.split()))
+    assert total == pytest.approx(
+        pytest.importorskip("jiwer").wer(said, " ".join(heard)) * len(said.split())
+    )
 
 
 def test_an_error_in_long_audio_is_its_own_utterances():

@@ -57,6 +57,7 @@ def workspace(tmp_path_factory):
         "blended": experiment(pretrained="asr", train={"blends": [0, 1]}),
         "chosen": experiment("valle", pretrained="valle", train={"blends": [0, 1]}),
         "published": {"pretrained": str(published.whisper(made.folder / "w")), "corpus": "digits"},
+        "again": {"pretrained": "published", "corpus": "digits"},
         "copied": {"pretrained": "asr", "corpus": "subtitled", "train": False},
         "codec": experiment("codec", **voice),
         "valle": experiment("valle", codec="codec", **voice),

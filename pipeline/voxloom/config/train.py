@@ -130,9 +130,9 @@ class Train(Settings):
     """When fine-tuning: the models that compete on valid to be saved, each as its share of the
     tuned weights. 0 is the starting model, and 1 the tuned one. A single share is not compared."""
     packing: Share = 0.0
-    """For Whisper: the share of the utterances that are packed into whole windows."""
+    """For a model with a fixed window: the share of the utterances that are packed to fill it."""
     restore_punctuation: bool = False
-    """For Whisper: where a corpus lacks capitals or punctuation, train on the starting model's."""
+    """Where a corpus lacks capitals or punctuation, train on those that the start writes."""
     on_new_data: Literal["restart", "continue"] = "restart"
     """When the training data changes: set the run aside and start again, or go on from its newest
     checkpoint with the tokens that it has."""

@@ -14,6 +14,7 @@ from support.workspace import experiment
 from voxloom.data.batches import collate
 from voxloom.data.sampler import Sampler
 from voxloom.families.huggingface.whisper import task as whisper_task
+from voxloom.families.huggingface.whisper import windows as packing
 from voxloom.project.inputs import spec_of, training_job
 
 
@@ -37,9 +38,12 @@ def segments(index, tokenizer, row):
     return [(frames[a], tokens[a + 1 : b], frames.get(b)) for a, b in pairs]
 
 
-def test_timestamps_say_where_each_text_is_spoken(prepared, job):
-    windows, utterances = job.train, job.train.utterances
-    tokenizer, checked = spec_of(prepared.project, "asr", windows).tokenizer, Counter()
+def test_timestamps_say_where_each_text_is_spoken(prepared, job, monkeypatch):
+    spec, utterances = spec_of(prepared.project, "asr", job.train), job.train.utterances
+    tokenizer, checked = spec.tokenizer, Counter()
+    # This model's tokens are letters, so its text would fill a window before its audio does.
+    monkeypatch.setattr(packing, "SPECIAL_TOKENS", -400)
+    windows = packing.Windows(utterances, spec.settings.arch, tokenizer, 0.8, 0)
     for row in range(len(windows)):
         audio = windows.features(row)
         assert len(windows.tokens(row)) == windows.token_counts[row] and len(audio) <= 1000
