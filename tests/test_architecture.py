@@ -8,6 +8,7 @@ from voxloom.families.registry import BUILT_IN
 
 PACKAGE = ROOT / "pipeline" / "voxloom"
 FAMILY_NAMES = re.compile(r"conformer|emformer|transducer|vits|vall-?e\b|whisper|encodec", re.I)
+RUNTIME_NAMES = re.compile(r"faster.?whisper|whisper.?c(pp|li)|WhisperModel", re.I)
 
 
 def test_nothing_outside_families_names_one():
@@ -22,7 +23,9 @@ def test_nothing_outside_families_names_one():
         for path in files
         if not {PACKAGE / "families", PACKAGE / "migrate"} & set(path.parents)
         for number, line in enumerate(path.read_text("utf-8").splitlines(), start=1)
-        if FAMILY_NAMES.search(line) or inside.search(line) or compared.search(line)
+        if FAMILY_NAMES.search(RUNTIME_NAMES.sub("", line))
+        or inside.search(line)
+        or compared.search(line)
     ]
     assert len(files) > 200 and {"asr", "codec"} <= packages and named == []
 

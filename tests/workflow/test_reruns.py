@@ -106,7 +106,7 @@ def test_a_new_model_leaves_exports_and_the_users_files(finished):
 
 
 def test_a_dry_run_and_status_change_no_result(finished):
-    next(finished.results.glob("prepared/digits/fbank*/test/original/*.h5")).unlink()
+    next(finished.results.glob("prepared/digits/fbank*/valid/original/*.h5")).unlink()
     (finished.folder / "data/train.csv").touch()
     before = files_in(finished.results)
     assert jobs(finished.snakemake("-n"))["features"] == 1
@@ -200,7 +200,7 @@ def test_a_deleted_and_a_new_list_are_noticed(new):
 
 def test_replaced_audio_gets_new_features(finished):
     audio = finished.folder / "data" / finished.rows("test")[0][0]
-    (archive,) = finished.results.glob("prepared/digits/fbank*/test/original/*.h5")
+    (archive,) = finished.results.glob("prepared/digits/fbank*/valid/original/*.h5")
     before = archive.read_bytes()
     with keeping_time(audio):
         soundfile.write(audio, clip("train-200"), RATE)
@@ -244,7 +244,7 @@ def test_a_moved_project_reruns_nothing_and_its_cuts_follow(finished, tmp_path):
         path.touch()
     assert "Nothing to be done" in finished.snakemake("-n")
     assert "Nothing to be done" in finished.snakemake()
-    (stored,) = finished.results.glob("prepared/digits/fbank*/test/original/*.jsonl.gz")
+    (stored,) = finished.results.glob("prepared/digits/fbank*/valid/original/*.jsonl.gz")
     assert CutSet.from_file(stored)[0].load_features().shape == (200, 16)
     cut = CutSet.from_file(finished.results / "corpora/digits/test.jsonl.gz")[0]
     assert cut.recording.sources[0].source.startswith(str(finished.folder))

@@ -169,7 +169,7 @@ STAGE_RESULTS = {
     "manifest": "corpora/digits/*.jsonl.gz",
     "rejected": "corpora/digits/rejected.tsv",
     "augmented_copies": "prepared/digits/fbank*/train/speed*",
-    "features": "prepared/digits/fbank*/test/original/*.h5",
+    "features": "prepared/digits/fbank*/valid/original/*.h5",
     "tokens": "prepared/+tokens",
     "filter": "prepared/+indexes",
     "train_asr": "experiments/asr/checkpoints",

@@ -9,7 +9,6 @@ rule decode:
             model=RESULTS / "experiments/{experiment}/model/{file}",
             search=RESULTS / "experiments/{experiment}/model/search/decode.json",
             cuts=RESULTS / "corpora/{corpus}/{split}.jsonl.gz",
-            features=RESULTS / "prepared/{corpus}/{features}/{split}/jobs/{copies}/{shard}.json",
             fingerprints=RESULTS / "prepared/{corpus}/splits/{split}.fingerprints.safetensors",
             start_and_other_models=ANY_MODEL,
             other_splits=RESULTS / "corpora/{corpus}/{other_split}.jsonl.gz",
@@ -50,6 +49,30 @@ rule score:
         " --threads {threads} --log {log:q}"
 
 
+rule deploy:
+    """Export the model for a runtime, and score it there. The export lies beside its scores."""
+    input:
+        inputs_of(
+            "deploy {experiment} {runtime}",
+            model=RESULTS / "experiments/{experiment}/model/{file}",
+            search=RESULTS / "experiments/{experiment}/model/search/decode.json",
+            cuts=RESULTS / "corpora/{corpus}/{split}.jsonl.gz",
+            decoded=RESULTS / "experiments/{experiment}/decoded/{split}.jsonl.gz",
+            scores=RESULTS / "experiments/{experiment}/eval/{split}.json",
+        ),
+    output:
+        scores=RESULTS / "experiments/{experiment}/deploy/{runtime}/scores.json",
+    log:
+        RESULTS / "logs/deploy/{experiment}/{runtime}.log",
+    threads: 1
+    resources:
+        **requests.with_model("prepare", 8000),
+    shell:
+        "{session.voxloom} job deploy {session.settings:q}"
+        " {wildcards.experiment} {wildcards.runtime}"
+        " --threads {threads} --log {log:q}"
+
+
 rule write_report:
     """Write one page on all corpora and experiments."""
     input:
@@ -57,6 +80,7 @@ rule write_report:
             "report",
             scores=RESULTS / "experiments/{experiment}/eval/{split}.json",
             decoded=RESULTS / "experiments/{experiment}/decoded/{split}.jsonl.gz",
+            deployed=RESULTS / "experiments/{experiment}/deploy/{runtime}/scores.json",
             summaries=RESULTS / "prepared/{corpus}/splits/{split}.json",
             minutes=RESULTS / "prepared/{corpus}/segments/minutes.json",
             audits=RESULTS / "prepared/{corpus}/audit/summary.json",

@@ -5,8 +5,12 @@ import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from voxloom.api.model_card import PIPER_LINES, model_card
+from voxloom.api.runtimes import BY_FORMAT, Exported
+from voxloom.families.exporting import FILES, GGML_FILES, HOTWORDS, int8_name
 from voxloom.families.model_folder import (
     TRANSFORMERS_FILES,
     export_checksums,
@@ -15,6 +19,7 @@ from voxloom.families.model_folder import (
     read_search,
     search_settings,
 )
+from voxloom.families.origin import Origin
 from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec
 from voxloom.migrate.model_folders import unlisted_export
@@ -24,23 +29,36 @@ from voxloom.util.files import atomic, partial_path, remove, write_text
 from voxloom.util.ownership import files_under, have_same_bytes, set_aside_files
 
 log = logging.getLogger(__name__)
-NOTE = "README.md"  # says that a fine-tuning kept its start. A user's own file is left alone.
+CARD, SECOND_CARD = "README.md", "README.voxloom.md"  # the second, beside a user's own README
 
 
 def export(
-    folder: Path, output: Path, to: str = "onnx", int8: bool = False, segment: int | None = None
+    folder: Path,
+    output: Path,
+    to: str = "onnx",
+    int8: bool = False,
+    segment: int | None = None,
+    hub_name: str = "",
 ) -> list[Path]:
-    """Write the export to `output`. `int8` adds a quantised copy of each ONNX file."""
-    if int8 and to != "onnx":
-        raise VoxloomError("`--int8` is for ONNX files. Leave it out.")
-    if int8 and not importlib.util.find_spec("onnxruntime"):
+    """Write the export to `output`, and return its files. `hub_name` is the model's own."""
+    return exported(folder, output, to, int8, segment, hub_name)[0]
+
+
+def exported(
+    folder: Path, output: Path, to: str, int8: bool, segment: int | None = None, hub_name: str = ""
+) -> tuple[list[Path], Exported | None]:
+    """As `export`, and a way to run it if it is a recogniser that the runtime can load."""
+    if int8 and to == "transformers":
+        raise VoxloomError("transformers has no int8 format for this model. Leave `--int8` out.")
+    if int8 and to == "onnx" and not importlib.util.find_spec("onnxruntime"):
         raise VoxloomError("`--int8` needs ONNX Runtime. Run: pip install onnxruntime")
     if os.path.lexists(output) and not output.is_dir():
         raise VoxloomError(f"{output} is a file, and is left as it is. `--output` takes a folder.")
     settings, saved = read_model_yaml(folder)[0], read_search(folder)
     decode = search_settings(folder, settings.family, {"segment": segment})
     if to not in (formats := settings.family.export_formats):
-        lack = "has no ONNX export" if to == "onnx" else "transformers has no class for"
+        lacks = {"onnx": "has no ONNX export", "transformers": "transformers has no class for"}
+        lack = lacks.get(to, f"{to} does not run")
         why = f"{lack}. Use `--to {formats[0]}`" if formats else "has no export"
         raise VoxloomError(f"{folder} holds a {settings.model}, which {why}.")
     if why := kept_start(folder):
@@ -48,31 +66,44 @@ def export(
     from voxloom.families.backend import backend_for  # with torch, which a refusal need not load
 
     backend = backend_for(ModelSpec.load(folder).for_decoding(decode), find_model)
-    names = backend.export_names(folder) if to == "onnx" else list(TRANSFORMERS_FILES)
-    names += [_int8_name(name) for name in names if int8 and name.endswith(".onnx")]
+    names = backend.export_names(folder) if to == "onnx" else list(FILES[to])
+    names += [int8_name(name) for name in names if int8 and name.endswith(".onnx")]
+    names += GGML_FILES[1:] * (int8 and to == "whisper.cpp")
     # Only the model's own files can be compared yet. A refusal now spares minutes of work.
     _refuse_foreign_files(output, names, folder if to == "onnx" else None)
 
     is_new, staging = not output.exists(), partial_path(output / "export")
     try:
         staging.mkdir(parents=True)
-        write = backend.export if to == "onnx" else backend.export_to_transformers
-        files = write(folder, staging)
+        files = backend.export_to(to, folder, staging, int8)
         files += [_quantized(path) for path in files if int8 and path.suffix == ".onnx"]
-        if why and (
-            not os.path.lexists(output / NOTE) or export_checksums(output).is_unedited(NOTE)
-        ):
-            files.insert(0, staging / NOTE)
-            write_text(staging / NOTE, f"# Not fine-tuned\n\n{why}\n")
+        files += sorted(staging.glob("*.onnx.data"))
+        usage = backend.usage(folder, to)
+        runtime = (
+            BY_FORMAT[to](output, usage, int8) if usage and (usage.loader or to != "onnx") else None
+        )
+        lines = runtime.lines() if runtime else PIPER_LINES * (staging / "tts.onnx").exists()
+        origin = Origin.of(folder, hub_name)
+        if usage and not origin.languages and usage.known_languages:
+            origin = replace(origin, languages=sorted(usage.known_languages))
+        files.append(staging / _card_name(output))
+        write_text(files[-1], model_card(folder, settings, origin, to, lines))
         _move_in(staging, output)
     finally:
         remove(staging)
         if is_new:
             with suppress(OSError):  # not empty if the export succeeded
                 output.rmdir()
-    if saved.get("lm") or saved.get("hotwords"):
-        log.warning("The export holds the network alone, without its language model or hotwords.")
-    return [output / path.relative_to(staging) for path in files]
+    if saved.get("lm"):
+        log.warning("The export is without its language model, as this runtime takes none.")
+    if saved.get("hotwords") and not (usage and usage.has_hotwords):
+        log.warning("The export is without its hotwords, as this runtime takes none for it.")
+    return [output / path.relative_to(staging) for path in files], runtime
+
+
+def _card_name(output: Path) -> str:
+    is_free = not os.path.lexists(output / CARD) or export_checksums(output).is_unedited(CARD)
+    return CARD if is_free else SECOND_CARD
 
 
 def _refuse_foreign_files(output: Path, names: Iterable[str], new: Path | None) -> list[str]:
@@ -102,9 +133,7 @@ def _move_in(staging: Path, output: Path) -> None:
     unlisted = unlisted_export(output)
     earlier = [name for name in sorted({*checksums.files, *unlisted}) if (output / name).is_file()]
     stale = [
-        name
-        for name in earlier
-        if name not in names and (name == NOTE or _dependencies(output, name) & changed)
+        name for name in earlier if name not in names and _dependencies(output, name) & changed
     ]
     perhaps_edited = sorted(unlisted & changed)
     outdated = [output / name for name in (*perhaps_edited, *stale)]
@@ -115,6 +144,10 @@ def _move_in(staging: Path, output: Path) -> None:
 
 def _dependencies(output: Path, name: str) -> set[str]:
     """The files of the same export whose replacement makes this one stale."""
+    if name == GGML_FILES[1]:
+        return {GGML_FILES[0]}
+    if name in (HOTWORDS, "bpe.vocab"):  # the card names them
+        return {CARD, SECOND_CARD}
     if not name.endswith(".onnx"):
         return {"config.json", "model.safetensors"} if name in TRANSFORMERS_FILES else set()
     graph = name.replace(".int8.onnx", ".onnx")
@@ -122,25 +155,24 @@ def _dependencies(output: Path, name: str) -> set[str]:
     return {graph} if (output / f"{graph}.json").exists() else {graph, "tokens.txt"}
 
 
-def _int8_name(graph: str) -> str:
-    return Path(graph).with_suffix(".int8.onnx").name
-
-
 def _quantized(path: Path) -> Path:
     """A copy with quantised MatMul weights. They use 7 bits, which cannot overflow on AVX2."""
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
-    model = onnx.load(path)
+    model = onnx.load(path, load_external_data=False)
     del model.graph.value_info[:]  # the quantiser transposes weights, and would trip on old shapes
     # Positional encodings are constants too, and ONNX Runtime quantises only matrices by column.
     non_matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) != 2}
     skipped = [node.name for node in model.graph.node if non_matrices.intersection(node.input)]
     options = {"per_channel": True, "reduce_range": True, "nodes_to_exclude": skipped}
+    plain = path.with_name(f"plain-{path.name}")
     logging.disable(logging.WARNING)  # it gives advice for other kinds of model
     try:
-        with atomic(target := path.with_name(_int8_name(path.name))) as partial:
-            quantize_dynamic(model, partial, ["MatMul"], **options)
+        onnx.save(model, plain)  # as a file, since a graph of over 2 GB is no single message
+        with atomic(target := path.with_name(int8_name(path.name))) as partial:
+            quantize_dynamic(plain, partial, ["MatMul"], **options)
     finally:
+        plain.unlink(missing_ok=True)
         logging.disable(logging.NOTSET)
     return target

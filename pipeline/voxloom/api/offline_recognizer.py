@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import nn
 
@@ -19,7 +18,6 @@ from voxloom.families.backend import backend_for
 from voxloom.families.language_id import CorpusLanguages
 from voxloom.families.recognizer import RecognizerBackend
 from voxloom.families.spec import ModelSpec
-from voxloom.ops.attention import without_cudnn_attention
 from voxloom.project.loading import find_model
 from voxloom.project.project import VERSIONS
 from voxloom.util import hashing
@@ -85,9 +83,8 @@ class OfflineRecognizer:
         if len(buffer) >= self.rate // 10:
             yield self._window_log_probs(buffer)[before:]
 
-    @torch.inference_mode()
     def _window_log_probs(self, samples: Samples) -> NDArray[np.float32]:
-        with without_cudnn_attention:
+        with self._backend.running(self._model):
             return self._backend.log_probs(self._model, samples).float().cpu().numpy()
 
 
@@ -95,7 +92,7 @@ class TranscriptCache(dict[str, str]):
     """A cache of transcripts by the caller's key, stored in parts. Other models' are removed."""
 
     def __init__(self, folder: Path, model_digests: Iterable[str | None]) -> None:
-        self._folder, self._model = folder, hashing.key(VERSIONS["decode"], list(model_digests))
+        self._folder, self._model = folder, hashing.key(VERSIONS["transcribe"], list(model_digests))
         for part in folder.glob("*-*.jsonl.gz"):
             if not part.name.startswith(self._model):
                 part.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -42,6 +42,10 @@ class Word:
     confidence: float | None  # from 0 to 1; None if the model's family gives none
 
 
+def _seconds(frames: float) -> float:
+    return round(frames * FRAME_SECONDS, 2)
+
+
 def words_of(emissions: Sequence[Emission], spell: Callable[[Iterable[int]], str]) -> list[Word]:
     """Group tokens into words, with their times and confidences."""
     text, owners, first = [], list[range](), 0
@@ -67,8 +71,7 @@ def words_of(emissions: Sequence[Emission], spell: Callable[[Iterable[int]], str
         is_closed = span.stop < len(emissions) and spell([emissions[span.stop].token]).isspace()
         probs = [emission.confidence for emission in emissions[span.start : span.stop + is_closed]]
         confidence = None if None in probs else round(math.prod(prob or 0 for prob in probs), 4)
-        times = (round(frame * FRAME_SECONDS, 2) for frame in (start, max(end, start + 1)))
-        words.append(Word(match[0], next(times), next(times), confidence))
+        words.append(Word(match[0], _seconds(start), _seconds(max(end, start + 1)), confidence))
     return words
 
 
@@ -80,6 +83,7 @@ class Transcript:
     tokens: list[str]
     times: list[float]  # when each token is emitted, in seconds
     words: list[Word] = field(default_factory=list)
+    missed: list[tuple[float, float]] = field(default_factory=list)  # speech that got no words
 
 
 class Recognizer:
@@ -107,16 +111,23 @@ class Recognizer:
         self.sample_rate: int = backend.sample_rate
 
     def transcribe(
-        self, audio: str | PathLike[str] | ArrayLike, sample_rate: int | None = None
+        self,
+        audio: str | PathLike[str] | ArrayLike,
+        sample_rate: int | None = None,
+        progress: Callable[[float], None] = lambda seconds: None,
     ) -> Transcript:
-        """A file of any length, or mono samples in [-1, 1] (by default at the model's rate)."""
+        """A file of any length, or mono samples in [-1, 1] (by default at the model's rate).
+
+        `progress` is called with the seconds of audio that are done.
+        """
         blocks: Iterable[Samples]
         if isinstance(audio, str | PathLike):
             blocks = stream_audio(Path(audio), self.sample_rate)
         else:
             blocks = [resample(_checked(audio), sample_rate or self.sample_rate, self.sample_rate)]
-        emissions = self._backend.emissions(self._model, blocks, self._decode)
-        return _transcript(emissions, self._backend)
+        decoded = self._backend.decode_recording(self._model, blocks, self._decode, progress)
+        missed = [(_seconds(first), _seconds(last)) for first, last in decoded.missed]
+        return replace(_transcript(decoded.emissions, self._backend), missed=missed)
 
     def stream(self, sample_rate: int | None = None) -> Stream:
         """Start a stream of mono samples. Any number of streams can share this recogniser."""
@@ -149,13 +160,15 @@ class Stream:
         return tidy(self._final_text + spell(emission.token for emission in tentative))
 
     def finish(self) -> Transcript:
-        from voxloom.families.recognizer import placed
-
         self._feed(np.zeros(0, np.float32), last=True)
         self._tokens.accept(rest := self._fbank.finish(), last=True)
         final, tentative = self._tokens.best()
         frames = self._length + len(rest)
-        emissions = placed(final + tentative, self._backend.subsampling, 0, frames)
+        last, subsampling = max(0, frames - 1), self._backend.subsampling
+        emissions = [
+            emission._replace(frame=min(emission.frame * subsampling, last), until=frames)
+            for emission in final + tentative
+        ]
         return _transcript(emissions, self._backend)
 
     def _feed(self, samples: Samples, last: bool) -> None:
@@ -173,7 +186,7 @@ def _transcript(emissions: list[Emission], backend: RecognizerBackend[Any]) -> T
     return Transcript(
         backend.text_of(emissions),
         [tokenizer.symbols[emission.token] for emission in emissions],
-        [round(emission.frame * FRAME_SECONDS, 2) for emission in emissions],
+        [_seconds(emission.frame) for emission in emissions],
         words_of(emissions, backend.spell),
     )
 

@@ -32,10 +32,10 @@ from voxloom.corpus.segmenting.segments import (
 )
 from voxloom.corpus.segmenting.transcripts import Text, text_of
 from voxloom.families.language_id import SAMPLED
+from voxloom.families.long_audio.vad import VoiceDetector
 from voxloom.scoring.disagreement import disagreement
 
 LABELLED_AT_ONCE = 32
-VAD_WINDOW = 512  # samples, as Silero's detector takes them
 SENTENCE_PAUSE_SECONDS = 0.5
 # Each piece is decoded again at this speed, because a hallucination seldom repeats.
 RECHECK_SPEED, MAX_RECHECK_CER = 1.1, 0.1
@@ -152,27 +152,20 @@ class Segmenter:
 
 
 @cache
-def _silero() -> tuple[Any, Any]:
+def _silero() -> Any:
     threads = torch.get_num_threads()
     with warnings.catch_warnings(action="ignore"):
         import silero_vad
 
         torch.set_num_threads(threads)  # importing it sets the count to 1
-        return silero_vad, silero_vad.load_silero_vad()
+        return silero_vad
 
 
-@torch.inference_mode()
 def voiced(blocks: Iterable[Samples], most_seconds: float) -> list[Piece]:
     """Stretches of speech by Silero's VAD, none over `most_seconds`. The blocks are at 16 kHz."""
-    silero, detector = _silero()
-    detector.reset_states()
-    probs, buffer = list[float](), np.zeros(0, np.float32)
-    for block in blocks:
-        buffer = np.concatenate([buffer, block])
-        whole = len(buffer) // VAD_WINDOW * VAD_WINDOW
-        windows, buffer = torch.from_numpy(buffer[:whole]).view(-1, VAD_WINDOW), buffer[whole:]
-        probs += [float(detector(window, RATE)) for window in windows]
-    timestamps = silero.get_speech_timestamps_from_probs(
+    detector = VoiceDetector()
+    probs = [prob for block in blocks for prob in detector.accept(block).tolist()]
+    timestamps = _silero().get_speech_timestamps_from_probs(
         probs, sampling_rate=RATE, max_speech_duration_s=most_seconds, speech_pad_ms=60
     )
     spans = [(speech["start"] / RATE, speech["end"] / RATE) for speech in timestamps]

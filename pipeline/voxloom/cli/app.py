@@ -15,7 +15,7 @@ import typer
 from typer import Argument, Option
 
 from voxloom.cli import projects
-from voxloom.launch.processes import tune_this_process
+from voxloom.launch.processes import keep_freed_memory, tune_this_process
 from voxloom.util import terminal
 from voxloom.util.errors import VoxloomError, explain_os_error
 from voxloom.util.files import write_text
@@ -43,6 +43,8 @@ class Format(StrEnum):
 
     onnx = "onnx"
     transformers = "transformers"
+    faster_whisper = "faster-whisper"
+    whisper_cpp = "whisper.cpp"
 
 
 class Form(StrEnum):
@@ -89,13 +91,19 @@ def transcribe(
     language: Annotated[
         str | None, Option(help="The language's code, for a model that knows several.")
     ] = None,
+    prompt: Annotated[
+        str | None, Option(help="Text in the wanted style, for a model that takes a prompt.")
+    ] = None,
+    engine: Annotated[str | None, Option(help="What runs it, as in `decode.engine`.")] = None,
     device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
 ) -> None:
     """Print each recording's path, a tab and its text, or another `--format`."""
     from voxloom.api.recognizer import Recognizer
     from voxloom.cli.transcribe import transcribe_all
 
+    keep_freed_memory()
     decode = {"method": method, "beam": beam, "language": language, "segment": segment}
+    decode |= {"prompt": prompt, "engine": engine}
     load = partial(Recognizer, model, device, hotwords=hotwords, lm=lm, **decode)
     raise typer.Exit(int(not transcribe_all(load, audio, form, output, streaming)))
 
@@ -232,10 +240,10 @@ def export(
     model: Model,
     output: Annotated[
         Path | None,
-        Option(help="The folder to write. The default is onnx/ or transformers/ in the model's."),
+        Option(help="The folder to write. By default it is in the model's, named by `--to`."),
     ] = None,
     to: Annotated[Format, Option(case_sensitive=False, help="The format.")] = Format.onnx,
-    int8: Annotated[bool, Option("--int8", help="Also write NAME.int8.onnx files.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Write weights in int8, too or instead.")] = False,
     segment: Segment = None,
 ) -> None:
     """Write the model for other programs, and print the files' paths."""
@@ -245,7 +253,7 @@ def export(
     folder = find_model(model)
     is_cached = not Path(model).expanduser().exists() and "/" in model  # nothing is written there
     usual = Path(f"{Path(model).name}-{to}") if is_cached else folder / to
-    print(*export(folder, output or usual, to, int8, segment), sep="\n")
+    print(*export(folder, output or usual, to, int8, segment, model * is_cached), sep="\n")
 
 
 @app.command()

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import regex
+from tqdm import tqdm
 
 from voxloom.api.recognizer import Recognizer, Transcript, Word
 from voxloom.audio.samples import AudioError, open_audio, stream_audio
@@ -21,6 +22,7 @@ from voxloom.util.terminal import ERASE_LINE
 
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 LINE_LETTERS, CUE_SECONDS, PAUSE_SECONDS, LEAST_SECONDS = 42, 7.0, 0.6, 1.0
+PROGRESS_LINE_SECONDS = 30
 _UNSPACED = regex.compile(f"[{UNSPACED}]")
 _INSIDE_UNSPACED = regex.compile(f"(?<=[{UNSPACED}，。！？、]) (?=[{UNSPACED}])")
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\p{P}*$")
@@ -90,7 +92,7 @@ def transcribe_all(
                 with open_audio(Path(path)):  # a wrong path is named before the model loads
                     pass
                 recognizer = load()
-            transcript = _streamed(recognizer, path) if live else recognizer.transcribe(path)
+            transcript = (_streamed if live else _whole)(recognizer, path)
         except AudioError as error:  # one bad file must not cost the rest
             print(escaped(str(error)), file=sys.stderr)
             is_whole = False
@@ -146,6 +148,31 @@ def _targets(files: dict[str, Path], output: Path, suffix: str) -> dict[str, Pat
         if (other := sources.setdefault(target, path)) != path:
             raise VoxloomError(f"{other} and {path} would both be written to {target}. Rename one.")
     return {path: target for target, path in sources.items()}
+
+
+def _whole(recognizer: Recognizer, path: str) -> Transcript:
+    """On a terminal it shows a bar. In a log, it writes a line now and then."""
+    with open_audio(Path(path)) as file:
+        total = round(file.frames / file.samplerate)
+    is_terminal, layout = sys.stderr.isatty(), "{desc}: {n} of {total} s, {remaining} left"
+    with tqdm(
+        desc=escaped(path),
+        total=total,
+        bar_format=f"{layout} {{bar}}" if is_terminal else f"{layout}\n",
+        delay=1 if is_terminal else PROGRESS_LINE_SECONDS,
+        mininterval=0 if is_terminal else PROGRESS_LINE_SECONDS,
+        miniters=0,
+        leave=False,
+    ) as bar:
+
+        def show(seconds: float) -> None:
+            bar.update(min(total, round(seconds)) - bar.n)
+
+        transcript = recognizer.transcribe(path, progress=show)
+    if spans := [f"{start:.1f} to {end:.1f} s" for start, end in transcript.missed]:
+        note = f"{path}: the model wrote no words for what sounds like speech at {some(spans)}."
+        print(escaped(note), file=sys.stderr)
+    return transcript
 
 
 def _streamed(recognizer: Recognizer, path: str) -> Transcript:

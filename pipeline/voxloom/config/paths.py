@@ -231,6 +231,12 @@ class Paths:
     def scores(self, name: str, split: str) -> Path:
         return self.experiment(name) / "eval" / f"{split}.json"
 
+    def deployed(self, name: str, runtime: str) -> Path:
+        return self.experiment(name) / "deploy" / runtime
+
+    def deployed_scores(self, name: str, runtime: str) -> Path:
+        return self.deployed(name, runtime) / "scores.json"
+
     def hypotheses(self, name: str, split: str) -> Path:
         return self.experiment(name) / "eval" / f"{split}.tsv"
 

@@ -21,7 +21,6 @@ from voxloom.audio.samples import Samples
 from voxloom.config.base import Settings
 from voxloom.data.cuts import FORMAT, Cut, read_cuts
 from voxloom.data.preprocess import samples_of
-from voxloom.data.shards import stored_cuts
 from voxloom.families.backend import backend_for
 from voxloom.families.language_id import LANGUAGE_ID_POOL
 from voxloom.families.recognizer import RecognizerBackend
@@ -39,10 +38,8 @@ from voxloom.util.terminal import tracked
 PAUSE_SECONDS = 0.3  # between utterances that are joined
 
 
-def scored_cuts(project: Project, name: str, split: str, as_audio: bool = False) -> Iterator[Cut]:
+def scored_cuts(project: Project, name: str, split: str) -> Iterator[Cut]:
     """With several corpora, their ids are `corpus/id`."""
-    if project.experiments[name].family.decodes_stored_features and not as_audio:
-        return stored_cuts(project.stores_of(name, split))
     corpora = project.corpora_with(name, split)
     return (
         cut._replace(id=f"{corpus}/{cut.id}") if len(corpora) > 1 else cut
@@ -196,7 +193,7 @@ class ModelRunner:
         def key_of(cut: Cut) -> object:
             named = cut.language if is_language(cut.language) else default
             language = named or (self._sample_key(corpus_of(cut)), script_of(cut.text))
-            return cut.audio_digest, bool(cut.features), cut.language, language
+            return cut.audio_digest, cut.language, language
 
         def with_language(cut: Cut) -> Cut:
             if default:

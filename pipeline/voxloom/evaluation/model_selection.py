@@ -104,7 +104,7 @@ class Selection:
         """Up to `valid_seconds` of each corpus, by a hash, in the order that joins them."""
         project, name, cuts = self._project, self._name, defaultdict(list)
         leaks = Leaks(project, name, "valid", model_data(project, name))
-        for cut in scored_cuts(project, name, "valid", as_audio=True):
+        for cut in scored_cuts(project, name, "valid"):
             if cut not in leaks:
                 cuts[project.origin_of(name, "valid", cut.id)[0]].append(cut)
         limit, sample = self._experiment.train_of(self._experiment.trainings[0]).valid_seconds, {}

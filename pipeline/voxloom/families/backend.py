@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from voxloom.config.base import Settings
 from voxloom.config.data import Conditioning
+from voxloom.families.exporting import Usage
 from voxloom.families.spec import ModelSpec
 from voxloom.training.checkpoints import load_tensors
 from voxloom.training.job import TrainingJob
@@ -79,6 +81,19 @@ class Backend(ABC, Generic[A, F]):
             f"{folder} holds a {self.spec.settings.model}, which transformers has no class for. "
             "Use `--to onnx`."
         )
+
+    def export_to(self, to: str, folder: Path, output: Path, int8: bool) -> list[Path]:
+        """Any of `Family.export_formats`. The caller quantises ONNX files."""
+        return (self.export if to == "onnx" else self.export_to_transformers)(folder, output)
+
+    def usage(self, folder: Path, to: str) -> Usage | None:
+        """For a recogniser: how a runtime is to run this export."""
+        return None
+
+    @cached_property
+    def exported_model(self) -> Callable[[Path], Any]:
+        """`load`, once for all the steps of an export."""
+        return lru_cache(1)(self.load)
 
     def saved_weights(self, folder: Path) -> dict[str, Tensor]:
         if not (folder / WEIGHTS).is_file():

@@ -189,11 +189,6 @@ class Family:
     def needs_codec(self) -> bool:
         return self.default_codec is not None
 
-    @property
-    def decodes_stored_features(self) -> bool:
-        """Other models are scored from the audio itself."""
-        return self.role == "recognizes" and not self.published_types
-
     def preset(self, size: str, is_fine_tuned: bool = False) -> Preset:
         # Runs that exist keep the text rules that they began with: see project/presets.py.
         preset = self.presets[size].under({"text": {"rules": 2}})

@@ -52,19 +52,32 @@ class LanguageModel(Settings):
         return UNTUNED | {key: value for key, value in values.items() if value != "auto"}
 
 
-class FusedDecode(Settings):
-    """The keys of every search that can take a language model and hotwords."""
+class HotwordDecode(Settings):
+    """The keys of every search that can take hotwords."""
 
-    fused_beam: ClassVar[int] = 32  # the default `beam` with either
+    fused_beam: ClassVar[int] = 32  # the default `beam` with hotwords or a language model
 
-    lm: LanguageModel | Literal[False] | None = None
-    """`true` estimates a language model from train's transcripts; or give the keys below, or the
-    path of an ARPA file. `false` leaves out the one that a saved model has."""
     hotwords: UserPath | tuple[str, ...] | None = None
     """Words and phrases to favour: a list, or a UTF-8 file with one on each line. One that ends
     in a score, as `OKAFOR :3.0` does, takes that in place of `hotword_boost`."""
     hotword_boost: Weight = 1.5
     """Added for each letter of a hotword. A word's first two letters get a quarter of it."""
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.hotwords] if isinstance(self.hotwords, Path) else []
+
+    @property
+    def is_fused(self) -> bool:
+        return bool(self.hotwords)
+
+
+class FusedDecode(HotwordDecode):
+    """The keys of every search that can take a language model too."""
+
+    lm: LanguageModel | Literal[False] | None = None
+    """`true` estimates a language model from train's transcripts; or give the keys below, or the
+    path of an ARPA file. `false` leaves out the one that a saved model has."""
 
     @field_validator("lm", mode="wrap")
     @classmethod

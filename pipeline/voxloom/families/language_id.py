@@ -1,4 +1,4 @@
-"""Decide the language of a corpus that names none, once, from a sample of its utterances.
+"""Decide the language of a corpus or a recording that names none, once for all of it.
 
 A model that guesses for each utterance takes short or accented speech for other languages.
 """
@@ -15,6 +15,27 @@ Probabilities = dict[str, float]  # of each language that the model knows
 SAMPLED, LANGUAGE_ID_POOL = 16, 2000
 # A second language must be this probable, in this share of the sample.
 CLEAR_PROBABILITY, CLEAR_SHARE = 0.8, 0.2
+# A part of a recording is in another language if that is this probable, and its own is not.
+SWITCH_PROBABILITY, STAY_PROBABILITY = 0.9, 0.02
+
+
+class RecordingLanguage(Generic[T]):
+    """The language of most of a recording so far. A piece leaves it only on clear evidence."""
+
+    def __init__(self) -> None:
+        self._evidence = defaultdict[T, float](float)
+
+    def of(self, pieces: Sequence[dict[T, float]], lengths: Sequence[int]) -> list[T]:
+        """`pieces` have a probability for each language."""
+        for probs, length in zip(pieces, lengths, strict=True):
+            for language, prob in probs.items():
+                self._evidence[language] += prob * length
+        main, languages = max(self._evidence, key=self._evidence.__getitem__), []
+        for probs in pieces:
+            best = max(probs, key=probs.__getitem__)
+            is_clear = probs[best] > SWITCH_PROBABILITY and probs[main] < STAY_PROBABILITY
+            languages.append(best if is_clear else main)
+        return languages
 
 
 class CorpusLanguages(Generic[T]):

@@ -15,6 +15,7 @@ from voxloom.util.errors import VoxloomError
 from voxloom.util.files import atomic
 
 FORMAT = 1
+MAX_GRAPH_BYTES = 2 * 10**9  # protobuf holds 2 GiB
 
 
 class _Wrapper(nn.Module):
@@ -42,7 +43,8 @@ def save_graph(
     for library in "torch.onnx", "onnxscript":  # they warn about optimisations that they skip
         logging.getLogger(library).setLevel(logging.ERROR)
     # With oneDNN, torch 2.11 chooses a convolution by a length that only the running graph knows.
-    with warnings.catch_warnings(action="ignore"), torch.backends.mkldnn.flags(enabled=False):
+    without_onednn = torch.backends.mkldnn.flags(enabled=False)
+    with warnings.catch_warnings(action="ignore"), without_onednn:
         program = torch.onnx.export(
             _Wrapper(model, function).eval(),
             (tuple(inputs.values()),),
@@ -58,5 +60,9 @@ def save_graph(
     program.model.metadata_props.update({name: str(value) for name, value in properties.items()})
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of the exporting machine
+    weights = (value.const_value for value in program.model.graph.initializers.values())
+    if sum(weight.nbytes for weight in weights if weight is not None) > MAX_GRAPH_BYTES:
+        program.save(path, external_data=True)  # the weights go to NAME.onnx.data
+        return
     with atomic(path) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())

@@ -1,150 +1,56 @@
-"""What every speech recogniser offers: decoding stored cuts, audio of any length, and streams."""
+"""What every speech recogniser offers: decoding cuts, audio of any length, and streams."""
 
 import heapq
-import itertools
 import logging
+import math
 import time
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from voxloom.audio.fbank import FRAME_SECONDS, Fbank, FbankStream
+from voxloom.audio.fbank import FRAME_SECONDS, Fbank
 from voxloom.audio.samples import Samples
 from voxloom.config.base import Settings
-from voxloom.config.data import Features
 from voxloom.data.batches import padded
 from voxloom.data.cuts import Cut
-from voxloom.data.index import read_features
 from voxloom.data.preprocess import samples_of
 from voxloom.data.sampler import micro_batches
 from voxloom.families.backend import A, Backend
+from voxloom.families.exporting import Usage
 from voxloom.families.language_id import LANGUAGE_ID_POOL, CorpusLanguages, Probabilities
+from voxloom.families.long_audio.checking import Checker, Decoded
+from voxloom.families.long_audio.checking import Emission as Emission
+from voxloom.families.long_audio.pieces import Piece, Splitter
 from voxloom.ops.attention import without_cudnn_attention
 from voxloom.text.tokenizers.base import tidy
 from voxloom.text.tokenizers.files import SPACE
 from voxloom.text.words import split_words
+from voxloom.training.memory import is_out_of_memory
 from voxloom.training.task import tensor_for
+from voxloom.util.errors import VoxloomError
 
 log = logging.getLogger(__name__)
-
-
-Rows = NDArray[Any]  # samples, or filterbank frames
-Levels = NDArray[np.floating]  # of each 10 ms, in dB above digital silence
-Span = tuple[int, int]
 Frames = NDArray[Any]
-# For cutting long audio at its pauses, in 10 ms frames.
-SMOOTHED, PAUSE, MARGIN, QUIETEST, WINDOW = 5, 40, 25, 30, 6000
-# A pause is near the noise floor, and that is well below the speech. Nothing louder is left out.
-NEAR_FLOOR_DB, CONTRAST_DB, SILENT_DB = 8, 15, 3
-
-
+Transcribe = Callable[[Any, Tensor, Tensor, Any], list[list[Emission]]]
 DECODE_BATCH_SECONDS = 200.0
-FBANKS_SORTED_AT_ONCE, WAVEFORMS_SORTED_AT_ONCE = 500, 64
+SORTED_SECONDS = 1000  # of audio is held at once, and batched by length
 PIECE_SECONDS = (8.0, 40.0)
-PIECES_AT_ONCE, TIMED_STREAM_SECONDS = 16, 20
+TIMED_STREAM_SECONDS = 20
 LONGER_THAN_TRAINED = 1.25
-SILENT_POWER = 1.1920929e-07  # the floor of each mel bin
 
 
-@dataclass(frozen=True)
-class PauseSplitter:
-    """Cuts long audio at pauses, into pieces like a model's training data. Lengths are frames."""
-
-    levels_of: Callable[[Rows], Levels]
-    usual: int  # longer audio is cut at every pause
-    most: int  # a longer stretch with no pause is cut at its quietest moment
-    hop: int = 1  # rows in a frame
-    packs: bool = False  # join neighbours again, up to `most`, for a model with a fixed window
-
-    def pieces(self, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
-        """Each piece and its first frame. It buffers about a minute, whatever the block size."""
-        buffer, first, hop, window = None, 0, self.hop, max(WINDOW, 2 * self.most)
-        for block in blocks:
-            buffer = block if buffer is None else np.concatenate([buffer, block])
-            while len(buffer) > window * hop:
-                spans = self._spans(buffer[: window * hop])
-                is_open = bool(spans) and spans[-1][0] >= window - self.most
-                rest = spans.pop()[0] if is_open else window
-                yield from ((first + low, buffer[low * hop : high * hop]) for low, high in spans)
-                first, buffer = first + rest, buffer[rest * hop :]
-        if buffer is None or not len(buffer):
-            return
-        frames = len(buffer) // hop
-        is_long = len(buffer) > self.usual * hop or (first and frames > PAUSE)
-        for low, high in self._spans(buffer[: frames * hop]) if is_long else [(0, frames)]:
-            yield first + low, buffer[low * hop : high * hop if high < frames else None]
-
-    def _spans(self, rows: Rows) -> list[Span]:
-        levels, spans = self.levels_of(rows), list[Span]()
-        for low, high in self._split(levels, 0, len(levels)):
-            if self.packs and spans and high - spans[-1][0] <= self.most:
-                low = spans.pop()[0]
-            spans.append((low, high))
-        return spans
-
-    def _split(self, levels: Levels, low: int, high: int) -> Iterator[Span]:
-        spans = [(low + first, low + last) for first, last in _between_pauses(levels[low:high])]
-        if spans == [(low, high)]:
-            if high - low <= self.most:
-                yield low, high
-                return
-            start, size = low + self.most // 3, min(QUIETEST, self.most // 2)
-            sums = np.convolve(levels[start : low + self.most], np.ones(size), "valid")
-            cut = start + int(sums.argmin()) + size // 2
-            spans = [(low, cut), (cut, high)]
-        for first, last in spans:  # each may have a noise floor of its own
-            is_long = last - first > self.usual
-            yield from self._split(levels, first, last) if is_long else [(first, last)]
-
-
-def _between_pauses(levels: Levels) -> Iterator[Span]:
-    """The spans between pauses. Each keeps a margin of the pause, unless it is digital silence."""
-    smooth = np.convolve(np.pad(levels, SMOOTHED // 2, "edge"), [1 / SMOOTHED] * SMOOTHED, "valid")
-    floor, loud = np.percentile(smooth, [2, 95])
-    limit = floor + NEAR_FLOOR_DB if loud - floor >= CONTRAST_DB else SILENT_DB
-    edges = np.flatnonzero(np.diff((smooth < limit) | (levels < SILENT_DB), prepend=0, append=0))
-    start = 0
-    for first, last in edges.reshape(-1, 2).tolist():
-        if last - first < PAUSE:
-            continue
-        margin = min(MARGIN, (last - first) // 2)
-        before, after = (
-            int(np.cumprod(side[:margin] >= SILENT_DB).sum())
-            for side in (levels[first:last], levels[first:last][::-1])
-        )
-        if first:
-            yield start, first + before
-        start = last - after if last < len(levels) else last
-    if start < len(levels):
-        yield start, len(levels)
-
-
-class Emission(NamedTuple):
-    """A token, and when the model emitted it."""
-
-    token: int
-    frame: int  # after subsampling
-    confidence: float | None = None  # the probability that it is right, as the model sees it
-    until: int | None = None  # Voxloom sets it: the frame at which its piece of audio ends
-
-
-def placed(
-    emissions: Iterable[Emission], subsampling: int, first: int, size: int
-) -> list[Emission]:
-    """A piece's tokens, with their times converted to 10 ms frames of the whole audio."""
-    last = max(0, size - 1)
-    return [
-        emission._replace(frame=first + min(emission.frame * subsampling, last), until=first + size)
-        for emission in emissions
-    ]
+def half_precision(device: torch.device) -> torch.dtype | None:
+    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7
+    return torch.float16 if has_tensor_cores else None
 
 
 class TokenStream(Protocol):
@@ -159,15 +65,16 @@ class TokenStream(Protocol):
 class RecognizerBackend(Backend[A, Any]):
     """The backend of any model that turns speech into tokens. A subclass writes `transcribe`.
 
-    Its inputs are filterbanks, unless the subclass overrides `inputs_of` and `pieces`.
+    Its inputs are filterbanks, unless the subclass overrides `inputs_of`.
     """
 
     subsampling = 1  # 10 ms frames in each frame of an `Emission`
     streams = False  # whether it has `open_stream`
     ctc_seconds: float | None = None  # the duration of a frame of `log_probs`, if it has them
-    hop = 1  # rows of input in 10 ms
     batch_seconds = DECODE_BATCH_SECONDS
     window_seconds = 0.0  # for a model that pads every input to a fixed window
+    decodes_in_half = False  # whether it is right in fp16, on a GPU
+    _batch_limit = math.inf  # in seconds, once memory has run out
 
     @abstractmethod
     def transcribe(
@@ -188,33 +95,32 @@ class RecognizerBackend(Backend[A, Any]):
     def sample_rate(self) -> int:
         return self.features.sample_rate
 
-    def inputs_of(self, blocks: Iterable[Samples]) -> Iterator[Rows]:
-        """From audio to what the model takes, block by block."""
-        stream = FbankStream(Fbank(self.sample_rate, self.features.mel_bins))
-        yield from map(stream.accept, blocks)
-        yield stream.finish()
+    def inputs_of(self, samples: Samples) -> Frames:
+        """From a piece of audio to what the model takes."""
+        return Fbank(self.sample_rate, self.features.mel_bins)(samples)
 
-    def pieces(self, blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
-        """Each piece and its first frame. A model does badly on audio that is longer than any it
-        was trained on, and attention's cost is quadratic in the length."""
+    @property
+    def splitter(self) -> Splitter:
+        """A model does badly on audio that is longer than any it was trained on, and attention's
+        cost is quadratic in the length."""
         usual = LONGER_THAN_TRAINED * self.spec.longest_seconds / FRAME_SECONDS
         most = round(np.clip(usual * FRAME_SECONDS, *PIECE_SECONDS) / FRAME_SECONDS)
-        return PauseSplitter(_levels, min(most, round(usual)), most).pieces(blocks)
+        return Splitter(self.sample_rate, min(most, round(usual)), most)
+
+    def max_tokens(self, settings: Any) -> float:
+        """The most that it can write for one piece."""
+        return math.inf
+
+    def seconds_at_once(self, device: torch.device, settings: Any) -> float:
+        return self.batch_seconds
 
     def decode(
         self, model: nn.Module, cuts: Iterable[Cut], settings: Settings
     ) -> Iterator[tuple[Cut, str]]:
-        """Each cut with its transcript. Stored features are used where a cut has them."""
-        remaining = iter(cuts)
-        size = FBANKS_SORTED_AT_ONCE if self.hop == 1 else WAVEFORMS_SORTED_AT_ONCE
-        while group := list(itertools.islice(remaining, size)):
-            inputs = (
-                [_stored(cut)]
-                if cut.features
-                else self.inputs_of([samples_of(cut, self.sample_rate, self.features)])
-                for cut in group
-            )
-            texts = self._texts(model, inputs, [cut.language for cut in group], settings)
+        """Each cut with its transcript."""
+        for group in _groups(cuts, lambda cut: max(cut.duration, self.window_seconds)):
+            audio = [samples_of(cut, self.sample_rate, self.features) for cut in group]
+            texts = self.texts(model, audio, [cut.language for cut in group], settings)
             yield from zip(group, texts, strict=True)
 
     def texts(
@@ -225,57 +131,95 @@ class RecognizerBackend(Backend[A, Any]):
         settings: Settings,
     ) -> list[str]:
         """The transcripts of whole utterances."""
-        inputs = (self.inputs_of([samples]) for samples in audio)
-        return self._texts(model, inputs, languages, settings)
-
-    def emissions(self, model: Any, blocks: Iterable[Samples], settings: Any) -> list[Emission]:
-        """The tokens of audio of any length, with their times in frames of 10 ms."""
-        emissions, pieces = list[Emission](), self.pieces(self.inputs_of(blocks))
-        while group := list(itertools.islice(pieces, PIECES_AT_ONCE)):
-            for tokens in self._in_batches(self.transcribe_with_times, model, group, settings):
-                self.join(emissions, tokens)
-        return emissions
-
-    def _texts(
-        self,
-        model: nn.Module,
-        inputs: Iterable[Iterable[Rows]],
-        languages: Sequence[str],
-        settings: Settings,
-    ) -> list[str]:
-        by_language = defaultdict[str, list[tuple[int, tuple[int, Rows]]]](list)
-        for row, (blocks, language) in enumerate(zip(inputs, languages, strict=True)):
-            by_language[language] += ((row, piece) for piece in self.pieces(blocks))
-        emissions: list[list[Emission]] = [[] for _ in languages]
-        for language, pieces in by_language.items():
+        pieces = [list(self.splitter.pieces([samples])) for samples in audio]
+        # Rows share batches, unless the model must settle on one language for a row's pieces.
+        together = defaultdict[tuple[str, int | None], list[int]](list)
+        for row, language in enumerate(languages):
+            is_alone = len(pieces[row]) > 1 and self.guesses_language(model, language, settings)
+            together[language, row if is_alone else None].append(row)
+        texts = [""] * len(audio)
+        for (language, alone), rows in together.items():
             decode = self.for_language(settings, language)
-            decoded = self._in_batches(self.transcribe, model, [p for _, p in pieces], decode)
-            for (row, _), tokens in zip(pieces, decoded, strict=True):
-                self.join(emissions[row], tokens)
-        return list(map(self.text_of, emissions))
+            decode = decode if alone is None else self.for_recording(model, decode, 0)
+            checker = self._checker(self.transcribe, model, decode)
+            decoded = iter(checker([piece for row in rows for piece in pieces[row]]))
+            for row in rows:
+                whole = checker.together([next(decoded) for _ in pieces[row]])
+                texts[row] = self.text_of(whole.emissions)
+        return texts
 
-    @torch.inference_mode()
-    def _in_batches(
+    def decode_recording(
         self,
-        transcribe: Callable[..., list[list[Emission]]],
-        model: nn.Module,
-        pieces: list[tuple[int, Rows]],
-        settings: Settings,
+        model: Any,
+        blocks: Iterable[Samples],
+        settings: Any,
+        progress: Callable[[float], None] = lambda seconds: None,
+    ) -> Decoded:
+        """The tokens of audio of any length. `progress` gets the seconds that are done."""
+
+        def seconds(piece: Piece) -> float:
+            return max(len(piece) * FRAME_SECONDS, self.window_seconds)
+
+        checker, parts = None, list[Decoded]()
+        for group in _groups(self.splitter.pieces(blocks), seconds, SORTED_SECONDS / 2):
+            if not checker:
+                settings = self.for_recording(model, settings, sum(map(seconds, group)))
+                checker = self._checker(self.transcribe_with_times, model, settings)
+            parts += checker(group)
+            progress(float(group[-1].frames[-1]) * FRAME_SECONDS)
+        return checker.together(parts) if checker else Decoded([], [])
+
+    def for_recording(self, model: Any, settings: Any, seconds: float) -> Any:
+        """The `decode` settings for all pieces of one recording, which has this much or more."""
+        return settings
+
+    def _checker(self, transcribe: Transcribe, model: nn.Module, settings: Any) -> Checker:
+        decode = partial(self._in_batches, transcribe, model, settings)
+        return Checker(decode, self.join, self.max_tokens(settings))
+
+    @contextmanager
+    def running(self, model: nn.Module) -> Iterator[None]:
+        """Encloses any call of the model outside training."""
+        device = next(model.parameters()).device
+        half = half_precision(device) if self.decodes_in_half else None
+        # Autocast keeps its copies of the weights under `no_grad`, and not in inference mode.
+        no_gradients = torch.no_grad() if half else torch.inference_mode()
+        with no_gradients, without_cudnn_attention, torch.autocast(device.type, half, bool(half)):
+            yield
+
+    def _in_batches(
+        self, transcribe: Transcribe, model: nn.Module, settings: Any, pieces: Sequence[Piece]
     ) -> list[list[Emission]]:
-        """Decode pieces in batches of similar length. Token times count from the audio's start."""
-        if not pieces:
-            return []
-        lengths = np.array([len(piece) for _, piece in pieces])
-        seconds = (lengths / self.hop * FRAME_SECONDS).astype(np.float32).clip(self.window_seconds)
+        """Decode pieces in batches of similar length. Token times are in frames of 10 ms."""
+        lengths = np.array([len(piece) * FRAME_SECONDS for piece in pieces], np.float32)
+        seconds, device = lengths.clip(self.window_seconds), next(model.parameters()).device
+        limit = min(self._batch_limit, self.seconds_at_once(device, settings))
         emissions: list[list[Emission]] = [[] for _ in pieces]
-        for rows in micro_batches(np.arange(len(pieces)), seconds, self.batch_seconds):
-            inputs = tensor_for(model, padded([pieces[row][1] for row in rows], np.float32))
-            with without_cudnn_attention:
-                decoded = transcribe(model, inputs, tensor_for(model, lengths[rows]), settings)
-            for row, tokens in zip(rows, decoded, strict=True):
-                frames = int(lengths[row]) // self.hop
-                emissions[row] = placed(tokens, self.subsampling, pieces[row][0], frames)
+        batches = micro_batches(np.argsort(-lengths, kind="stable"), seconds, limit)
+        while batches:
+            inputs = [self.inputs_of(pieces[row].samples) for row in batches[0]]
+            arrays = padded(inputs, np.float32), np.array(list(map(len, inputs)))
+            try:
+                with self.running(model):
+                    tensors = (tensor_for(model, array) for array in arrays)
+                    decoded = transcribe(model, next(tensors), next(tensors), settings)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(inputs) == 1:
+                    raise VoxloomError(
+                        f"The memory of {device} does not hold this model and one piece of audio. "
+                        "Lower `beam`, or use a larger card or the CPU."
+                    ) from None
+                self._batch_limit = len(inputs) * float(seconds[batches[0]].max()) / 2
+                batches = micro_batches(np.concatenate(batches), seconds, self._batch_limit)
+                continue
+            for row, tokens in zip(batches.pop(0), decoded, strict=True):
+                emissions[row] = [t._replace(frame=t.frame * self.subsampling) for t in tokens]
         return emissions
+
+    def usage(self, folder: Path, to: str) -> Usage:
+        return Usage(self.sample_rate)
 
     def spell(self, tokens: Iterable[int]) -> str:
         return self.spec.tokenizer.spell(tokens)
@@ -355,21 +299,26 @@ class RecognizerBackend(Backend[A, Any]):
         raise NotImplementedError
 
     def stream_factor(self, model: Any, cuts: Iterable[Cut], settings: Any) -> float:
-        """A single stream's real-time factor on the first stored cuts. Splits decode in batches."""
-        began, frames = time.perf_counter(), 0
-        for fbank_tm in map(_stored, cuts):
+        """A single stream's real-time factor on the first cuts. Splits decode in batches."""
+        seconds, frames = 0.0, 0
+        for cut in cuts:
+            fbank_tm = self.inputs_of(samples_of(cut, self.sample_rate, self.features))
+            began = time.perf_counter()
             self.open_stream(model, settings).accept(fbank_tm, last=True)
+            seconds += time.perf_counter() - began
             if (frames := frames + len(fbank_tm)) * FRAME_SECONDS > TIMED_STREAM_SECONDS:
                 break
-        return (time.perf_counter() - began) / (frames * FRAME_SECONDS)
+        return seconds / (frames * FRAME_SECONDS)
 
 
-def _levels(fbank_tm: Frames) -> Levels:
-    return 10 * np.log10(np.exp(fbank_tm, dtype=np.float64).mean(axis=1) / SILENT_POWER)
-
-
-def _stored(cut: Cut) -> Frames:
-    stored = cut.stored
-    return read_features(
-        Path(stored.archive), stored.offset, stored.frames, stored.width, Features.dtype
-    )
+def _groups(
+    items: Iterable[Any], seconds_of: Callable[[Any], float], most: float = SORTED_SECONDS
+) -> Iterator[list[Any]]:
+    group, seconds = [], 0.0
+    for item in items:
+        if group and seconds + seconds_of(item) > most:
+            yield group
+            group, seconds = [], 0.0
+        group.append(item)
+        seconds += seconds_of(item)
+    yield from [group] * bool(group)

@@ -5,6 +5,7 @@ A fine-tuning's average competes with its start, and with blends of the two.
 
 import json
 import logging
+import re
 import shutil
 from pathlib import Path
 
@@ -12,10 +13,12 @@ import torch
 from torch import Tensor
 
 from voxloom.config.paths import SELECTION, TRAINED_ON
+from voxloom.data.cuts import read_cuts
 from voxloom.families.backend import backend_for
 from voxloom.families.model_folder import SELECTION_FORMAT
+from voxloom.families.origin import Origin
 from voxloom.families.spec import ModelSpec
-from voxloom.jobs.copy_model import write_copy
+from voxloom.jobs.copy_model import origin_of, write_copy
 from voxloom.jobs.rank import first_task
 from voxloom.jobs.runner import Context
 from voxloom.launch.devices import one_device
@@ -24,6 +27,7 @@ from voxloom.project.inputs import spec_of, training_job
 from voxloom.project.leaks import model_data
 from voxloom.project.project import Project
 from voxloom.project.saving import replacing_model, staging_for
+from voxloom.text.languages import is_language, language_code
 from voxloom.training import checkpoints, lora, run_folder
 from voxloom.training.job import TrainingJob
 from voxloom.training.metrics import read_metrics
@@ -78,6 +82,7 @@ def run(context: Context, name: str) -> None:
             write_copy(project, name, project.experiments[name].start or "", folder)
         else:
             _write(project, name, spec, modules, folder)
+        _origin(project, name, selection).save(folder)
         if selection:
             write_json(folder / SELECTION, selection)
     if selection:
@@ -97,6 +102,22 @@ def _write(project: Project, name: str, spec: ModelSpec, modules: Modules, folde
         checkpoints.save_tensors(folder / f"{module}.safetensors", weights, {})
     if project.experiments[name].family.needs_codec:
         shutil.copytree(project.paths.codec(project.codec_name(name)), folder / "codec")
+
+
+def _origin(project: Project, name: str, selection: Record | None) -> Origin:
+    experiment, seconds, named = project.experiments[name], 0.0, set[str]()
+    for cut in read_cuts(*filter(Path.exists, project.manifests(name, "train"))):
+        seconds += cut.duration
+        named.add(cut.language or experiment.text.language or "")
+    codes = sorted({language_code(language) for language in named if is_language(language)})
+    start = origin_of(project, experiment.start) if experiment.start else Origin()
+    note = selection["message"] if selection and not selection["share"] else ""
+    if note and selection:  # a corpus or a folder may be named after its speaker
+        note = note.replace(f", {selection.get('start')},", ",", 1)
+        for corpus in map(re.escape, experiment.corpus):
+            note = re.sub(rf'corpus "{corpus}"', "a corpus", note)
+            note = re.sub(rf"((?:\bo[fn]|,|\band) ){corpus}\b", r"\1a corpus", note)
+    return Origin(start.base_model, start.license, codes, round(seconds / 3600, 3), note)
 
 
 def _blended(project: Project, name: str, spec: ModelSpec, tuned: Modules, share: float) -> Modules:

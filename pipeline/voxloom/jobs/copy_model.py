@@ -5,6 +5,7 @@ from pathlib import Path
 
 from voxloom.config.paths import TRAINED_ON, is_published
 from voxloom.families.model_folder import own_files
+from voxloom.families.origin import Origin
 from voxloom.families.spec import ModelSpec, tokenizer_of
 from voxloom.jobs.runner import Context
 from voxloom.project import runs
@@ -29,12 +30,18 @@ def write_copy(project: Project, name: str, reference: str, folder: Path) -> Non
     source, spec = project.references.folder(reference), pretrained_spec(project, name, reference)
     if is_published(source):
         _convert(project, spec, source, folder)
+        origin_of(project, reference).save(folder)
         return
     for file in own_files(source):
         (folder / file).parent.mkdir(exist_ok=True)
         shutil.copyfile(source / file, folder / file)
     if spec.tokenizer.normalizer != tokenizer_of(source, spec.settings.family).normalizer:
         spec.tokenizer.save(folder)
+
+
+def origin_of(project: Project, reference: str) -> Origin:
+    references = project.references
+    return Origin.of(references.folder(reference), reference * references.is_on_hub(reference))
 
 
 def _convert(project: Project, spec: ModelSpec, source: Path, folder: Path) -> None:

@@ -15,7 +15,7 @@ from voxloom.audio.samples import Samples, resample, write_audio
 from voxloom.data.cuts import FORMAT, Cut
 from voxloom.evaluation.decoding import ModelRunner, corpus_sample, list_keys, respell, scored_cuts
 from voxloom.families.audio_settings import AudioDecode
-from voxloom.families.model_folder import kept_start, search_settings
+from voxloom.families.model_folder import WEIGHTS, kept_start, search_settings
 from voxloom.families.recognizer import RecognizerBackend
 from voxloom.families.synthesizer import AudioBackend, Resynthesized
 from voxloom.jobs.runner import Context
@@ -25,6 +25,7 @@ from voxloom.project.references import folder_name
 from voxloom.text.g2p.lexicon import as_written
 from voxloom.text.languages import is_language
 from voxloom.text.normalize import Normalizer
+from voxloom.training.provenance import weights_id
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import Record, record_writer, write_json
@@ -59,7 +60,8 @@ def run(context: Context, name: str, split: str) -> None:
                 before = _records(context, start, split, cuts, is_start=True)
                 records = [now | {"start": then} for now, then in zip(records, before, strict=True)]
     with record_writer(paths.decoded(name, split)) as write:
-        for record in *records, {"format": FORMAT, **leaks.summary(), **backend.facts()}:
+        facts = {"weights": weights_id(folder / WEIGHTS), **leaks.summary(), **backend.facts()}
+        for record in *records, {"format": FORMAT, **facts}:
             write(record)
     # Timings stay out of the scores, which are the same bytes on every run.
     speed = {"real_time_factor": factor, "device": device, "threads": context.threads}

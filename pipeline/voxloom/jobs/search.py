@@ -7,7 +7,7 @@ from pathlib import Path
 from voxloom.config.paths import TRAINED_ON, SearchPaths
 from voxloom.corpus.trained_on import TrainedOn
 from voxloom.data.cuts import read_cuts
-from voxloom.families.decode_settings import FusedDecode, LanguageModel
+from voxloom.families.decode_settings import FusedDecode, HotwordDecode, LanguageModel
 from voxloom.families.lm_files import read_hotwords
 from voxloom.families.model_folder import (
     FORMAT,
@@ -31,7 +31,8 @@ def run(context: Context, name: str) -> None:
     decode, paths = project.experiments[name].decode, SearchPaths(model)
     saved = decode.model_dump(mode="json", exclude={"hotwords"}, exclude_defaults=True)
     fused = decode if isinstance(decode, FusedDecode) else None
-    hotwords = fused.hotwords if fused else None
+    biased = decode if isinstance(decode, HotwordDecode) else None
+    hotwords = biased.hotwords if biased else None
     copied: list[Path] = []
     if source := project.inherited_search(name):
         source_folder = project.references.folder(source)
@@ -43,14 +44,14 @@ def run(context: Context, name: str) -> None:
         ngrams, arpa = lm_folder / paths.ngrams.name, lm_folder / paths.arpa.name
         copied = list(filter(Path.exists, [ngrams, arpa]))
         saved["lm"] = _weights(context, name, fused, fused.lm.model_copy(update={"arpa": ngrams}))
-    if fused and fused.is_fused:
-        saved |= fused.model_dump(include={"method", "beam"})
+    if biased and biased.is_fused:
+        saved |= biased.model_dump(include={"method", "beam"})
     lines = [f"{line}\n" for line in read_hotwords(hotwords)]
 
     adopt_search(model)
     checksums = search_checksums(model)
     # The config may name files that the user keeps in this very folder.
-    configured = {path.resolve() for path in (fused.files if fused else ())}
+    configured = {path.resolve() for path in (biased.files if biased else ())}
     forgotten = [file for file in checksums.files if (model / file).resolve() in configured]
     checksums.update({}, forgotten)
     with staging_for(model.with_name("search")) as staging:

@@ -1,7 +1,9 @@
 """The command and the environment that start a job's ranks."""
 
+import ctypes
 import gc
 import os
+import platform
 import socket
 import sys
 from dataclasses import dataclass
@@ -32,6 +34,13 @@ def tune_this_process() -> None:
     # Its idle threads would spin so long that a busy machine all but stopped.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     gc.set_threshold(200_000)  # or importing it sets off hundreds of fruitless collections
+
+
+def keep_freed_memory() -> None:
+    """`ALLOCATOR`, for a process that runs already. Page faults cost a third of a decoding."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, variable in (-3, "MALLOC_MMAP_THRESHOLD_"), (-1, "MALLOC_TRIM_THRESHOLD_"):
+            ctypes.CDLL(None).mallopt(option, int(ALLOCATOR[variable]))
 
 
 def command(layout: Layout, arguments: list[str]) -> list[str]:

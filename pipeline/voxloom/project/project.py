@@ -12,12 +12,14 @@ from typing import Any
 from voxloom.config.data import Copy
 from voxloom.config.feature_stores import ORIGINAL, Store, audio_files
 from voxloom.config.paths import Paths, SearchPaths
-from voxloom.families.decode_settings import FusedDecode, language_model_of
+from voxloom.families.decode_settings import HotwordDecode, language_model_of
 from voxloom.project.references import References, folder_name
 from voxloom.project.schema import Config
 from voxloom.util import hashing
 
-VERSIONS = {"import": 2, "tokens": 1, "index": 1, "decode": 3, "segment": 2, "audit": 1, "lm": 1}
+VERSIONS = {"import": 2, "tokens": 1, "index": 1, "decode": 4, "segment": 2, "audit": 1, "lm": 1}
+# An audit's transcripts decide what is trained on, so a new number here may retrain users' models.
+VERSIONS["transcribe"] = 3
 
 
 @cache
@@ -141,10 +143,14 @@ class Project:
         splits = dict.fromkeys(split for corpus in corpora for split in corpus.all_splits)
         return [split for split in splits if split != "train"]
 
+    def deployed_split(self, name: str) -> str:
+        """The split on which its exports are scored."""
+        splits = self.scored_splits(name)
+        return "test" if "test" in splits else splits[-1]
+
     def stored_splits(self, name: str) -> list[str]:
-        experiment = self.experiments[name]
-        scored = self.scored_splits(name) if experiment.family.decodes_stored_features else []
-        return list(dict.fromkeys(["train", "valid"] * experiment.is_trained + scored))
+        """Scoring reads the audio itself."""
+        return ["train", "valid"] * self.experiments[name].is_trained
 
     def corpora_with(self, name: str, split: str) -> list[str]:
         experiment, corpora = self.experiments[name], self.config.corpora
@@ -250,7 +256,7 @@ class Project:
 
     def decodes_by_saved_search(self, name: str) -> bool:
         decode = self.experiments[name].decode
-        is_fused = isinstance(decode, FusedDecode) and decode.is_fused
+        is_fused = isinstance(decode, HotwordDecode) and decode.is_fused
         return is_fused or bool(self.inherited_search(name))
 
     def inherits_tokens(self, name: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from voxloom.config.paths import PUBLISHED_WEIGHTS, Paths, is_published, published_weights
@@ -66,6 +67,9 @@ def download(reference: str, with_weights: bool = True, revision: str | None = N
     folder = _snapshot(reference, revision, _METADATA_FILES)
     if not with_weights:
         return folder
+    if not (folder / "README.md").exists():
+        with suppress(VoxloomError):  # only its licence is read, for the cards of exports
+            _snapshot(reference, folder.name, ["README.md"])
     if not is_published(folder):
         return _snapshot(reference, folder.name, ["*.safetensors"])
     # A repository may hold its weights in several formats, and an adapter for each language.

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 
@@ -20,6 +20,7 @@ from voxloom.config.base import (
 from voxloom.config.cluster import Cluster
 from voxloom.config.corpus import Corpus
 from voxloom.config.data import Copy, Filter
+from voxloom.config.deploy import Runtime, RuntimeName
 from voxloom.config.gpu_specs import GpuSpec
 from voxloom.config.presets import Preset
 from voxloom.config.text import Text, Tokens
@@ -28,7 +29,7 @@ from voxloom.families.base import NeededModel
 from voxloom.families.decode_settings import language_model_of
 from voxloom.families.settings import ModelSettings, chosen_family
 from voxloom.text.languages import is_language
-from voxloom.util.errors import did_you_mean
+from voxloom.util.errors import did_you_mean, some
 
 FILLED_IN = ("preset", "is_trained", "is_unsized", "shares", "swept")  # no config sets these
 Seed = Annotated[NonNegativeInt, Field(lt=2**63)]
@@ -66,6 +67,8 @@ class Experiment(ModelSettings):
     """For a family that is trained in stages: each stage's overrides of `train`."""
     seed: Seed | None = None
     """Seeds its weights and batches, in place of the config's `seed`."""
+    deploy: Annotated[tuple[RuntimeName, ...], BeforeValidator(as_list)] = ()
+    """Runtimes to export the model for. Each export is scored on test, in that runtime."""
     sweep: dict[str, Any] | None = None
     """Lists of values for any of these keys, as in `{train.lr: [0.001, 0.003], seed: [0, 1]}`. Each
     combination is an experiment."""
@@ -137,6 +140,11 @@ class Experiment(ModelSettings):
                 f'is "{self.text.language}", which names no language. Write a code or a name, '
                 "such as de, pt-BR or German.",
             )
+        formats = self.family.export_formats if self.family.role == "recognizes" else ()
+        for name in (name for name in self.deploy if Runtime.named(name).format not in formats):
+            able = [n for n in get_args(RuntimeName) if Runtime.named(n).format in formats]
+            cure = f"It runs in {some(able, len(able))}." if able else "Use `voxloom export`."
+            raise SettingError("deploy", f"has {name}, which scores no {self.model}. {cure}")
         if Copy() in self.augment:
             raise ValueError(
                 "has an `augment` entry that changes nothing. Remove it: "

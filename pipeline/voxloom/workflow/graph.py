@@ -14,7 +14,7 @@ from voxloom.project import runs
 from voxloom.project.project import VERSIONS, Project
 from voxloom.workflow.fingerprints import Input
 
-_OPTIONAL_DECODE = "lm", "hotwords", "segment"  # older records lack them
+_OPTIONAL_DECODE = "lm", "hotwords", "segment", "prompt"  # older records lack them
 
 
 @dataclass
@@ -131,6 +131,9 @@ class Graph:
             for split in project.scored_splits(name):
                 yield from self._of_split(name, split)
                 scored += [paths.scores(name, split), paths.decoded(name, split)]
+            for job in self._of_runtimes(name):
+                yield job
+                scored += job.outputs
         corpora, summaries = project.config.corpora, []
         checked = list(map(paths.checked, corpora))
         for name, corpus in corpora.items():
@@ -207,6 +210,18 @@ class Graph:
             inputs += results(*project.fingerprints(name, "valid"))
         yield Job("average", (name,), outputs, inputs, averaged, after, trained_on, rule=rule)
 
+    def _of_runtimes(self, name: str) -> Iterator[Job]:
+        project, paths = self.project, self._paths
+        for runtime in dict.fromkeys(project.experiments[name].deploy):
+            split = project.deployed_split(name)
+            read = [paths.decoded(name, split), paths.scores(name, split)]
+            read += [SearchPaths(paths.model(name)).settings] * project.saves_search(name)
+            inputs = [
+                Input("model", paths.model(name)),
+                *results(*read, *project.manifests(name, split)),
+            ]
+            yield Job("deploy", (name, runtime), [paths.deployed_scores(name, runtime)], inputs)
+
     def _all_manifests(self, name: str, split: str) -> list[Path]:
         """A corpus's language may be told from any of its splits."""
         return [
@@ -219,10 +234,7 @@ class Graph:
         project, paths = self.project, self._paths
         experiment = project.experiments[name]
         folder_of = project.references.folder
-        is_stored = experiment.family.decodes_stored_features
-        data = project.markers(name, split) if is_stored else project.manifests(name, split)
-        data += project.manifests(name, split) * is_stored
-        data += project.fingerprints(name, split)
+        data = project.manifests(name, split) + project.fingerprints(name, split)
         if project.decodes_by_saved_search(name):
             data.append(SearchPaths(paths.model(name)).settings)
         unused = {key for key in _OPTIONAL_DECODE if not getattr(experiment.decode, key, None)}
@@ -329,7 +341,7 @@ def _of_audit(project: Project, name: str, audit: Audit, drawn: list[Path]) -> I
                 (name, source, shard),
                 read[-1:],
                 results(paths.imported(name, source)) + model_input(project, audit.model),
-                {"version": VERSIONS["decode"], "audit.language": audit.language},
+                {"version": VERSIONS["transcribe"], "audit.language": audit.language},
                 after=[paths.checked(name)],
             )
     outputs = [paths.suspects(name), paths.kept_out(name), paths.audit_summary(name)]

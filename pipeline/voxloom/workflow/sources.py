@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from voxloom.config.corpus import AUDIO_SUFFIXES
+from voxloom.config.deploy import Runtime
 from voxloom.config.downloads import KNOWN
 from voxloom.config.feature_stores import audio_files
 from voxloom.config.paths import MODEL_FILES, is_published, published_weights
-from voxloom.families.decode_settings import FusedDecode
+from voxloom.families.decode_settings import HotwordDecode
 from voxloom.project.project import Project
 
 HINTS = {
@@ -55,9 +56,12 @@ def missing(project: Project, is_coming: Callable[[Path], bool]) -> Iterator[str
                 yield f'Experiment "{name}": `{key}` is {model}, not a saved model. {here}'
             elif not folder.is_dir():  # or it is missed only after the training
                 yield f'Experiment "{name}": {model} is no folder, and no hub name. {here}'
-        for path in experiment.decode.files if isinstance(experiment.decode, FusedDecode) else ():
+        for path in experiment.decode.files if isinstance(experiment.decode, HotwordDecode) else ():
             if not path.is_file():
                 yield f'Experiment "{name}": `decode` names {path}, which is not a file. {here}'
+        for runtime in map(Runtime.named, experiment.deploy):
+            if cure := runtime.how_to_install():
+                yield f'Experiment "{name}": `deploy` needs {runtime.program}. {cure}'
         if (lexicon := experiment.tokens.lexicon) and not lexicon.is_file():
             yield f'Experiment "{name}": `tokens.lexicon` is {lexicon}, not a file. {here}'
 

@@ -21,7 +21,7 @@ STEPS = {
         *("fetch", "codec", "features", "codes", "tokens", "punctuate", "filter", "language_model"),
     ),
     "train": ("train", "average", "copy_model", "search"),
-    "evaluate": ("decode", "score"),
+    "evaluate": ("decode", "score", "deploy"),
     "report": ("report",),
 }
 # Not in a job's settings, because Snakemake reads its flags only after the rules. Slurm hands the

@@ -44,6 +44,10 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
             audio = _audio(project, project.corpora_with(name, split), split)
             audio *= 2 if project.experiments[name].start else 1
             return audio / _speed(project, name, DECODING_SPEEDS) * slowdown
+        case "deploy", (name, _):
+            split = project.deployed_split(name)
+            audio = _audio(project, project.corpora_with(name, split), split)
+            return audio / DECODING_SPEEDS[0] * CPU_SLOWDOWN
         case "average", (name,) if project.selects(name):
             experiment, corpora = project.experiments[name], project.corpora_with(name, "valid")
             most = len(corpora) * experiment.train.valid_seconds

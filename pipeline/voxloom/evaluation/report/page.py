@@ -158,6 +158,9 @@ def _experiment(schedule: Schedule, analyzer: ErrorAnalyzer, name: str) -> Recor
         "corpora": project.corpora_with(name, "train"),
         "selection": read_selection(paths.model(name)) if experiment.is_trained else {},
         "scores": {s: scores for s in splits if (scores := _read(paths.scores(name, s)))},
+        "deployed": list(
+            filter(None, (_read(paths.deployed_scores(name, r)) for r in experiment.deploy))
+        ),
         "out_of_date": {s: why for s in splits if (why := schedule.out_of_date(name, s))},
         "funnel": experiment.is_trained
         and _read(paths.index(project.index_name(name)) / "funnel.json").get("train"),

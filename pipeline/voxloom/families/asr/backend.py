@@ -1,9 +1,10 @@
 """What the backends of all heads share: the encoder, shallow fusion, and decoding as a stream."""
 
+import itertools
 import logging
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
@@ -17,12 +18,14 @@ from voxloom.audio.fbank import FRAME_SECONDS, Fbank
 from voxloom.audio.samples import Samples
 from voxloom.families.asr.encoder_table import SUBSAMPLING
 from voxloom.families.asr.encoders.base import Encoder, StreamingEncoder
-from voxloom.families.asr.export import Graph, encoder_graph, sherpa_obstacle, write_graphs
+from voxloom.families.asr.export import SHERPA_PREFIX, Graph, fits_zipformer_loader, write_graphs
 from voxloom.families.asr.family import AsrFamily
 from voxloom.families.asr.search.beam_search import Plan, Search
 from voxloom.families.asr.search.fusion import Fusion, known_words
 from voxloom.families.asr.settings import EncoderArch
 from voxloom.families.backend import A
+from voxloom.families.decode_settings import FusedDecode
+from voxloom.families.exporting import HOTWORDS, SherpaLoader, Usage
 from voxloom.families.lm_files import parse_hotwords, read_ngrams
 from voxloom.families.recognizer import Emission, Frames, RecognizerBackend
 from voxloom.families.spec import ModelSpec
@@ -31,9 +34,11 @@ from voxloom.text.tokenizers.base import Tokenizer
 from voxloom.text.words import words_of
 from voxloom.training.task import tensor_for
 from voxloom.util.errors import VoxloomError, some
+from voxloom.util.files import write_text
 from voxloom.util.plugins import load_object
 
 log = logging.getLogger(__name__)
+HOTWORD_FILES = {"hotwords_file": HOTWORDS, "bpe_vocab": "bpe.vocab"}
 MIN_LM_COVERAGE = 0.2  # of the unigram probability, on words that the tokens can spell
 
 
@@ -185,21 +190,66 @@ class AsrBackend(RecognizerBackend[A]):
         waited = self.encoder_arch.latency_frames * SUBSAMPLING * FRAME_SECONDS
         return {"algorithmic_latency_ms": round(1000 * (waited + overhang), 1)}
 
-    def encoder_graph(self, model: Any, finish: Callable[[Tensor], Tensor], is_ctc: bool) -> Graph:
-        if reason := sherpa_obstacle(model.encoder, self.streams, is_ctc):
-            log.warning(
-                "sherpa-onnx cannot load this export: %s. docs/deploying.md says how to run it "
-                "with ONNX Runtime.",
-                reason,
-            )
-        return encoder_graph(model.encoder, finish, self.streams, is_ctc)
-
     def export(self, folder: Path, output: Path) -> list[Path]:
         model = self.load(folder)
-        return write_graphs(model, self.graphs(model), self.features.sample_rate, folder, output)
+        files = write_graphs(model, self.graphs(model), self.features.sample_rate, folder, output)
+        return files + self._write_hotwords(output) if self._exports_hotwords else files
 
     def export_names(self, folder: Path) -> list[str]:
-        return [*(f"{name}.onnx" for name in self.graph_names), "tokens.txt"]
+        graphs = dict.fromkeys([self.graph_names[0], *self._sherpa_graphs.values()])
+        hotwords = HOTWORD_FILES.values() if self._exports_hotwords else ()
+        return [*(f"{name}.onnx" for name in graphs), "tokens.txt", *hotwords]
+
+    @property
+    def _is_ctc(self) -> bool:
+        return len(self.graph_names) == 1
+
+    @property
+    def _sherpa_graphs(self) -> dict[str, str]:
+        """By the loader's argument."""
+        fits = fits_zipformer_loader(self.encoder_arch, self.features.mel_bins, self._is_ctc)
+        first, graphs = self.graph_names[0], {name: name for name in self.graph_names}
+        return graphs | {first: SHERPA_PREFIX + first} if self.streams and not fits else graphs
+
+    @property
+    def _exports_hotwords(self) -> bool:
+        return bool(cast(FusedDecode, self.spec.settings.decode).hotwords) and not self._is_ctc
+
+    def _write_hotwords(self, output: Path) -> list[Path]:
+        """sherpa-onnx spells them by a vocabulary with scores, which favour our own spelling."""
+        tokenizer, (phrases, vocabulary) = self.spec.tokenizer, HOTWORD_FILES.values()
+        hotwords = parse_hotwords(cast(FusedDecode, self.spec.settings.decode).hotwords)
+        spellable = [each for each in hotwords if not tokenizer.lacks(each.phrase)]
+        tokens = [tokenizer.encode(each.phrase) for each in spellable]
+        spelled = zip(spellable, map(tokenizer.decode, tokens), strict=True)
+        lines = (each._replace(phrase=phrase).line for each, phrase in spelled)
+        write_text(output / phrases, "".join(f"{line}\n" for line in lines))
+        used = set(itertools.chain(*tokens))
+        scores = (f"{s}\t{-1 if n in used else -10}\n" for n, s in enumerate(tokenizer.symbols))
+        write_text(output / vocabulary, "".join(scores))
+        return [output / phrases, output / vocabulary]
+
+    def usage(self, folder: Path, to: str) -> Usage:
+        files = {key: f"{name}.onnx" for key, name in self._sherpa_graphs.items()}
+        files["tokens"] = "tokens.txt"
+        options: dict[str, Any] = {
+            "sample_rate": self.sample_rate,
+            "feature_dim": self.features.mel_bins,
+        }
+        if self._is_ctc:
+            method = "from_zipformer2_ctc" if self.streams else "from_zipformer_ctc"
+        else:
+            method, decode = "from_transducer", cast(Any, self.spec.settings.decode)
+            if decode.method != "greedy":
+                options |= {
+                    "decoding_method": "modified_beam_search",
+                    "max_active_paths": decode.beam,
+                }
+            if self._exports_hotwords:
+                files, options = files | HOTWORD_FILES, options | {"modeling_unit": "bpe"}
+        name = f"{'Online' if self.streams else 'Offline'}Recognizer.{method}"
+        loader = SherpaLoader(name, files, options)
+        return Usage(self.sample_rate, loader, has_hotwords=self._exports_hotwords)
 
     def token_tables(self, outputs: Iterable[str], *embeddings: str) -> dict[str, list[str]]:
         """`tables` for these linear output layers and embeddings."""

@@ -9,7 +9,7 @@ from voxloom.audio.samples import Samples
 from voxloom.config.base import Settings
 from voxloom.data.batches import Batch
 from voxloom.families.asr.backend import AsrBackend
-from voxloom.families.asr.export import Graph
+from voxloom.families.asr.export import Graph, encoder_graphs
 from voxloom.families.asr.heads.ctc import AttentionDecoder, CtcModel
 from voxloom.families.asr.search.beam_search import CtcSearch
 from voxloom.families.asr.settings import CtcArch, CtcDecode, EncoderArch, StreamingCtcDecode
@@ -96,7 +96,7 @@ class CtcBackend(AsrBackend[CtcArch]):
         ]
 
     def graphs(self, model: CtcModel) -> list[Graph]:
-        return [self.encoder_graph(model, model.log_probs, is_ctc=True)]
+        return encoder_graphs(model.encoder, model.log_probs, self.streams, is_ctc=True)
 
 
 def _rescored(

@@ -12,12 +12,14 @@ from torch.nn import functional as F
 
 from voxloom.families.asr.encoders.base import Encoder, StreamingEncoder
 from voxloom.families.asr.encoders.zipformer.model import StreamingZipformer
+from voxloom.families.asr.settings import StreamingZipformerArch
 from voxloom.families.onnx_export import save_graph
 from voxloom.util.files import atomic
 
 # The size of the example inputs. The exporter would take a dimension of 1 for a constant.
 BATCH = 3
 FRAMES = 2000
+SHERPA_PREFIX = "sherpa-"  # of a second graph, where sherpa-onnx cannot load the first
 CHANNELS, CTC_BINS = 128, 19  # the front end's state, as sherpa-onnx allocates it
 # The permutation from our layout of each state to sherpa-onnx's. Nonlinear attention has none,
 # and gains a first axis.
@@ -90,33 +92,87 @@ def write_graphs(
     return [*written, output / "tokens.txt"]
 
 
-def sherpa_obstacle(encoder: Encoder, streams: bool, is_ctc: bool) -> str | None:
-    """Why sherpa-onnx cannot load this model, or None if it can."""
-    if not streams:
-        return None
-    if not isinstance(encoder, StreamingZipformer):
-        return "it streams only models with `encoder: zipformer`"
-    if encoder.arch.channels[2] > CHANNELS:
-        return f"it takes a front end of at most {CHANNELS} `channels`"
-    if is_ctc and encoder.frontend.bins != CTC_BINS:
-        return "it streams CTC on 80 mel bins only"
-    return None
+def fits_zipformer_loader(encoder_arch: Any, mel_bins: int, is_ctc: bool) -> bool:
+    """Whether a streaming encoder's state has the very shapes that sherpa-onnx allocates."""
+    if not isinstance(encoder_arch, StreamingZipformerArch):
+        return False
+    return encoder_arch.channels[2] <= CHANNELS and (not is_ctc or _bins(mel_bins) == CTC_BINS)
 
 
-def encoder_graph(
+def _bins(mel_bins: int) -> int:
+    return ((mel_bins - 1) // 2 - 1) // 2
+
+
+def encoder_graphs(
     encoder: Encoder, finish: Callable[[Tensor], Tensor], streams: bool, is_ctc: bool
-) -> Graph:
+) -> list[Graph]:
     """The encoder, followed by `finish` on each frame."""
     name, output = ("model", "log_probs") if is_ctc else ("encoder", "encoder_out")
     if not streams:
         graph = offline_graph(name, encoder, finish, output)
         # To sherpa-onnx these name only an interface, which all of our encoders have.
         graph.metadata["model_type"] = "zipformer2_ctc" if is_ctc else "conformer"
-        return graph
-    if isinstance(encoder, StreamingZipformer) and not sherpa_obstacle(encoder, streams, is_ctc):
-        return _zipformer_graph(name, encoder, finish, output)
+        return [graph]
+    mel_bins = len(encoder.frontend.mean)
+    if isinstance(encoder, StreamingZipformer) and fits_zipformer_loader(
+        encoder.arch, mel_bins, is_ctc
+    ):
+        return [_zipformer_graph(name, encoder, finish, output)]
     assert isinstance(encoder, StreamingEncoder)
-    return streaming_graph(name, encoder, finish, output)
+    bins = CTC_BINS if is_ctc else _bins(mel_bins)
+    packed = _packed_graph(SHERPA_PREFIX + name, encoder, finish, output, bins)
+    return [streaming_graph(name, encoder, finish, output), packed]
+
+
+def _packed_graph(
+    name: str,
+    encoder: StreamingEncoder[Any],
+    finish: Callable[[Tensor], Tensor],
+    output: str,
+    bins: int,
+) -> Graph:
+    """Any streaming encoder, for sherpa-onnx's Zipformer loader.
+
+    That loader only hands the state from call to call, in shapes that follow from the metadata. So
+    the graph declares one layer, whose keys are wide enough for all of the encoder's state.
+    """
+    mel_bins, context = len(encoder.frontend.mean), encoder.context
+    start = encoder.flatten_state(encoder.start(BATCH))
+    start["frames before"] = torch.zeros(BATCH, context, mel_bins)
+    sizes = [state[0].numel() for state in start.values()]
+
+    def step(fbank_btm: Tensor, keys_1bn: Tensor, *unused: Tensor) -> list[Tensor]:
+        parts, size = (
+            zip(start.items(), keys_1bn[0].split(sizes, 1), strict=True),
+            fbank_btm.shape[0],
+        )
+        flat = {k: part.reshape(size, *like.shape[1:]).to(like.dtype) for (k, like), part in parts}
+        window_btm = torch.cat([flat.pop("frames before"), fbank_btm], 1)
+        frames_b = torch.full_like(unused[-1], encoder.window - context)
+        hidden_bsd, state = encoder.step(window_btm, frames_b, encoder.unflatten_state(flat))
+        after = *encoder.flatten_state(state).values(), window_btm[:, encoder.hop :][:, :context]
+        keys_bn = torch.cat(
+            [part.reshape(size, n).float() for part, n in zip(after, sizes, strict=True)], 1
+        )
+        return [finish(hidden_bsd), keys_bn[None], *(state + 1 for state in unused)]
+
+    shapes = {"key": (1, BATCH, sum(sizes)), "nonlinear": (1, BATCH, 1, 3)}
+    shapes |= {f"value{n}": (1, BATCH, 1) for n in (1, 2)}
+    shapes |= {f"convolution{n}": (BATCH, 4, 1) for n in (1, 2)}
+    initial = {key: torch.zeros(shape) for key, shape in shapes.items()}
+    initial["maps"] = torch.zeros(BATCH, CHANNELS, 3, bins)
+    initial["steps"] = torch.zeros(BATCH, dtype=torch.long)
+    ones = "num_encoder_layers", "num_heads", "value_head_dims", "left_context_len"
+    return Graph(
+        name,
+        step,
+        {"x": torch.zeros(BATCH, encoder.window - context, mel_bins), **initial},
+        [output, *(f"next_{part}" for part in initial)],
+        {"model_type": "zipformer2", "T": encoder.window - context, "decode_chunk_len": encoder.hop}
+        | {"query_head_dims": sum(sizes), "encoder_dims": 4, "cnn_module_kernels": 3}
+        | dict.fromkeys(ones, 1),
+        batch_axes={key: 1 for key, shape in shapes.items() if shape[0] == 1},
+    )
 
 
 def _order(name: str) -> tuple[int, ...] | None:

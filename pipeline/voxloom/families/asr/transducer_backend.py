@@ -8,7 +8,7 @@ from torch import Tensor
 from voxloom.config.train import Train
 from voxloom.data.batches import Batch
 from voxloom.families.asr.backend import AsrBackend
-from voxloom.families.asr.export import BATCH, Graph
+from voxloom.families.asr.export import BATCH, Graph, encoder_graphs
 from voxloom.families.asr.heads.transducer import NOTHING, TransducerModel
 from voxloom.families.asr.search.beam_search import Search, TransducerSearch
 from voxloom.families.asr.settings import EncoderArch, TransducerArch, TransducerDecode
@@ -122,7 +122,7 @@ class TransducerBackend(AsrBackend[TransducerArch]):
     graph_names = ("encoder", "decoder", "joiner")
 
     def graphs(self, model: TransducerModel) -> list[Graph]:
-        encoder = self.encoder_graph(model, model.joiner.from_audio, is_ctc=False)
+        encoders = encoder_graphs(model.encoder, model.joiner.from_audio, self.streams, False)
         start, head = model.predictor.start, model.joiner.output
         contexts = {"y": torch.tensor([start] * BATCH)}
         sizes: dict[str, object] = {"vocab_size": head.out_features, "context_size": len(start)}
@@ -130,7 +130,7 @@ class TransducerBackend(AsrBackend[TransducerArch]):
             key: torch.zeros(BATCH, head.in_features) for key in ("encoder_out", "decoder_out")
         }
         return [
-            encoder,
+            *encoders,
             Graph("decoder", model.predict, contexts, ["decoder_out"], sizes),
             Graph("joiner", model.joiner, sides, ["logit"]),
         ]

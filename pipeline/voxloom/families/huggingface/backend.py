@@ -1,7 +1,6 @@
 """What the backends of published recognisers share: loading, training, long audio and export."""
 
 import json
-from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -26,7 +25,8 @@ from voxloom.families.huggingface.family import (
     quiet_transformers,
     read_json_object,
 )
-from voxloom.families.recognizer import Levels, PauseSplitter, RecognizerBackend
+from voxloom.families.long_audio.pieces import Splitter
+from voxloom.families.recognizer import RecognizerBackend
 from voxloom.scoring.error_rates import word_error_rate
 from voxloom.scoring.written_form import Transcripts
 from voxloom.text.normalize import Normalizer
@@ -36,15 +36,13 @@ from voxloom.training.task import Task
 from voxloom.util.errors import VoxloomError, first_sentence, some
 
 P = TypeVar("P", bound=PublishedArch)
-SILENT_PEAK = 1e-4  # quieter pieces are skipped, as a model would hallucinate on them
-SILENT_POWER = 1e-10  # the noise of rounding to 16 bits
 UTTERANCES_AT_ONCE = 16
 
 
 class PublishedBackend(RecognizerBackend[P]):
     """A recogniser from transformers. Its inputs are (b, n) samples at 16 kHz."""
 
-    hop, batch_seconds = HOP, 60.0
+    batch_seconds = 60.0
     piece_seconds = 30.0  # longer audio is cut at pauses
     auto_class = "AutoModel"  # the class of transformers that builds it
 
@@ -84,15 +82,13 @@ class PublishedBackend(RecognizerBackend[P]):
         is_foreign = is_published(folder)
         return self.published_weights(folder) if is_foreign else super().saved_weights(folder)
 
-    def inputs_of(self, blocks: Iterable[Samples]) -> Iterator[Samples]:
-        return iter(blocks)
+    def inputs_of(self, samples: Samples) -> Samples:
+        return samples
 
-    def pieces(self, blocks: Iterable[Samples]) -> Iterator[tuple[int, Samples]]:
-        """Each piece that is not silent, and its first frame."""
+    @property
+    def splitter(self) -> Splitter:
         most = int(self.piece_seconds * SAMPLE_RATE) // HOP
-        splitter = PauseSplitter(_levels, most, most, HOP, packs=bool(self.window_seconds))
-        pieces = splitter.pieces(blocks)
-        return (piece for piece in pieces if np.abs(piece[1]).max(initial=0) > SILENT_PEAK)
+        return Splitter(SAMPLE_RATE, most, most, packs=bool(self.window_seconds))
 
     def export(self, folder: Path, output: Path) -> list[Path]:
         raise VoxloomError(
@@ -101,17 +97,13 @@ class PublishedBackend(RecognizerBackend[P]):
         )
 
     def export_to_transformers(self, folder: Path, output: Path) -> list[Path]:
-        self.write_published(self.load(folder), output)
+        self.write_published(self.exported_model(folder), output)
         if (folder / TRAINED_ON).exists():  # the export may come back as a `pretrained` model
             TrainedOn.load(folder / TRAINED_ON).without_names().save(output / TRAINED_ON)
         files = sorted(output.iterdir())
         for path in files:  # safetensors makes its file private, whatever the umask
             path.chmod((output / "config.json").stat().st_mode)
         return files
-
-
-def _levels(samples: Samples) -> Levels:
-    return 10 * np.log10(1 + samples.reshape(-1, HOP).var(axis=1) / SILENT_POWER)
 
 
 def load_stock(kind: Any, config: Any, folder: Path, optional: tuple[str, ...] = ()) -> Any:

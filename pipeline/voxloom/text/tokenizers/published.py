@@ -97,10 +97,13 @@ class MultilingualTokenizer(SubwordTokenizer):
         return self._languages.get(closest_language(named, self._languages) or "")
 
     def encode(self, text: str, language: str = "") -> list[int]:
-        target = self._target(text, language)
-        space = " " if target and not _UNSPACED.match(target) else ""  # as in the model's training
-        tokens = self._library.encode(space + target).ids
+        tokens = self.subwords_of(self._target(text, language))
         return [self.language_token(language) or self.end, *tokens]
+
+    def subwords_of(self, text: str) -> list[int]:
+        """The text as it is written, with no language token."""
+        space = " " if text and not _UNSPACED.match(text) else ""  # as in the model's training
+        return self._library.encode(space + text).ids
 
     def spell(self, ids: Iterable[int]) -> str:
         return self._library.decode([token for token in ids if token < self.end])

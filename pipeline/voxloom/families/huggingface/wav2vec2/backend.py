@@ -18,6 +18,7 @@ from voxloom.data.batches import Batch
 from voxloom.families.asr.backend import Planner
 from voxloom.families.asr.search.beam_search import CtcSearch
 from voxloom.families.asr.task import real_sums
+from voxloom.families.exporting import SherpaLoader, Usage
 from voxloom.families.huggingface.backend import (
     PublishedBackend,
     PublishedTask,
@@ -26,6 +27,7 @@ from voxloom.families.huggingface.backend import (
 from voxloom.families.huggingface.family import HOP, quiet_transformers
 from voxloom.families.huggingface.wav2vec2.family import Wav2Vec2Arch, Wav2Vec2Decode, read_alphabet
 from voxloom.families.model_folder import TRANSFORMERS_MARK
+from voxloom.families.onnx_export import save_graph
 from voxloom.families.recognizer import Emission
 from voxloom.nn.layers import ctc_loss, within
 from voxloom.ops.devices import at_least_fp32, beside
@@ -33,9 +35,11 @@ from voxloom.ops.linear import use_fast_linear
 from voxloom.text.tokenizers.files import SPACE, SPECIALS
 from voxloom.training.task import Term, Watch, tensor_for
 from voxloom.util.errors import VoxloomError
+from voxloom.util.files import write_text
 
 CLASSES = {"wav2vec2": "Wav2Vec2ForCTC", "hubert": "HubertForCTC", "wavlm": "WavLMForCTC"}
 DROPOUTS = "hidden", "attention", "activation", "feat_proj", "final"
+ONNX_FILES = {"model": "model.onnx", "tokens": "tokens.txt"}
 UNKNOWN_BIAS_GAP = 30  # below the lowest bias, for a head that has no row for the unknown token
 
 
@@ -148,7 +152,7 @@ class Wav2Vec2Task(PublishedTask):
 class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
     """Its head has a row for each of Voxloom's characters, with the blank first."""
 
-    piece_seconds = 40.0
+    piece_seconds, decodes_in_half = 40.0, True
 
     def _class_and_config(self, vocabulary: int) -> tuple[Any, Any]:
         kind = getattr(quiet_transformers(), CLASSES[self.arch.about["model_type"]])
@@ -232,6 +236,36 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
     def spell(self, tokens: Iterable[int]) -> str:
         text = super().spell(tokens)
         return text.upper() if self._is_upper_case else text
+
+    def export(self, folder: Path, output: Path) -> list[Path]:
+        """sherpa-onnx's loader for Omnilingual ASR takes any CTC model on raw samples."""
+        model, (graph, tokens) = (
+            self.exported_model(folder),
+            (output / n for n in ONNX_FILES.values()),
+        )
+
+        def log_probs(samples_bn: Tensor) -> Tensor:
+            if self.arch.normalizes:
+                samples_bn = samples_bn - samples_bn.mean(1, keepdim=True)
+                samples_bn = samples_bn * (samples_bn.square().mean(1, keepdim=True) + 1e-7).rsqrt()
+            return model.stock.eval()(samples_bn).logits.log_softmax(-1)
+
+        example, about = {"x": torch.zeros(1, self.sample_rate)}, {"model_type": "omnilingual-asr"}
+        save_graph(model, log_probs, example, {"x": [1]}, ["log_probs"], about, graph)
+        symbols, first = self.spec.tokenizer.symbols, len(SPECIALS)
+        names = [
+            *symbols[:first],
+            *(s.upper() if self._is_upper_case else s for s in symbols[first:]),
+        ]
+        write_text(tokens, "".join(f"{name} {token}\n" for token, name in enumerate(names)))
+        return [graph, tokens]
+
+    def export_names(self, folder: Path) -> list[str]:
+        return list(ONNX_FILES.values())
+
+    def usage(self, folder: Path, to: str) -> Usage:
+        loader = SherpaLoader("OfflineRecognizer.from_omnilingual_asr_ctc", ONNX_FILES, {})
+        return Usage(self.sample_rate, loader)
 
     def write_published(self, model: Wav2Vec2Model, folder: Path) -> None:
         if self.spec.tokenizer.pieces:

@@ -109,7 +109,7 @@ class Wav2Vec2(PublishedFamily):
     """Convolutions over the samples, a transformer, and a CTC head over characters."""
 
     backend = "voxloom.families.huggingface.wav2vec2.backend:Wav2Vec2Backend"
-    export_formats = ("transformers",)
+    export_formats = "onnx", "transformers"
     published_types = "wav2vec2", "hubert", "wavlm"
     example, new_text = "facebook/wav2vec2-base-960h", "replace"
     arch, decode = Wav2Vec2Arch, Wav2Vec2Decode

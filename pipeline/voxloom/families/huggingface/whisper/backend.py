@@ -1,40 +1,68 @@
 """Builds, trains, decodes and exports Whisper."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 import transformers
+from pydantic import PrivateAttr
 from torch import Tensor
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from voxloom.audio.samples import Samples
+from voxloom.families.exporting import GGML_FILES, HOTWORDS, SherpaLoader, Usage
 from voxloom.families.huggingface.backend import PublishedBackend, load_stock
 from voxloom.families.huggingface.family import HOP, SAMPLE_RATE, quiet_transformers
-from voxloom.families.huggingface.whisper.decoding import beam_search, greedy_search, timed_tokens
+from voxloom.families.huggingface.whisper import onnx
+from voxloom.families.huggingface.whisper.decoding import TorchWindows
 from voxloom.families.huggingface.whisper.family import WhisperArch, WhisperDecode
+from voxloom.families.huggingface.whisper.ggml import write_ggml
+from voxloom.families.huggingface.whisper.hotwords import HotwordTrie
 from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
 from voxloom.families.huggingface.whisper.task import WhisperTask
-from voxloom.families.huggingface.whisper.tokenizer import SpecialTokens, full_generation_config
-from voxloom.families.language_id import Probabilities
+from voxloom.families.huggingface.whisper.tokenizer import (
+    ENGLISH_ONLY_SIZE,
+    SpecialTokens,
+    full_generation_config,
+)
+from voxloom.families.language_id import Probabilities, RecordingLanguage
+from voxloom.families.lm_files import parse_hotwords
 from voxloom.families.model_folder import TRANSFORMERS_MARK
 from voxloom.families.recognizer import Emission
 from voxloom.families.spec import ModelSpec
-from voxloom.ops.attention import without_cudnn_attention
 from voxloom.text.languages import closest_language
 from voxloom.text.tokenizers.files import SUBWORDS
 from voxloom.text.tokenizers.published import MultilingualTokenizer
 from voxloom.training.task import tensor_for
 from voxloom.util.errors import VoxloomError, did_you_mean
+from voxloom.util.files import write_json, write_text
 
-WINDOWS_AT_ONCE = 8
+if TYPE_CHECKING:
+    from voxloom.families.huggingface.whisper.ctranslate import CTranslateWindows
+
+CPU_WINDOWS, GPU_WINDOWS, CPU_CACHE_BYTES = 16, 64, 4 * 10**9  # in a batch
+CONVERTED_FROM_SECONDS = 100  # of windows. For less, converting the model costs more than it saves.
 POOLED_BATCH_SECONDS = 120.0
+
+
+class _RecordingDecode(WhisperDecode):
+    """The settings for one recording, with what has been heard of its language."""
+
+    _languages: RecordingLanguage[int] = PrivateAttr(default_factory=RecordingLanguage)
+
+    @property
+    def languages(self) -> RecordingLanguage[int]:
+        return self._languages
 
 
 class WhisperBackend(PublishedBackend[WhisperArch]):
     """Decodes on whole 30 s windows, as other Whisper runtimes do."""
 
+    subsampling, decodes_in_half = 2, True
     _pools_silence = False
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -48,11 +76,33 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         symbols, languages = self.tokenizer.symbols, self.special_tokens.languages
         self.languages = {symbols[token].strip("<|>"): token for token in languages}
         self.piece_seconds = self.window_seconds = spec.settings.family.capacity(self.arch).seconds
-        self.batch_seconds = WINDOWS_AT_ONCE * self.piece_seconds
+        self._hotwords, self._engine = (
+            lru_cache(1)(self._read_hotwords),
+            lru_cache(1)(self._convert),
+        )
 
     def allow_approximation(self) -> None:
         self._pools_silence, self.window_seconds = True, 0.0
-        self.batch_seconds = POOLED_BATCH_SECONDS
+
+    def seconds_at_once(self, device: torch.device, settings: WhisperDecode) -> float:
+        """As many windows as have room for their keys and values, and for copies of those."""
+        if self._pools_silence:
+            return POOLED_BATCH_SECONDS
+        number, on_gpu = self.arch.number, device.type == "cuda"
+        positions = number("max_source_positions") + settings.beam * number("max_target_positions")
+        window_bytes = (
+            4 * number("decoder_layers") * positions * number("d_model") * (2 if on_gpu else 4)
+        )
+        room, most = CPU_CACHE_BYTES, CPU_WINDOWS
+        if on_gpu:
+            cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            room, most = (torch.cuda.mem_get_info(device)[0] + cached) // 2, GPU_WINDOWS
+        return self.piece_seconds * max(1, min(most, room // window_bytes))
+
+    def max_tokens(self, settings: WhisperDecode) -> float:
+        limit = self.arch.number("max_target_positions")
+        room = limit - len(self._prompt(settings, UNKNOWN))
+        return min(room, limit // 2) if settings.engine == "ctranslate2" else room
 
     def config(self) -> Any:
         keys = "dropout", "attention_dropout", "activation_dropout"
@@ -88,6 +138,35 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
             raise VoxloomError(
                 f'This model knows no language "{asked}". {did_you_mean(asked, known)}'
             )
+        self._hotwords(settings.hotwords, settings.hotword_boost)
+        limit = self.arch.number("max_target_positions") // 2 - 1
+        if (size := len(self.tokenizer.subwords_of(settings.prompt or ""))) > limit:
+            raise VoxloomError(
+                f"The `prompt` has {size} tokens, and this model takes {limit}. Shorten it, or "
+                "give its names as `hotwords`."
+            )
+
+    def _read_hotwords(
+        self, spec: Path | tuple[str, ...] | None, boost: float
+    ) -> HotwordTrie | None:
+        hotwords = parse_hotwords(spec)
+        return HotwordTrie(hotwords, boost, self.tokenizer) if hotwords else None
+
+    def _convert(self, model: WhisperModel) -> Any:
+        from voxloom.families.huggingface.whisper.ctranslate import load_engine
+
+        languages = self.special_tokens.languages
+        return load_engine(model, list(self.tokenizer.symbols), self.generation, languages)
+
+    def for_recording(
+        self, model: WhisperModel, settings: WhisperDecode, seconds: float
+    ) -> WhisperDecode:
+        pays = seconds >= CONVERTED_FROM_SECONDS and model.filters_mf.device.type == "cpu"
+        is_able = not settings.hotwords and self.arch.number("vocab_size") >= ENGLISH_ONLY_SIZE
+        engine = (
+            "ctranslate2" if settings.engine == "auto" and pays and is_able else settings.engine
+        )
+        return _RecordingDecode.model_construct(**dict(settings) | {"engine": engine})
 
     def _tokens_of(self, languages: str | None) -> list[int]:
         return [token for code in (languages or "").split(",") if (token := self._token_of(code))]
@@ -107,12 +186,12 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         settings = self.for_language(settings, language)
         return bool(self.languages) and not self._candidate_languages(model, settings)
 
-    @torch.inference_mode()
     def detect_language(self, model: WhisperModel, audio: Sequence[Samples]) -> list[Probabilities]:
         probabilities = []
         for samples in audio:
-            _, first = next(self.pieces([samples]), (0, samples[:SAMPLE_RATE]))
-            with without_cudnn_attention:
+            pieces = (piece.samples for piece in self.splitter.pieces([samples]))
+            first = next(pieces, samples[:SAMPLE_RATE])
+            with self.running(model):
                 inputs = tensor_for(model, first[None]), tensor_for(model, np.array([len(first)]))
                 probabilities += self.language_probabilities(model, *self._encode(model, *inputs))
         return probabilities
@@ -146,42 +225,47 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
     ) -> tuple[Tensor, Tensor | None]:
         if self._pools_silence:
             return model.encode(samples_bn, -(-lengths_b // HOP), self.arch.padding_frames)
-        return model.encode_whole(samples_bn), None
+        # On a CPU, one window's activations stay in the cache.
+        parts = samples_bn.split(len(samples_bn) if samples_bn.is_cuda else 1)
+        return torch.cat([model.encode_whole(part) for part in parts]), None
 
-    def _search(
+    def _windows(
         self, model: WhisperModel, samples_bn: Tensor, lengths_b: Tensor, settings: WhisperDecode
-    ) -> Iterator[tuple[Tensor, list[int], list[int]]]:
-        """Each utterance's encoder output, prompt and text tokens."""
-        special = self.special_tokens
-        encoded_bsd, bias = self._encode(model, samples_bn, lengths_b)
-        choices = [self._candidate_languages(model, settings)] * len(encoded_bsd)
-        languages = self.likeliest_languages(model, encoded_bsd, bias, choices)
-        prompts = [[*special.prompt(language), special.no_timestamps] for language in languages]
-        if settings.beam == 1:
-            generated = greedy_search(model, encoded_bsd, bias, prompts, self.generation)
-        else:
-            generated = beam_search(model, encoded_bsd, prompts, self.generation, settings.beam)
-        texts = ([token for token in tokens if token < special.end] for tokens in generated)
-        return zip(encoded_bsd, prompts, texts, strict=True)
+    ) -> "TorchWindows | CTranslateWindows":
+        if settings.engine != "ctranslate2":
+            return TorchWindows(model, *self._encode(model, samples_bn, lengths_b), self.generation)
+        from voxloom.families.huggingface.whisper.ctranslate import CTranslateWindows
+
+        mels = [model.log_mel(part, model.window)[0] for part in samples_bn.split(1)]
+        limit = self.arch.number("max_target_positions")
+        return CTranslateWindows(self._engine(model), mels, list(self.tokenizer.symbols), limit)
+
+    def _prompt(self, settings: WhisperDecode, language: int) -> list[int]:
+        special, before = self.special_tokens, self.tokenizer.subwords_of(settings.prompt or "")
+        before = [special.previous, *before] if before else []
+        return [*before, *special.prompt(language), special.no_timestamps]
 
     def transcribe(
         self, model: WhisperModel, inputs: Tensor, lengths_b: Tensor, settings: WhisperDecode
     ) -> list[list[Emission]]:
-        results = self._search(model, inputs, lengths_b, settings)
-        return [[Emission(token, 0) for token in tokens] for _, _, tokens in results]
-
-    def transcribe_with_times(
-        self, model: WhisperModel, inputs: Tensor, lengths_b: Tensor, settings: WhisperDecode
-    ) -> list[list[Emission]]:
-        results = self._search(model, inputs, lengths_b, settings)
-        return [
-            timed_tokens(model, encoded_sd, prompt, tokens, length // (2 * HOP), self.generation)
-            if tokens
-            else []
-            for (encoded_sd, prompt, tokens), length in zip(
-                results, lengths_b.tolist(), strict=True
-            )
-        ]
+        windows, special = self._windows(model, inputs, lengths_b, settings), self.special_tokens
+        frames, candidates = (
+            (lengths_b // (2 * HOP)).tolist(),
+            self._candidate_languages(model, settings),
+        )
+        languages = [candidates[0] if candidates else UNKNOWN] * len(frames)
+        if special.languages and len(candidates) != 1:
+            tokens = candidates or special.languages
+            rows = windows.language_probabilities(special.start, special.languages)
+            probs = [{t: row[t - special.languages.start] for t in tokens} for row in rows]
+            if isinstance(settings, _RecordingDecode):
+                languages = settings.languages.of(probs, frames)
+            else:
+                languages = [max(row, key=row.__getitem__) for row in probs]
+        prompts = [self._prompt(settings, language) for language in languages]
+        hotwords = self._hotwords(settings.hotwords, settings.hotword_boost)
+        results = windows.transcribe(prompts, frames, settings.beam, hotwords)
+        return [[each for each in tokens if each.token < special.end] for tokens in results]
 
     def write_published(self, model: WhisperModel, folder: Path) -> None:
         stock, generation = model.stock, dict(self.generation)
@@ -197,7 +281,73 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         stock.config = transformers.WhisperConfig.from_dict(config)
         stock.generation_config = transformers.GenerationConfig(**generation)
         stock.save_pretrained(folder, max_shard_size="100GB")
+        self._write_processor(model, folder)
+        tokenizer = transformers.WhisperTokenizer.from_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        # Other runtimes' converters read these older files, which transformers no longer writes.
+        ids, end = {name: n for n, name in enumerate(self.tokenizer.symbols)}, self.tokenizer.end
+        write_json(folder / "vocab.json", {name: n for name, n in ids.items() if n <= end})
+        write_json(folder / "added_tokens.json", {name: n for name, n in ids.items() if n > end})
+        merges = json.loads(self.tokenizer.subwords)["model"]["merges"]
+        lines = (pair if isinstance(pair, str) else " ".join(pair) for pair in merges)
+        write_text(folder / "merges.txt", "\n".join(["#version: 0.2", *lines, ""]))
+
+    def _write_processor(self, model: WhisperModel, folder: Path) -> None:
         (folder / SUBWORDS).write_text(self.tokenizer.subwords, "utf-8")
-        transformers.WhisperTokenizer.from_pretrained(folder).save_pretrained(folder)
         sizes = {"feature_size": len(model.filters_mf), "chunk_length": round(self.piece_seconds)}
         transformers.WhisperFeatureExtractor(**sizes).save_pretrained(folder)
+
+    def _exported_languages(self, model: WhisperModel) -> dict[str, int]:
+        """A runtime that detects the language is to choose among these."""
+        tokens = self._candidate_languages(model, cast(WhisperDecode, self.spec.settings.decode))
+        return {code: n for code, n in self.languages.items() if n in tokens or not tokens}
+
+    def _vocabulary(self) -> list[bytes]:
+        byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+        symbols = self.tokenizer.symbols[: self.tokenizer.end]
+        return [bytes(map(byte_of.__getitem__, symbol)) for symbol in symbols]
+
+    def export(self, folder: Path, output: Path) -> list[Path]:
+        model, special = self.exported_model(folder), self.special_tokens
+        languages = self._exported_languages(model)
+        return onnx.write_onnx(
+            model, self._vocabulary(), special, self.generation, languages, output
+        )
+
+    def export_names(self, folder: Path) -> list[str]:
+        return list(onnx.NAMES)
+
+    def export_to(self, to: str, folder: Path, output: Path, int8: bool) -> list[Path]:
+        if to not in ("faster-whisper", "whisper.cpp"):
+            return super().export_to(to, folder, output, int8)
+        model = self.exported_model(folder)
+        if to == "whisper.cpp":
+            for is_int8 in range(1 + int8):
+                write_ggml(model, self._vocabulary(), output / GGML_FILES[is_int8], bool(is_int8))
+        else:
+            from voxloom.families.huggingface.whisper.ctranslate import write_model
+
+            languages = list(self._exported_languages(model).values())
+            write_model(
+                model, list(self.tokenizer.symbols), self.generation, languages, output, int8
+            )
+            self._write_processor(model, output)
+        # Both take them as a prompt.
+        if hotwords := parse_hotwords(cast(WhisperDecode, self.spec.settings.decode).hotwords):
+            wanted = (phrase for phrase, boost in hotwords if (boost or 0) >= 0)
+            write_text(output / HOTWORDS, ", ".join(wanted) + "\n")
+        return sorted(output.iterdir())
+
+    def usage(self, folder: Path, to: str) -> Usage:
+        settings = cast(WhisperDecode, self.spec.settings.decode)
+        codes = tuple(self._exported_languages(self.exported_model(folder)))
+        files = dict(zip(("encoder", "decoder", "tokens"), onnx.NAMES, strict=True))
+        return Usage(
+            SAMPLE_RATE,
+            SherpaLoader("OfflineRecognizer.from_whisper", files, {}),
+            settings.beam,
+            bool(settings.hotwords) and to in ("faster-whisper", "whisper.cpp"),
+            codes[0] if len(codes) == 1 else "",
+            codes,
+            self.piece_seconds,
+        )

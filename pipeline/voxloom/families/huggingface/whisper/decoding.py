@@ -1,14 +1,17 @@
-"""Whisper's greedy and beam search, with repetition loops cut off, and each token's time."""
+"""Whisper in torch: greedy and beam search with repetition loops cut off, and each token's time.
 
+b: windows, k: hypotheses of each, n: b * k, s: encoder frames, u: tokens, v: the vocabulary.
+"""
+
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from transformers import GenerationConfig, GenerationMixin, StoppingCriteria, StoppingCriteriaList
-from transformers.modeling_outputs import BaseModelOutput
 
+from voxloom.families.huggingface.whisper.hotwords import HotwordTrie, Node
 from voxloom.families.huggingface.whisper.model import WhisperModel
 from voxloom.families.recognizer import Emission
 from voxloom.nn.layers import join_heads, split_heads
@@ -30,50 +33,66 @@ def without_loop(tokens: Sequence[int]) -> list[int]:
     return list(tokens)
 
 
-class _LoopCriterion(StoppingCriteria):
-    def __call__(self, input_ids: Any, scores: Any, **others: Any) -> Any:
-        has_loop = [len(without_loop(row)) < len(row) for row in input_ids.tolist()]
-        return torch.tensor(has_loop, device=input_ids.device)
-
-
-STOP_AT_LOOPS = StoppingCriteriaList([_LoopCriterion()])
+def alignment_heads(config: Any, generation: Record) -> list[tuple[int, int]]:
+    """The cross-attention heads that follow the speech. Distilled models may name a teacher's."""
+    layers = config.decoder_layers
+    named = [(layer % layers, head) for layer, head in generation.get("alignment_heads") or ()]
+    heads = range(config.decoder_attention_heads)
+    return named or [(layer, head) for layer in range(layers // 2, layers) for head in heads]
 
 
 class _CachedDecoder:
-    """Runs the decoder on new tokens only. Rows can be dropped, which transformers cannot do."""
+    """Runs the decoder on new tokens only. A window's hypotheses share its keys and values."""
 
     def __init__(self, model: WhisperModel, encoded_bsd: Tensor, bias: Tensor | None) -> None:
         self._decoder, self._bias, self.length = model.decoder, bias, 0
-        self._audio = [_keys_values(layer.encoder_attn, encoded_bsd) for layer in self._layers]
-        self._text = [[part[:, :, :0] for part in pair] for pair in self._audio]
+        self._layers: Any = model.decoder.layers
+        self.audio = [_keys_values(layer.encoder_attn, encoded_bsd) for layer in self._layers]
+        self._text: list[list[Tensor]] = []
+        self.queries: list[Tensor] = []  # of each layer's cross-attention, in the last call
 
-    @property
-    def _layers(self) -> Any:
-        return self._decoder.layers
+    def of(
+        self, windows: list[int] | slice, hypotheses: list[int] | None = None
+    ) -> "_CachedDecoder":
+        """A decoder for these windows, which goes on from these hypotheses or else starts anew."""
+        part = copy.copy(self)
+        if windows != list(range(len(self.audio[0][0]))):
+            part._bias = None if self._bias is None else self._bias[windows]
+            part.audio = [[values[windows] for values in pair] for pair in self.audio]
+        part.length = self.length if hypotheses else 0
+        part._text = [[v[hypotheses] for v in pair] for pair in self._text if hypotheses]
+        return part
 
-    def __call__(self, tokens_bu: Tensor) -> Tensor:
-        """(b, d): the state that predicts the next token. Only the first call may take several."""
-        size = tokens_bu.shape[1]
+    def __call__(self, tokens_nu: Tensor) -> Tensor:
+        """(n, d): the state that predicts the next token. Only the first call may take several."""
+        size, texts, self.queries = tokens_nu.shape[1], [], []
         positions_ud = self._decoder.embed_positions.weight[self.length : self.length + size]
-        hidden_bud, self.length = (
-            self._decoder.embed_tokens(tokens_bu) + positions_ud,
-            self.length + size,
-        )
-        for layer, text, audio in zip(self._layers, self._text, self._audio, strict=True):
-            normed_bud = layer.self_attn_layer_norm(hidden_bud)
-            new = _keys_values(layer.self_attn, normed_bud)
-            text[:] = (torch.cat(pair, 2) for pair in zip(text, new, strict=True))
-            hidden_bud = hidden_bud + _attend(layer.self_attn, normed_bud, text, is_causal=size > 1)
-            normed_bud = layer.encoder_attn_layer_norm(hidden_bud)
-            hidden_bud = hidden_bud + _attend(layer.encoder_attn, normed_bud, audio, self._bias)
-            expanded_buh = layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden_bud)))
-            hidden_bud = hidden_bud + layer.fc2(expanded_buh)
-        return self._decoder.layer_norm(hidden_bud[:, -1])
+        hidden_nud = self._decoder.embed_tokens(tokens_nu) + positions_ud
+        for number, (layer, audio) in enumerate(zip(self._layers, self.audio, strict=True)):
+            normed_nud = layer.self_attn_layer_norm(hidden_nud)
+            text = _keys_values(layer.self_attn, normed_nud)
+            if self.length:
+                text = [torch.cat(pair, 2) for pair in zip(self._text[number], text, strict=True)]
+            texts.append(text)
+            query = _query(layer.self_attn, normed_nud)
+            mixed = F.scaled_dot_product_attention(query, text[0], text[1], is_causal=size > 1)
+            hidden_nud = hidden_nud + layer.self_attn.out_proj(join_heads(mixed))
+            normed_bqd = layer.encoder_attn_layer_norm(hidden_nud).view(
+                len(audio[0]), -1, hidden_nud.shape[2]
+            )
+            self.queries.append(query := _query(layer.encoder_attn, normed_bqd))
+            mixed = F.scaled_dot_product_attention(query, audio[0], audio[1], self._bias)
+            hidden_nud = hidden_nud + layer.encoder_attn.out_proj(join_heads(mixed)).view_as(
+                hidden_nud
+            )
+            expanded_nuh = layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden_nud)))
+            hidden_nud = hidden_nud + layer.fc2(expanded_nuh)
+        self._text, self.length = texts, self.length + size
+        return self._decoder.layer_norm(hidden_nud[:, -1])
 
-    def keep(self, rows: list[int]) -> None:
-        self._bias = None if self._bias is None else self._bias[rows]
-        for pair in *self._audio, *self._text:
-            pair[:] = (part[rows] for part in pair)
+
+def _query(attention: Any, hidden_bud: Tensor) -> Tensor:
+    return split_heads(attention.q_proj(hidden_bud), attention.num_heads)
 
 
 def _keys_values(attention: Any, hidden_btd: Tensor) -> list[Tensor]:
@@ -81,119 +100,116 @@ def _keys_values(attention: Any, hidden_btd: Tensor) -> list[Tensor]:
     return [split_heads(part, attention.num_heads).contiguous() for part in parts]
 
 
-def _attend(
-    attention: Any,
-    hidden_bud: Tensor,
-    keys_values: list[Tensor],
-    bias: Tensor | None = None,
-    is_causal: bool = False,
-) -> Tensor:
-    query, (keys, values) = (
-        split_heads(attention.q_proj(hidden_bud), attention.num_heads),
-        keys_values,
-    )
-    mixed = F.scaled_dot_product_attention(query, keys, values, bias, is_causal=is_causal)
-    return attention.out_proj(join_heads(mixed))
+class _Hypothesis(NamedTuple):
+    score: float = 0.0
+    tokens: tuple[int, ...] = ()
+    log_probs: tuple[float, ...] = ()
+    node: Node | None = None  # its place among the hotwords
 
 
-def greedy_search(
-    model: WhisperModel,
-    encoded_bsd: Tensor,
-    bias: Tensor | None,
-    prompts: list[list[int]],
-    generation: Record,
-) -> list[list[int]]:
-    """The tokens after each prompt, up to the end of the text."""
-    decoder, device = _CachedDecoder(model, encoded_bsd, bias), encoded_bsd.device
-    never, not_first = (
-        torch.tensor(generation[key] or [], dtype=torch.long, device=device)
-        for key in ("suppress_tokens", "begin_suppress_tokens")
-    )
-    suppressed, tokens_bu = torch.cat([never, not_first]), torch.tensor(prompts, device=device)
-    texts: list[list[int]] = [[] for _ in prompts]
-    unfinished = list(texts)
-    for _ in range(model.stock.config.max_target_positions - len(prompts[0])):
-        logits_bv = model.logits(decoder(tokens_bu)).index_fill_(1, suppressed, -torch.inf)
-        suppressed, tokens_bu, going_on = never, logits_bv.argmax(1, keepdim=True), []
-        for row, (text, (token,)) in enumerate(zip(unfinished, tokens_bu.tolist(), strict=True)):
-            if token != generation["pad_token_id"]:
-                text.append(token)
-                going_on += [row] * (len(without_loop(text)) == len(text))
-        if not going_on:
-            break
-        if len(going_on) < len(unfinished):
-            decoder.keep(going_on)
-            tokens_bu, unfinished = tokens_bu[going_on], [unfinished[row] for row in going_on]
-    return list(map(without_loop, texts))
+class TorchWindows:
+    """A batch of encoded windows, and what the decoder makes of them."""
 
+    def __init__(
+        self, model: WhisperModel, encoded_bsd: Tensor, bias: Tensor | None, generation: Record
+    ) -> None:
+        self._model, self._generation, self._device = model, generation, encoded_bsd.device
+        self._decoder, self._size = _CachedDecoder(model, encoded_bsd, bias), len(encoded_bsd)
 
-def beam_search(
-    model: WhisperModel,
-    encoded_bsd: Tensor,
-    prompts: list[list[int]],
-    generation: Record,
-    beam: int,
-) -> list[list[int]]:
-    """As `greedy_search`, on whole windows."""
-    end = generation["pad_token_id"]
-    keys = "suppress_tokens", "begin_suppress_tokens", "eos_token_id", "decoder_start_token_id"
-    settings = GenerationConfig(
-        **{key: generation[key] for key in keys},
-        **{"pad_token_id": end, "num_beams": beam, "do_sample": False},
-        max_length=model.stock.config.max_target_positions,
-    )
-    # Whisper's own `generate` would run the encoder a second time, to detect the language.
-    generated = GenerationMixin.generate(
-        model.stock,
-        encoder_outputs=BaseModelOutput(encoded_bsd),
-        decoder_input_ids=torch.tensor(prompts, device=encoded_bsd.device),
-        generation_config=settings,
-        stopping_criteria=STOP_AT_LOOPS,
-    )
-    rows = generated[:, len(prompts[0]) :].tolist()
-    return [without_loop(row[: [*row, end].index(end)]) for row in rows]
+    def _tensor(self, tokens: Sequence[Any]) -> Tensor:
+        return torch.tensor(tokens, dtype=torch.long, device=self._device)
 
+    def language_probabilities(self, start: int, languages: range) -> list[list[float]]:
+        hidden_bd = self._decoder.of(slice(None))(self._tensor([[start]] * self._size))
+        logits_bl = self._model.logits(hidden_bd)[:, languages.start : languages.stop]
+        return logits_bl.softmax(1).tolist()
 
-def timed_tokens(
-    model: WhisperModel,
-    encoded_sd: Tensor,
-    prompt: list[int],
-    tokens: list[int],
-    kept: int,
-    generation: Record,
-) -> list[Emission]:
-    """Each token with its probability, and its time from the cross-attention alignment heads."""
-    layers, config = model.decoder.layers, model.stock.config
-    heads = generation.get("alignment_heads") or [
-        (layer, head)
-        for layer in range(len(layers) // 2, len(layers))
-        for head in range(config.decoder_attention_heads)
-    ]
-    queries: dict[Any, Tensor] = {}
+    def transcribe(
+        self, prompts: list[list[int]], frames: list[int], beam: int, hotwords: HotwordTrie | None
+    ) -> list[list[Emission]]:
+        """`frames` are those of each window's audio, after the encoder."""
+        results = []
+        for row, best in enumerate(self._search(prompts, beam, hotwords)):
+            tokens = without_loop(best.tokens)
+            starts = self._starts(row, prompts[row], tokens, frames[row]) if tokens else []
+            probs = torch.tensor(best.log_probs).exp().tolist()
+            results.append(list(map(Emission, tokens, starts, probs)))
+        return results
 
-    def keep_query(module: Any, _: Any, query_bud: Tensor) -> None:
-        queries[module] = query_bud
+    def _search(
+        self, prompts: list[list[int]], beam: int, hotwords: HotwordTrie | None
+    ) -> list[_Hypothesis]:
+        """As transformers', with the length penalty 1. With a beam of 1, it is greedy."""
+        never, not_first = (
+            self._tensor(self._generation[key] or [])
+            for key in ("suppress_tokens", "begin_suppress_tokens")
+        )
+        decoder, tokens_nu = self._decoder.of(slice(None)), self._tensor(prompts)
+        first = _Hypothesis(node=hotwords.root if hotwords else None)
+        running, ended = (
+            {row: [first] for row in range(self._size)},
+            [list[_Hypothesis]() for _ in prompts],
+        )
+        steps = self._model.stock.config.max_target_positions - len(prompts[0])
+        for length in range(1, steps + 1):
+            log_probs_nv = self._model.log_probs(decoder(tokens_nu))
+            log_probs_nv.index_fill_(
+                1, torch.cat([never, not_first]) if length == 1 else never, -torch.inf
+            )
+            flat = [hypothesis for group in running.values() for hypothesis in group]
+            scores_nv = log_probs_nv + log_probs_nv.new_tensor([[h.score] for h in flat])
+            if hotwords:
+                scores_nv += hotwords.bonuses([h.node or hotwords.root for h in flat]).to(scores_nv)
+            size, vocabulary = len(running), scores_nv.shape[1]
+            best_bc, places_bc = scores_nv.view(size, -1).topk(2 * beam)
+            chosen_bc = log_probs_nv.view(size, -1).gather(1, places_bc)
+            by_window = zip(
+                list(running), best_bc.tolist(), places_bc.tolist(), chosen_bc.tolist(), strict=True
+            )
+            windows, parents = [], []
+            for window, (row, scores, places, log_probs) in enumerate(by_window):
+                before, kept, sources = running.pop(row), [], []
+                for rank, (score, place, log_prob) in enumerate(
+                    zip(scores, places, log_probs, strict=True)
+                ):
+                    old, token = before[place // vocabulary], place % vocabulary
+                    if token == self._generation["pad_token_id"]:
+                        ended[row] += [old._replace(score=score / length)] * (rank < beam)
+                        continue
+                    node = hotwords.after(old.node, token) if hotwords and old.node else None
+                    new = _Hypothesis(score, (*old.tokens, token), (*old.log_probs, log_prob), node)
+                    if length == steps or len(without_loop(new.tokens)) < length:
+                        ended[row] += [new._replace(score=score / length)] * (rank < beam)
+                    elif len(kept) < beam:
+                        kept.append(new)
+                        sources.append(window * len(before) + place // vocabulary)
+                ended[row] = sorted(ended[row], key=lambda h: -h.score)[:beam]
+                is_full = len(ended[row]) == beam
+                if kept and not (is_full and kept[0].score / length <= ended[row][-1].score):
+                    spare = beam - len(kept)  # loops may have taken the other places
+                    running[row] = kept + [kept[0]._replace(score=-torch.inf)] * spare
+                    parents += sources + sources[:1] * spare
+                    windows.append(window)
+            if not running:
+                break
+            if parents != list(range(len(flat))):
+                decoder = decoder.of(windows, parents)
+            tokens_nu = self._tensor([h.tokens[-1:] for group in running.values() for h in group])
+        return [group[0] for group in ended]
 
-    hooks = [layer.encoder_attn.q_proj.register_forward_hook(keep_query) for layer in layers]
-    try:
-        inputs_u = torch.tensor(prompt + tokens, device=encoded_sd.device)
-        hidden_ud = model.decode(inputs_u[None], encoded_sd[None], None)[0]
-    finally:
-        for hook in hooks:
-            hook.remove()
-    log_probs_uv = model.log_probs(hidden_ud[len(prompt) - 1 : -1])
-    probs = log_probs_uv.gather(1, inputs_u[len(prompt) :, None]).exp().flatten().tolist()
-    if len(tokens) >= kept - 1:
-        evenly = (2 * index * kept // len(tokens) for index in range(len(tokens)))
-        return list(map(Emission, tokens, evenly, probs))
-    scores_us = encoded_sd.new_zeros(len(tokens) + 2, kept)  # a row at each end takes the silence
-    for layer, head in heads:
-        attention = layers[layer % len(layers)].encoder_attn
-        columns = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
-        query_ud = queries[attention.q_proj][0, len(prompt) - 2 :, columns] * attention.scaling
-        weights_us = (query_ud @ attention.k_proj(encoded_sd[:kept])[:, columns].T).softmax(1)
-        scores_us += (weights_us - weights_us.mean(0)) / weights_us.std(0).clamp(1e-9)
-    sizes = torch.tensor([kept]), torch.tensor([len(scores_us)])
-    path_s = monotonic_alignment(scores_us.T[None].float().cpu(), *sizes)[0].long()
-    frames_u = 2 * torch.searchsorted(path_s, 1 + torch.arange(len(tokens)))
-    return list(map(Emission, tokens, frames_u.tolist(), probs))
+    def _starts(self, row: int, prompt: list[int], tokens: list[int], frames: int) -> list[int]:
+        """Each token's first encoder frame, on the best path through the cross-attention."""
+        if len(tokens) >= frames - 1:
+            return [index * frames // len(tokens) for index in range(len(tokens))]
+        decoder = self._decoder.of(slice(row, row + 1))
+        decoder(self._tensor([prompt + tokens]))
+        # A row at each end takes the silence.
+        scores_us = torch.zeros(len(tokens) + 2, frames, device=self._device)
+        for layer, head in alignment_heads(self._model.stock.config, self._generation):
+            query_ud = decoder.queries[layer][0, head, len(prompt) - 2 :]
+            keys_sd = decoder.audio[layer][0][0, head, :frames]
+            weights_us = (query_ud @ keys_sd.T / keys_sd.shape[1] ** 0.5).float().softmax(1)
+            scores_us += (weights_us - weights_us.mean(0)) / weights_us.std(0).clamp(1e-9)
+        sizes = torch.tensor([frames]), torch.tensor([len(scores_us)])
+        path_s = monotonic_alignment(scores_us.T[None].cpu(), *sizes)[0].long()
+        return torch.searchsorted(path_s, 1 + torch.arange(len(tokens))).tolist()

@@ -1,14 +1,15 @@
 """`pretrained: openai/whisper-small`, and every other Whisper."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from voxloom.config.base import Settings, Share
+from voxloom.config.base import SettingError, Settings, Share, as_choice
 from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
 from voxloom.families.base import Capacity
+from voxloom.families.decode_settings import HotwordDecode, Weight
 from voxloom.families.huggingface.family import (
     PublishedArch,
     PublishedFamily,
@@ -53,21 +54,39 @@ class WhisperArch(SpecAugmentArch):
     """The share of the utterances that are not packed, and are trained with timestamps."""
 
 
-class WhisperDecode(Settings):
+class WhisperDecode(HotwordDecode):
     """How Whisper searches for text."""
 
+    fused_beam = 5
+
     beam: Beam = 1
-    """Hypotheses kept. 1 is greedy search."""
+    """Hypotheses kept. 1 is greedy search. With `hotwords`, the default is 5."""
+    hotword_boost: Weight = 0.6
+    """Added for each letter of a hotword. A word's first two letters get a quarter of it."""
+    prompt: Annotated[str, Field(max_length=2000)] | None = None
+    """Text that each window is taken to follow. It sets the style, and the spelling of names."""
+    engine: Literal["auto", "torch", "ctranslate2"] = "auto"
+    """`ctranslate2` is int8 on a CPU, about twice as fast, and takes no hotwords. `auto` uses it
+    to transcribe recordings of over 90 s on a CPU, and never for scores."""
     language: str | None = None
     """For audio whose corpus names none, such as `de` or `German`. The default is `text.language`,
     or the one language that the model was tuned on; failing those, it is detected."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hotwords_need_a_beam(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not given.get("hotwords"):
+            return given
+        if as_choice(given.get("engine"), ["ctranslate2"]) == "ctranslate2":
+            raise SettingError("engine", 'is "ctranslate2", which takes no `hotwords`. Remove it.')
+        return given | {"beam": cls.fused_beam if given.get("beam") is None else given["beam"]}
 
 
 class Whisper(PublishedFamily):
     """An encoder over 30 s windows, and a decoder that writes subwords."""
 
     backend = "voxloom.families.huggingface.whisper.backend:WhisperBackend"
-    export_formats = ("transformers",)
+    export_formats = "faster-whisper", "whisper.cpp", "onnx", "transformers"
     published_types, example = ("whisper",), "openai/whisper-small"
     arch, decode = WhisperArch, WhisperDecode
     packs = writes_punctuation = True

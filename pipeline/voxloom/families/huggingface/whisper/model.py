@@ -55,7 +55,9 @@ class WhisperModel(nn.Module):
 
     def encode_whole(self, samples_bn: Tensor, masked_bmt: Tensor | None = None) -> Tensor:
         """(b, s, d) of whole windows, as other runtimes compute it."""
-        mel_bmt = _masked(self.log_mel(samples_bn, self.window)[0], masked_bmt)
+        return self.encode_mel(_masked(self.log_mel(samples_bn, self.window)[0], masked_bmt))
+
+    def encode_mel(self, mel_bmt: Tensor) -> Tensor:
         return self._layers(self._convolved(mel_bmt) + self.encoder.embed_positions.weight, None)
 
     def pooling_pays(self, frames: int, pooled: int) -> bool:
