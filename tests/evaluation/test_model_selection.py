@@ -10,7 +10,8 @@ from support import published
 from support.workspace import experiment
 from voxloom.families.backend import backend_for
 from voxloom.families.spec import ModelSpec
-from voxloom.util.files import read_json
+from voxloom.project.references import folder_name
+from voxloom.util.files import read_json, read_records
 
 pytestmark = [pytest.mark.long, pytest.mark.forks]
 KEPT = "Fine-tuning gave no clearly better model, so the saved model is its start"
@@ -69,7 +70,17 @@ def test_an_interruption_changes_neither_the_scores_nor_the_choice(prepared):
     calm, rough = (
         read_json(prepared.average(name) / "selection.json") for name in ("calm", "rough")
     )
-    assert calm == rough and len({row["score"] for row in calm["candidates"]}) > 1
+    assert calm == rough
+    # A random model gets every word wrong, so the candidates' transcripts say more than their WER.
+    calm, rough = (
+        sorted(
+            result["text"]
+            for part in prepared.project.paths.decoding_cache(folder_name(name)).glob("*.gz")
+            for result in next(read_records(part))["results"].values()
+        )
+        for name in ("calm", "rough")
+    )
+    assert calm == rough and len(set(calm)) > 1
     torch.testing.assert_close(*(prepared.checkpoint(name, 8) for name in ("calm", "rough")))
 
 
