@@ -71,6 +71,12 @@ class Selection:
         may_stay = 0 in shares and not lacks_speakers
         for share in filter(None, shares):
             scored[share] = self._scores(share, sample, start if may_stay else None)
+        # After a very short tuning, the gain may lie nearer the start, where noise is smaller too.
+        least = min(filter(None, shares))
+        is_undecided = may_stay and not choose(sample, scored, start)
+        if is_undecided and least < 1 and not sample.harmed(scored[least], start):
+            scored[least / 2] = self._scores(least / 2, sample, start)
+        scored = dict(sorted(scored.items()))
         for share, scores in scored.items():
             values = (f"{self._shown(sample.value(scores, [part]))} on {part}" for part in scores)
             log.info('Experiment "%s", %s: %s.', self._name, _described(share), ", ".join(values))
