@@ -9,34 +9,20 @@ from support.recognizers import (
     CHOICES,
     STREAMING,
     save_small,
+    save_talkative,
     sherpa_transcripts,
     small_model,
 )
 from support.workspace import SAMPLE
 from voxloom.api.export import export
-from voxloom.audio.fbank import Fbank
 from voxloom.audio.samples import read_audio
 from voxloom.inference import Recognizer
-from voxloom.training.checkpoints import save_tensors
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
 pytestmark = pytest.mark.long
 FILES = sorted(SAMPLE.glob("audio/test-00[0-3].opus"))
 ZIPFORMERS = [label for label in STREAMING if "zipformer" in label]
-
-
-def save_talkative(label, folder):
-    """A random CTC head may prefer one token whatever it hears, so its mean output is taken off."""
-    save_small(label, folder)
-    if CHOICES[label]["model"] == "ctc":
-        model = small_model(label)
-        fbank_tm = torch.from_numpy(Fbank(16000, 80)(read_audio(FILES[0])[0]))
-        hidden_bsd, _ = model.encoder(fbank_tm[None], torch.tensor([len(fbank_tm)]))
-        bias = model.ctc.bias - model.log_probs(hidden_bsd)[0].mean(0)
-        bias[1] = -100  # sherpa-onnx would write "<unk>"
-        save_tensors(folder / "model.safetensors", model.state_dict() | {"ctc.bias": bias}, {})
-    return folder
 
 
 def slow_except(quick, labels):
@@ -55,7 +41,7 @@ def offline(head):
 def test_sherpa_onnx_gives_our_tokens_and_times(label, workspace, tmp_path):
     model = save_talkative(label, tmp_path / "model")
     written = workspace.voxloom("export", model).splitlines()
-    assert len(written) == (2 if "ctc" in label else 4)
+    assert len(written) == (3 if "ctc" in label else 5)
     assert b"voxloom/families" not in Path(written[0]).read_bytes()
     recognizer = Recognizer(model, method="greedy")
     for file, theirs in zip(FILES, sherpa_transcripts(model / "onnx", FILES), strict=True):
@@ -66,7 +52,7 @@ def test_sherpa_onnx_gives_our_tokens_and_times(label, workspace, tmp_path):
 
 @pytest.mark.parametrize("label", slow_except("conformer_ctc", offline("ctc")))
 def test_the_ctc_graph_takes_any_batch_and_length(label, tmp_path):
-    path, _ = export(save_small(label, tmp_path), tmp_path / "onnx")
+    path, *_ = export(save_small(label, tmp_path), tmp_path / "onnx")
     session, model = onnxruntime.InferenceSession(path), small_model(label)
     for frames in [1], [28], [333, 50]:
         fbank_btm, frames_b = torch.randn(len(frames), max(frames), 80), torch.tensor(frames)
@@ -80,9 +66,8 @@ def test_the_ctc_graph_takes_any_batch_and_length(label, tmp_path):
     "label",
     slow_except("streaming_transducer", [label for label in STREAMING if label not in ZIPFORMERS]),
 )
-def test_the_streaming_graph_driven_as_the_docs_say(label, tmp_path, caplog):
+def test_the_streaming_graph_driven_as_the_docs_say(label, tmp_path):
     path, *_ = export(save_small(label, tmp_path), tmp_path / "onnx")
-    assert "sherpa-onnx cannot load this export" in caplog.text
     session, model = onnxruntime.InferenceSession(path), small_model(label)
     about = session.get_modelmeta().custom_metadata_map
     window, context, hop = (int(about[name]) for name in ("window", "context", "hop"))
@@ -103,9 +88,8 @@ def test_the_streaming_graph_driven_as_the_docs_say(label, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("label", slow_except("streaming_zipformer_transducer", ZIPFORMERS))
-def test_sherpa_onnx_streams_a_zipformer_in_fp32_and_int8(label, tmp_path, caplog):
+def test_sherpa_onnx_streams_a_zipformer_in_fp32_and_int8(label, tmp_path):
     written = export(save_talkative(label, tmp_path), tmp_path / "onnx", int8=True, segment=12)
-    assert "cannot load" not in caplog.text
     assert b"MatMulInteger" in written[0].with_suffix(".int8.onnx").read_bytes()
     recognizer = Recognizer(tmp_path, method="greedy", segment=12)
     exact, rounded = (

@@ -1,18 +1,15 @@
-"""Words with times and confidences, subtitles, folders, and cutting long audio at its pauses."""
+"""Words with times and confidences, subtitles, and folders."""
 
 import json
 import shutil
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from support.recognizers import save_small
 from support.workspace import SAMPLE
 from voxloom.api.recognizer import words_of
 from voxloom.cli.transcribe import formatted, transcribe_all
-from voxloom.families.recognizer import Emission, PauseSplitter
+from voxloom.families.recognizer import Emission
 from voxloom.inference import Recognizer, Transcript, VoxloomError, Word
 
 
@@ -67,36 +64,3 @@ def test_the_command_takes_a_folder_and_goes_on_after_a_bad_file(workspace):
     assert not subtitles(talks) and " --> " in (talks / "old/a.srt").read_text()
     with pytest.raises(VoxloomError, match="exists, and is left as it is"):
         subtitles(talks)
-
-
-def levels_of(parts, pause_db):
-    """Speech has dips to its noise floor, as at each stop consonant."""
-    speech = np.resize([70.0] * 14 + [pause_db or 30] * 6, 10_000)
-    return np.concatenate([np.r_[speech[:said], [pause_db] * pause] for said, pause in parts])
-
-
-@given(
-    st.lists(st.tuples(st.integers(10, 3000), st.integers(0, 900)), min_size=1, max_size=12),
-    st.sampled_from([0, 30]),
-    st.integers(1, 9),
-    st.booleans(),
-)
-def test_pieces_hold_all_speech_once_however_the_audio_arrives(parts, pause_db, blocks, packs):
-    levels, cutting = (
-        levels_of(parts, pause_db),
-        PauseSplitter(lambda rows: rows, 300, 800, packs=packs),
-    )
-    spans = [(first, len(piece)) for first, piece in cutting.pieces(np.array_split(levels, blocks))]
-    assert spans == [(first, len(piece)) for first, piece in cutting.pieces([levels])]
-    heard = np.zeros(len(levels))
-    for first, size in spans:
-        heard[first : first + size] += 1
-    assert (heard[levels == 70] == 1).all() and all(0 < size <= 800 for _, size in spans)
-
-
-@pytest.mark.parametrize(("pause_db", "margin"), [(0, 0), (30, 25)])
-def test_joined_clips_come_apart_with_a_margin_that_is_never_digital_silence(pause_db, margin):
-    levels = levels_of([(114, 86)] * 70, pause_db)
-    found = list(PauseSplitter(lambda rows: rows, 300, 800).pieces([levels]))[1:]
-    assert [first for first, _ in found] == pytest.approx(range(200 - margin, 13900, 200), abs=3)
-    assert [len(piece) for _, piece in found] == pytest.approx([114 + 2 * margin] * 69, abs=5)

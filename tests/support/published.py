@@ -27,7 +27,7 @@ CTC_MODELS = {
 }
 
 
-def _randomized(model):
+def randomized(model):
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.named_parameters():
         if weight.ndim > 1 and "encoder.embed_positions" not in name:
@@ -56,7 +56,7 @@ def whisper(folder, mel_bins=80, is_multilingual=True, **saving):
         # What would make the gradient depend on the batch.
         **{"apply_spec_augment": True, "encoder_layerdrop": 0.5, "dropout": 0.1},
     )
-    model = _randomized(transformers.WhisperForConditionalGeneration(config))
+    model = randomized(transformers.WhisperForConditionalGeneration(config))
     steering = {"is_multilingual": is_multilingual, "no_timestamps_token_id": len(ids) - 1}
     if is_multilingual:
         steering["lang_to_id"] = {f"<|{code}|>": ids[f"<|{code}|>"] for code in LANGUAGES}
@@ -92,7 +92,7 @@ def ctc_model(folder, kind="wav2vec2", has_head=True):
         **{"num_attention_heads": 2, "num_conv_pos_embeddings": 8},
         **{"num_conv_pos_embedding_groups": 2, **options},
     )
-    model = _randomized(getattr(transformers, name + ("ForCTC" if has_head else "Model"))(config))
+    model = randomized(getattr(transformers, name + ("ForCTC" if has_head else "Model"))(config))
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
     if has_head:
         model.lm_head.bias.data[[0, 2, 3]] = -20  # a trained model never writes these

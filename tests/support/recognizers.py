@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from support.untrained import randomized
-from support.workspace import SMALL_ZIPFORMER
+from support.workspace import SAMPLE, SMALL_ZIPFORMER
+from voxloom.audio.fbank import Fbank
 from voxloom.audio.samples import read_audio
 from voxloom.families.asr.encoder_table import ENCODERS
 from voxloom.families.backend import backend_for
@@ -76,3 +77,16 @@ def sherpa_transcripts(folder, files, streams=False, kind=".onnx"):
     while ready := list(filter(recognizer.is_ready, every)):
         recognizer.decode_streams(ready)
     return list(map(recognizer.get_result_all, every))
+
+
+def save_talkative(label, folder):
+    """A random CTC head may prefer one token whatever it hears, so its mean output is taken off."""
+    save_small(label, folder)
+    if CHOICES[label]["model"] == "ctc":
+        model = small_model(label)
+        fbank_tm = torch.from_numpy(Fbank(16000, 80)(read_audio(SAMPLE / "audio/test-000.opus")[0]))
+        hidden_bsd, _ = model.encoder(fbank_tm[None], torch.tensor([len(fbank_tm)]))
+        bias = model.ctc.bias - model.log_probs(hidden_bsd)[0].mean(0)
+        bias[1] = -100  # sherpa-onnx would write "<unk>"
+        save_tensors(folder / "model.safetensors", model.state_dict() | {"ctc.bias": bias}, {})
+    return folder

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from voxloom import jobs
 from voxloom.families.registry import BUILT_IN, family_class
-from voxloom.launch.processes import keep_freed_memory
 from voxloom.project.loading import read_frozen
 from voxloom.project.project import Project
 from voxloom.util import hashing
@@ -63,7 +62,6 @@ def run_job(kind: str, settings: Path, names: list[str], threads: int, log: Path
             log.touch()
         remove(note)
         keep_on_this_node()
-        keep_freed_memory()
         run = importlib.import_module(f"voxloom.jobs.{kind}").run
         if kind == "rank":  # a process of the `train` job, which keeps the record
             run(Context(project, settings, threads), *names)

@@ -14,6 +14,7 @@ from voxloom.launch import fork_client
 SUPERVISOR = "VOXLOOM_SUPERVISOR"
 # glibc would hand each large tensor back to the kernel, and fault it in again next step.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # of glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,10 @@ def tune_this_process() -> None:
 
 
 def keep_freed_memory() -> None:
-    """`ALLOCATOR`, for a process that runs already. Page faults cost a third of a decoding."""
+    """Serve all threads from one heap, and keep it. Page faults took a third of a transcription."""
     if platform.libc_ver()[0] == "glibc":
-        for option, variable in (-3, "MALLOC_MMAP_THRESHOLD_"), (-1, "MALLOC_TRIM_THRESHOLD_"):
-            ctypes.CDLL(None).mallopt(option, int(ALLOCATOR[variable]))
+        for option, value in (M_MMAP_MAX, 0), (M_ARENA_MAX, 1), (M_TRIM_THRESHOLD, 1 << 30):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def command(layout: Layout, arguments: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Whisper in CTranslate2: the engine for long recordings on a CPU, and faster-whisper's format."""
 
+import copy
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -27,14 +28,15 @@ def write_model(
     """`languages` are the tokens that it may detect."""
     from ctranslate2.converters.transformers import WhisperLoader
 
-    config, loader = model.stock.config, WhisperLoader()
+    stock = copy.deepcopy(model.stock) if int8 else model.stock  # it scales the weights in place
+    config, loader = stock.config, WhisperLoader()
     spec = ctranslate2.specs.WhisperSpec(
         *(config.encoder_layers, config.encoder_attention_heads),
         *(config.decoder_layers, config.decoder_attention_heads),
     )
-    loader.set_encoder(spec.encoder, model.encoder)
-    loader.set_decoder(spec.decoder, model.decoder)
-    loader.set_linear(spec.decoder.projection, model.stock.proj_out)
+    loader.set_encoder(spec.encoder, stock.model.encoder)
+    loader.set_decoder(spec.decoder, stock.model.decoder)
+    loader.set_linear(spec.decoder.projection, stock.proj_out)
     spec.register_vocabulary(symbols)
     spec.config.suppress_ids = generation["suppress_tokens"] or []
     spec.config.suppress_ids_begin = generation["begin_suppress_tokens"] or []
