@@ -68,7 +68,7 @@ def unusual(tmp_path_factory):
     config = transformers.WhisperConfig.from_pretrained(source, **sizes)
     model = published.randomized(transformers.WhisperForConditionalGeneration(config))
     model.generation_config = transformers.GenerationConfig.from_pretrained(source)
-    model.generation_config.update(language="de", alignment_heads=None)
+    model.generation_config.language, model.generation_config.alignment_heads = "de", None
     model.generation_config.suppress_tokens = [
         *range(1000),
         *range(1400, 50257),
@@ -150,11 +150,11 @@ def test_sherpa_onnx_streams_any_encoder(label, tmp_path):
 def test_sherpa_onnx_takes_a_transducers_hotwords(tmp_path):
     save_talkative("transducer", tmp_path)
     (tmp_path / "search").mkdir()
-    search = {"format": 1, "decode": {"beam": 4}, "has_hotwords": True}
+    search = {"format": 1, "decode": {"beam": 32}, "has_hotwords": True}
     (tmp_path / "search/decode.json").write_text(json.dumps(search))
-    (tmp_path / "search/hotwords.txt").write_text("One Two :15\n")
+    (tmp_path / "search/hotwords.txt").write_text("Bad Cab :15\n")
     export(tmp_path, tmp_path / "onnx")
-    assert "one two" in run_card(tmp_path / "onnx")
+    assert "bad cab" in run_card(tmp_path / "onnx")
 
 
 def test_deploy_scores_each_export_and_its_card_says_nothing_private(workspace):
@@ -184,7 +184,7 @@ def test_deploy_scores_each_export_and_its_card_says_nothing_private(workspace):
     assert (card.data.base_model, card.data.license, card.data.language) == (
         TINY,
         "apache-2.0",
-        ["en"],
+        ["en", "zh"],
     )
     assert card.data.eval_results[0].metric_value == round(100 * own["wer"], 2)
     assert "Before fine-tuning: WER" in card.text and "Training audio" in card.text
@@ -198,9 +198,9 @@ def test_deploy_scores_each_export_and_its_card_says_nothing_private(workspace):
 def test_a_gap_beyond_the_noise_fails_and_names_its_cause(workspace):
     """sherpa-onnx hears only the first 30 s."""
     with (SAMPLE / "train.csv").open(encoding="utf-8") as file:
-        rows, table = list(csv.DictReader(file)), [["audio", "text"]]
-    for number in range(4):
-        part = rows[30 * number : 30 * number + 30]
+        rows, table = [r for r in csv.DictReader(file) if r["text"].isascii()], [["audio", "text"]]
+    for number in range(5):
+        part = rows[5 * number : 5 * number + 30]
         audio = [np.pad(soundfile.read(SAMPLE / row["audio"])[0], (0, 8000)) for row in part]
         soundfile.write(workspace.folder / f"{number}.wav", np.concatenate(audio), 16000)
         table.append([f"{number}.wav", " ".join(row["text"] for row in part)])
@@ -212,7 +212,7 @@ def test_a_gap_beyond_the_noise_fails_and_names_its_cause(workspace):
         "experiments": {"asr": scored | {"deploy": "sherpa-onnx"}},
     }
     last = workspace.snakemake(ok=False).splitlines()[-1]
-    assert "beyond the noise" in last and "4 utterances of 30 s or more" in last
+    assert "beyond the noise" in last and "5 utterances of 30 s or more" in last
     folder = workspace.project.paths.deployed("asr", "sherpa-onnx")
     assert (folder / "encoder.onnx").exists() and not (folder / "scores.json").exists()
 

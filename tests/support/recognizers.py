@@ -6,6 +6,7 @@ import string
 
 import numpy as np
 import pytest
+import torch
 
 from support.untrained import randomized
 from support.workspace import SAMPLE, SMALL_ZIPFORMER

@@ -253,7 +253,7 @@ def export(
     folder = find_model(model)
     is_cached = not Path(model).expanduser().exists() and "/" in model  # nothing is written there
     usual = Path(f"{Path(model).name}-{to}") if is_cached else folder / to
-    print(*export(folder, output or usual, to, int8, segment, model * is_cached), sep="\n")
+    print(*export(folder, output or usual, to.value, int8, segment, model * is_cached), sep="\n")
 
 
 @app.command()

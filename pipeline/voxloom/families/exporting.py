@@ -36,7 +36,7 @@ class Usage(NamedTuple):
     loader: SherpaLoader | None = None
     beam: int = 1
     has_hotwords: bool = False  # whether the export has a file of them
-    language: str = ""  # the only one that it was tuned on
+    language: str = ""  # the one that Voxloom assumes for it
     known_languages: tuple[str, ...] = ()  # those that the runtime can be told
     window_seconds: float = 0.0  # for a model that pads every input to a fixed window
 

@@ -299,8 +299,11 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
 
     def _exported_languages(self, model: WhisperModel) -> dict[str, int]:
         """A runtime that detects the language is to choose among these."""
-        tokens = self._candidate_languages(model, cast(WhisperDecode, self.spec.settings.decode))
-        return {code: n for code, n in self.languages.items() if n in tokens or not tokens}
+        only, candidates = int(model.only_language), self._named_languages(model)
+        return {code: n for code, n in self.languages.items() if n == only or candidates != [only]}
+
+    def _named_languages(self, model: WhisperModel) -> list[int]:
+        return self._candidate_languages(model, cast(WhisperDecode, self.spec.settings.decode))
 
     def _vocabulary(self) -> list[bytes]:
         byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
@@ -340,14 +343,16 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
 
     def usage(self, folder: Path, to: str) -> Usage:
         settings = cast(WhisperDecode, self.spec.settings.decode)
-        codes = tuple(self._exported_languages(self.exported_model(folder)))
+        model = self.exported_model(folder)
+        codes = self._exported_languages(model)
+        named = [code for code in codes if [codes[code]] == self._named_languages(model)]
         files = dict(zip(("encoder", "decoder", "tokens"), onnx.NAMES, strict=True))
         return Usage(
             SAMPLE_RATE,
             SherpaLoader("OfflineRecognizer.from_whisper", files, {}),
             settings.beam,
             bool(settings.hotwords) and to in ("faster-whisper", "whisper.cpp"),
-            codes[0] if len(codes) == 1 else "",
-            codes,
+            "".join(named),
+            tuple(codes),
             self.piece_seconds,
         )

@@ -30,6 +30,8 @@ def write_onnx(
 ) -> list[Path]:
     """`languages` are those that sherpa-onnx may detect, or be told."""
     config, (encoder, decoder, tokens) = model.stock.config, (output / name for name in NAMES)
+    if len(languages) == 1:  # sherpa-onnx asks for English unless it is told otherwise
+        languages = {"en": next(iter(languages.values()))} | languages
     metadata = {
         "model_type": "whisper",
         "n_mels": config.num_mel_bins,
