@@ -22,6 +22,7 @@ from voxloom.util.files import read_json
 MODEL, CORPUS = "openai/whisper-tiny", (DATA / "speechocean762").absolute()
 MOST_EPOCHS = 3
 NO_VALIDATION = {"valid_seconds": 1, "save_every": 10_000, "blends": 1}  # as the peer has none
+SHORT_AUDIO_ONLY = {"packing": 0, "restore_punctuation": False}  # as the peer trains
 SPLITS = {"train": str(CORPUS / "train"), "valid": str(CORPUS / "dev")}
 
 
@@ -90,7 +91,10 @@ def main(folder: Path) -> None:
     peer_seconds = run(PEERS_PYTHON, Path(__file__).absolute(), "usual")
     ours, seconds, target = [], 0.0, None
     for epochs in itertools.takewhile(lambda n: n <= MOST_EPOCHS, itertools.count(1.5, 0.5)):
-        experiment = {"pretrained": MODEL, "train": {"epochs": epochs, **NO_VALIDATION}}
+        experiment = {
+            "pretrained": MODEL,
+            "train": {"epochs": epochs, **SHORT_AUDIO_ONLY, **NO_VALIDATION},
+        }
         seconds += seconds_to_make(
             experiment, "ours", "model/model.yaml"
         )  # it goes on from where it was

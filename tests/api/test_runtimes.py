@@ -17,6 +17,7 @@ from support import published
 from support.recognizers import CHOICES, STREAMING, save_talkative
 from support.workspace import SAMPLE
 from voxloom.api.export import export, exported
+from voxloom.audio.samples import read_audio, resample
 from voxloom.config.deploy import WHISPER_CLI
 from voxloom.families import onnx_export
 from voxloom.inference import Recognizer, VoxloomError
@@ -28,6 +29,7 @@ pytest.importorskip("sherpa_onnx")
 pytest.importorskip("faster_whisper")
 pytestmark = pytest.mark.long
 TINY, CLIP = "openai/whisper-tiny", published.AUDIO[0]
+SENTENCE = "Please tell me what time it is."
 needs_cli = pytest.mark.skipif(not shutil.which(WHISPER_CLI), reason="needs whisper.cpp")
 
 
@@ -40,8 +42,12 @@ def run_card(folder, samples=CLIP):
 
 
 @pytest.fixture(scope="module")
-def wanted():
-    return words_of(Recognizer(TINY, language="en").transcribe(CLIP).text)
+def sentence(tmp_path_factory):
+    if not shutil.which("espeak-ng"):
+        pytest.skip("needs espeak-ng")
+    path = tmp_path_factory.mktemp("sentence") / "clip.wav"
+    subprocess.run(["espeak-ng", "-v", "en-us", "-s", "140", "-w", path, SENTENCE], check=True)
+    return resample(*read_audio(path), 16000)
 
 
 @pytest.mark.parametrize(
@@ -52,9 +58,9 @@ def wanted():
         pytest.param("whisper.cpp", False, marks=[needs_cli, pytest.mark.slow]),
     ],
 )
-def test_whisper_writes_the_same_words_in_each_runtime(workspace, wanted, to, int8):
+def test_whisper_is_right_in_each_runtime(workspace, sentence, to, int8):
     workspace.voxloom("export", TINY, "--to", to, "--output", "out", *["--int8"] * int8)
-    assert words_of(run_card(workspace.folder / "out")) == wanted != []
+    assert words_of(run_card(workspace.folder / "out", sentence)) == words_of(SENTENCE)
     about = ModelCard.load(workspace.folder / "out/README.md").data
     assert (about.base_model, about.license) == (TINY, "apache-2.0") and "de" in about.language
 
