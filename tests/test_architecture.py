@@ -16,7 +16,9 @@ def test_nothing_outside_families_names_one():
     files += ROOT.glob("workflow/rules/*.smk")
     packages = {path.name for path in PACKAGE.glob("families/[!_]*") if path.is_dir()}
     # Published models are reached through the one package that knows transformers.
-    inside = re.compile(rf"families(\.| import )({'|'.join(packages - {'huggingface'})})\b")
+    inside = re.compile(
+        rf"families(\.| import )({'|'.join(packages - {'huggingface', 'long_audio'})})\b"
+    )
     compared = re.compile(rf"(model|label) (==|!=|in) .*\"({'|'.join(BUILT_IN)})\"")
     named = [
         f"{path.relative_to(ROOT)}:{number}: {line.strip()}"

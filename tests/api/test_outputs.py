@@ -61,7 +61,9 @@ def test_export_refuses_a_users_file_before_it_does_any_work(tmp_path, graphs, m
     assert contents(output) == {name: b"mine"} and not graphs
 
 
-@pytest.mark.parametrize("label", ["conformer_ctc", "streaming_zipformer_transducer"])
+@pytest.mark.parametrize(
+    "label", ["conformer_ctc", "streaming_zipformer_transducer", "streaming_transducer"]
+)
 def test_a_recogniser_knows_its_graphs_names_beforehand(label):
     backend = small_backend(label)
     names = [f"{graph.name}.onnx" for graph in backend.graphs(small_model(label))]
@@ -72,7 +74,7 @@ def test_export_replaces_its_own_files_until_they_are_edited(tmp_path, graphs):
     model, output = save_small("conformer_ctc", tmp_path / "m"), tmp_path / "app"
     export(model, output, int8=True)
     (output / "vad.onnx").write_text("mine")
-    assert export(model, output) == [output / "model.onnx", output / "tokens.txt"]
+    assert export(model, output) == [output / n for n in ("model.onnx", "tokens.txt", "README.md")]
     assert (output / "model.onnx").read_text().startswith("graph 2")
     assert [path.name for path in output.glob("set-aside/*/*")] == ["model.int8.onnx"]
     (output / "tokens.txt").write_text("edited")
@@ -80,6 +82,14 @@ def test_export_replaces_its_own_files_until_they_are_edited(tmp_path, graphs):
     with pytest.raises(VoxloomError, match=r"has tokens\.txt, which"):
         export(model, output)
     assert contents(output) == before and before["vad.onnx"] == b"mine"
+
+
+def test_a_users_readme_stays_and_the_card_goes_beside_it(tmp_path, graphs):
+    (output := tmp_path / "app").mkdir()
+    (output / "README.md").write_text("mine")
+    card = export(save_small("conformer_ctc", tmp_path / "m"), output)[-1]
+    assert (output / "README.md").read_text() == "mine" and card.name == "README.voxloom.md"
+    assert "from_zipformer_ctc" in card.read_text()
 
 
 def test_an_export_of_the_last_release_is_replaced_and_what_differs_is_kept(tmp_path, graphs):
@@ -120,7 +130,7 @@ def test_synthesize_replaces_only_its_own_takes(tmp_path):
 
 
 class Deaf:
-    def transcribe(self, path):
+    def transcribe(self, path, progress):
         return Transcript("one\ttwo", [], [])
 
 

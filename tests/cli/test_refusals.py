@@ -15,7 +15,7 @@ SPEAK = "--text one --output said.wav"
 REFUSALS = {
     "export missing": "missing",
     "export saved/codec": "has no export",
-    "export saved/whisper": "has no ONNX export",
+    "export saved/wav2vec2 --to whisper.cpp": "whisper.cpp does not run",
     "export saved/ctc --to transformers": "has no class for",
     "export saved/ctc --output config.yaml": "is a file",
     "transcribe missing sample/audio/test-000.opus": "missing",

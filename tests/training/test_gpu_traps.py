@@ -12,6 +12,7 @@ from support.batches import batch_for, task_of
 from support.recognizers import save_small
 from support.training import Gan, job_with, trainer_of
 from support.untrained import backend_of, randomized, untrained
+from support.workspace import SAMPLE
 from voxloom.families.vocoder.decoders import HifiGan
 from voxloom.inference import Recognizer
 from voxloom.ops.attention import without_cudnn_attention
@@ -46,7 +47,7 @@ def test_no_layer_may_use_cudnns_attention(name, attentions):
 def test_the_python_api_leaves_torchs_switch_as_it_was(is_on, attentions, tmp_path):
     torch.backends.cuda.enable_cudnn_sdp(is_on)
     recognizer = Recognizer(save_small("conformer_ctc", tmp_path))
-    recognizer.transcribe(np.full(4000, 0.1, np.float32), sample_rate=16_000)
+    recognizer.transcribe(SAMPLE / "audio/test-000.opus")
     assert attentions and not any(attentions) and may_use_cudnn() == is_on
 
 

@@ -199,14 +199,23 @@ def test_a_deleted_and_a_new_list_are_noticed(new):
 
 
 def test_replaced_audio_gets_new_features(finished):
-    audio = finished.folder / "data" / finished.rows("test")[0][0]
+    audio = finished.folder / "data" / finished.rows("valid")[0][0]
     (archive,) = finished.results.glob("prepared/digits/fbank*/valid/original/*.h5")
     before = archive.read_bytes()
     with keeping_time(audio):
         soundfile.write(audio, clip("train-200"), RATE)
     output = finished.snakemake("evaluate")
+    assert f"because data/audio/{audio.name} changed" in output
+    assert archive.read_bytes() != before
+
+
+def test_replaced_test_audio_is_scored_again_with_no_training(finished):
+    audio = finished.folder / "data" / finished.rows("test")[0][0]
+    with keeping_time(audio):
+        soundfile.write(audio, clip("train-200"), RATE)
+    output = finished.snakemake("evaluate")
     assert f"test will be scored again, because data/audio/{audio.name} changed" in output
-    assert archive.read_bytes() != before and "train_asr" not in jobs(output)
+    assert "decode" in jobs(output) and "train_asr" not in jobs(output)
 
 
 def test_other_noise_of_the_same_size_restarts_training(finished):

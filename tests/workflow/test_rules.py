@@ -51,7 +51,7 @@ def workspace(tmp_path_factory):
     lm = {"method": "beam", "lm": {"weight": 0.5, "word_bonus": 0, "letter_cost": 1}}
     voice = {"decode": {"recognizer": "asr"}}
     made.config["experiments"] = {
-        "asr": experiment(decode={"method": "beam", "lm": {}}),
+        "asr": experiment(decode={"method": "beam", "lm": {}}, deploy="sherpa-onnx"),
         "same": experiment(decode=lm),
         "tuned": experiment(pretrained="asr", corpus="talks", train={"freeze": ["encoder"]}),
         "blended": experiment(pretrained="asr", train={"blends": [0, 1]}),

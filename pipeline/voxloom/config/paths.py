@@ -11,6 +11,7 @@ OPTIONAL_MODEL_FILES = (
     *("tokenizer.model", "front_end.json", "text.json", "speakers.json", "codec.json"),
     *("tokenizer.json", "critic.safetensors", "codec", "selection.json"),
 )
+ORIGIN = "origin.json"  # in a model: what it was made from, for its model card
 SELECTION = "selection.json"  # in a fine-tuned model: how it was chosen among the blends
 TRAINED_ON = "trained_on.safetensors"  # beside a model; a change here is no change of the model
 PUBLISHED_WEIGHTS = (  # in the order that `transformers` prefers

@@ -4,10 +4,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from voxloom.config.paths import ORIGIN
+from voxloom.families.model_folder import model_checksums
 from voxloom.util.errors import check_format
 from voxloom.util.files import read_json, reading, write_json
 
-NAME, FORMAT = "origin.json", 1
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,12 @@ class Origin:
     note: str = ""  # why a fine-tuning kept its start
 
     def save(self, folder: Path) -> None:
-        write_json(folder / NAME, {"format": FORMAT, **asdict(self)})
+        write_json(folder / ORIGIN, {"format": FORMAT, **asdict(self)})
 
     @classmethod
     def of(cls, folder: Path, hub_name: str = "") -> "Origin":
         """Of a saved model, or of a published one as its own card describes it."""
-        if (path := folder / NAME).is_file():
+        if ORIGIN in model_checksums(folder).files and (path := folder / ORIGIN).is_file():
             with reading(path, "Delete it: the model does not depend on it."):
                 fields = read_json(path)
                 check_format(fields.pop("format"), FORMAT, path)

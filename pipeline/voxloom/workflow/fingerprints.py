@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from voxloom.config.feature_stores import audio_files
-from voxloom.config.paths import Paths
+from voxloom.config.paths import ORIGIN, SELECTION, Paths
 from voxloom.families.model_folder import own_files
 from voxloom.migrate.results import files_once_hashed
 from voxloom.util import hashing
@@ -105,7 +105,9 @@ class Fingerprints:
             return [path]
         # Users keep exports and notes beside a model, and those are no part of it.
         if kind == "model" and ((path / "model.yaml").exists() or (path / "codec.json").exists()):
-            return sorted(path / name for name in own_files(path))
+            return sorted(
+                path / name for name in own_files(path) if name not in (ORIGIN, SELECTION)
+            )
         return sorted(filter(Path.is_file, path.glob("[!.]*")))
 
     def _content(self, file: Path) -> str:

@@ -2,11 +2,15 @@
 
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from rapidfuzz.distance import Levenshtein
 from safetensors.torch import load_file, save_file
 
 from support import published
@@ -15,6 +19,8 @@ from voxloom.api.export import export
 from voxloom.data.buckets import Shape, pad
 from voxloom.families.backend import backend_for
 from voxloom.families.huggingface.whisper import decoding
+from voxloom.families.huggingface.whisper.hotwords import HotwordTrie
+from voxloom.families.lm_files import Hotword
 from voxloom.families.spec import ModelSpec
 from voxloom.inference import Recognizer
 from voxloom.project.loading import project_of
@@ -252,8 +258,8 @@ def test_an_export_replaces_only_an_export(folders, tmp_path):
     (tmp_path / "model.safetensors").write_text("tuned")
     export(folders["plain"], tmp_path, "transformers")
     assert [path.read_text() for path in tmp_path.glob("set-aside/*/*")] == ["tuned"]
-    with pytest.raises(VoxloomError, match="Use `--to transformers`"):
-        export(folders["plain"], tmp_path)
+    with pytest.raises(VoxloomError, match="faster-whisper does not run. Use `--to onnx`"):
+        export(folders["wav2vec2"], tmp_path, "faster-whisper")
 
 
 @pytest.mark.parametrize(
@@ -271,3 +277,32 @@ def test_settings_that_cannot_work_are_refused_before_any_job(folders, keys, sai
         project_of(
             {"corpora": {"mine": {"format": "table", "path": "a.csv"}}, "experiments": {"a": tuned}}
         )
+
+
+@pytest.mark.parametrize("beam", [2, 5])
+def test_the_beam_search_equals_transformers(folders, beam, uncut):
+    stock = published.stock_texts(folders["plain"], AUDIO, language="de", num_beams=beam)
+    backend = backend_for(ModelSpec.load(folders["plain"]))
+    settings = backend.spec.settings.family.decode(beam=beam)
+    assert backend.texts(backend.load(folders["plain"]), AUDIO, ["de"] * 3, settings) == stock
+
+
+@pytest.mark.parametrize("name", ["plain", "wav2vec2"])
+def test_half_precision_writes_nearly_the_same(folders, name, monkeypatch):
+    recognizer = Recognizer(folders[name], beam=2)
+    wanted = recognizer.transcribe(AUDIO[0])
+    monkeypatch.setattr("voxloom.families.recognizer.half_precision", lambda device: torch.float16)
+    found = recognizer.transcribe(AUDIO[0])
+    assert found != wanted and Levenshtein.normalized_similarity(found.text, wanted.text) > 0.8
+
+
+@given(st.lists(st.sampled_from([" ", "ab", "c", "Ab", ",", "好"]), max_size=8).map("".join))
+def test_a_text_earns_the_boost_of_each_whole_hotword_and_no_more(folders, text):
+    tokenizer = ModelSpec.load(folders["plain"]).tokenizer
+    trie = HotwordTrie([Hotword("abc"), Hotword("ab", 3), Hotword("好")], 2, tokenizer)
+    node, total = trie.root, 0
+    for token in [*tokenizer.subwords_of(f"x {text}"), tokenizer.end]:
+        total, node = total + trie.bonuses([node])[0, token], trie.after(node, token)
+    words = re.findall(r"(?<= )[Aa]bc?(?= |,|$)", f" {text}")
+    wanted = sum(3 * 0.5 if len(word) == 2 else 2 * 1.5 for word in words)
+    assert total == pytest.approx(wanted + 2 * 1.5 * text.count("好"), abs=1e-5)
