@@ -314,7 +314,7 @@ class RecognizerBackend(Backend[A, Any]):
 def _groups(
     items: Iterable[Any], seconds_of: Callable[[Any], float], most: float = SORTED_SECONDS
 ) -> Iterator[list[Any]]:
-    group, seconds = [], 0.0
+    group, seconds = list[Any](), 0.0
     for item in items:
         if group and seconds + seconds_of(item) > most:
             yield group

@@ -142,8 +142,10 @@ class Experiment(ModelSettings):
             )
         formats = self.family.export_formats if self.family.role == "recognizes" else ()
         for name in (name for name in self.deploy if Runtime.named(name).format not in formats):
-            able = [n for n in get_args(RuntimeName) if Runtime.named(n).format in formats]
-            cure = f"It runs in {some(able, len(able))}." if able else "Use `voxloom export`."
+            fitting = [n for n in get_args(RuntimeName) if Runtime.named(n).format in formats]
+            cure = (
+                f"It runs in {some(fitting, len(fitting))}." if fitting else "Use `voxloom export`."
+            )
             raise SettingError("deploy", f"has {name}, which scores no {self.model}. {cure}")
         if Copy() in self.augment:
             raise ValueError(

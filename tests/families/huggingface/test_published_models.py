@@ -258,7 +258,7 @@ def test_an_export_replaces_only_an_export(folders, tmp_path):
     (tmp_path / "model.safetensors").write_text("tuned")
     export(folders["plain"], tmp_path, "transformers")
     assert [path.read_text() for path in tmp_path.glob("set-aside/*/*")] == ["tuned"]
-    with pytest.raises(VoxloomError, match="faster-whisper does not run. Use `--to onnx`"):
+    with pytest.raises(VoxloomError, match=r"faster-whisper does not run\. Use `--to onnx`"):
         export(folders["wav2vec2"], tmp_path, "faster-whisper")
 
 
@@ -293,7 +293,9 @@ def test_half_precision_writes_nearly_the_same(folders, name, monkeypatch):
     wanted = recognizer.transcribe(AUDIO[0])
     monkeypatch.setattr("voxloom.families.recognizer.half_precision", lambda device: torch.float16)
     found = recognizer.transcribe(AUDIO[0])
-    assert found != wanted and Levenshtein.normalized_similarity(found.text, wanted.text) > 0.8
+    assert Levenshtein.normalized_similarity(found.text, wanted.text) > 0.8
+    with recognizer._backend.running(recognizer._model):
+        assert (torch.ones(1, 1) @ torch.ones(1, 1)).dtype == torch.float16
 
 
 @given(st.lists(st.sampled_from([" ", "ab", "c", "Ab", ",", "好"]), max_size=8).map("".join))

@@ -1,6 +1,5 @@
-"""Builds, trains, decodes and exports Whisper."""
+"""Builds, trains and decodes Whisper."""
 
-import json
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -11,18 +10,17 @@ import torch
 import transformers
 from pydantic import PrivateAttr
 from torch import Tensor
-from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from voxloom.audio.samples import Samples
-from voxloom.families.exporting import GGML_FILES, HOTWORDS, SherpaLoader, Usage
+from voxloom.families.exporting import Usage
 from voxloom.families.huggingface.backend import PublishedBackend, load_stock
 from voxloom.families.huggingface.family import HOP, SAMPLE_RATE, quiet_transformers
-from voxloom.families.huggingface.whisper import onnx
 from voxloom.families.huggingface.whisper.decoding import TorchWindows
+from voxloom.families.huggingface.whisper.export import PROMPTED, WhisperExport
 from voxloom.families.huggingface.whisper.family import WhisperArch, WhisperDecode
-from voxloom.families.huggingface.whisper.ggml import write_ggml
 from voxloom.families.huggingface.whisper.hotwords import HotwordTrie
 from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
+from voxloom.families.huggingface.whisper.onnx import ONNX_FILES
 from voxloom.families.huggingface.whisper.task import WhisperTask
 from voxloom.families.huggingface.whisper.tokenizer import (
     ENGLISH_ONLY_SIZE,
@@ -31,15 +29,12 @@ from voxloom.families.huggingface.whisper.tokenizer import (
 )
 from voxloom.families.language_id import Probabilities, RecordingLanguage
 from voxloom.families.lm_files import parse_hotwords
-from voxloom.families.model_folder import TRANSFORMERS_MARK
 from voxloom.families.recognizer import Emission
 from voxloom.families.spec import ModelSpec
 from voxloom.text.languages import closest_language
-from voxloom.text.tokenizers.files import SUBWORDS
 from voxloom.text.tokenizers.published import MultilingualTokenizer
 from voxloom.training.task import tensor_for
 from voxloom.util.errors import VoxloomError, did_you_mean
-from voxloom.util.files import write_json, write_text
 
 if TYPE_CHECKING:
     from voxloom.families.huggingface.whisper.ctranslate import CTranslateWindows
@@ -166,12 +161,12 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         engine = (
             "ctranslate2" if settings.engine == "auto" and pays and is_able else settings.engine
         )
-        return _RecordingDecode.model_construct(**dict(settings) | {"engine": engine})
+        return _RecordingDecode.model_construct(None, **dict(settings) | {"engine": engine})
 
     def _tokens_of(self, languages: str | None) -> list[int]:
         return [token for code in (languages or "").split(",") if (token := self._token_of(code))]
 
-    def _candidate_languages(self, model: WhisperModel, settings: WhisperDecode) -> list[int]:
+    def candidate_languages(self, model: WhisperModel, settings: WhisperDecode) -> list[int]:
         """The tokens of the languages that the audio may be in. Empty if none is named."""
         for named in settings.language, self.tokenizer.normalizer.settings.language:
             if tokens := self._tokens_of(named):
@@ -184,7 +179,7 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
 
     def guesses_language(self, model: WhisperModel, language: str, settings: WhisperDecode) -> bool:
         settings = self.for_language(settings, language)
-        return bool(self.languages) and not self._candidate_languages(model, settings)
+        return bool(self.languages) and not self.candidate_languages(model, settings)
 
     def detect_language(self, model: WhisperModel, audio: Sequence[Samples]) -> list[Probabilities]:
         probabilities = []
@@ -251,7 +246,7 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         windows, special = self._windows(model, inputs, lengths_b, settings), self.special_tokens
         frames, candidates = (
             (lengths_b // (2 * HOP)).tolist(),
-            self._candidate_languages(model, settings),
+            self.candidate_languages(model, settings),
         )
         languages = [candidates[0] if candidates else UNKNOWN] * len(frames)
         if special.languages and len(candidates) != 1:
@@ -268,91 +263,21 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         return [[each for each in tokens if each.token < special.end] for tokens in results]
 
     def write_published(self, model: WhisperModel, folder: Path) -> None:
-        stock, generation = model.stock, dict(self.generation)
-        for key in "forced_decoder_ids", "language", "task":
-            generation.pop(key, None)
-        if self.special_tokens.languages:
-            generation["task"] = "transcribe"
-        for token in self._candidate_languages(model, WhisperDecode())[:1]:
-            generation["language"] = self.tokenizer.symbols[token].strip("<|>")
-        # An older config holds the search's settings too, and they would override these.
-        dropped = "forced_decoder_ids", "suppress_tokens", "begin_suppress_tokens", "max_length"
-        config = self.arch.about | dict.fromkeys(dropped) | {TRANSFORMERS_MARK: True}
-        stock.config = transformers.WhisperConfig.from_dict(config)
-        stock.generation_config = transformers.GenerationConfig(**generation)
-        stock.save_pretrained(folder, max_shard_size="100GB")
-        self._write_processor(model, folder)
-        tokenizer = transformers.WhisperTokenizer.from_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-        # Other runtimes' converters read these older files, which transformers no longer writes.
-        ids, end = {name: n for n, name in enumerate(self.tokenizer.symbols)}, self.tokenizer.end
-        write_json(folder / "vocab.json", {name: n for name, n in ids.items() if n <= end})
-        write_json(folder / "added_tokens.json", {name: n for name, n in ids.items() if n > end})
-        merges = json.loads(self.tokenizer.subwords)["model"]["merges"]
-        lines = (pair if isinstance(pair, str) else " ".join(pair) for pair in merges)
-        write_text(folder / "merges.txt", "\n".join(["#version: 0.2", *lines, ""]))
-
-    def _write_processor(self, model: WhisperModel, folder: Path) -> None:
-        (folder / SUBWORDS).write_text(self.tokenizer.subwords, "utf-8")
-        sizes = {"feature_size": len(model.filters_mf), "chunk_length": round(self.piece_seconds)}
-        transformers.WhisperFeatureExtractor(**sizes).save_pretrained(folder)
-
-    def _exported_languages(self, model: WhisperModel) -> dict[str, int]:
-        """A runtime that detects the language is to choose among these."""
-        only, candidates = int(model.only_language), self._named_languages(model)
-        return {code: n for code, n in self.languages.items() if n == only or candidates != [only]}
-
-    def _named_languages(self, model: WhisperModel) -> list[int]:
-        return self._candidate_languages(model, cast(WhisperDecode, self.spec.settings.decode))
-
-    def _vocabulary(self) -> list[bytes]:
-        byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
-        symbols = self.tokenizer.symbols[: self.tokenizer.end]
-        return [bytes(map(byte_of.__getitem__, symbol)) for symbol in symbols]
+        WhisperExport(self, model).to_transformers(folder)
 
     def export(self, folder: Path, output: Path) -> list[Path]:
-        model, special = self.exported_model(folder), self.special_tokens
-        languages = self._exported_languages(model)
-        return onnx.write_onnx(
-            model, self._vocabulary(), special, self.generation, languages, output
-        )
+        return WhisperExport(self, self.exported_model(folder)).to_onnx(output)
 
     def export_names(self, folder: Path) -> list[str]:
-        return list(onnx.NAMES)
+        return list(ONNX_FILES)
 
     def export_to(self, to: str, folder: Path, output: Path, int8: bool) -> list[Path]:
-        if to not in ("faster-whisper", "whisper.cpp"):
+        if to not in PROMPTED:
             return super().export_to(to, folder, output, int8)
-        model = self.exported_model(folder)
-        if to == "whisper.cpp":
-            for is_int8 in range(1 + int8):
-                write_ggml(model, self._vocabulary(), output / GGML_FILES[is_int8], bool(is_int8))
-        else:
-            from voxloom.families.huggingface.whisper.ctranslate import write_model
-
-            languages = list(self._exported_languages(model).values())
-            write_model(
-                model, list(self.tokenizer.symbols), self.generation, languages, output, int8
-            )
-            self._write_processor(model, output)
-        # Both take them as a prompt.
-        if hotwords := parse_hotwords(cast(WhisperDecode, self.spec.settings.decode).hotwords):
-            wanted = (phrase for phrase, boost in hotwords if (boost or 0) >= 0)
-            write_text(output / HOTWORDS, ", ".join(wanted) + "\n")
+        export = WhisperExport(self, self.exported_model(folder))
+        (export.to_ggml if to == "whisper.cpp" else export.to_ctranslate2)(output, int8)
+        export.write_hotwords(output)
         return sorted(output.iterdir())
 
     def usage(self, folder: Path, to: str) -> Usage:
-        settings = cast(WhisperDecode, self.spec.settings.decode)
-        model = self.exported_model(folder)
-        codes = self._exported_languages(model)
-        named = [code for code in codes if [codes[code]] == self._named_languages(model)]
-        files = dict(zip(("encoder", "decoder", "tokens"), onnx.NAMES, strict=True))
-        return Usage(
-            SAMPLE_RATE,
-            SherpaLoader("OfflineRecognizer.from_whisper", files, {}),
-            settings.beam,
-            bool(settings.hotwords) and to in ("faster-whisper", "whisper.cpp"),
-            "".join(named),
-            tuple(codes),
-            self.piece_seconds,
-        )
+        return WhisperExport(self, self.exported_model(folder)).usage(to)

@@ -168,7 +168,7 @@ class TorchWindows:
             )
             windows, parents = [], []
             for window, (row, scores, places, log_probs) in enumerate(by_window):
-                before, kept, sources = running.pop(row), [], []
+                before, kept, sources = running.pop(row), list[_Hypothesis](), list[int]()
                 for rank, (score, place, log_prob) in enumerate(
                     zip(scores, places, log_probs, strict=True)
                 ):

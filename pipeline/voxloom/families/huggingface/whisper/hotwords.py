@@ -85,7 +85,7 @@ class HotwordTrie:
 
 
 def _earned(node: Node) -> Tensor:
-    return torch.tensor([child.earned for child in node.children.values()])
+    return torch.tensor([child.earned for child in node.children.values()]).float()
 
 
 def _spellings(phrase: str) -> Iterator[str]:

@@ -17,7 +17,7 @@ from voxloom.families.onnx_export import save_graph
 from voxloom.nn.layers import join_heads, split_heads
 from voxloom.util.files import Record, write_text
 
-NAMES = "encoder.onnx", "decoder.onnx", "tokens.txt"
+ONNX_FILES = "encoder.onnx", "decoder.onnx", "tokens.txt"
 
 
 def write_onnx(
@@ -29,7 +29,7 @@ def write_onnx(
     output: Path,
 ) -> list[Path]:
     """`languages` are those that sherpa-onnx may detect, or be told."""
-    config, (encoder, decoder, tokens) = model.stock.config, (output / name for name in NAMES)
+    config, (encoder, decoder, tokens) = model.stock.config, (output / name for name in ONNX_FILES)
     if len(languages) == 1:  # sherpa-onnx asks for English unless it is told otherwise
         languages = {"en": next(iter(languages.values()))} | languages
     metadata = {
