@@ -95,7 +95,7 @@ def test_a_published_model_is_tuned_with_its_own_tokenizer_and_exported(project)
     import transformers
 
     shutil.copy(SEQ2SEQ, project.folder / "seq.py")
-    published.moonshine(project.folder / "start")
+    published.moonshine(project.folder / "start", is_random=False)
     start = {"pretrained": "start", "corpus": "digits"}
     project.config["experiments"] = {"tuned": start}
     assert "of type moonshine" in project.snakemake("-n", ok=False)

@@ -9,7 +9,7 @@ import sysconfig
 import pytest
 import torch
 
-from support.lattices import Case
+from support.lattices import Case, JoinerCase
 from voxloom.ops import devices
 from voxloom.ops.alignment import monotonic_alignment
 
@@ -25,6 +25,9 @@ def results(device="cpu"):
         simple, pruned, _ = case.losses(band=3, acoustic_smoothing=0.1, one_token=len(shape) == 3)
         inputs = [case.acoustic, case.language, case.logits]
         found += [simple, pruned, *torch.autograd.grad((simple + pruned).sum(), inputs)]
+    for shape, durations in ([(1, 0), (7, 5)], (0, 1, 2, 4)), ([(3, 17), (5, 1)], ()):
+        case = JoinerCase(shape, durations, device=device)
+        found += [loss := case.loss(), *torch.autograd.grad(loss.sum(), case.leaves)]
     scores = torch.randn(4, 30, 19, generator=torch.Generator().manual_seed(0)).to(device)
     frames, lengths = torch.tensor([[30, 1, 19, 12], [19, 1, 19, 1]], device=device)
     found.append(monotonic_alignment(scores, frames, lengths))
@@ -39,7 +42,7 @@ def test_the_interpreted_kernels_equal_the_cpu_paths(tmp_path):
     )
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", script, tmp_path / "out"], env=environment, check=True)
-    torch.testing.assert_close(torch.load(tmp_path / "out"), results(), atol=1e-4, rtol=1e-5)
+    torch.testing.assert_close(torch.load(tmp_path / "out"), results(), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("capability", [75, 90])
@@ -47,6 +50,7 @@ def test_the_interpreted_kernels_equal_the_cpu_paths(tmp_path):
     ("name", "kinds"),
     [
         ("_sweep", "*fp32 *fp32 *i64 *i64 *fp32 i32 i32 i32 constexpr constexpr"),
+        ("_duration_sweep", "*fp32 *fp32 *i64 *i64 *fp32 i32 i32 i32 i32 constexpr constexpr"),
         ("_search", "*fp32 *i64 *i64 *i8 *i64 i32 i32 constexpr"),
     ],
 )

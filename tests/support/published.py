@@ -76,7 +76,7 @@ def whisper(folder, mel_bins=80, is_multilingual=True, **saving):
 
 
 def ctc_model(folder, kind="wav2vec2", has_head=True):
-    name, options = CTC_MODELS[kind]
+    name, options = CTC_MODELS.get(kind, ("UniSpeech", _LARGE))
     # The blank is not always the first.
     symbols = [
         "<s>",
@@ -117,7 +117,7 @@ def stock_texts(folder, audio, **options):
             if is_whisper:
                 tokens = model.generate(heard.input_features, **options)[0]
             else:
-                tokens = model(heard.input_values).logits[0].argmax(-1)
+                tokens = model(**heard).logits[0].argmax(-1)
         texts.append(" ".join(processor.decode(tokens, skip_special_tokens=is_whisper).split()))
     return texts
 
@@ -151,7 +151,7 @@ def batch_of(tokenizer, audio=AUDIO, language="de"):
     )
 
 
-def moonshine(folder):
+def moonshine(folder, is_random=True):
     """Its tokenizer is of Llama's kind: it marks spaces, and spells unknown letters as bytes."""
     from tokenizers import Tokenizer, decoders, models, normalizers
 
@@ -179,6 +179,146 @@ def moonshine(folder):
     for part in "encoder", "decoder":
         sizes |= {f"{part}_num_hidden_layers": 1, f"{part}_num_attention_heads": 2}
     torch.manual_seed(0)
-    config = transformers.MoonshineConfig(**sizes, max_position_embeddings=64)
-    transformers.MoonshineForConditionalGeneration(config).save_pretrained(folder)
+    config = transformers.MoonshineConfig(**sizes, max_position_embeddings=64, pad_token_id=2)
+    model = transformers.MoonshineForConditionalGeneration(config)
+    if is_random:  # or it would only repeat its first token
+        randomized(model).generation_config.suppress_tokens = [*range(259), *range(len(names), 999)]
+    model.save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor(do_normalize=False).save_pretrained(folder)
+
+
+def parakeet(folder, head="tdt", is_cased=True):
+    """With NeMo's order of tokens: the unknown one first, and the blank last."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    words = ["one", "two", "three", "four", "five", "six"]
+    pieces = list(dict.fromkeys(f"▁{word[:size]}" for word in words for size in range(1, 4)))
+    letters = "▁abcdefghijklmnopqrstuvwxyz" + "OF,.!" * is_cased
+    blank = "<pad>" if head == "ctc" else "<blank>"
+    names = ["<unk>", *["<pad>", "<|en|>"] * (head != "ctc"), *pieces, *letters, blank]
+    ids = {name: token for token, name in enumerate(names)}
+    library = Tokenizer(models.BPE(ids, [(p[:-1], p[-1]) for p in pieces], unk_token="<unk>"))
+    library.pre_tokenizer, library.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    library.add_special_tokens(["<unk>", "<pad>", blank])
+    tokenizer = transformers.ParakeetTokenizer(
+        tokenizer_object=library, unk_token="<unk>", pad_token="<pad>"
+    )
+    encoder = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
+    encoder |= {"num_attention_heads": 2, "subsampling_conv_channels": 4, "layerdrop": 0.5}
+    encoder["num_mel_bins"] = 128 if head == "tdt" else 80
+    sizes = {"vocab_size": len(ids), "pad_token_id": ids["<pad>"], "encoder_config": encoder}
+    if head != "ctc":
+        sizes |= {"blank_token_id": ids[blank], "decoder_hidden_size": 12}
+    config = getattr(transformers, f"Parakeet{head.upper()}Config")(**sizes)
+    torch.manual_seed(0)
+    model = randomized(getattr(transformers, f"ParakeetFor{head.upper()}")(config))
+    for layer in model.encoder.layers:
+        layer.conv.norm.running_mean.normal_(std=0.3)
+    output = model.ctc_head if head == "ctc" else model.joint.head
+    output.bias.data[: 1 if head == "ctc" else 3] = -20  # a trained model never writes these
+    output.bias.data[ids[blank]] += {"tdt": 0.5, "rnnt": 0.9, "ctc": 1}[head]
+    if head != "ctc":
+        output.bias.data[len(ids) : len(ids) + 1] -= 1  # or it would seldom leave a frame
+        model.generation_config = transformers.GenerationConfig(
+            decoder_start_token_id=ids[blank],
+            pad_token_id=ids["<pad>"],
+            suppress_tokens=list(range(len(ids), len(output.bias))) or None,
+        )
+    model.save_pretrained(folder)
+    extractor = transformers.ParakeetFeatureExtractor(encoder["num_mel_bins"])
+    transformers.ParakeetProcessor(extractor, tokenizer, blank, head).save_pretrained(folder)
+    return folder
+
+
+def generated_texts(folder, audio, **request):
+    """What a model that transformers runs by `generate` writes for each utterance."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    model = getattr(transformers, config.architectures[0]).from_pretrained(folder)
+    processor, texts = transformers.AutoProcessor.from_pretrained(folder), []
+    limit = request.pop(
+        "limit", lambda samples: {"max_new_tokens": 5000} if config.is_encoder_decoder else {}
+    )
+    for samples in audio:
+        if request:
+            inputs = processor.apply_transcription_request(audio=samples, **request)
+        else:
+            inputs = processor.feature_extractor(samples, sampling_rate=16000, return_tensors="pt")
+        output = model.generate(**inputs, **limit(samples))
+        tokens = getattr(output, "sequences", output)[0, len(inputs.get("input_ids", [[]])[0]) :]
+        grouping = {"group_tokens": False} if "Wav2Vec2" in type(processor).__name__ else {}
+        text = processor.decode(tokens, skip_special_tokens=True, **grouping)
+        texts.append(" ".join(text.split()))
+    return texts
+
+
+def w2v_bert(folder, has_head=True):
+    symbols = ["<s>", "<pad>", "</s>", "<unk>", "|", *LETTERS.lower()]
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 2, "conv_depthwise_kernel_size": 3, "pad_token_id": 1}
+    config = transformers.Wav2Vec2BertConfig(**sizes, vocab_size=len(symbols) if has_head else None)
+    kind = transformers.Wav2Vec2BertForCTC if has_head else transformers.Wav2Vec2BertModel
+    model = randomized(kind(config))
+    transformers.SeamlessM4TFeatureExtractor().save_pretrained(folder)
+    if has_head:
+        model.lm_head.bias.data[[0, 2, 3]] = -20
+        ids = {symbol: token for token, symbol in enumerate(symbols)}
+        (folder / "vocab.json").write_text(json.dumps(ids))
+        transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json")).save_pretrained(folder)
+    model.save_pretrained(folder)
+    return folder
+
+
+def unispeech(folder):
+    """Padding does not change its output."""
+    ctc_model(folder, "unispeech")
+    return folder
+
+
+def subword_ctc(folder):
+    """A CTC model of no family of Voxloom's, with a tokenizer.json and its blank last."""
+    parakeet(folder, "ctc")
+    ids = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
+    (folder / "processor_config.json").unlink()
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2, "conv_dim": [8] * 7, "conv_depthwise_kernel_size": 3}
+    config = transformers.Wav2Vec2ConformerConfig(
+        **sizes, vocab_size=len(ids), pad_token_id=ids["<pad>"]
+    )
+    model = randomized(transformers.Wav2Vec2ConformerForCTC(config))
+    model.lm_head.bias.data[0] = -20
+    model.save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    return folder
+
+
+def qwen3_asr(folder):
+    marks = {"audio_token": "<|audio_pad|>", "eos_token": "<|im_end|>", "pad_token": "<|pad|>"}
+    marks |= {"audio_bos_token": "<|audio_start|>", "audio_eos_token": "<|audio_end|>"}
+    ids = {name: token for token, name in enumerate(sorted(ByteLevel.alphabet()))}
+    extra = {key: marks.pop(key) for key in list(marks) if key.startswith("audio")}
+    tokenizer = transformers.Qwen2Tokenizer(
+        vocab=ids, merges=[], unk_token=None, extra_special_tokens=extra, **marks
+    )
+    tokenizer.add_tokens(["<asr_text>"])
+    template = (
+        "{% for message in messages %}{{ message.role }}\n{% for part in message.content %}"
+        "{% if part.type == 'audio' %}<|audio_start|><|audio_pad|><|audio_end|>"
+        "{% else %}{{ part.text }}{% endif %}{% endfor %}<|im_end|>{% endfor %}"
+    )
+    extractor = transformers.Qwen3ASRFeatureExtractor()
+    transformers.Qwen3ASRProcessor(extractor, tokenizer, template).save_pretrained(folder)
+    audio = {"d_model": 16, "encoder_layers": 1, "encoder_attention_heads": 2}
+    audio |= {"encoder_ffn_dim": 32, "output_dim": 16, "downsample_hidden_size": 4}
+    text = {"model_type": "qwen3", "hidden_size": 16, "intermediate_size": 32, "head_dim": 8}
+    text |= {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = transformers.Qwen3ASRConfig(
+        audio_config=audio | {"model_type": "qwen3_asr_encoder"},
+        text_config=text | {"vocab_size": len(tokenizer), "tie_word_embeddings": True},
+        audio_token_id=tokenizer.convert_tokens_to_ids(extra["audio_token"]),
+        pad_token_id=tokenizer.pad_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    model = randomized(transformers.Qwen3ASRForConditionalGeneration(config))
+    model.generation_config.suppress_tokens = [t for t in range(len(tokenizer)) if not 64 <= t < 90]
+    model.save_pretrained(folder)
+    return folder

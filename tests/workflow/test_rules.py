@@ -45,6 +45,7 @@ def workspace(tmp_path_factory):
         "shards": 2,
     }
     made.config["corpora"] |= {
+        "clips": {"format": "table", "path": "sample/train.csv", "label": HUB},
         "talks": talks | {"segment": {"model": HUB}, "audit": {"model": "asr"}},
         "subtitled": talks | {"path": "subtitled"},
     }

@@ -119,3 +119,47 @@ if any(corpus.audit for corpus in project.config.corpora.values()):
         shell:
             "{session.voxloom} job audit {session.settings:q} {wildcards.corpus}"
             " --threads {threads} --log {log:q}"
+
+
+if any(corpus.label for corpus in project.config.corpora.values()):
+
+    rule label:
+        """Transcribe the rows of one shard of train that have no text."""
+        input:
+            inputs_of(
+                "label {corpus} {shard}",
+                cuts=RESULTS / "prepared/{corpus}/imported/train.cuts.jsonl.gz",
+                model=ANY_MODEL,
+                checked=RESULTS / "prepared/{corpus}/checked.json",
+            ),
+        output:
+            labels=RESULTS / "prepared/{corpus}/labels/train/{shard}.jsonl.gz",
+        log:
+            RESULTS / "logs/label/{corpus}/{shard}.log",
+        threads: requests.threads("decode", 4)
+        resources:
+            **requests.resources("decode", 4, 16000),
+        shell:
+            "{session.voxloom} job label {session.settings:q} {wildcards.corpus} {wildcards.shard}"
+            " --threads {threads} --log {log:q}"
+
+    rule keep_labels:
+        """Choose the labels that are reliable enough to train on."""
+        input:
+            inputs_of(
+                "keep_labels {corpus}",
+                cuts=RESULTS / "prepared/{corpus}/imported/train.cuts.jsonl.gz",
+                labels=RESULTS / "prepared/{corpus}/labels/train/{shard}.jsonl.gz",
+                splits=RESULTS / "prepared/{corpus}/drawn.safetensors",
+            ),
+        output:
+            table=RESULTS / "corpora/{corpus}/labels.tsv",
+            kept=RESULTS / "prepared/{corpus}/labels/kept.jsonl.gz",
+        log:
+            RESULTS / "logs/keep_labels/{corpus}.log",
+        threads: 1
+        resources:
+            **requests.resources("prepare", 1, 8000),
+        shell:
+            "{session.voxloom} job keep_labels {session.settings:q} {wildcards.corpus}"
+            " --threads {threads} --log {log:q}"

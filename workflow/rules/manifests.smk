@@ -123,6 +123,7 @@ rule manifest:
             fingerprints=RESULTS / "prepared/{corpus}/imported/{source}.fingerprints.safetensors",
             splits=RESULTS / "prepared/{corpus}/drawn.safetensors",
             suspects=RESULTS / "prepared/{corpus}/audit/kept_out.json",
+            labels=RESULTS / "prepared/{corpus}/labels/kept.jsonl.gz",
             checked=RESULTS / "prepared/{corpus}/checked.json",
         ),
     output:

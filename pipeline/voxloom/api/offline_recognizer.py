@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,7 @@ from voxloom.corpus.segmenting.alignment import Posteriors, space_of
 from voxloom.data.cuts import FORMAT, Cut
 from voxloom.families.backend import backend_for
 from voxloom.families.language_id import CorpusLanguages
+from voxloom.families.layer_cache import LayerCache
 from voxloom.families.recognizer import RecognizerBackend
 from voxloom.families.spec import ModelSpec
 from voxloom.project.loading import find_model
@@ -28,11 +31,26 @@ WINDOW_SECONDS = (6.0, 20.0)  # follows the longest utterance that the model was
 CONTEXT_SECONDS = 1.0  # on each side of a window
 
 
+class Label(NamedTuple):
+    """A model's text for an utterance, and what tells how far to trust it."""
+
+    text: str
+    confidence: float | None  # None if the model gives no probabilities
+    misses_speech: bool
+
+
 class OfflineRecognizer:
     """A saved recogniser with its default `decode` settings. Its weights are loaded lazily."""
 
-    def __init__(self, folder: Path, device: str = "cpu", may_approximate: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        device: str = "cpu",
+        may_approximate: bool = False,
+        layer_cache: Path | None = None,
+    ) -> None:
         backend = backend_for(ModelSpec.load(folder), find_model)
+        backend.layer_cache = LayerCache(layer_cache)
         if not isinstance(backend, RecognizerBackend):
             raise VoxloomError(
                 f"{folder} holds a {backend.spec.settings.model}, which is no recogniser."
@@ -41,7 +59,7 @@ class OfflineRecognizer:
             backend.allow_approximation()
         self._backend, self._folder, self._device = backend, folder, device
         self._settings = validate(backend.spec.settings.family.decode, {}, "Decoding")
-        self.rate, self.tokenizer = backend.sample_rate, backend.spec.tokenizer
+        self.rate, self.tokenizer = backend.sample_rate, backend.alignment_tokenizer
         self.frame_seconds = backend.ctc_seconds  # None if it has no CTC head
 
     @cached_property
@@ -50,6 +68,13 @@ class OfflineRecognizer:
 
     def texts(self, audio: Sequence[Samples], languages: Sequence[str]) -> list[str]:
         return self._backend.texts(self._model, audio, languages, self._settings)
+
+    def labels(self, audio: Sequence[Samples], languages: Sequence[str]) -> Iterator[Label]:
+        backend = self._backend
+        for whole in backend.decode_utterances(self._model, audio, languages, self._settings):
+            probs = [max(t.confidence, 1e-9) for t in whole.emissions if t.confidence is not None]
+            confidence = round(geometric_mean(probs), 4) if probs else None
+            yield Label(backend.text_of(whole.emissions), confidence, bool(whole.missed))
 
     def with_languages(self, corpus: Iterable[Cut]) -> Callable[[Cut], Cut]:
         """A function that fills in the language of the cuts that name none."""

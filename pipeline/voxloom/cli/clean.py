@@ -24,7 +24,7 @@ _MODEL = "|".join(
     [
         *map(re.escape, [*MODEL_FILES, *OPTIONAL_MODEL_FILES, *TRANSFORMERS_FILES]),
         r"(model|pytorch_model)-\d+-of-\d+\.(safetensors|bin)|pytorch_model\.bin\.index\.json",
-        r"feature_extractor_config\.json|alphabet\.json|\.voxloom-model\.json",
+        r"chat_template\.jinja|feature_extractor_config\.json|alphabet\.json|\.voxloom-model\.json",
     ]
 )
 # Everything that Voxloom writes under prepared/. Any other file there is a user's.
@@ -35,12 +35,13 @@ _OURS = re.compile(
             r"[^/]+/splits/[^/]+\.json",
             r"[^/]+/imported/[^/]+\.((cuts|rejected|warnings)\.jsonl\.gz|(summary|sources)\.json)",
             r"[^/]+/imported/[^/]+\.audio/[0-9a-f]{2}/[0-9a-f]{20}\.\w+",
-            rf"[^/]+/(segments|audit)/[^/]+/{_SHARD}\.(jsonl\.gz|parts/{_KEYED}\.jsonl\.gz)",
+            rf"[^/]+/(segments|audit|labels)/[^/]+/{_SHARD}\.(jsonl\.gz|parts/{_KEYED}\.jsonl\.gz)",
             r"[^/]+/segments/(minutes\.json|[^/]+/heard/[0-9a-f]{10}\.\w+\.npz)",
-            r"[^/]+/audit/(kept_out|summary)\.json",
+            r"[^/]+/(audit/(kept_out|summary)\.json|labels/kept\.jsonl\.gz)",
             rf"[^/]+/{_KEYED}/[^/]+/(original|{_KEYED})/{_SHARD}\.(h5|json|jsonl\.gz)",
             rf"[^/]+/{_KEYED}/[^/]+/jobs/(\.{_SHARD}\.lock(\.lease)?|[^/]+/{_SHARD}\.json)",
             rf"\+(heard|decoded)/{_KEYED}/({_KEYED}\.jsonl\.gz|\.[0-9a-f]{{10}}\.lock)",
+            rf"\+layers/{_KEYED}/[0-9a-f]{{24}}/[0-9a-f]{{24}}\.safetensors",
             rf"\+punctuation/{_KEYED}/[^/]+/{_SHARD}\.(jsonl\.gz|parts/{_KEYED}\.jsonl\.gz)",
             rf"\+indexes/{_KEYED}/(funnel\.json|(train|valid)\.(json|\w+\.npy))",
             rf"\+(tokens|codecs|models)/{_KEYED}/(codec/)?({_MODEL})",
@@ -136,6 +137,8 @@ def _in_use(project: Project) -> Iterator[Path]:
             yield from [project.paths.segment_cache(name, source)] * (corpus.format == "recordings")
             for shard in corpus.shards_of(source) if corpus.audit else ():
                 yield project.paths.audit_parts(name, source, shard)
+        for shard in corpus.shards_of("train") if corpus.label else ():
+            yield project.paths.label_parts(name, shard)
         yield from (path for lists in corpus.sources.values() for path in lists)
     for (key, split), (_, corpus_name) in project.punctuations.items():
         for shard in project.config.corpora[corpus_name].shards_of(split):
@@ -143,6 +146,7 @@ def _in_use(project: Project) -> Iterator[Path]:
     for name, experiment in project.experiments.items():
         for owner in filter(None, [name, experiment.pretrained, experiment.start]):
             yield project.paths.decoding_cache(folder_name(owner))
+        yield from filter(None, [project.layer_cache(name)])
         named = (model.reference for model in experiment.needed_models.values())
         yield from map(project.references.folder, filter(None, named))
         if experiment.recognizer:

@@ -101,7 +101,7 @@ def as_columns(value: Any) -> Any:
     return value
 
 
-def check_columns(columns: Columns, corpus_format: str) -> None:
+def check_columns(columns: Columns, corpus_format: str, needs_text: bool = True) -> None:
     """Raises ValueError, worded to follow the corpus's name."""
     if corpus_format not in (formats := (*TABLE_FORMATS, *PIPED_FORMATS)):
         raise ValueError(f"has `columns`, which only these formats take: {', '.join(formats)}.")
@@ -119,9 +119,8 @@ def check_columns(columns: Columns, corpus_format: str) -> None:
             raise ValueError(f'has "{name}" in `columns`, which is no column. {hint}')
         if resolved.count(column) > 1 + (is_piped and column == "text"):
             raise ValueError(f"names {column} twice in `columns`. Write `{SKIP}` for one.")
-    if is_list and not (
-        "text" in resolved and ("audio" in resolved or (is_piped and "id" in resolved))
-    ):
+    has_text = "text" in resolved or not (needs_text or is_piped)
+    if is_list and not (has_text and ("audio" in resolved or (is_piped and "id" in resolved))):
         raise ValueError("needs both audio and text in `columns`.")
 
 
@@ -150,8 +149,10 @@ class Header(NamedTuple):
         return self.names.index(next(filter(self.names.__contains__, names)))
 
 
-def find_header(lines: list[str], columns: Columns) -> Header | None:
-    """The first record among a table's first lines that names the audio and the text."""
+def find_header(
+    lines: list[str], columns: Columns, needed: tuple[str, ...] = ("audio", "text")
+) -> Header | None:
+    """The first record among a table's first lines that names the `needed` columns."""
     if isinstance(columns, tuple) and columns:
         # The separator that gives most rows that many cells. A comma loses a tie: texts hold them.
         def fits(separator: str) -> int:
@@ -162,7 +163,7 @@ def find_header(lines: list[str], columns: Columns) -> Header | None:
     for separator in SEPARATORS:
         for number, cells in table_records(lines, separator):
             names = list(map(column_name, cells))
-            if all(set(names) & set(known[needed]) for needed in ("audio", "text")):
+            if all(set(names) & set(known[column]) for column in needed):
                 breaks = len(re.findall(r"\r\n?|\n", separator.join(cells)))
                 headers.append(Header(separator, names, number + breaks))
                 break

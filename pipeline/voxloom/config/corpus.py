@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from voxloom.config.base import Auto, AutoFloat, Name, Settings, Share, UserPath, as_list
+from voxloom.config.base import Auto, AutoFloat, Name, Settings, Share, UserPath, as_choice, as_list
 from voxloom.config.columns import (
     Columns,
     SplitColumn,
@@ -90,6 +90,17 @@ class Audit(Settings):
     """For utterances that name none, as a code such as `de`."""
 
 
+class Label(Settings):
+    """How the rows of train that have no text get one."""
+
+    model: str
+    """A recogniser: an experiment, a folder or a hub name."""
+    min_confidence: Share = 0.7
+    """A label is left out if the geometric mean of its tokens' probabilities is lower."""
+    language: str | None = None
+    """For utterances that name none, as a code such as `de`."""
+
+
 class HeldOut(Settings):
     """How a missing `valid` or `test` split is drawn from train."""
 
@@ -123,6 +134,8 @@ class Corpus(Settings):
     """For `format: recordings`: how they are cut."""
     audit: Audit | None = None
     """Have a recogniser find wrong transcripts, and keep them out of train."""
+    label: Label | None = None
+    """Have a recogniser write the text that rows lack. Those rows are trained on, never scored."""
     max_rejected: Share = 0.05
     """The run stops when a larger share of the rows of any split is rejected."""
     shards: Annotated[int, Field(ge=1, le=10_000)] = 2
@@ -138,11 +151,32 @@ class Corpus(Settings):
     parts: dict[Name, Annotated[tuple[str, ...], BeforeValidator(as_list)]] = {}
     """That recipe's parts for each split. The default trains on those named `train`."""
 
-    @field_validator("holdout", "segment", "audit", mode="before")
+    @field_validator("holdout", "segment", "audit", "label", mode="before")
     @classmethod
     def _short_form(cls, value: Any, info: ValidationInfo) -> Any:
         key = "share" if info.field_name == "holdout" else "model"
         return {key: value} if isinstance(value, str | int | float) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recordings_are_labelled_as_they_are_cut(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not given.get("label"):
+            return given
+        if as_choice(given.get("format"), ["recordings"]) != "recordings":
+            return given
+        label, segment = (
+            {"model": value} if isinstance(value := given.get(key) or {}, str) else value
+            for key in ("label", "segment")
+        )
+        if not (isinstance(label, dict) and isinstance(segment, dict) and "model" in label):
+            return given
+        if "label_model" in segment or set(label) - {"model", "language"}:
+            raise ValueError(
+                "has `label`, which for recordings takes only `model` and `language`, and stands "
+                "for `segment.label_model`. Remove the rest."
+            )
+        named = {"label_model" if key == "model" else key: value for key, value in label.items()}
+        return given | {"label": None, "segment": named | segment}
 
     @field_validator("encoding")
     @classmethod
@@ -164,8 +198,10 @@ class Corpus(Settings):
             raise ValueError("needs `format: recipe` and `recipe: NAME` together, or neither.")
         if self.segment != Segment() and self.format != "recordings":
             raise ValueError("has `segment`, which only `format: recordings` takes.")
+        if self.label and not self.has_train:
+            raise ValueError("has `label` and no train split. A model's labels are never scored.")
         if self.columns:
-            check_columns(self.columns, self.format)
+            check_columns(self.columns, self.format, needs_text=not self.label)
         if self.download and not self.downloads:
             raise ValueError(f"has `download`, which knows only {', '.join(KNOWN)}. Give a URL.")
         return self
@@ -217,6 +253,8 @@ class Corpus(Settings):
         """The settings that shape what is imported, less those at their defaults."""
         keys = {"format", "columns", "encoding", "allow_commands", "recipe", "options", "parts"}
         values = self.model_dump(mode="json", include=keys, exclude_defaults=True)
+        if self.label:
+            values["keeps_rows_without_text"] = True
         if self.segment.language:
             values["language"] = self.segment.language
         return values | {"split_column": True} if self.split_column else values
@@ -228,8 +266,13 @@ class Corpus(Settings):
             "segment.model": self.segment.model,
             "segment.label_model": self.segment.label_model,
             "audit.model": self.audit and self.audit.model,
+            "label.model": self.label and self.label.model,
         }
         return {key: model for key, model in named.items() if isinstance(model, str) and model}
+
+    def labels(self, source: str) -> bool:
+        """Whether this split's rows may lack a text. A scored one's may not."""
+        return bool(self.label) and source == "train"
 
     def shards_of(self, source: str) -> list[str]:
         return shard_names(self.shards if source == "train" else 1)

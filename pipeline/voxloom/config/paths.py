@@ -29,6 +29,11 @@ def shard_of(recording: str, shards: list[str]) -> str:
     return shards[hashing.number("shard", recording) % len(shards)]
 
 
+def adapter_name(language: str) -> str:
+    """The file with MMS's weights for one language."""
+    return f"adapter.{language}.safetensors"
+
+
 def is_published(folder: Path) -> bool:
     """Whether this model's folder is in the format of `transformers`, and not in Voxloom's."""
     return (folder / "config.json").is_file() and not (folder / "model.yaml").exists()
@@ -145,6 +150,19 @@ class Paths:
     def audit_parts(self, corpus: str, source: str, shard: str) -> Path:
         return self.prepared(corpus, "audit", source, f"{shard}.parts")
 
+    def labels(self, corpus: str, shard: str) -> Path:
+        """A model's text for the rows of one shard that have none."""
+        return self.prepared(corpus, "labels", "train", f"{shard}.jsonl.gz")
+
+    def label_parts(self, corpus: str, shard: str) -> Path:
+        return self.prepared(corpus, "labels", "train", f"{shard}.parts")
+
+    def labels_table(self, corpus: str) -> Path:
+        return self.suspects(corpus).with_name("labels.tsv")
+
+    def kept_labels(self, corpus: str) -> Path:
+        return self.prepared(corpus, "labels", "kept.jsonl.gz")
+
     def kept_out(self, corpus: str) -> Path:
         """The suspects that are removed from train."""
         return self.prepared(corpus, "audit", "kept_out.json")
@@ -193,6 +211,10 @@ class Paths:
     def decoding_cache(self, owner: str) -> Path:
         """What a starting model, or an experiment's candidates, gave for each utterance."""
         return self.prepared("+decoded", owner)
+
+    def layer_cache(self, start: str) -> Path:
+        """The outputs of a starting model's frozen layers."""
+        return self.prepared("+layers", start)
 
     def codec(self, codec: str) -> Path:
         return self.prepared("+codecs", codec)

@@ -45,6 +45,7 @@ class Preset:
     settings: dict[str, Any] = field(default_factory=dict)  # the user's keys override these
     rate_scale: float = 1.0  # on the learning rate, unless the user sets one
     new_head_budget: Budget | None = None  # for a fine-tuning whose tokens are mostly new
+    new_head_tokens: int = 0  # if set, also for one with at least this many new tokens
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Preset":
@@ -58,7 +59,8 @@ class Preset:
 
     def for_tokens(self, symbols: Collection[str], known: Collection[str]) -> "Preset":
         """For a model with the tokens `symbols` that starts from one with the tokens `known`."""
-        is_new = len(set(symbols) - set(known)) > len(symbols) / 2
+        new = len(set(symbols) - set(known))
+        is_new = new > len(symbols) / 2 or 0 < self.new_head_tokens <= new
         return replace(self, budget=self.new_head_budget or self.budget) if is_new else self
 
     def for_fine_tuning(self, rate_scale: float) -> "Preset":

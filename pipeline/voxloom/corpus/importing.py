@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,9 @@ SHORTFALL_SECONDS = 0.25  # MP3 headers are commonly off by 60 ms
 CHANNEL_NAMES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 ALL_CHANNELS = ("mono", "stereo", "both", "all", "mix", "average", *NO_VALUE)
 
-NO_WORDS = "it has no words; if the audio holds no speech, write [noise]"
+NO_WORDS = (
+    "it has no words; if the audio holds no speech, write [noise]; `label` has a model write them"
+)
 OVERHANG = 0.05  # seconds by which a segment may pass the end of its audio, and be trimmed
 ROUNDING = 0.5  # seconds by which a duration may miss the audio's, and mean all of it
 CACHED_RECORDINGS = 2000  # each takes 1.4 MB for an hour of 16 kHz
@@ -141,6 +143,13 @@ def _ogg_ends(path: Path) -> bool:
     return bool(flags and flags[0] & 4)
 
 
+def to_be_labelled(rows: Iterable[Row | Rejection]) -> Iterator[Row | Rejection]:
+    """Mark the rows that have no words. They are kept, and a model writes their text later."""
+    for row in rows:
+        is_blank = isinstance(row, Row) and not words(row.text)
+        yield replace(row, text="", is_model_labelled=True) if is_blank else row  # type: ignore[call-arg]
+
+
 def to_cuts(
     rows: Iterable[Row | Rejection],
     threads: int,
@@ -156,7 +165,7 @@ def to_cuts(
     def check(row: Row | Rejection) -> tuple[str, Cut, dict[str, str], Landmarks] | Rejection:
         if isinstance(row, Rejection):
             return row
-        if not words(row.text):
+        if not words(row.text) and not row.is_model_labelled:
             return Rejection(row.id, row.source, "empty text", NO_WORDS)
         try:
             f"{row.id}{row.text}{row.speaker}{row.language}{row.audio}".encode()

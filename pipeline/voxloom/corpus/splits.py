@@ -126,6 +126,8 @@ class Holdout:
     def draw(self, known: Splits) -> Assignment:
         """A model's labels are never scored, so they stay in train."""
         known = np.where(self._pool.is_model_labelled & (known != LEFT_OUT), np.int8(TRAIN), known)
+        if self._corpus.label and self._pool.is_model_labelled.all():
+            return Assignment(known, "")
         drawn = self._of_new_rows(known)
         if not self._has_all(drawn.splits):
             # A split has lost all its rows. Only then do any move: train's, or if it is train, all.
@@ -232,7 +234,7 @@ class Holdout:
         cure = (
             "Remove `holdout.by`." if is_whole and units else "Add rows, or mend the rejected ones."
         )
-        if self._is_cut_here:
+        if self._is_cut_here or self._corpus.label:
             cure += " With `holdout: 0`, another corpus of the experiment gives those splits."
         held = " and ".join(self._corpus.held_out)
         return VoxloomError(f"train has {has}, too few to hold out {held}. {cure}")

@@ -62,6 +62,11 @@ class Cut(NamedTuple):
         return "" if self.speaker.lower() in UNKNOWN_SPEAKERS else self.speaker
 
     @property
+    def awaits_label(self) -> bool:
+        """Only an imported cut may. In a manifest, it has its label or is left out."""
+        return self.is_model_labelled and not self.text
+
+    @property
     def audio(self) -> Recording:
         assert self.recording, "only a manifest's cut has a recording"
         return self.recording

@@ -23,6 +23,7 @@ from voxloom.data.cuts import FORMAT, Cut, read_cuts
 from voxloom.data.preprocess import samples_of
 from voxloom.families.backend import backend_for
 from voxloom.families.language_id import LANGUAGE_ID_POOL
+from voxloom.families.layer_cache import LayerCache
 from voxloom.families.recognizer import RecognizerBackend
 from voxloom.families.spec import ModelSpec
 from voxloom.project.inputs import pretrained_spec
@@ -91,6 +92,7 @@ class ModelRunner:
         self.project, self.name, self.settings, self.device = project, name, settings, device
         spec = (spec or ModelSpec.load(folder)).for_decoding(settings)
         self.backend = backend_for(spec, project.references.folder)
+        self.backend.layer_cache = LayerCache(project.layer_cache(name))
         self.model = self.backend.load(folder, device)
         if isinstance(self.backend, RecognizerBackend):
             self.backend.prepare(settings)
@@ -204,11 +206,14 @@ class ModelRunner:
                 )
             return self._language_id[corpus](cut)
 
+        def clock() -> float:  # the speed is that of a run with nothing cached
+            return time.perf_counter() + self.backend.layer_cache.seconds_saved
+
         def compute(positions: list[int]) -> list[Record]:
             labelled = [list(map(with_language, groups[position])) for position in positions]
-            began = time.perf_counter()
+            began = clock()
             texts = list(decode(labelled))
-            seconds = (time.perf_counter() - began) / len(texts)
+            seconds = (clock() - began) / len(texts)
             return [
                 {"text": text, "language": cuts[0].language, "seconds": seconds}
                 for cuts, text in zip(labelled, texts, strict=True)

@@ -55,7 +55,9 @@ class Selection:
         """The contents of selection.json. `speakers` are those that the tuned model has."""
         shares = self._experiment.blends
         if not self._cuts:
-            return self._record(shares[-1], "Valid has nothing that was not trained on")
+            return self._record(
+                shares[-1], "Valid has no transcribed audio that was not trained on"
+            )
         try:
             runner = ModelRunner.of_start(self._project, self._name, self._settings, self._device)
         except VoxloomError as error:  # such as a model with no head, whose blends are of no use

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from voxloom.config.base import Settings
 from voxloom.config.data import Conditioning
 from voxloom.families.exporting import Usage
+from voxloom.families.layer_cache import LayerCache
 from voxloom.families.spec import ModelSpec
 from voxloom.training.checkpoints import load_tensors
 from voxloom.training.job import TrainingJob
@@ -31,6 +32,7 @@ class Backend(ABC, Generic[A, F]):
     """Builds and runs the model that a spec describes. A and F are its `arch` and `features`."""
 
     find_model: Finder = Path  # `backend_for` sets it
+    layer_cache = LayerCache()  # the jobs of a fine-tuning set one that has a folder
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
@@ -152,7 +154,9 @@ class Backend(ABC, Generic[A, F]):
         for key, values in tuned.items():
             is_used = not key.startswith(self.spec.settings.family.only_for_training)
             if is_used and values.is_floating_point() and before[key].shape == values.shape:
-                blended[key] = before[key].to(values).lerp(values, share)
+                start_values = before[key].to(values)
+                if not start_values.equal(values):  # a frozen weight needs no second copy
+                    blended[key] = start_values.lerp(values, share)
         return blended
 
 

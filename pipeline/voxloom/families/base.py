@@ -158,6 +158,11 @@ class Family:
         """For a model so large that its jobs must ask for more memory."""
         return 0
 
+    @classmethod
+    def takes(cls, folder: Path) -> bool:
+        """Whether it runs this published model, whose type is in no `published_types`."""
+        return False
+
     def describe(self, folder: Path) -> dict[str, Any]:
         """For one of `published_types`: its `arch`, as model.yaml would have it."""
         raise NotImplementedError
@@ -165,6 +170,10 @@ class Family:
     def published_tokenizer(self, folder: Path) -> Any:
         """For one of `published_types`: its `Tokenizer`."""
         raise NotImplementedError
+
+    def published_text(self, arch: Any) -> dict[str, Any]:
+        """For one of `published_types`: its `text` settings, where they differ by model."""
+        return {}
 
     def needed_models(self, arch: Any, decode: Any) -> dict[str, NeededModel]:
         """Other models by purpose, such as "teacher" or "vocoder". The backend opens them by it."""
@@ -184,6 +193,11 @@ class Family:
 
     def phases(self, arch: Any) -> list[Phase]:
         return [Phase(1, {})]
+
+    @property
+    def is_published(self) -> bool:
+        """Whether its models are transformers', or are fine-tuned from those."""
+        return bool(self.published_types)
 
     @property
     def needs_codec(self) -> bool:

@@ -27,7 +27,7 @@ TRANSFORMERS_FILES = (
     *("config.json", "model.safetensors", "pytorch_model.bin", "generation_config.json"),
     *("model.safetensors.index.json", "preprocessor_config.json", "processor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "normalizer.json"),
-    *("added_tokens.json", "special_tokens_map.json", TRAINED_ON),
+    *("added_tokens.json", "special_tokens_map.json", "chat_template.jinja", TRAINED_ON),
 )
 
 

@@ -31,7 +31,7 @@ from voxloom.families.long_audio.checking import Checker, Decoded
 from voxloom.families.long_audio.checking import Emission as Emission
 from voxloom.families.long_audio.pieces import Piece, Splitter
 from voxloom.ops.attention import without_cudnn_attention
-from voxloom.text.tokenizers.base import tidy
+from voxloom.text.tokenizers.base import Tokenizer, tidy
 from voxloom.text.tokenizers.files import SPACE
 from voxloom.text.words import split_words
 from voxloom.training.memory import is_out_of_memory
@@ -131,22 +131,31 @@ class RecognizerBackend(Backend[A, Any]):
         settings: Settings,
     ) -> list[str]:
         """The transcripts of whole utterances."""
+        decoded = self.decode_utterances(model, audio, languages, settings)
+        return [self.text_of(utterance.emissions) for utterance in decoded]
+
+    def decode_utterances(
+        self,
+        model: nn.Module,
+        audio: Sequence[Samples],
+        languages: Sequence[str],
+        settings: Settings,
+    ) -> list[Decoded]:
         pieces = [list(self.splitter.pieces([samples])) for samples in audio]
         # Rows share batches, unless the model must settle on one language for a row's pieces.
         together = defaultdict[tuple[str, int | None], list[int]](list)
         for row, language in enumerate(languages):
             is_alone = len(pieces[row]) > 1 and self.guesses_language(model, language, settings)
             together[language, row if is_alone else None].append(row)
-        texts = [""] * len(audio)
+        wholes = [Decoded([], [])] * len(audio)
         for (language, alone), rows in together.items():
             decode = self.for_language(settings, language)
             decode = decode if alone is None else self.for_recording(model, decode, 0)
             checker = self._checker(self.transcribe, model, decode)
             decoded = iter(checker([piece for row in rows for piece in pieces[row]]))
             for row in rows:
-                whole = checker.together([next(decoded) for _ in pieces[row]])
-                texts[row] = self.text_of(whole.emissions)
-        return texts
+                wholes[row] = checker.together([next(decoded) for _ in pieces[row]])
+        return wholes
 
     def decode_recording(
         self,
@@ -276,8 +285,12 @@ class RecognizerBackend(Backend[A, Any]):
 
     # For forced alignment, and for tuning a language model's weights.
 
+    @property
+    def alignment_tokenizer(self) -> Tokenizer:
+        return self.spec.tokenizer
+
     def log_probs(self, model: Any, samples: Samples) -> Tensor:
-        """(frames, tokens), from a CTC head whose blank is token 0."""
+        """(frames, tokens of `alignment_tokenizer`), from a CTC head whose blank is token 0."""
         raise NotImplementedError
 
     def encode(self, model: Any, samples: Samples) -> Tensor:

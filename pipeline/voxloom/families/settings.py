@@ -121,12 +121,14 @@ def _read_published(folder: Path, model: str | None) -> ModelSettings:
     kind = str(read_json_object(folder / "config.json").get("model_type"))
     if kind not in (known := published_types([*filter(None, [model]), *BUILT_IN])):
         known = published_types(installed())  # this imports other packages
-    if kind not in known:
+    name = known.get(kind) or next((n for n in BUILT_IN if family_class(n).takes(folder)), None)
+    if not name:
         raise VoxloomError(
             f"{folder} is a transformers model of type {kind}. Voxloom fine-tunes and runs "
-            f"those of type {', '.join(sorted(known))}. docs/extending.md says how to add one."
+            "recognisers that AutoModelForCTC or AutoModelForSpeechSeq2Seq loads, with their "
+            "preprocessor_config.json. docs/extending.md says how to add another kind."
         )
-    record = {"model": known[kind], "arch": family_named(known[kind]).describe(folder)}
+    record = {"model": name, "arch": family_named(name).describe(folder)}
     return validate(ModelSettings, record, str(folder))
 
 

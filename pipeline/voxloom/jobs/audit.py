@@ -28,16 +28,18 @@ def run(context: Context, corpus: str) -> None:
         )
         texts = {record["id"]: record["hypothesis"] for record in read_records(*shards)}
         imported = list(read_cuts(paths.imported(corpus, source)))
-        cuts += imported
+        names = [source] * len(imported)
         if source == "train":
-            splits += [(*SPLITS, "")[split] for split in read_arrays(paths.drawn(corpus))["splits"]]
-        else:
-            splits += [source] * len(imported)
+            names = [(*SPLITS, "")[split] for split in read_arrays(paths.drawn(corpus))["splits"]]
+        splits += [name for name, cut in zip(names, imported, strict=True) if not cut.awaits_label]
+        cuts += (imported := [cut for cut in imported if not cut.awaits_label])
         language = audit.language or ""
         transcripts += [
             AuditRow(c.text, texts[c.id], c.speaker, c.language or language) for c in imported
         ]
 
+    if not cuts:
+        raise VoxloomError(f'Corpus "{corpus}" has no transcript to audit. Remove `audit`.')
     verdict = judged(transcripts, None if audit.max_cer == "auto" else audit.max_cer)
     if audit.max_cer == "auto" and verdict.usual_cer > MAX_USABLE_CER:
         typical = transcripts[int(verdict.cers.argsort()[len(transcripts) // 2])]

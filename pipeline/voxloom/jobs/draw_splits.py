@@ -75,6 +75,12 @@ def run(context: Context, corpus: str) -> None:
     if by and not len(history.rows):
         held = " and ".join(settings.held_out)
         log.info('Corpus "%s": %s are held out for %s.', corpus, UNITS.get(by, "utterances"), held)
+    if settings.held_out and pool.is_model_labelled.all():
+        log.warning(
+            'Corpus "%s" has no transcript of its own, so it has no %s. '
+            "A model's labels are never scored. To see what training gains, transcribe some rows.",
+            *(corpus, " and no ".join(settings.held_out)),
+        )
     if duplicates:
         log.warning(
             'Corpus "%s": left out %s with the same audio as a scored one. Each is in %s',

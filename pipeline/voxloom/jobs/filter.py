@@ -137,6 +137,6 @@ def _filter_split(
             f"leaves out {count(len(too_long), 'longer utterance')} of {split}: {some(too_long)}. "
             f"{ADVICE[TOO_LONG]}"
         )
-    if split == "train" or set(funnel.utterances) != {KEPT}:
+    if split == "train" or set(funnel.utterances) - {KEPT}:
         log.info('Experiment "%s", %s: %s.', name, split, funnel)
     return writer, funnel

@@ -8,7 +8,7 @@ from voxloom.corpus.formats import read_rows
 from voxloom.corpus.formats.import_log import recording
 from voxloom.corpus.formats.rows import Rejection
 from voxloom.corpus.formats.unpack import unpacked
-from voxloom.corpus.importing import to_cuts
+from voxloom.corpus.importing import to_be_labelled, to_cuts
 from voxloom.corpus.segmenting.recordings import segmented_rows
 from voxloom.data.cuts import FORMAT
 from voxloom.jobs.runner import Context
@@ -27,6 +27,7 @@ def run(context: Context, corpus: str, source: str) -> None:
         shards = context.project.segments(corpus, source)
         rows = segmented_rows(shards, settings) if shards else read_rows(settings, source)
         rows = unpacked(rows, paths.unpacked(corpus, source))
+        rows = to_be_labelled(rows) if settings.labels(source) else rows
         for cut in to_cuts(rows, context.threads, lambda warning: warn(asdict(warning)), prints):
             if isinstance(cut, Rejection):
                 kinds[cut.kind] += 1

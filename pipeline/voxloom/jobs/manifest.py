@@ -23,17 +23,20 @@ def run(context: Context, corpus: str, split: str) -> None:
     if source == "train":
         drawn = read_arrays(paths.drawn(corpus))["splits"]
         is_kept = drawn == SPLITS.index(split)
-    suspects = set[str]()
+    suspects, labels = set[str](), dict[str, str]()
+    if settings.labels(split):
+        labels = {row["id"]: row["text"] for row in read_records(paths.kept_labels(corpus))}
     if split == "train":
         suspects.update(read_json(paths.kept_out(corpus))["ids"] if settings.audit else ())
         counts = {"suspects": len(suspects), "duplicates": int((drawn == LEFT_OUT).sum())}
+        counts["model_labelled"] = len(labels)
 
     seconds, speakers = 0.0, set()
     with record_writer(paths.manifest(corpus, split)) as write:
         for row, cut in enumerate(read_cuts(paths.imported(corpus, source))):
-            is_kept[row] &= cut.id not in suspects
+            is_kept[row] &= cut.id not in suspects and (cut.id in labels or not cut.awaits_label)
             if is_kept[row]:
-                write(cut.to_record())
+                write(cut._replace(text=labels.get(cut.id, cut.text)).to_record())
                 seconds += cut.duration
                 speakers.add(cut.speaker)
     prints.select(is_kept).save(paths.fingerprints(corpus, split))

@@ -5,6 +5,7 @@ The `filter` job then takes those over, so that fine-tuning does not train them 
 
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 from voxloom.config.paths import shard_of
 from voxloom.data.cuts import FORMAT, Cut, read_cuts
@@ -50,6 +51,12 @@ def run(context: Context, key: str, split: str, shard: str) -> None:
             paths.punctuation_parts(key, split, shard),
         )
         label = f"restoring the punctuation of {corpus}"
-        for cut, hypothesis in transcripts(context, folder, parts, lacking, cuts(), label, True):
+        quickly: dict[str, Any] = {
+            "may_approximate": True,
+            "layer_cache": project.layer_cache(name),
+        }
+        for cut, hypothesis in transcripts(
+            context, folder, parts, lacking, cuts(), label, **quickly
+        ):
             texts = {"text": cut.text, "hypothesis": hypothesis, "language": cut.language}
             write({"format": FORMAT, "id": cut.id, **texts, "lacks": usual & Lacks.of(cut.text)})

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from voxloom.families.backend import Backend, backend_for
+from voxloom.families.layer_cache import LayerCache
 from voxloom.families.spec import ModelSpec
 from voxloom.jobs.runner import Context, add_log_file
 from voxloom.launch.devices import require_fit
@@ -47,6 +48,7 @@ def run(context: Context, name: str, stage: str = "") -> None:
 
     def make_task() -> Task:
         backend = backend_for(ModelSpec.load(job.paths.spec), context.project.references.folder)
+        backend.layer_cache = LayerCache(context.project.layer_cache(name))
         task = first_task(context.project, name, backend, job)
         (task.adapt if job.is_fine_tuned else task.calibrate)(job.train)
         for warning in backend.warnings(job) if rank == 0 else ():

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from voxloom.api.offline_recognizer import OfflineRecognizer, TranscriptCache
+from voxloom.audio.samples import Samples
 from voxloom.config.base import Settings
 from voxloom.config.paths import shard_of
 from voxloom.data.cuts import FORMAT, Cut, read_cuts
@@ -32,7 +34,8 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
             yield cut._replace(language=cut.language or audit.language or "")
 
     def cuts() -> Iterator[Cut]:
-        return (cut for cut in of_source(source) if shard_of(cut.audio.id, shards) == shard)
+        written = (cut for cut in of_source(source) if not cut.awaits_label)
+        return (cut for cut in written if shard_of(cut.audio.id, shards) == shard)
 
     model, parts = (
         context.project.references.folder(audit.model),
@@ -51,7 +54,10 @@ def transcripts(
     cuts: Callable[[], Iterator[Cut]],
     corpus: Iterator[Cut],
     label: str,
-    may_approximate: bool = False,
+    decode: Callable[
+        [OfflineRecognizer, list[Samples], list[str]], list[str]
+    ] = OfflineRecognizer.texts,
+    **options: Any,
 ) -> Iterator[tuple[Cut, str]]:
     """Each cut with its transcript. `parts` caches them, and `corpus` tells unnamed languages."""
 
@@ -62,11 +68,11 @@ def transcripts(
     known, transcribed = TranscriptCache(parts, digests), 0
     torch.set_num_threads(context.threads)
     with one_device(context.project.paths.output) as device:
-        recognizer = OfflineRecognizer(model, device, may_approximate)
+        recognizer = OfflineRecognizer(model, device, **options)
         with_language = cache(lambda: recognizer.with_languages(corpus))  # it loads the model
         for group in _groups(tracked(pending(), label, lambda: sum(1 for _ in pending()))):
             audio = [samples_of(cut, recognizer.rate, Settings()) for cut in group]
-            texts = recognizer.texts(audio, [with_language()(cut).language for cut in group])
+            texts = decode(recognizer, audio, [with_language()(cut).language for cut in group])
             known.add(dict(zip(map(_key, group), texts, strict=True)))
             transcribed += len(group)
     log.info(

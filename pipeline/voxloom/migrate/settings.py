@@ -78,6 +78,6 @@ def _renamed(value: Any, names: dict[str, str]) -> Any:
 def upgraded_preset(stored: Record, family: Any) -> Record:
     """Before `blends`, a published model's own `arch` overrode all of its preset's."""
     settings = stored["settings"]
-    if not family.published_types or "blends" in settings.get("train", {}):
+    if not family.is_published or "blends" in settings.get("train", {}):
         return stored
     return stored | {"settings": {key: settings[key] for key in settings if key != "arch"}}

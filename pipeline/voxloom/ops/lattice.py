@@ -1,4 +1,4 @@
-"""The RNN-T lattice: the sum over all alignments, and each arc's posterior probability.
+"""Transducers' lattices: the sum over all alignments, and each arc's posterior probability.
 
 b: utterances, t: frames, u: tokens so far (one more than the longest text). From node (t, u), the
 blank arc leads to (t + 1, u) and the emit arc to (t, u + 1).
@@ -82,6 +82,72 @@ def one_token_lattice(
     exists_btu = (back_btu >= 0) & (times_t1[:-1] < frames_b[:, None, None])
     blank_share, emit_share = (s.gather(1, back_btu.clamp(min=0)) * exists_btu for s in shares)
     return total_b.where(lengths_b <= frames_b, 0), blank_share, emit_share
+
+
+def duration_lattice(
+    blank_btud: Tensor, emit_btud: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `lattice`, with no gradient, where an arc of duration d also leads d frames on.
+
+    A blank takes at least one frame, and only a blank may reach the end.
+    """
+    _, frames, places, durations = blank_btud.shape
+    times_t, places_u, steps_d = (
+        torch.arange(size, device=frames_b.device) for size in (frames, places, durations)
+    )
+    ends_td = times_t[:, None] + steps_d
+    left_bt1d = (frames_b[:, None, None] - ends_td)[:, :, None]
+    to_write_b1u1 = (lengths_b[:, None] - places_u)[:, None, :, None]
+    is_blank_btud = (left_bt1d >= 0) & (to_write_b1u1 >= 0) & (steps_d > 0)
+    blank_btud = blank_btud.where(is_blank_btud, IMPOSSIBLE)
+    emit_btud = emit_btud.where((left_bt1d > 0) & (to_write_b1u1 > 0), IMPOSSIBLE)
+    before_btu, after_btu = run_kernel(
+        "duration_sums", _duration_sums_on_cpu, blank_btud, emit_btud, frames_b, lengths_b
+    )
+    total_b, dtype = after_btu[:, 0, 0], blank_btud.dtype
+    arrive_btu1 = (before_btu - total_b[:, None, None])[..., None]
+    after_btud = F.pad(after_btu, (0, 1), value=IMPOSSIBLE)[:, ends_td].mT
+    return (
+        total_b.to(dtype, copy=True),
+        (arrive_btu1 + blank_btud + after_btud[:, :, :-1]).exp().to(dtype),
+        (arrive_btu1 + emit_btud + after_btud[:, :, 1:]).exp().to(dtype),
+    )
+
+
+def _duration_sums_on_cpu(
+    blank_btud: Tensor, emit_btud: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> tuple[Tensor, Tensor]:
+    size, frames, places, durations = blank_btud.shape
+    blank, emit = blank_btud.contiguous().numpy(), emit_btud.contiguous().numpy()
+    before, after = np.full((2, size, frames + durations, places), IMPOSSIBLE)
+
+    def one(b: int) -> None:
+        _duration_sweep(blank[b], emit[b], int(frames_b[b]), int(lengths_b[b]), before[b], after[b])
+
+    for_each_utterance(one, blank_btud)
+    return torch.from_numpy(before[:, :frames]), torch.from_numpy(after)
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator,unused-ignore]
+def _duration_sweep(
+    blank: Any, emit: Any, frames: int, length: int, before: Any, after: Any
+) -> None:
+    before[0, 0] = after[frames, length] = 0.0
+    for t in range(frames):
+        for u in range(length + 1):
+            for d in range(blank.shape[2]):
+                if d:
+                    before[t + d, u] = _log_add(before[t + d, u], before[t, u] + blank[t, u, d])
+                if u < length:
+                    emitted = before[t, u] + emit[t, u, d]
+                    before[t + d, u + 1] = _log_add(before[t + d, u + 1], emitted)
+    for t in range(frames - 1, -1, -1):
+        for u in range(length, -1, -1):
+            for d in range(blank.shape[2]):
+                if d:
+                    after[t, u] = _log_add(after[t, u], blank[t, u, d] + after[t + d, u])
+                if u < length:
+                    after[t, u] = _log_add(after[t, u], emit[t, u, d] + after[t + d, u + 1])
 
 
 def _sums_on_cpu(

@@ -1,4 +1,4 @@
-"""The GPU kernels of the RNN-T lattice and of monotonic alignment search.
+"""The GPU kernels of the transducers' lattices and of monotonic alignment search.
 
 Only `devices.run_kernel` imports this, since Triton may be missing.
 """
@@ -70,6 +70,77 @@ def _sweep(
         has_blank = inside & (t + backward > 0)
         row += tl.load(blank + node - (1 - backward) * places, mask=has_blank, other=0.0)
         arcs = tl.load(emit + node - (1 - backward), mask=inside & (lane > 0), other=impossible)
+        row, _ = tl.associative_scan((row, arcs), 0, _chain)
+        row = tl.maximum(row, impossible, propagate_nan=tl.PropagateNan.ALL)
+        tl.store(sums + node, row, mask=inside)
+        done += 1
+
+
+def duration_sums(
+    blank_btud: Tensor, emit_btud: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> tuple[Tensor, Tensor]:
+    """As `lattice_sums`. Arcs that take frames read stored rows; those that take none, the scan."""
+    size, frames, places, durations = blank_btud.shape
+    sums_2btu = blank_btud.new_full((2, size, frames + durations, places), IMPOSSIBLE)
+    inputs = [values.contiguous() for values in (blank_btud, emit_btud, frames_b, lengths_b)]
+    sizes, block = (size, frames, places, durations), max(16, triton.next_power_of_2(places))
+    with torch.cuda.device_of(blank_btud):
+        _duration_sweep[size, 2](*inputs, sums_2btu, *sizes, IMPOSSIBLE, block)
+    return sums_2btu[0, :, :frames], sums_2btu[1]
+
+
+@triton.jit  # type: ignore[untyped-decorator,unused-ignore]
+def _log_add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    high = tl.maximum(a, b)
+    return high + tl.log(tl.exp(a - high) + tl.exp(b - high))
+
+
+@triton.jit  # type: ignore[untyped-decorator,unused-ignore]
+def _duration_sweep(
+    blank: tl.tensor,
+    emit: tl.tensor,
+    frames_b: tl.tensor,
+    lengths_b: tl.tensor,
+    sums: tl.tensor,
+    size: tl.tensor,
+    most_frames: tl.tensor,
+    places: tl.tensor,
+    durations: tl.tensor,
+    impossible: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    utterance, backward = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    frames, length = tl.load(frames_b + utterance), tl.load(lengths_b + utterance)
+    blank += utterance * most_frames * places * durations
+    emit += utterance * most_frames * places * durations
+    sums += (backward * size + utterance) * (most_frames + durations) * places
+
+    lane, forward = tl.arange(0, block), 1 - backward
+    inside, sign = lane <= length, backward - forward
+    u = tl.where(backward == 1, length - lane, lane)
+    first = tl.where(lane == 0, 0.0, impossible).to(sums.dtype.element_ty)
+    tl.store(sums + frames * places + u, first, mask=inside & (backward == 1))
+    done = 0
+    while done < frames:
+        tl.debug_barrier()  # a lane reads what its neighbour stored
+        t = tl.where(backward == 1, frames - 1 - done, done)
+        node = t * places + u
+        row = tl.where(done + backward == 0, first, impossible).to(sums.dtype.element_ty)
+        d = 1
+        while d < durations:
+            other = node + sign * d * places
+            # Forward, a node is entered by the arcs of the nodes before it; backward, by its own.
+            arc = (node - forward * d * places) * durations + d
+            has_blank = inside & (t + sign * d >= 0)
+            has_emit = has_blank & (lane > 0)
+            by_blank = tl.load(sums + other, mask=has_blank, other=impossible)
+            by_blank += tl.load(blank + arc, mask=has_blank, other=0.0)
+            by_emit = tl.load(sums + other + sign, mask=has_emit, other=impossible)
+            by_emit += tl.load(emit + arc - forward * durations, mask=has_emit, other=0.0)
+            row = _log_add(row, _log_add(by_blank, by_emit))
+            d += 1
+        in_frame = emit + (node - forward) * durations
+        arcs = tl.load(in_frame, mask=inside & (lane > 0), other=0.0)
         row, _ = tl.associative_scan((row, arcs), 0, _chain)
         row = tl.maximum(row, impossible, propagate_nan=tl.PropagateNan.ALL)
         tl.store(sums + node, row, mask=inside)

@@ -63,7 +63,7 @@ class SyntheticData:
         if experiment.tokens.are_sounds:
             phonemes = train_phoneme_tokenizer(texts, experiment.tokens, None, experiment.text)
             return phonemes, experiment.preset
-        if experiment.family.published_types:
+        if experiment.family.is_published:
             start = tokenizer_of(_first_model(real, self.name), experiment.family)
             tokenizer = adapted(start, experiment, lambda: texts)
             return tokenizer, experiment.preset.for_tokens(tokenizer.symbols, start.symbols)

@@ -33,7 +33,7 @@ def pretrained_spec(project: Project, name: str, reference: str) -> ModelSpec:
     experiment = project.experiments[name]
     spec = ModelSpec.load(project.references.folder(reference), experiment.model)
     language, text = experiment.text.language, spec.tokenizer.normalizer.settings
-    if not spec.settings.family.published_types or language in (None, text.language):
+    if not spec.settings.family.is_published or language in (None, text.language):
         return spec
     text = text.model_copy(update={"rules": 2, "language": language})
     return replace(spec, tokenizer=spec.tokenizer.with_text(text))
@@ -64,6 +64,6 @@ def training_job(project: Project, name: str, stage: str) -> TrainingJob:
         valid=Index(folder, "valid", paths.output, experiment.needs_partners),
         pinned=record.auto if record else {},
         # `voxloom plan` times a published model on random weights.
-        is_fine_tuned=bool(start or experiment.family.published_types),
+        is_fine_tuned=bool(start or experiment.family.is_published),
         shares=experiment.mixture,
     )

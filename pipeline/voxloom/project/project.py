@@ -283,6 +283,13 @@ class Project:
         key = hashing.key(VERSIONS["tokens"], sorted(corpora), tokens, *parts)
         return f"{corpora[0]}-{experiment.tokens.type}-{key}"
 
+    def layer_cache(self, name: str) -> Path | None:
+        """For a fine-tuning whose inputs are the same in every epoch."""
+        experiment = self.experiments[name]
+        if not experiment.start or experiment.augment_on_the_fly or experiment.train.packing:
+            return None
+        return self.paths.layer_cache(folder_name(experiment.start))
+
     def punctuation_name(self, name: str, corpus: str) -> str:
         experiment = self.experiments[name]
         return f"{corpus}-{hashing.key(Path(experiment.start or ''), experiment.text.language)}"

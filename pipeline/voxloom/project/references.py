@@ -12,7 +12,7 @@ from voxloom.util.files import read_json
 
 CONFIG = Path("config.yaml")
 _HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:@([\w./-]+))?")  # owner/name, or owner/name@revision
-_METADATA_FILES = ["*.yaml", "*.json", "*.txt", "*.model"]  # no code, and no pickle
+_METADATA_FILES = ["*.yaml", "*.json", "*.txt", "*.model", "*.jinja"]  # no code, and no pickle
 
 
 def folder_name(reference: str) -> str:

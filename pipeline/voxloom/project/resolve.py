@@ -177,8 +177,8 @@ class _Resolver:
             if not is_published(folder):
                 return _Start(settings, *saved_settings(folder), size)
             defaults = settings.family.preset(size).settings
-            tokens, text = Tokens(**defaults.get("tokens", {})), Text(**defaults["text"])
-            return _Start(settings, tokens, text, size, is_published=True)
+            text = Text(**defaults["text"] | settings.family.published_text(settings.arch))
+            return _Start(settings, Tokens(**defaults.get("tokens", {})), text, size, True)
         except VoxloomError as error:
             self._fail(name, key, f"cannot be used. {error}")
 

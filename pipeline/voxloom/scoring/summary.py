@@ -61,8 +61,10 @@ def caveats(scores: Record) -> list[str]:
         f"{count(number, 'utterance')} left out as {LEFT_OUT[reason]}"
         for reason, number in scores.get("left_out", {}).items()
     ]
-    if parts and not scores["utterances"]:
-        return [f"no score: {', '.join(parts)}. Score it on other audio"]
+    if not scores["utterances"]:
+        return [
+            f"no score: {', '.join(parts) or 'no row has a transcript'}. Score it on other audio"
+        ]
     if scores.get("same_as_valid"):
         parts.append("these are the utterances of valid, which the model was tuned on")
     if seen := scores.get("seen_speakers"):

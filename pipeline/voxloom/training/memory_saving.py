@@ -1,15 +1,19 @@
 """Training a model that is too large for its device: gradient checkpointing, LoRA and freezing."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from voxloom.config.train import Lora
 from voxloom.data.batches import collate
+from voxloom.ops.linear import Linear
 from voxloom.training import lora, memory
 from voxloom.training.distributed import Gradients, Ranks
 from voxloom.training.job import TrainingJob
@@ -31,6 +35,7 @@ def save_memory(
     """
     settings, chosen = job.settings, list(kept or ())
     applied = apply_requested(job, task, chosen)
+    keep_frozen_in_bf16(job, task, precision)
     if chosen and ranks.leads:
         log.info("This run goes on with %s, as it began.", " and ".join(chosen))
     if not settings.fit_memory:
@@ -42,6 +47,7 @@ def save_memory(
         if all(ranks.gather(_longest_fits(job, task, ranks, precision))):
             break
         _apply(measure, job, task)
+        keep_frozen_in_bf16(job, task, precision)
         chosen += [measure] * (measure != CHECKPOINTING)
         if ranks.leads:
             log.warning(
@@ -72,6 +78,25 @@ def _apply(measure: str, job: TrainingJob, task: Task) -> None:
     else:
         for part in task.lower_parts:
             task.modules["model"].get_submodule(part).requires_grad_(False)
+
+
+class _Bf16Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        is_mixed = torch.is_autocast_enabled(input.device.type)  # validation may decode in fp32
+        return F.linear(input, self.weight if is_mixed else self.weight.to(input), self.bias)
+
+
+def keep_frozen_in_bf16(job: TrainingJob, task: Task, precision: Precision) -> None:
+    """Halve the frozen linear layers. A step would round them so anyway, and they are not saved."""
+    if precision.name != "bf16" or not (job.is_fine_tuned and job.settings.may_freeze):
+        return
+    model = task.modules["model"]
+    uses = Counter(weight for _, weight in model.named_parameters(remove_duplicate=False))
+    uses[next(model.parameters())] += 1  # inputs take its dtype
+    for layer in task.adaptable():
+        is_plain = type(layer) in (nn.Linear, Linear) and uses[layer.weight] == 1
+        if is_plain and not layer.weight.requires_grad:
+            layer.weight.data, layer.__class__ = layer.weight.data.bfloat16(), _Bf16Linear
 
 
 def _longest_fits(job: TrainingJob, task: Task, ranks: Ranks, precision: Precision) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from voxloom.config.corpus import Audit
+from voxloom.config.corpus import Audit, Label
 from voxloom.config.data import Codes, Copy
 from voxloom.config.feature_stores import ORIGINAL, Store
 from voxloom.config.paths import MODEL_FILES, TRAINED_ON, SearchPaths
@@ -300,8 +300,11 @@ def _of_corpus(project: Project, name: str) -> Iterator[Job]:
         )
     if corpus.audit:
         yield from _of_audit(project, name, corpus.audit, drawn)
+    if corpus.label:
+        yield from _of_labels(project, name, corpus.label)
     for split in corpus.all_splits:
         suspects = [paths.kept_out(name)] if corpus.audit and split == "train" else []
+        suspects += [paths.kept_labels(name)] * corpus.labels(split)
         source = corpus.source_of(split)
         read = [*imported[source][:2], paths.imported_fingerprints(name, source), *suspects]
         inputs = results(*read, *drawn * (source == "train"))
@@ -347,6 +350,19 @@ def _of_audit(project: Project, name: str, audit: Audit, drawn: list[Path]) -> I
     outputs = [paths.suspects(name), paths.kept_out(name), paths.audit_summary(name)]
     settings = {"version": VERSIONS["audit"], "audit": audit.model_dump(exclude={"model"})}
     yield Job("audit", (name,), outputs, results(*read, *drawn), settings)
+
+
+def _of_labels(project: Project, name: str, label: Label) -> Iterator[Job]:
+    paths, shards = project.paths, project.config.corpora[name].shards_of("train")
+    cuts = paths.imported(name, "train")
+    inputs = results(cuts) + model_input(project, label.model)
+    settings = {"version": VERSIONS["transcribe"], "label.language": label.language}
+    for shard in shards:
+        outputs = [paths.labels(name, shard)]
+        yield Job("label", (name, shard), outputs, inputs, settings, after=[paths.checked(name)])
+    inputs = results(cuts, paths.drawn(name), *(paths.labels(name, shard) for shard in shards))
+    outputs = [paths.labels_table(name), paths.kept_labels(name)]
+    yield Job("keep_labels", (name,), outputs, inputs, {"min_confidence": label.min_confidence})
 
 
 def _of_searches(project: Project) -> Iterator[Job]:

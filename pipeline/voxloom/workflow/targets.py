@@ -15,7 +15,7 @@ from voxloom.workflow.graph import Graph, Job, job_id, model_files
 STEPS = {
     "manifests": (
         *("download", "segment", "left_out", "import_corpus", "rejected", "check_corpus"),
-        *("draw_splits", "transcribe_shard", "audit", "manifest"),
+        *("draw_splits", "transcribe_shard", "audit", "label", "keep_labels", "manifest"),
     ),
     "prepare": (
         *("fetch", "codec", "features", "codes", "tokens", "punctuate", "filter", "language_model"),

@@ -78,7 +78,12 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
             audio = audio or _imported(project, corpus, [source])
             speed = SPEEDS["features"] if job.rule == "join_cues" else DECODING_SPEEDS[0] / slowdown
             return float(audio / len(settings.shards_of(source)) / speed)
-        case "audit", (corpus,):
+        case "label", (corpus, _):
+            shards = project.config.corpora[corpus].shards_of("train")
+            return (
+                _imported(project, corpus, ["train"]) / len(shards) / DECODING_SPEEDS[0] * slowdown
+            )
+        case "audit" | "keep_labels", (corpus,):
             sources = project.config.corpora[corpus].sources
             return _imported(project, corpus, sources) / SPEEDS["score"]
         case "manifest", (corpus, split):  # it writes the summary that the others go by

@@ -13,7 +13,7 @@ from support.published import batch_of, task_of
 from support.workspace import PUBLISHED, SAMPLE, experiment
 from voxloom.audio.samples import read_audio, resample
 from voxloom.config.paths import RunPaths
-from voxloom.config.train import Lora
+from voxloom.config.train import Lora, Train
 from voxloom.families.backend import backend_for
 from voxloom.families.huggingface.whisper import decoding
 from voxloom.families.spec import ModelSpec
@@ -21,6 +21,8 @@ from voxloom.inference import Recognizer
 from voxloom.project.inputs import training_job
 from voxloom.training import lora, watchdog
 from voxloom.training.checkpoints import Progress, load_tensors
+from voxloom.training.memory_saving import keep_frozen_in_bf16
+from voxloom.training.precision import Precision
 from voxloom.training.task import Watch
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import read_json
@@ -159,3 +161,46 @@ def test_a_fine_tuning_can_be_planned(prepared, model):
     prepared.config["experiments"] = {"asr": mixed}
     prepared.snakemake_command()
     assert "12 steps" in prepared.voxloom("plan", "--on", "1x3090")
+
+
+@pytest.mark.long
+@pytest.mark.forks
+@pytest.mark.parametrize("kind", ["parakeet", "moonshine", "w2v_bert", "qwen3_asr"])
+def test_any_model_trains_resumes_with_the_same_bytes_and_exports(workspace, kind):
+    getattr(published, kind)(start := workspace.folder / "start")
+    train = {"steps": 4, "batch_seconds": 6, "save_every": 4, "blends": 1, "lr": 1e-3}
+    tuned = {"pretrained": "start", "corpus": "digits", "text": {"language": "en"}}
+    tuned["train"] = train | {"restore_punctuation": kind == "parakeet", "valid_seconds": 3}
+    workspace.config["experiments"] = {"calm": tuned, "rough": tuned}
+    workspace.snakemake("results/experiments/calm/model/model.yaml")
+    command = workspace.job_command("train", "rough")
+    workspace.run(command, ok=False, fault="SIGTERM:0:2")
+    assert "Resuming after step" in workspace.run(command)
+    calm, rough = workspace.project.paths.model("calm"), workspace.average("rough")
+    assert (calm / "model.safetensors").read_bytes() == (rough / "model.safetensors").read_bytes()
+    workspace.voxloom("export", rough, "--to", "transformers")
+    before, saved, exported = (
+        backend_for(ModelSpec.load(folder)).saved_weights(folder)
+        for folder in (start, rough, rough / "transformers")
+    )
+    torch.testing.assert_close(exported, saved, rtol=0, atol=0)
+    assert any(not saved[key].equal(values) for key, values in before.items())
+    assert Recognizer(rough / "transformers").transcribe(SPEECH).text == (
+        Recognizer(rough).transcribe(SPEECH).text
+    )
+
+
+def test_frozen_layers_in_bf16_change_no_gradient(tmp_path):
+    def gradient(is_halved):
+        task, tokenizer = task_of(published.whisper(tmp_path))
+        lora.add_adapters(task, Lora(rank=2), 0)
+        job = SimpleNamespace(is_fine_tuned=is_halved, settings=Train(lora=True))
+        keep_frozen_in_bf16(job, task, precision := Precision("bf16", torch.device("cpu")))
+        assert (task.adaptable()[0].weight.dtype == torch.bfloat16) == is_halved
+        batch = batch_of(tokenizer)
+        assert task.losses(batch, 1)["attention"].isfinite()
+        with precision.autocast():
+            task.losses(batch, 1)["attention"].backward()
+        return [weight.grad for weight in task.model.parameters() if weight.requires_grad]
+
+    torch.testing.assert_close(gradient(True), gradient(False), rtol=0, atol=0)

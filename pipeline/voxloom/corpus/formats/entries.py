@@ -135,7 +135,8 @@ def _from_cells(path: Path, corpus: Corpus, names: Aliases) -> Iterator[Entry]:
         cell_at = dict(enumerate(map(str.strip, cells)))
         values = {column: cell_at[index] for column, index in positions.items() if index in cell_at}
         is_header = "/" not in values.get("audio", "") and all(
-            column_name(values.get(column, "")) in names[column] for column in ("audio", "text")
+            column_name(values.get(column, "")) in names[column]
+            for column in {"audio", "text"} & positions.keys()
         )
         if is_header or not any(cell.strip(" \t\r\n\x1a\xa0\u3000") for cell in cells):
             continue
@@ -156,7 +157,10 @@ def _from_cells(path: Path, corpus: Corpus, names: Aliases) -> Iterator[Entry]:
 
 def _header(path: Path, names: Aliases, corpus: Corpus) -> Header:
     lines = list(itertools.islice(read_lines(path, corpus.encoding), HEADER_WITHIN))
-    if header := columns.find_header(lines, corpus.columns):
+    header = columns.find_header(lines, corpus.columns)
+    if corpus.label and not header:
+        header = columns.find_header(lines, corpus.columns, ("audio",))
+    if header:
         for name in itertools.chain(*names.values()):
             if header.names.count(name) > 1:
                 raise VoxloomError(

@@ -10,7 +10,9 @@ from voxloom.corpus.formats.rows import Rejection, Row
 def read_folder(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     folders = corpus.sources[split]
     for folder in folders:
-        for item in with_texts_beside(folder, (".txt", ".lab"), corpus.encoding):
+        for item in with_texts_beside(
+            folder, (".txt", ".lab"), corpus.encoding, corpus.labels(split)
+        ):
             if isinstance(item, Rejection):
                 yield item
                 continue

@@ -24,25 +24,27 @@ _OTHER_DATA = re.compile(r"spk2gender|stm|ctm|glm|text[._].+|segments[._].+|.+[.
 
 def read_kaldi(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     for folder in corpus.sources[split]:
-        yield from _read_folder(folder, corpus)
+        yield from _read_folder(folder, corpus, corpus.labels(split))
 
 
-def _read_folder(folder: Path, corpus: Corpus) -> Iterator[Row | Rejection]:
-    recordings, texts = (Keyed(folder / name, corpus.encoding) for name in LISTS[:2])
+def _read_folder(folder: Path, corpus: Corpus, may_lack_text: bool) -> Iterator[Row | Rejection]:
+    recordings, text_file = Keyed(folder / LISTS[0], corpus.encoding), folder / LISTS[1]
+    texts = _optional(text_file, corpus) if may_lack_text else Keyed(text_file, corpus.encoding)
     segments, speakers, languages, sides = (_optional(folder / name, corpus) for name in LISTS[2:])
     if speakers is None and (by_speaker := _optional(folder / "spk2utt", corpus, SPEAKER_LINE)):
         speakers = _by_utterance(by_speaker)
     for listing in filter(None, (recordings, texts, segments, speakers, languages, sides)):
         yield from listing.repeats
     for label_kind, labels in ("speaker", speakers), ("language", languages):
-        if labels is not None and (unnamed := [name for name in texts if name not in labels]):
+        if labels is not None and (unnamed := [name for name in texts or () if name not in labels]):
             log.warning("%s names no %s for %s.", labels.path, label_kind, some(unnamed))
     _remark_unused(folder, recordings, segments)
     channels = _channels(sides) if sides else {}
     # A file that is listed twice holds two sides of a call, which must not be mixed.
     listings = Counter(wav_entry for _, wav_entry in recordings.values()) if sides else Counter()
     listed = recordings if segments is None else segments
-    for name, (source, text) in texts.items():
+    lacking = {name: (at, "") for name, (at, _) in listed.items() if name not in (texts or ())}
+    for name, (source, text) in ((texts or {}) | (lacking if may_lack_text else {})).items():
         try:
             if name not in listed:
                 raise BadRowError(f"add it to {listed.path}", "missing audio")
@@ -61,9 +63,8 @@ def _read_folder(folder: Path, corpus: Corpus) -> Iterator[Row | Rejection]:
             yield Row(name, source, audio, text, speaker, language, start, end, channel=channel)
         except BadRowError as error:
             yield error.of(name, source)
-    for name, (source, _) in listed.items():
-        if name not in texts:
-            yield Rejection(name, source, "empty text", f"add its line to {texts.path}")
+    for name, (source, _) in () if may_lack_text else lacking.items():
+        yield Rejection(name, source, "empty text", f"add its line to {text_file}")
 
 
 def _optional(path: Path, corpus: Corpus, longest: int = MAX_LINE) -> Keyed | None:

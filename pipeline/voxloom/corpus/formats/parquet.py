@@ -43,7 +43,9 @@ def _entries(
 
     def records() -> Iterator[tuple[str, Record]]:
         nonlocal embedded
-        for number, (key, record) in enumerate(_records(path, names, with_audio), start=1):
+        for number, (key, record) in enumerate(
+            _records(path, names, with_audio, not corpus.label), start=1
+        ):
             audio = record.get(key, {})
             audio = {"bytes": audio} if isinstance(audio, bytes) else audio
             embedded = audio if isinstance(audio, dict) else {}
@@ -57,7 +59,9 @@ def _entries(
         yield entry._replace(embedded=embedded)
 
 
-def _records(path: Path, names: columns.Aliases, with_audio: bool) -> Iterator[tuple[str, Record]]:
+def _records(
+    path: Path, names: columns.Aliases, with_audio: bool, needs_text: bool
+) -> Iterator[tuple[str, Record]]:
     """The name of the audio column, and each row."""
     try:
         import pyarrow.parquet
@@ -69,7 +73,7 @@ def _records(path: Path, names: columns.Aliases, with_audio: bool) -> Iterator[t
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20) as file:
             schema = file.schema_arrow
             present = {columns.column_name(key): key for key in schema.names}
-            for needed in "audio", "text":
+            for needed in ["audio", "text"] if needs_text else ["audio"]:
                 if not set(names[needed]) & set(present):
                     raise VoxloomError(
                         f"{path} has no {needed} column; it has {some(present, 30)}. Name one, "

@@ -85,7 +85,7 @@ def audio_among(folder: Path, names: list[str]) -> list[Path]:
 
 
 def with_texts_beside(
-    folder: Path, endings: tuple[str, ...], encoding: str
+    folder: Path, endings: tuple[str, ...], encoding: str, may_lack: bool = False
 ) -> Iterator[tuple[Path, str, str] | Rejection]:
     """Each audio file, the file beside it that holds its text, and that text."""
     for inner, files in walk(folder):
@@ -98,6 +98,10 @@ def with_texts_beside(
             stems.add(stem)
             if name := next(filter(None, (texts.get(stem + ending) for ending in endings)), None):
                 yield audio, str(inner / name), " ".join(read_lines(inner / name, encoding))
+            elif may_lack:
+                for ending in endings:
+                    watch("lists", audio.with_suffix(ending))
+                yield audio, str(audio), ""
             elif not is_plain:
                 remark(audio, "not used, as no text lies beside it.")
             else:

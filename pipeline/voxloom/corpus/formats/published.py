@@ -95,7 +95,9 @@ def read_librispeech(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
 def read_libritts(corpus: Corpus, split: str) -> Iterator[Row | Rejection]:
     """LibriTTS: `SPEAKER/CHAPTER/ID.wav`, with `ID.normalized.txt` beside it."""
     for folder in corpus.sources[split]:
-        for item in with_texts_beside(folder, (".normalized.txt",), corpus.encoding):
+        for item in with_texts_beside(
+            folder, (".normalized.txt",), corpus.encoding, corpus.labels(split)
+        ):
             if isinstance(item, Rejection):
                 yield item
                 continue

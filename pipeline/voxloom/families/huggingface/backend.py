@@ -34,6 +34,7 @@ from voxloom.text.tokenizers.files import SUBWORDS
 from voxloom.text.tokenizers.published import SubwordTokenizer
 from voxloom.training.task import Task
 from voxloom.util.errors import VoxloomError, first_sentence, some
+from voxloom.util.files import Record
 
 P = TypeVar("P", bound=PublishedArch)
 UTTERANCES_AT_ONCE = 16
@@ -48,10 +49,15 @@ class PublishedBackend(RecognizerBackend[P]):
 
     def config(self) -> Any:
         """The published config, with `arch.dropout` for every rate and LayerDrop off."""
-        config = self.arch.about
-        config |= {key: self.arch.dropout for key in config if key.endswith("dropout")}
-        config |= {key: 0.0 for key in config if key.endswith("layerdrop")}
-        return quiet_transformers().AutoConfig.for_model(**config)
+        transformers, kind = quiet_transformers(), self.arch.about["model_type"]
+        if kind not in transformers.CONFIG_MAPPING:
+            raise VoxloomError(
+                f"transformers {transformers.__version__} has no model of type {kind}. Run: "
+                "pip install --upgrade transformers"
+            )
+        return transformers.AutoConfig.for_model(
+            **_with_dropout(self.arch.about, self.arch.dropout)
+        )
 
     @cached_property
     def feature_extractor(self) -> Any:
@@ -104,6 +110,18 @@ class PublishedBackend(RecognizerBackend[P]):
         for path in files:  # safetensors makes its file private, whatever the umask
             path.chmod((output / "config.json").stat().st_mode)
         return files
+
+
+def _with_dropout(config: Record, rate: float) -> Record:
+    changed = dict(config)
+    for key, value in config.items():
+        if isinstance(value, dict):  # an encoder's or a decoder's own config
+            changed[key] = _with_dropout(value, rate)
+        elif "layerdrop" in key:
+            changed[key] = 0.0
+        elif "dropout" in key and isinstance(value, int | float):
+            changed[key] = rate
+    return changed
 
 
 def load_stock(kind: Any, config: Any, folder: Path, optional: tuple[str, ...] = ()) -> Any:

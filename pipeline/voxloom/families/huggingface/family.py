@@ -29,7 +29,8 @@ _TRAIN = {
     **{"save_every": "auto", "average": 1, "keep": 2, "best_margin": 0.1},
     **{"valid_seconds": 400, "clip": 1, "fit_memory": True, "lr": "auto", "blends": BLENDS},
 }
-_OWN_TOKENS = {"tokens": {"type": "bpe"}, "text": {"case": "keep", "punctuation": "keep"}}
+AS_WRITTEN = {"case": "keep", "punctuation": "keep"}
+_OWN_TOKENS = {"tokens": {"type": "bpe"}, "text": AS_WRITTEN}
 
 
 def quiet_transformers() -> Any:
@@ -100,6 +101,13 @@ def read_preprocessor(folder: Path) -> Record:
     return read_json_object(folder / "preprocessor_config.json", False)
 
 
+def read_extractor(folder: Path) -> Record:
+    """As `read_preprocessor`, for a model that cannot do without it."""
+    if "feature_extractor_type" not in (settings := read_preprocessor(folder)):
+        raise VoxloomError(f"{folder} has no preprocessor_config.json. Download it again.")
+    return settings
+
+
 Json = Annotated[str, AfterValidator(_cleaned_json)]
 
 
@@ -136,9 +144,13 @@ class PublishedArch(Settings):
     def about(self) -> Record:
         return json.loads(self.config)
 
-    def number(self, key: str) -> int:
-        if not isinstance(value := self.about.get(key), int) or value < 1:
-            raise ValueError(f"has no `{key}` in its config.json. Download the model again.")
+    def number(self, *keys: str) -> int:
+        """A size in the config, under these nested keys."""
+        value: Any = self.about
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, int) or value < 1:
+            raise ValueError(f"has no `{keys[-1]}` in its config.json. Download the model again.")
         return value
 
 
@@ -186,7 +198,7 @@ class PublishedFamily(Family):
                 f"is a {self.label}, which starts from a published model. Name one, as in "
                 f"`pretrained: {self.example}`."
             )
-        if arch.about.get("model_type") not in self.published_types:
+        if self.published_types and arch.about.get("model_type") not in self.published_types:
             raise ValueError(f"has an `arch.config` that is no {self.label}'s. Remove it.")
         self.weights_mb(arch)  # says which size is missing
 

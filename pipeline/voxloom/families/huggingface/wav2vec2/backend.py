@@ -1,9 +1,6 @@
 """Builds, trains, decodes and exports CTC models of the wav2vec2 family."""
 
-import json
 import math
-from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,32 +12,27 @@ from torch.nn import functional as F
 
 from voxloom.audio.samples import Samples
 from voxloom.data.batches import Batch
-from voxloom.families.asr.backend import Planner
-from voxloom.families.asr.search.beam_search import CtcSearch
 from voxloom.families.asr.task import real_sums
 from voxloom.families.exporting import SherpaLoader, Usage
 from voxloom.families.huggingface.backend import (
-    PublishedBackend,
     PublishedTask,
-    load_stock,
 )
 from voxloom.families.huggingface.family import HOP, quiet_transformers
-from voxloom.families.huggingface.wav2vec2.family import Wav2Vec2Arch, Wav2Vec2Decode, read_alphabet
-from voxloom.families.model_folder import TRANSFORMERS_MARK
+from voxloom.families.huggingface.wav2vec2.family import Wav2Vec2Arch, Wav2Vec2Decode
+from voxloom.families.huggingface.wav2vec2.letters import LetterBackend, load_with_head
+from voxloom.families.layer_cache import LayerCache
 from voxloom.families.onnx_export import save_graph
 from voxloom.families.recognizer import Emission
 from voxloom.nn.layers import ctc_loss, within
 from voxloom.ops.devices import at_least_fp32, beside
 from voxloom.ops.linear import use_fast_linear
-from voxloom.text.tokenizers.files import SPACE, SPECIALS
+from voxloom.text.tokenizers.files import SPECIALS
 from voxloom.training.task import Term, Watch, tensor_for
-from voxloom.util.errors import VoxloomError
 from voxloom.util.files import write_text
 
 CLASSES = {"wav2vec2": "Wav2Vec2ForCTC", "hubert": "HubertForCTC", "wavlm": "WavLMForCTC"}
 DROPOUTS = "hidden", "attention", "activation", "feat_proj", "final"
 ONNX_FILES = {"model": "model.onnx", "tokens": "tokens.txt"}
-UNKNOWN_BIAS_GAP = 30  # below the lowest bias, for a head that has no row for the unknown token
 
 
 class Wav2Vec2Model(nn.Module):
@@ -67,13 +59,7 @@ class Wav2Vec2Model(nn.Module):
         for kernel, stride in reversed(self._convolutions):
             self._receptive_field = (self._receptive_field - 1) * stride + kernel
 
-    def forward(
-        self, samples_bn: Tensor, sizes_b: Tensor, masks: tuple[Tensor, Tensor] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """(b, s, v) log-probabilities, and each utterance's frames. Both lengths are on the host.
-
-        `masks` are (b, s or more) and (b, d): true where the encoder's input is hidden.
-        """
+    def _convolved(self, samples_bn: Tensor, sizes_b: Tensor) -> tuple[Tensor, Tensor]:
         if self._normalizes:
             samples_bn = _normalized(samples_bn, beside(samples_bn, sizes_b))
         samples_bn = F.pad(samples_bn, (0, max(0, self._receptive_field - samples_bn.shape[1])))
@@ -86,7 +72,29 @@ class Wav2Vec2Model(nn.Module):
                 hidden_bds = layer.activation(hidden_bds)
             else:
                 hidden_bds = layer(hidden_bds)
-        projected = self.feature_projection(hidden_bds.mT)
+        return hidden_bds.mT, kept_b
+
+    def _convolved_alone(self, samples_n: Tensor) -> Tensor:
+        return self._convolved(samples_n[None], torch.tensor([len(samples_n)]))[0][0]
+
+    def forward(
+        self,
+        samples_bn: Tensor,
+        sizes_b: Tensor,
+        masks: tuple[Tensor, Tensor] | None = None,
+        cache: LayerCache | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """(b, s, v) log-probabilities, and each utterance's frames. Both lengths are on the host.
+
+        `masks` are (b, s or more) and (b, d): true where the encoder's input is hidden.
+        """
+        if cache and cache.serves(self.feature_extractor):
+            convolved_bsd, kept_b = cache.outputs(
+                self.feature_extractor, self._convolved_alone, samples_bn, sizes_b, self._normalizes
+            )
+        else:
+            convolved_bsd, kept_b = self._convolved(samples_bn, sizes_b)
+        projected = self.feature_projection(convolved_bsd)
         hidden_bsd = projected[0] if isinstance(projected, tuple) else projected
         if masks:
             is_hidden = masks[0][:, : hidden_bsd.shape[1], None]
@@ -142,15 +150,17 @@ class Wav2Vec2Task(PublishedTask):
             masked = self.tensor(masks[0][:, indices.clip(max=frames - 1)]), self.tensor(masks[1])
         sizes_b = torch.from_numpy(batch.frames_b * HOP)
         lengths_b = torch.from_numpy(batch.lengths_b)
-        log_probs_bsv, kept_b = model(self.samples(batch), sizes_b, masked)
+        log_probs_bsv, kept_b = model(
+            self.samples(batch), sizes_b, masked, self.backend.layer_cache
+        )
         ctc_b = ctc_loss(log_probs_bsv, self.tensor(batch.tokens_bu), kept_b, lengths_b)
         real_bs = within(beside(log_probs_bsv, kept_b), log_probs_bsv.shape[1])
         emits_b = ((log_probs_bsv.argmax(-1) > 0) & real_bs).any(1)
         return real_sums(batch, ctc=ctc_b, all_blank=~emits_b)
 
 
-class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
-    """Its head has a row for each of Voxloom's characters, with the blank first."""
+class Wav2Vec2Backend(LetterBackend[Wav2Vec2Arch]):
+    """Runs the published layers through `Wav2Vec2Model`."""
 
     piece_seconds, decodes_in_half = 40.0, True
 
@@ -169,55 +179,18 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
     def task(self, stage: str, warmup_steps: int) -> Wav2Vec2Task:
         return Wav2Vec2Task(self, self.build(), warmup_steps)
 
-    def tables(self) -> dict[str, list[str]]:
-        return dict.fromkeys(["head.weight", "head.bias"], self.spec.tokenizer.symbols)
-
-    def load(self, folder: Path, device: str = "cpu") -> nn.Module:
-        if len(self.spec.tokenizer) == len(SPECIALS):
-            raise VoxloomError(
-                f"{folder} has no CTC head over letters, or no vocab.json for it, so it cannot "
-                "write text yet. Fine-tune it, which gives it one."
-            )
-        return super().load(folder, device)
-
     def published_weights(self, folder: Path) -> dict[str, Tensor]:
-        rows = list(read_alphabet(folder).rows.values())
-        optional = ("masked_spec_embed", *["lm_head"] * (len(rows) == len(SPECIALS)))
         kind, config = self._class_and_config(self.arch.about.get("vocab_size") or 1)
-        weights = Wav2Vec2Model(load_stock(kind, config, folder, optional), False).state_dict()
-        for key in "head.weight", "head.bias":
-            table = weights[key]
-            lacking = torch.zeros_like(table[0])
-            weights[key] = torch.stack([lacking if row is None else table[row] for row in rows])
-        if rows[0] is not None and rows[1] is None:
-            weights["head.bias"][1] = weights["head.bias"].min() - UNKNOWN_BIAS_GAP
-        return weights
+        weights = Wav2Vec2Model(load_with_head(kind, config, folder), False).state_dict()
+        return self.with_our_rows(weights, folder)
 
     def transcribe(
         self, model: Wav2Vec2Model, inputs: Tensor, lengths_b: Tensor, settings: Wav2Vec2Decode
     ) -> list[list[Emission]]:
-        log_probs_bsv, kept_b = model(inputs, lengths_b.cpu())
-        return self.search(model, log_probs_bsv, kept_b, settings)
-
-    @cached_property
-    def plan(self) -> Planner:
-        return Planner(self.spec.tokenizer)
-
-    def prepare(self, settings: Wav2Vec2Decode) -> None:
-        self.plan(settings)
-
-    def encode(self, model: Wav2Vec2Model, samples: Samples) -> Tensor:
-        return self.log_probs(model, samples)
-
-    def search(
-        self, model: Wav2Vec2Model, hidden_bsd: Tensor, kept_b: Tensor, settings: Wav2Vec2Decode
-    ) -> list[list[Emission]]:
-        search = CtcSearch(len(kept_b), self.plan(settings))
-        search.advance(hidden_bsd, kept_b.tolist())
-        texts = (final + tentative for final, tentative in map(search.best, range(len(kept_b))))
+        log_probs_bsv, kept_b = model(inputs, lengths_b.cpu(), cache=self.layer_cache)
         return [
             [emission._replace(frame=emission.frame * model.stride // HOP) for emission in text]
-            for text in texts
+            for text in self.search(model, log_probs_bsv, kept_b, settings)
         ]
 
     @property
@@ -226,16 +199,6 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
 
     def log_probs(self, model: Wav2Vec2Model, samples: Samples) -> Tensor:
         return model(tensor_for(model, samples[None]), torch.tensor([len(samples)]))[0][0]
-
-    @cached_property
-    def _is_upper_case(self) -> bool:
-        """False once it has learned capitals, or letters outside ASCII, which may have none."""
-        letters = "".join(self.spec.tokenizer.symbols[len(SPECIALS) :]).replace(SPACE, "")
-        return self.arch.capitals and letters.islower() and letters.isascii()
-
-    def spell(self, tokens: Iterable[int]) -> str:
-        text = super().spell(tokens)
-        return text.upper() if self._is_upper_case else text
 
     def export(self, folder: Path, output: Path) -> list[Path]:
         """sherpa-onnx's loader for Omnilingual ASR takes any CTC model on raw samples."""
@@ -255,7 +218,7 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
         symbols, first = self.spec.tokenizer.symbols, len(SPECIALS)
         names = [
             *symbols[:first],
-            *(s.upper() if self._is_upper_case else s for s in symbols[first:]),
+            *(s.upper() if self.is_upper_case else s for s in symbols[first:]),
         ]
         write_text(tokens, "".join(f"{name} {token}\n" for token, name in enumerate(names)))
         return [graph, tokens]
@@ -268,25 +231,7 @@ class Wav2Vec2Backend(PublishedBackend[Wav2Vec2Arch]):
         return Usage(self.sample_rate, loader)
 
     def write_published(self, model: Wav2Vec2Model, folder: Path) -> None:
-        if self.spec.tokenizer.pieces:
-            raise VoxloomError(
-                "This model writes subwords, and transformers' CTC tokenizer takes characters. "
-                "Train it with `tokens: {type: char}`."
-            )
-        letters = self.spec.tokenizer.symbols[len(SPECIALS) :]
-        space = SPACE if "|" in letters else "|"
-        names = [space if s == SPACE else s.upper() if self._is_upper_case else s for s in letters]
-        stock, names = model.stock, ["<pad>", "<unk>", *names]
-        config = self.arch.about | {"vocab_size": len(names), "pad_token_id": 0}
-        config |= {"bos_token_id": None, "eos_token_id": None, TRANSFORMERS_MARK: True}
-        stock.config = stock.config_class.from_dict(config)
-        stock.save_pretrained(folder, max_shard_size="100GB")
-        vocabulary = folder / "vocab.json"
-        ids = {name: token for token, name in enumerate(names)}
-        vocabulary.write_text(json.dumps(ids), "utf-8")
-        transformers.Wav2Vec2CTCTokenizer(
-            str(vocabulary), bos_token=None, eos_token=None, word_delimiter_token=space
-        ).save_pretrained(folder)
+        self.write_with_alphabet(stock := model.stock, folder)
         transformers.Wav2Vec2FeatureExtractor(
             do_normalize=self.arch.normalizes,
             return_attention_mask=stock.config.feat_extract_norm == "layer",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from voxloom.config.paths import adapter_name
 from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
 from voxloom.families.base import ctc_frames_needed
@@ -24,7 +25,7 @@ from voxloom.util.plugins import load_object
 
 _WIDTHS = {"base": 768, "large": 1024, "xlarge": 1280}
 _RATES = {"base": 1e-4, "large": 6e-5, "xlarge": 3e-5}
-_BUDGET = Budget(
+BUDGET = Budget(
     batch_seconds=120,
     epochs=1,
     steps=(80, 80_000),
@@ -33,7 +34,7 @@ _BUDGET = Budget(
     max_epochs=2,
     full_rate_hours=1,
 )
-_NEW_HEAD = Budget(
+NEW_HEAD = Budget(
     200, epochs=20, steps=(3000, 80_000), warmup_steps=(300, 2000), steps_per_epoch=100
 )
 _SETTINGS = {
@@ -54,15 +55,26 @@ class Alphabet(NamedTuple):
     capitals: bool = False
 
 
+def _language_of(folder: Path) -> str:
+    """For MMS, which has an alphabet and an adapter for each."""
+    settings = read_json_object(folder / "tokenizer_config.json", is_needed=False)
+    return str(settings.get("target_lang") or "eng")
+
+
+def adapter_of(folder: Path) -> Path | None:
+    path = folder / adapter_name(_language_of(folder))
+    return path if path.parent == folder and path.is_file() else None
+
+
 def read_alphabet(folder: Path) -> Alphabet:
     config, headless = read_json_object(folder / "config.json"), Alphabet(dict.fromkeys(SPECIALS))
     vocabulary = read_json_object(folder / "vocab.json", is_needed=False)
     settings = read_json_object(folder / "tokenizer_config.json", is_needed=False)
-    if isinstance(inner := vocabulary.get(str(settings.get("target_lang") or "eng")), dict):
-        vocabulary = inner  # MMS has one for each language
+    if isinstance(inner := vocabulary.get(_language_of(folder)), dict):
+        vocabulary = inner
     if "ForCTC" not in str(config.get("architectures")):
         return headless
-    size = config.get("vocab_size") or 0
+    size = len(vocabulary) if adapter_of(folder) else config.get("vocab_size") or 0
     ids = {
         name: row for name, row in vocabulary.items() if isinstance(row, int) and 0 <= row < size
     }
@@ -114,8 +126,7 @@ class Wav2Vec2(PublishedFamily):
     example, new_text = "facebook/wav2vec2-base-960h", "replace"
     arch, decode = Wav2Vec2Arch, Wav2Vec2Decode
     presets = {
-        size: fine_tuning_preset(rate, _BUDGET, _SETTINGS, _NEW_HEAD)
-        for size, rate in _RATES.items()
+        size: fine_tuning_preset(rate, BUDGET, _SETTINGS, NEW_HEAD) for size, rate in _RATES.items()
     }
     documented = {
         "More `arch` of `wav2vec2`": Wav2Vec2Arch,

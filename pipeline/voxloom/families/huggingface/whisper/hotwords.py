@@ -39,8 +39,8 @@ class HotwordTrie:
                 self._add(spelling, boost if own_boost is None else own_boost, tokenizer)
         symbols = tokenizer.symbols
         self._starts_word = [
-            token >= tokenizer.end or s[0] == BYTE_SPACE or (s[0].isascii() and not s[0].isalnum())
-            for token, s in enumerate(symbols)
+            token >= tokenizer.end or s == BYTE_SPACE or (s.isascii() and not s.isalnum())
+            for token, s in enumerate(symbol[:1] for symbol in symbols)  # one symbol is empty
         ]
         self._starts_word_v, self._first_v = (
             torch.tensor(self._starts_word),

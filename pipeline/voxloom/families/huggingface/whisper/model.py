@@ -89,6 +89,13 @@ class WhisperModel(nn.Module):
         bias = counts_bs.to(positions_sd.dtype).log()[:, None, None]
         return self._layers(torch.cat([speech_bsd, silence_bkd], 1), bias), bias
 
+    def encode_alone(self, samples_n: Tensor, pooled: int) -> Tensor:
+        """(s + k, d + 1): what `encode` gives one utterance, and the frames that each row pools."""
+        if not self.pooling_pays(frames := len(samples_n) // HOP, pooled):
+            return F.pad(self.encode_whole(samples_n[None])[0], (0, 1), value=1)
+        hidden_1sd, bias = self.encode(samples_n[None], torch.tensor([frames]), pooled)
+        return torch.cat([hidden_1sd[0], bias.exp().round().view(-1, 1)], 1)
+
     def _layers(self, hidden_bsd: Tensor, bias: Tensor | None) -> Tensor:
         hidden_bsd = F.dropout(hidden_bsd, self.encoder.dropout, self.training)
         for layer in self.encoder.layers:

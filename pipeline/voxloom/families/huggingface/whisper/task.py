@@ -1,6 +1,7 @@
 """Fine-tuning Whisper, so that it keeps its timestamps and its languages."""
 
 import logging
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from voxloom.data.batches import Batch, collate
 from voxloom.data.index import Index, Rows
 from voxloom.families.huggingface.backend import PublishedTask
+from voxloom.families.huggingface.family import HOP
 from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
 from voxloom.families.language_id import CorpusLanguages, Probabilities
 from voxloom.training.task import Term, Watch
@@ -73,6 +75,12 @@ class WhisperTask(PublishedTask):
         if masks := self.masks(batch, step, len(model.filters_mf)):
             inside_bt = np.arange(masks[0].shape[1]) < batch.frames_b[:, None]
             masked_bmt = self.tensor((masks[0][:, None] | masks[1][..., None]) & inside_bt[:, None])
+        cache = self.backend.layer_cache
+        if cache.serves(model.encoder) and not self._arch.dropout and not _hides(masked_bmt):
+            audio = self.samples(batch), torch.from_numpy(batch.frames_b * HOP)
+            alone = partial(model.encode_alone, pooled=pooled)
+            stored_bsd = cache.outputs(model.encoder, alone, *audio, pooled)[0]
+            return stored_bsd[..., :-1], stored_bsd[:, None, None, :, -1].log()
         if not model.pooling_pays(int(batch.frames_b[: len(batch.names)].min()), pooled):
             return model.encode_whole(self.samples(batch), masked_bmt), None
         return model.encode(self.samples(batch), self.tensor(batch.frames_b), pooled, masked_bmt)
@@ -173,3 +181,7 @@ class WhisperTask(PublishedTask):
             "them as that. To choose, set `text.language`, or give the corpus a `language` column."
         )
         return detected
+
+
+def _hides(masked_bmt: Tensor | None) -> bool:
+    return masked_bmt is not None and bool(masked_bmt.any())

@@ -1,0 +1,1 @@
+"""NVIDIA's Parakeet: a FastConformer with a TDT, RNN-T or CTC head."""

@@ -1,0 +1,130 @@
+"""`pretrained: nvidia/parakeet-tdt-0.6b-v3`, and every other Parakeet that transformers has."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from voxloom.config.presets import Budget
+from voxloom.families.asr.settings import Beam
+from voxloom.families.base import ctc_frames_needed
+from voxloom.families.decode_settings import FusedDecode, Weight
+from voxloom.families.huggingface.family import (
+    AS_WRITTEN,
+    PublishedArch,
+    PublishedFamily,
+    SpecAugmentArch,
+    as_text,
+    fine_tuning_preset,
+    read_config,
+    read_extractor,
+    read_json_object,
+)
+from voxloom.text.tags import is_tag
+from voxloom.util.errors import VoxloomError
+from voxloom.util.files import Record
+from voxloom.util.plugins import load_object
+
+SUBSAMPLING = 8
+_PACKAGE = "voxloom.families.huggingface.parakeet"
+_BUDGET = Budget(
+    batch_seconds=240,
+    epochs=2,
+    steps=(60, 40_000),
+    warmup_steps=(10, 500),
+    steps_per_epoch=120,
+    max_epochs=4,
+    full_rate_hours=1,
+    # On less, Adam would push down every token that the corpus lacks, at the full rate.
+    trained_from_hours={"lower": 10, "head": 100},
+)
+_NEW_ALPHABET = Budget(
+    200, epochs=20, steps=(3000, 80_000), warmup_steps=(300, 2000), steps_per_epoch=100
+)
+_SETTINGS = {
+    "tokens": {"type": "bpe"},
+    "arch": {"spec_augment": {"frequency_width": 0.15, "time_masks": 0.5}},
+    "train": {"restore_punctuation": True},
+}
+_PRESET = replace(fine_tuning_preset(1e-4, _BUDGET, _SETTINGS, _NEW_ALPHABET), new_head_tokens=20)
+
+
+def read_subwords(folder: Path) -> Record:
+    """The `model` of its tokenizer.json."""
+    model = read_json_object(path := folder / "tokenizer.json").get("model")
+    if not (isinstance(model, dict) and isinstance(model.get("vocab"), dict) and "merges" in model):
+        raise VoxloomError(f"{path} holds no BPE vocabulary. Download it again.")
+    return model
+
+
+class ParakeetArch(SpecAugmentArch):
+    """How Parakeet writes. `pretrained` fills it in."""
+
+    cased: bool = False
+    """Whether it writes capitals and punctuation, which fine-tuning then keeps."""
+
+
+class ParakeetDecode(FusedDecode):
+    """How Parakeet searches for text."""
+
+    fused_beam = 8
+
+    method: Literal["greedy", "beam"] = "greedy"
+    """Greedy search, or beam search."""
+    beam: Beam = 4
+    """Hypotheses kept. With `lm` or `hotwords`, the defaults are `beam` and 8."""
+    hotword_boost: Weight = 1.0
+    """Added for each letter of a hotword. A word's first two letters get a quarter of it."""
+
+
+class Parakeet(PublishedFamily):
+    """A FastConformer, and a transducer that may also predict each token's duration."""
+
+    backend = f"{_PACKAGE}.backend:TransducerBackend"
+    published_types: Any = "parakeet_tdt", "parakeet_rnnt"
+    example, new_text = "nvidia/parakeet-tdt-0.6b-v3", "extend"
+    arch, decode = ParakeetArch, ParakeetDecode
+    writes_punctuation = True
+    presets = {"base": _PRESET}
+    documented = {
+        "More `arch` of `parakeet`": ParakeetArch,
+        "More `decode` of `parakeet`": ParakeetDecode,
+    }
+
+    def describe(self, folder: Path) -> dict[str, Any]:
+        pieces = (piece for piece in read_subwords(folder)["vocab"] if not is_tag(piece))
+        return {
+            "config": as_text(read_config(folder, {})),
+            "preprocessor": as_text(read_extractor(folder)),
+            "cased": any(piece != piece.lower() for piece in pieces),
+        }
+
+    def published_tokenizer(self, folder: Path) -> Any:
+        return load_object(f"{_PACKAGE}.tokenizer:read_tokenizer")(folder)
+
+    def published_text(self, arch: ParakeetArch) -> dict[str, Any]:
+        return AS_WRITTEN if arch.cased else {}
+
+    def check(self, features: Any, arch: PublishedArch) -> None:
+        super().check(features, arch)
+        if arch.about["encoder_config"].get("subsampling_factor", SUBSAMPLING) != SUBSAMPLING:
+            raise ValueError(f"has a `subsampling_factor` other than Parakeet's {SUBSAMPLING}.")
+
+    def size_of(self, arch: ParakeetArch) -> str:
+        return "base"
+
+    def weights_mb(self, arch: ParakeetArch) -> int:
+        layers, width = (
+            arch.number("encoder_config", key) for key in ("num_hidden_layers", "hidden_size")
+        )
+        return 100 * layers * width**2 // 10**6
+
+
+class ParakeetCtc(Parakeet):
+    """The same encoder, with a CTC head."""
+
+    backend = f"{_PACKAGE}.backend:CtcBackend"
+    published_types, example = ("parakeet_ctc",), "nvidia/parakeet-ctc-0.6b"
+
+    def can_emit(self, frames: int, tokens: Sequence[int]) -> bool:
+        return ctc_frames_needed(tokens) <= -(-frames // SUBSAMPLING)
