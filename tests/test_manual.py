@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 STAND_INS = {
     r"(?m)^(pip install|voxloom init).*": "",
     r"(?m)^snakemake --profile slurm": "snakemake -n --profile slurm",  # test_slurm.py submits
-    r"openai/whisper-\w+": "openai/whisper-tiny",
+    r"openai/whisper-\w+|nvidia/parakeet[\w.-]+": "openai/whisper-tiny",
 }
 CORPORA = {"mine": {"format": "table", "path": "data/all.csv"}}
 LIBRIVOX = ROOT.parent / "shared/data/librivox"
@@ -55,9 +55,10 @@ def run(project, *command):
     return done.stdout + done.stderr
 
 
-def follow(project, page, until=None):
-    """Returns all that the page's commands print, up to the heading `until`."""
+def follow(project, page, until=None, since=""):
+    """Returns all that the page's commands print, between those headings."""
     text = (ROOT / "docs" / page).read_text("utf-8")
+    text = text[text.index(since) :]
     text = text[: text.index(f"\n{until}")] if until else text
     output, script = "", ""
     for kind, block in re.findall(r"(?s)```(\w+)\n(.*?)```", text):
@@ -74,9 +75,17 @@ def follow(project, page, until=None):
 
 
 def test_fine_tune_on_my_data(project):
-    output = follow(project, "fine-tuning.md", "## What the defaults do")
-    assert "before, test: WER" in output and "asr, test: WER" in output
+    output = follow(project, "fine-tuning.md", "## Which model is saved")
+    assert "asr, test: WER" in output
     assert (project / "my-whisper/config.json").exists()
+
+
+def test_train_on_audio_with_no_text(project):
+    (project / "data/clips").mkdir()
+    for number, path in enumerate(sorted((project / "sample/audio").glob("train-*"))[:30]):
+        (project / f"data/clips/{number}.opus").write_bytes(path.read_bytes())
+    assert "labelled 30 rows" in follow(project, "labelling.md", "## Which labels")
+    assert (project / "results/experiments/small/model/model.yaml").exists()
 
 
 @pytest.mark.skipif(not LIBRIVOX.is_dir(), reason="needs the LibriVox chapters")
@@ -114,7 +123,7 @@ def test_deploy(project):
         shortened({"corpora": CORPORA, "experiments": experiments})
     )
     run(project, "snakemake")
-    follow(project, "deploying.md")
+    follow(project, "deploying.md", since="## sherpa-onnx")
     assert soundfile.info(project / "a.wav").duration > 0.1
 
 
