@@ -53,6 +53,6 @@ def main(split: str, boosts: Sequence[float]) -> None:
 
 if __name__ == "__main__":
     if "--tuning" in sys.argv:
-        main("dev", [0.4, 0.7, 1.0, 1.4])
+        main("dev", [0.2, 0.3, 0.5])
     else:
         main("test", [WhisperDecode().hotword_boost])

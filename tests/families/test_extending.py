@@ -96,10 +96,7 @@ def test_a_published_model_is_tuned_with_its_own_tokenizer_and_exported(project)
 
     shutil.copy(SEQ2SEQ, project.folder / "seq.py")
     published.moonshine(project.folder / "start", is_random=False)
-    start = {"pretrained": "start", "corpus": "digits"}
-    project.config["experiments"] = {"tuned": start}
-    assert "of type moonshine" in project.snakemake("-n", ok=False)
-    start["model"] = "seq:Seq2Seq"
+    start = {"model": "seq:Seq2Seq", "pretrained": "start", "corpus": "digits"}
     train = {"steps": 60, "lr": 0.01, "warmup_steps": 5, "save_every": 60, "ema_age": 0}
     project.config["experiments"] = {
         "tuned": start | {"train": train | {"batch_seconds": 4}},

@@ -185,7 +185,8 @@ def test_any_model_trains_resumes_with_the_same_bytes_and_exports(workspace, kin
     )
     torch.testing.assert_close(exported, saved, rtol=0, atol=0)
     assert any(not saved[key].equal(values) for key, values in before.items())
-    assert Recognizer(rough / "transformers").transcribe(SPEECH).text == (
+    asked = {"language": "en"} if kind == "qwen3_asr" else {}
+    assert Recognizer(rough / "transformers", **asked).transcribe(SPEECH).text == (
         Recognizer(rough).transcribe(SPEECH).text
     )
 

@@ -19,7 +19,7 @@ from voxloom.api.export import export
 from voxloom.data.buckets import Shape, pad
 from voxloom.families.backend import backend_for
 from voxloom.families.huggingface.whisper import decoding
-from voxloom.families.huggingface.whisper.hotwords import HotwordTrie
+from voxloom.families.huggingface.whisper.hotwords import HotwordTrie, Match
 from voxloom.families.lm_files import Hotword
 from voxloom.families.spec import ModelSpec
 from voxloom.inference import Recognizer
@@ -298,13 +298,21 @@ def test_half_precision_writes_nearly_the_same(folders, name, monkeypatch):
         assert (torch.ones(1, 1) @ torch.ones(1, 1)).dtype == torch.float16
 
 
-@given(st.lists(st.sampled_from([" ", "ab", "c", "Ab", ",", "好"]), max_size=8).map("".join))
-def test_a_text_earns_the_boost_of_each_whole_hotword_and_no_more(folders, text):
+@given(st.lists(st.sampled_from([" ", "ab", "c", " Ab", ",", " 好"]), max_size=8).map("".join))
+def test_a_text_earns_each_whole_hotwords_boost_once_and_no_more_than_its_cost(folders, text):
     tokenizer = ModelSpec.load(folders["plain"]).tokenizer
-    trie = HotwordTrie([Hotword("abc"), Hotword("ab", 3), Hotword("好")], 2, tokenizer)
-    node, total = trie.root, 0
-    for token in [*tokenizer.subwords_of(f"x {text}"), tokenizer.end]:
-        total, node = total + trie.bonuses([node])[0, token], trie.after(node, token)
-    words = re.findall(r"(?<= )[Aa]bc?(?= |,|$)", f" {text}")
-    wanted = sum(3 * 0.5 if len(word) == 2 else 2 * 1.5 for word in words)
-    assert total == pytest.approx(wanted + 2 * 1.5 * text.count("好"), abs=1e-5)
+    trie = HotwordTrie([Hotword("abc"), Hotword("cab", 3), Hotword("好")], 2, tokenizer)
+
+    def earned(cost):
+        match, total, log_probs = Match(trie.root), 0, torch.full((1, len(tokenizer)), -cost)
+        for token in [*tokenizer.subwords_of(f"x {text}"), tokenizer.end]:
+            total += trie.bonuses([match], log_probs)[0, token]
+            match = trie.after(match, token, -cost)
+        return total
+
+    firsts = [re.search(rf"(?<= ){word}(\w?)", f" {text}", re.A) for word in ("[Aa]bc", "cab")]
+    wanted = sum(
+        boost * 1.5 for boost, first in zip((2, 3), firsts, strict=True) if first and not first[1]
+    )
+    assert earned(99.0) == pytest.approx(wanted + 2 * 1.5 * ("好" in text), abs=1e-5)
+    assert earned(0.0) == 0

@@ -108,3 +108,10 @@ def test_hotwords_and_a_prompt_change_the_spelling(tiny):
             TINY, engine=engine, prompt="THE ART OF PRINTING, AS WE KNOW IT, DIFFERS FROM MOST"
         )
         assert prompted.transcribe(lj(2)).text.isupper()
+
+
+def test_a_hotword_is_not_repeated_for_its_boost():
+    paths = sorted((SHARED / "speechocean762").rglob("*.opus"))[::400]
+    hot = Recognizer(TINY, language="en", hotwords=["everyone", "beautiful"], hotword_boost=1)
+    for path in paths:
+        assert len(words_of(hot.transcribe(path).text)) < 25

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from voxloom.config.base import Settings
 from voxloom.config.presets import Budget
 from voxloom.families.base import Capacity, ctc_frames_needed
 from voxloom.families.huggingface.family import (
@@ -55,6 +56,13 @@ class AutoArch(PublishedArch):
     """The small files of its processor, by name."""
     capitals: bool = False
     """Write capitals, as its alphabet does."""
+
+
+class Seq2SeqDecode(Settings):
+    """How an encoder-decoder or an audio LLM is asked for text."""
+
+    language: str | None = None
+    """For a model whose prompt names it, such as `de`. The default is `text.language`."""
 
 
 def _is_named(folder: Path, *endings: str) -> bool:
@@ -156,7 +164,8 @@ class Seq2Seq(AutoFamily):
     """An encoder and a decoder, or a language model that takes audio."""
 
     backend = f"{_PACKAGE}.seq2seq:Seq2SeqBackend"
-    writes_punctuation = True
+    decode, writes_punctuation = Seq2SeqDecode, True
+    documented = {"`decode` of `transformers_seq2seq`": Seq2SeqDecode}
     presets = {
         size: fine_tuning_preset(
             rate,

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,24 +36,25 @@ class Seq2SeqBackend(AutoBackend):
 
     auto_class, term = "AutoModelForSpeechSeq2Seq", "cross_entropy"
 
-    @cached_property
-    def _asked_language(self) -> dict[str, str] | None:
-        """The request's arguments. None if it takes a language, and the experiment names none."""
+    def _asked_language(self, named: str | None = None) -> dict[str, str] | None:
+        """The request's arguments. None if it takes a language, and none is named."""
         request = getattr(self.processor, REQUEST, None)
         if not request or "language" not in inspect.signature(request).parameters:
             return {}
-        language = self.spec.tokenizer.normalizer.settings.language
+        language = named or self.spec.tokenizer.normalizer.settings.language
         return {"language": language_code(language)} if language else None
 
     def task(self, stage: str, warmup_steps: int) -> AutoTask:
-        if self._asked_language is None:
+        if self._asked_language() is None:
             raise VoxloomError(
                 "This model's prompt names the language. Give the experiment its code, as in "
                 "`text: {language: en}`."
             )
         return super().task(stage, warmup_steps)
 
-    def _request(self, model: Any, audio: Sequence[Samples]) -> tuple[dict[str, Any], str]:
+    def _request(
+        self, model: Any, audio: Sequence[Samples], language: str | None = None
+    ) -> tuple[dict[str, Any], str]:
         """The model's inputs, and the name of the one that holds the prompt."""
         key = "decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"
         if not (request := getattr(self.processor, REQUEST, None)):
@@ -68,11 +68,11 @@ class Seq2SeqBackend(AutoBackend):
             raise NotImplementedError  # the prompts would differ in length
         else:
             try:
-                asked = request(audio=long_enough(audio), **self._asked_language or {})
+                asked = request(audio=long_enough(audio), **self._asked_language(language) or {})
             except (TypeError, ValueError) as error:
                 raise VoxloomError(
                     f"This model's processor refuses to write a prompt ({first_sentence(error)}). "
-                    "Check `text.language`."
+                    "Check the language."
                 ) from None
             inputs = placed(asked, model)
         if key not in inputs:
@@ -107,13 +107,19 @@ class Seq2SeqBackend(AutoBackend):
     ) -> list[list[Emission]]:
         audio = unpadded(inputs, lengths_b)
         groups = self.groups(model, len(audio))
-        return [text for rows in groups for text in self._generate(model, audio[rows])]
+        return [
+            text
+            for rows in groups
+            for text in self._generate(model, audio[rows], settings.language)
+        ]
 
     def max_tokens(self, settings: Any) -> float:
         return self.spec.settings.family.capacity(self.arch).tokens
 
-    def _generate(self, model: Any, audio: Sequence[Samples]) -> list[list[Emission]]:
-        inputs, _ = self._request(model, audio)
+    def _generate(
+        self, model: Any, audio: Sequence[Samples], language: str | None
+    ) -> list[list[Emission]]:
+        inputs, _ = self._request(model, audio, language)
         wanted = (math.ceil(8 + TOKENS_A_SECOND * len(samples) / SAMPLE_RATE) for samples in audio)
         limits = [int(min(limit, self.max_tokens(None))) for limit in wanted]
         greedy = {"do_sample": False, "num_beams": 1, "max_new_tokens": max(limits)}
@@ -125,17 +131,22 @@ class Seq2SeqBackend(AutoBackend):
         probs_bu = torch.cat([logits.softmax(1).gather(1, token) for logits, token in steps], 1)
         rows = zip(audio, limits, tokens_bu.tolist(), probs_bu.tolist(), strict=True)
         return [
-            self._emissions(tokens[:limit], probs, len(samples) // HOP, self._ends(model))
+            self._emissions(tokens[:limit], probs, len(samples) // HOP, self._ends(model), language)
             for samples, limit, tokens, probs in rows
         ]
 
     def _emissions(
-        self, tokens: list[int], probs: list[float], frames: int, ends: list[int]
+        self,
+        tokens: list[int],
+        probs: list[float],
+        frames: int,
+        ends: list[int],
+        language: str | None,
     ) -> list[Emission]:
         """The model gives no times, so its tokens are spread evenly over the audio."""
         end = next((place for place, token in enumerate(tokens) if token in ends), len(tokens))
         written = list(zip(without_loop(tokens[:end]), probs, strict=False))
-        if self._asked_language is None:  # it names the language first, and then writes a marker
+        if self._asked_language(language) is None:  # it writes the language first, then a marker
             markers = self.processor.tokenizer.added_tokens_decoder
             first = next((n + 1 for n, (token, _) in enumerate(written) if token in markers), 0)
             written = written[first:]

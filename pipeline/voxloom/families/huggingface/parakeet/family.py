@@ -73,7 +73,7 @@ class ParakeetDecode(FusedDecode):
     """Greedy search, or beam search."""
     beam: Beam = 4
     """Hypotheses kept. With `lm` or `hotwords`, the defaults are `beam` and 8."""
-    hotword_boost: Weight = 1.0
+    hotword_boost: Weight = 0.5
     """Added for each letter of a hotword. A word's first two letters get a quarter of it."""
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from voxloom.families.huggingface.whisper.hotwords import HotwordTrie, Node
+from voxloom.families.huggingface.whisper.hotwords import HotwordTrie, Match
 from voxloom.families.huggingface.whisper.model import WhisperModel
 from voxloom.families.recognizer import Emission
 from voxloom.nn.layers import join_heads, split_heads
@@ -104,7 +104,7 @@ class _Hypothesis(NamedTuple):
     score: float = 0.0
     tokens: tuple[int, ...] = ()
     log_probs: tuple[float, ...] = ()
-    node: Node | None = None  # its place among the hotwords
+    match: Match | None = None
 
 
 class TorchWindows:
@@ -145,11 +145,12 @@ class TorchWindows:
             for key in ("suppress_tokens", "begin_suppress_tokens")
         )
         decoder, tokens_nu = self._decoder.of(slice(None)), self._tensor(prompts)
-        first = _Hypothesis(node=hotwords.root if hotwords else None)
+        first = _Hypothesis(match=hotwords and Match(hotwords.root))
         running, ended = (
             {row: [first] for row in range(self._size)},
             [list[_Hypothesis]() for _ in prompts],
         )
+        end = self._generation["pad_token_id"]
         steps = self._model.stock.config.max_target_positions - len(prompts[0])
         for length in range(1, steps + 1):
             log_probs_nv = self._model.log_probs(decoder(tokens_nu))
@@ -159,7 +160,8 @@ class TorchWindows:
             flat = [hypothesis for group in running.values() for hypothesis in group]
             scores_nv = log_probs_nv + log_probs_nv.new_tensor([[h.score] for h in flat])
             if hotwords:
-                scores_nv += hotwords.bonuses([h.node or hotwords.root for h in flat]).to(scores_nv)
+                matches = [hypothesis.match for hypothesis in flat if hypothesis.match]
+                scores_nv += hotwords.bonuses(matches, log_probs_nv).to(scores_nv)
             size, vocabulary = len(running), scores_nv.shape[1]
             best_bc, places_bc = scores_nv.view(size, -1).topk(2 * beam)
             chosen_bc = log_probs_nv.view(size, -1).gather(1, places_bc)
@@ -173,11 +175,13 @@ class TorchWindows:
                     zip(scores, places, log_probs, strict=True)
                 ):
                     old, token = before[place // vocabulary], place % vocabulary
-                    if token == self._generation["pad_token_id"]:
+                    if token == end:
                         ended[row] += [old._replace(score=score / length)] * (rank < beam)
                         continue
-                    node = hotwords.after(old.node, token) if hotwords and old.node else None
-                    new = _Hypothesis(score, (*old.tokens, token), (*old.log_probs, log_prob), node)
+                    match = hotwords and old.match and hotwords.after(old.match, token, log_prob)
+                    new = _Hypothesis(
+                        score, (*old.tokens, token), (*old.log_probs, log_prob), match
+                    )
                     if length == steps or len(without_loop(new.tokens)) < length:
                         ended[row] += [new._replace(score=score / length)] * (rank < beam)
                     elif len(kept) < beam:
@@ -185,7 +189,9 @@ class TorchWindows:
                         sources.append(window * len(before) + place // vocabulary)
                 ended[row] = sorted(ended[row], key=lambda h: -h.score)[:beam]
                 is_full = len(ended[row]) == beam
-                if kept and not (is_full and kept[0].score / length <= ended[row][-1].score):
+                is_done = not kept or (is_full and kept[0].score / length <= ended[row][-1].score)
+                # Hotwords are cheap, so those that run on would raise their mean by adding some.
+                if not is_done and not (hotwords and places[0] % vocabulary == end):
                     spare = beam - len(kept)  # loops may have taken the other places
                     running[row] = kept + [kept[0]._replace(score=-torch.inf)] * spare
                     parents += sources + sources[:1] * spare

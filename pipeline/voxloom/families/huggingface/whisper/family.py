@@ -61,7 +61,7 @@ class WhisperDecode(HotwordDecode):
 
     beam: Beam = 1
     """Hypotheses kept. 1 is greedy search. With `hotwords`, the default is 5."""
-    hotword_boost: Weight = 0.6
+    hotword_boost: Weight = 0.3
     """Added for each letter of a hotword. A word's first two letters get a quarter of it."""
     prompt: Annotated[str, Field(max_length=2000)] | None = None
     """Text that each window is taken to follow. It sets the style, and the spelling of names."""
