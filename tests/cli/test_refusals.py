@@ -44,6 +44,7 @@ def folder(tmp_path_factory):
     for name, model in {"ctc": "conformer_ctc", "vits": "vits", "codec": "codec"}.items():
         saved(model, workspace.folder / "saved" / name)
     published.whisper(workspace.folder / "saved" / "whisper")
+    published.ctc_model(workspace.folder / "saved" / "wav2vec2")
     return workspace.folder
 
 

@@ -206,7 +206,8 @@ def test_users_files_are_never_deleted_loaded_hashed_or_copied(finished, is_old)
     finished.snakemake("train")
     assert [(finished.model / name).read_text() for name in names] == [MINE] * len(names)
     copy = finished.project.paths.model("copy")
-    assert not any((copy / name).exists() for name in names) and own_files(copy) == before
+    assert not any((copy / name).exists() for name in names)
+    assert {"origin.json", *own_files(copy)} == {"origin.json", *before}
     assert not finished.paths("asr").set_aside.exists()
 
 

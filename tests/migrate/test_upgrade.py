@@ -159,6 +159,7 @@ def test_the_second_releases_runs_resume_under_the_settings_present_names(tmp_pa
     """A codec's preset stored `critic_width` and `running_average`."""
     run, project = runner_of(SECOND_RELEASE, tmp_path), SmallProject.create(tmp_path / "project")
     codec = experiment("codec", corpus="digits", train={"steps": 2})
+    del codec["train"]["blends"]  # which that release lacks
     half = small(train={"steps": 8, "running_average": 0.3})
     project.config["experiments"] = {"codec": codec, "half": half}
     (project.folder / "config.yaml").write_text(yaml.safe_dump(project.config))

@@ -84,7 +84,7 @@ def test_fine_tuning_keeps_the_tokens_and_adds_what_the_text_needs(trained, key)
     )
     splits = {"train": "data/more.csv", "valid": "data/valid.csv", "test": "data/test.csv"}
     trained.config["corpora"]["more"] = {"format": "table", "splits": splits}
-    train = {"steps": 1, "lr": 1e-12}
+    train = {"steps": 1, "lr": 1e-12, "blends": 1}
     trained.config["experiments"]["tuned"] = (
         {"pretrained": "asr", "corpus": "more", "train": train, **GREEDY}
         if key == "pretrained"

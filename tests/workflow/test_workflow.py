@@ -148,7 +148,7 @@ def test_an_edited_table_is_a_change_for_its_own_split(finished):
     ran = jobs(finished.snakemake())
     assert ran.keys() == {
         *("import_corpus", "rejected", "check_corpus", "manifest"),
-        *("features", "decode", "score", "write_report"),
+        *("decode", "score", "write_report"),
     }
     assert set(ran.values()) == {1}
     assert read_json(finished.results / "experiments/asr/eval/test.json")["utterances"] == 6
@@ -268,7 +268,7 @@ def test_the_examples_dry_run_before_their_data_exists(workspace, example):
     output = workspace.snakemake("-n", "--configfile", f"examples/{example.name}")
     has_data = "sample/train.csv" in example.read_text()
     assert has_data or "A real run would stop here" in output or "download" in jobs(output)
-    assert jobs(output)["average"] == sum(
+    assert sum(jobs(output).get(rule, 0) for rule in ("average", "select_model")) == sum(
         settings.get("train") is not False for settings in experiments
     )
 

@@ -1,4 +1,4 @@
-"""Transducers' lattices: the sum over all alignments, and each arc's posterior probability.
+"""The RNN-T and TDT lattices: the sum over all alignments, and each arc's posterior probability.
 
 b: utterances, t: frames, u: tokens so far (one more than the longest text). From node (t, u), the
 blank arc leads to (t + 1, u) and the emit arc to (t, u + 1).

@@ -1,4 +1,4 @@
-"""The loss of a token-and-duration transducer (TDT, arXiv 2304.06795). Token 0 is the blank.
+"""The TDT loss, where each token has a duration (arXiv 2304.06795). Token 0 is the blank.
 
 An RNN-T is the case in which a blank always takes one frame, and any other token none.
 

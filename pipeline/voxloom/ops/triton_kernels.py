@@ -1,4 +1,4 @@
-"""The GPU kernels of the transducers' lattices and of monotonic alignment search.
+"""The GPU kernels of the RNN-T and TDT lattices, and of monotonic alignment search.
 
 Only `devices.run_kernel` imports this, since Triton may be missing.
 """

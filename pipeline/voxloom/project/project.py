@@ -122,13 +122,22 @@ class Project:
         return any(self.experiments[name].family.has_speakers for name in users)
 
     def same_training(self, name: str) -> list[str]:
-        """The experiments that differ from this one at most in `decode`, itself among them."""
+        """The experiments that differ from this one at most in `decode` and `deploy`, and it."""
         keys = self._training_keys
         return [other for other in keys if keys[other] == keys[name]]
 
     @cached_property
     def _training_keys(self) -> dict[str, str]:
-        ignored = {"decode", "model", "encoder", "streaming", "seed", "swept", "is_unsized"}
+        ignored = {
+            "decode",
+            "deploy",
+            "model",
+            "encoder",
+            "streaming",
+            "seed",
+            "swept",
+            "is_unsized",
+        }
         return {
             name: hashing.key(
                 experiment.family.label,

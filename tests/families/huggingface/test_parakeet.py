@@ -138,7 +138,7 @@ def test_a_wide_beam_finds_the_likeliest_text(folders, head, seed):
 @pytest.mark.parametrize("head", HEADS)
 def test_hotwords_and_a_language_model_steer_it(folders, head, tmp_path):
     plain, hot = (
-        whole_texts(folders[head], AUDIO[:1], **decode)[0]
+        whole_texts(folders[head], [AUDIO[0][:8000]], **decode)[0]
         for decode in ({"method": "beam"}, {"hotwords": ("two",), "hotword_boost": 6, "beam": 48})
     )
     assert hot.lower().count("two") > plain.lower().count("two")
@@ -147,7 +147,7 @@ def test_hotwords_and_a_language_model_steer_it(folders, head, tmp_path):
         f"\\data\\\nngram 1=4\n\n\\1-grams:\n{grams}-1 </s>\n\n\\end\\\n"
     )
     lm = {"arpa": arpa, "weight": 2, "word_bonus": 12, "letter_cost": 5}
-    assert "six" in whole_texts(folders[head], AUDIO[:1], lm=lm, beam=48)[0].lower()
+    assert "six" in whole_texts(folders[head], [AUDIO[0][:8000]], lm=lm, beam=48)[0].lower()
 
 
 def test_audio_of_any_length_gets_rising_times(folders):

@@ -220,7 +220,7 @@ def without_a_weight(folder):
     ("damage", "said"),
     [
         (
-            lambda folder: edit(folder, model_type="bert"),
+            lambda folder: edit(folder, model_type="bert", architectures=["BertModel"]),
             "of type bert. Voxloom fine-tunes and runs",
         ),
         (lambda folder: edit(folder, quantization_config={"bits": 4}), "is quantised"),
