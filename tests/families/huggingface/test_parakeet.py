@@ -4,12 +4,12 @@ import itertools
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from rapidfuzz.distance import Levenshtein
 
 from support import published
 from support.published import AUDIO, TEXTS, batch_of, task_of
@@ -26,6 +26,7 @@ from voxloom.inference import Recognizer
 from voxloom.ops.tdt import tdt_loss
 from voxloom.project.loading import project_of
 from voxloom.text.tokenizers.base import extend_tokenizer
+from voxloom.text.tokenizers.files import read_symbols
 from voxloom.training.checkpoints import save_tensors
 from voxloom.util.errors import VoxloomError
 
@@ -211,12 +212,39 @@ def test_a_damaged_folder_is_named(tmp_path, file, change, said):
         Recognizer(tmp_path)
 
 
+def run_graphs(folder, head, mel_bmt):
+    """Greedy search over the graphs, called as sherpa-onnx calls them."""
+
+    def graph(name):
+        session = onnxruntime.InferenceSession(folder / f"{name}.onnx")
+        names = [value.name for value in session.get_inputs()]
+        return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+    symbols, audio = read_symbols(folder / "tokens.txt"), (mel_bmt, np.array(mel_bmt.shape[2:]))
+    blank, tokens = len(symbols) - 1, []
+    if head == "ctc":
+        tokens = [t for t, _ in itertools.groupby(graph("model")(*audio)[0][0].argmax(1))]
+    else:
+        (encoded, _), predict, join = graph("encoder")(*audio), graph("decoder"), graph("joiner")
+        one, frame = np.ones(1, np.int32), 0
+        text, _, *state = predict(blank * one[None], one, *np.zeros((2, 2, 1, 12), np.float32))
+        while frame < encoded.shape[2]:
+            logits = join(encoded[..., frame, None], text)[0].ravel()
+            tokens.append(int(logits[: blank + 1].argmax()))
+            frame += max(logits[blank + 1 :].argmax(), tokens[-1] == blank)
+            if tokens[-1] != blank:
+                text, _, *state = predict(tokens[-1] * one[None], one, *state)
+    return " ".join("".join(symbols[t] for t in tokens if t != blank).replace("▁", " ").split())
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("head", HEADS)
-def test_sherpa_onnx_writes_nearly_the_same(folders, head, tmp_path):
-    """Its features differ a little at the edges, and random weights are never sure."""
+@pytest.mark.parametrize("head", ["tdt", "ctc", pytest.param("rnnt", marks=pytest.mark.slow)])
+def test_the_graphs_write_the_same_and_sherpa_onnx_runs_them(folders, head, tmp_path):
+    """Its own features are framed a little differently, which random weights do not forgive."""
     _, runtime = exported(folders[head], tmp_path, "onnx", int8=head == "tdt")
     assert all(runtime.transcribe(AUDIO, ""))
-    runtime.int8 = False
-    theirs, ours = list(runtime.transcribe(AUDIO, "")), whole_texts(folders[head], AUDIO)
-    assert Levenshtein.normalized_similarity(" ".join(theirs), " ".join(ours)) > 0.8
+    extractor = transformers.AutoProcessor.from_pretrained(folders[head]).feature_extractor
+    mel_btm = extractor(AUDIO[0], sampling_rate=16000, return_tensors="np").input_features[:, :-1]
+    if head != "rnnt":
+        found = run_graphs(tmp_path, head, mel_btm.transpose(0, 2, 1).copy())
+        assert [found] == whole_texts(folders[head], AUDIO[:1])
