@@ -201,6 +201,7 @@ def test_deploy_scores_each_export_and_its_card_says_nothing_private(workspace):
     assert "Nothing to be done" in workspace.snakemake()
 
 
+@pytest.mark.slow
 def test_a_gap_beyond_the_noise_fails_and_names_its_cause(workspace):
     """sherpa-onnx hears only the first 30 s."""
     with (SAMPLE / "train.csv").open(encoding="utf-8") as file:

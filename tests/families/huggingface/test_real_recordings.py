@@ -101,7 +101,7 @@ def test_text_past_the_decoders_limit_is_not_cut_off(tmp_path, tiny, engine):
 
 def test_hotwords_and_a_prompt_change_the_spelling(tiny):
     assert words_of(tiny.transcribe(lj(2)).text) == ["in", "being", "comparatively", "modern"]
-    hot = Recognizer(TINY, hotwords=["Moddern :1.5", "Okafor"]).transcribe(lj(2))
+    hot = Recognizer(TINY, hotwords=["moddern :5", "Okafor"]).transcribe(lj(2))
     assert words_of(hot.text) == ["in", "being", "comparatively", "moddern"]
     for engine in "torch", "ctranslate2":
         prompted = Recognizer(

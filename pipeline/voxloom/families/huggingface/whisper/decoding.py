@@ -139,7 +139,10 @@ class TorchWindows:
     def _search(
         self, prompts: list[list[int]], beam: int, hotwords: HotwordTrie | None
     ) -> list[_Hypothesis]:
-        """As transformers', with the length penalty 1. With a beam of 1, it is greedy."""
+        """It ends when its best hypothesis does, and takes the ended one with the best mean.
+
+        transformers goes on, and a made-up text that is long and cheap then often wins.
+        """
         never, not_first = (
             self._tensor(self._generation[key] or [])
             for key in ("suppress_tokens", "begin_suppress_tokens")
@@ -187,11 +190,7 @@ class TorchWindows:
                     elif len(kept) < beam:
                         kept.append(new)
                         sources.append(window * len(before) + place // vocabulary)
-                ended[row] = sorted(ended[row], key=lambda h: -h.score)[:beam]
-                is_full = len(ended[row]) == beam
-                is_done = not kept or (is_full and kept[0].score / length <= ended[row][-1].score)
-                # Hotwords are cheap, so those that run on would raise their mean by adding some.
-                if not is_done and not (hotwords and places[0] % vocabulary == end):
+                if kept and places[0] % vocabulary != end:
                     spare = beam - len(kept)  # loops may have taken the other places
                     running[row] = kept + [kept[0]._replace(score=-torch.inf)] * spare
                     parents += sources + sources[:1] * spare
@@ -201,7 +200,7 @@ class TorchWindows:
             if parents != list(range(len(flat))):
                 decoder = decoder.of(windows, parents)
             tokens_nu = self._tensor([h.tokens[-1:] for group in running.values() for h in group])
-        return [group[0] for group in ended]
+        return [max(group, key=lambda hypothesis: hypothesis.score) for group in ended]
 
     def _starts(self, row: int, prompt: list[int], tokens: list[int], frames: int) -> list[int]:
         """Each token's first encoder frame, on the best path through the cross-attention."""
