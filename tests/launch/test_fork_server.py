@@ -179,7 +179,7 @@ def test_a_run_gives_the_same_bytes_with_the_server_and_without(tmp_path, monkey
         workspace = Workspace.create(tmp_path / name)
         snakemake = workspace.start(workspace.snakemake_command("--cores", "2"))
         status = workspace.paths("asr").live / "rank-0.json"
-        wait_until(lambda: workspace.step_reached("asr") or snakemake.poll() is not None)
+        wait_until(lambda: status.exists() or snakemake.poll() is not None)
         command = psutil.Process(json.loads(status.read_bytes())["pid"]).cmdline()
         output = snakemake.communicate()[0]
         assert snakemake.returncode == 0, output

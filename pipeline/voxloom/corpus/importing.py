@@ -146,8 +146,9 @@ def _ogg_ends(path: Path) -> bool:
 def to_be_labelled(rows: Iterable[Row | Rejection]) -> Iterator[Row | Rejection]:
     """Mark the rows that have no words. They are kept, and a model writes their text later."""
     for row in rows:
-        is_blank = isinstance(row, Row) and not words(row.text)
-        yield replace(row, text="", is_model_labelled=True) if is_blank else row  # type: ignore[call-arg]
+        if isinstance(row, Row) and not words(row.text):
+            row = replace(row, text="", is_model_labelled=True)
+        yield row
 
 
 def to_cuts(

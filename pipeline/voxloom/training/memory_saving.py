@@ -91,7 +91,7 @@ def keep_frozen_in_bf16(job: TrainingJob, task: Task, precision: Precision) -> N
     if precision.name != "bf16" or not (job.is_fine_tuned and job.settings.may_freeze):
         return
     model = task.modules["model"]
-    uses = Counter(weight for _, weight in model.named_parameters(remove_duplicate=False))
+    uses = Counter[Tensor](weight for _, weight in model.named_parameters(remove_duplicate=False))
     uses[next(model.parameters())] += 1  # inputs take its dtype
     for layer in task.adaptable():
         is_plain = type(layer) in (nn.Linear, Linear) and uses[layer.weight] == 1

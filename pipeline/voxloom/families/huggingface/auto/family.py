@@ -186,5 +186,6 @@ class Seq2Seq(AutoFamily):
         positions = arch.about.get(
             "max_target_positions", arch.about.get("max_position_embeddings")
         )
-        is_limited = isinstance(positions, int) and positions > PROMPT_TOKENS
-        return Capacity(LONGEST_SECONDS, positions - PROMPT_TOKENS if is_limited else float("inf"))
+        if isinstance(positions, int) and positions > PROMPT_TOKENS:
+            return Capacity(LONGEST_SECONDS, positions - PROMPT_TOKENS)
+        return Capacity(LONGEST_SECONDS)

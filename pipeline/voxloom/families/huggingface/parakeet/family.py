@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
@@ -81,7 +81,7 @@ class Parakeet(PublishedFamily):
     """A FastConformer, and a transducer that may also predict each token's duration."""
 
     backend = f"{_PACKAGE}.backend:TransducerBackend"
-    published_types: Any = "parakeet_tdt", "parakeet_rnnt"
+    published_types: ClassVar[tuple[str, ...]] = "parakeet_tdt", "parakeet_rnnt"
     example, new_text = "nvidia/parakeet-tdt-0.6b-v3", "extend"
     arch, decode = ParakeetArch, ParakeetDecode
     writes_punctuation = True

@@ -28,7 +28,7 @@ def published_rows(folder: Path) -> dict[str, int]:
     blank = config.get("blank_token_id", config.get("pad_token_id"))
     unknown = vocabulary.get(subwords.get("unk_token") or SPECIALS[1])
     pieces = sorted(vocabulary, key=vocabulary.get)
-    rows = dict(zip(SPECIALS, (blank, unknown), strict=True))
+    rows: dict[str, Any] = dict(zip(SPECIALS, (blank, unknown), strict=True))
     rows |= {piece: vocabulary[piece] for piece in pieces if vocabulary[piece] not in rows.values()}
     if set(rows.values()) != set(range(config.get("vocab_size") or 0)):
         raise VoxloomError(

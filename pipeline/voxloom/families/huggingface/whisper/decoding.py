@@ -148,7 +148,7 @@ class TorchWindows:
             for key in ("suppress_tokens", "begin_suppress_tokens")
         )
         decoder, tokens_nu = self._decoder.of(slice(None)), self._tensor(prompts)
-        first = _Hypothesis(match=hotwords and Match(hotwords.root))
+        first = _Hypothesis(match=Match(hotwords.root) if hotwords else None)
         running, ended = (
             {row: [first] for row in range(self._size)},
             [list[_Hypothesis]() for _ in prompts],
@@ -181,7 +181,11 @@ class TorchWindows:
                     if token == end:
                         ended[row] += [old._replace(score=score / length)] * (rank < beam)
                         continue
-                    match = hotwords and old.match and hotwords.after(old.match, token, log_prob)
+                    match = (
+                        hotwords.after(old.match, token, log_prob)
+                        if hotwords and old.match
+                        else None
+                    )
                     new = _Hypothesis(
                         score, (*old.tokens, token), (*old.log_probs, log_prob), match
                     )
