@@ -99,7 +99,7 @@ def test_a_published_model_is_tuned_with_its_own_tokenizer_and_exported(project)
     start = {"model": "seq:Seq2Seq", "pretrained": "start", "corpus": "digits"}
     train = {"steps": 60, "lr": 0.01, "warmup_steps": 5, "save_every": 60, "ema_age": 0}
     project.config["experiments"] = {
-        "tuned": start | {"train": train | {"batch_seconds": 4}},
+        "tuned": start | {"train": train | {"batch_seconds": 4, "blends": 1}},
         "untuned": start | {"train": False},
     }
     project.snakemake()
