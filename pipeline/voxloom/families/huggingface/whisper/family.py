@@ -66,7 +66,7 @@ class WhisperDecode(HotwordDecode):
     prompt: Annotated[str, Field(max_length=2000)] | None = None
     """Text that each window is taken to follow. It sets the style, and the spelling of names."""
     engine: Literal["auto", "torch", "ctranslate2"] = "auto"
-    """`ctranslate2` is int8 on a CPU, about twice as fast, and takes no hotwords. `auto` uses it
+    """`ctranslate2` is int8 on a CPU, which is quicker, and takes no hotwords. `auto` uses it
     to transcribe recordings of over 90 s on a CPU, and never for scores."""
     language: str | None = None
     """For audio whose corpus names none, such as `de` or `German`. The default is `text.language`,
