@@ -28,6 +28,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "`holdout`": corpus.HeldOut,
     "`segment`": corpus.Segment,
     "`audit`": corpus.Audit,
+    "`label`": corpus.Label,
     "`experiments.NAME`": Experiment,
     "An `augment` entry": data.Copy,
     "`noise`": data.Noise,

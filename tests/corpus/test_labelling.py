@@ -101,6 +101,8 @@ def test_audio_with_no_text_at_all_gives_a_model_and_no_score(workspace):
     published.whisper(workspace.folder / "small")
     small = {"pretrained": "small", "corpus": "digits", "train": {"steps": 2}}
     workspace.config["experiments"] = {"asr": small}
+    workspace.snakemake_command()
+    assert "2 steps" in workspace.voxloom("plan", "--on", "1x3090")
     assert "lower `label.min_confidence`" in workspace.snakemake(ok=False)
     corpus["label"]["min_confidence"] = 0
     output = workspace.snakemake()

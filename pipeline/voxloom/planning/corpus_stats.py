@@ -20,7 +20,7 @@ from voxloom.corpus.fingerprints import FingerprintWriter
 from voxloom.corpus.formats import read_rows
 from voxloom.corpus.formats.rows import Rejection, Row
 from voxloom.corpus.formats.unpack import unpacked
-from voxloom.corpus.importing import WINDOW, RecordingStats, measure, to_cuts
+from voxloom.corpus.importing import WINDOW, RecordingStats, measure, to_be_labelled, to_cuts
 from voxloom.corpus.segmenting.recordings import segmented_rows
 from voxloom.corpus.splits import SPLITS, UNDECIDED, Holdout, Pool, SplitHistory
 from voxloom.data.cuts import Cut
@@ -83,13 +83,14 @@ class CorpusSampler:
         """The cuts, the split of each, and how many of the corpus's rows each stands for."""
         project, settings = self._project, self._project.config.corpora[corpus]
         sample, total = _sampled(_rows(project, corpus, source))
-        rows = list(unpacked(sample, self._scratch / corpus / source))
+        rows: list[Row | Rejection] = list(unpacked(sample, self._scratch / corpus / source))
+        rows = list(to_be_labelled(rows)) if settings.labels(source) else rows
         scale = total / max(1, len(sample))
 
         def imported(measure: Callable[..., RecordingStats]) -> tuple[list[Cut], FingerprintWriter]:
             prints = FingerprintWriter(corpus)
             results = to_cuts(rows, 4, prints=prints, measure=measure)
-            return [cut for cut in results if isinstance(cut, Cut)], prints
+            return [_with_text(cut) for cut in results if isinstance(cut, Cut)], prints
 
         cuts, prints = imported(_read_header if self._from_headers else measure)
         if source != "train":
@@ -165,3 +166,10 @@ def of_hours(hours: float, mean_seconds: float = MEAN_SECONDS) -> CorpusStats:
     ]
     held_out = utterances[: MOST_SAMPLED // 100]
     return {"train": utterances, "valid": held_out, "test": held_out}
+
+
+def _with_text(cut: Cut) -> Cut:
+    """A row that is yet to be labelled is planned with as much text as speech usually has."""
+    return (
+        cut._replace(text="so they say " * round(cut.duration + 0.5)) if cut.awaits_label else cut
+    )

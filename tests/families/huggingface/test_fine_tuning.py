@@ -173,6 +173,7 @@ def test_any_model_trains_resumes_with_the_same_bytes_and_exports(workspace, kin
     tuned["train"] = train | {"restore_punctuation": kind == "parakeet", "valid_seconds": 3}
     workspace.config["experiments"] = {"calm": tuned, "rough": tuned}
     workspace.snakemake("results/experiments/calm/model/model.yaml")
+    assert "4 steps" in workspace.voxloom("plan", "--on", "1x3090")
     command = workspace.job_command("train", "rough")
     workspace.run(command, ok=False, fault="SIGTERM:0:2")
     assert "Resuming after step" in workspace.run(command)
