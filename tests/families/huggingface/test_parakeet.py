@@ -25,8 +25,9 @@ from voxloom.families.spec import ModelSpec
 from voxloom.inference import Recognizer
 from voxloom.ops.tdt import tdt_loss
 from voxloom.project.loading import project_of
-from voxloom.text.tokenizers.base import extend_tokenizer
+from voxloom.text.tokenizers.base import Tokenizer, extend_tokenizer
 from voxloom.text.tokenizers.files import read_symbols
+from voxloom.text.tokenizers.phonemes import load_tokenizer
 from voxloom.training.checkpoints import save_tensors
 from voxloom.util.errors import VoxloomError
 
@@ -184,6 +185,12 @@ def test_a_new_alphabet_extends_the_tokens_and_changes_no_transcript(folders, he
     assert whole_texts(model, AUDIO) == published.generated_texts(tmp_path / "out", AUDIO) == wanted
     stock = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
     assert [t + 1 for t in stock.encode("one ერთი")] == tokenizer.encode("one ერთი")
+
+
+def test_maltese_is_not_taken_for_byte_level_subwords(folders, tmp_path):
+    start = ModelSpec.load(folders["tdt"]).tokenizer
+    Tokenizer([*start.symbols, "<|endoftext|>", "Ġ"], start.pieces).save(tmp_path)
+    assert load_tokenizer(tmp_path).pieces == start.pieces
 
 
 def test_text_is_written_as_the_model_writes_it(folders, tmp_path):

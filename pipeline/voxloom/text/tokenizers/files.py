@@ -101,7 +101,8 @@ class TokenizerFiles:
 
 
 def _are_subwords(symbols: list[str]) -> bool:
-    return END_OF_TEXT in symbols and BYTE_SPACE in symbols
+    """Whether they are byte-level. In a vocabulary that marks spaces, Ġ is a Maltese letter."""
+    return END_OF_TEXT in symbols and BYTE_SPACE in symbols and SPACE not in symbols
 
 
 def recognised_files(folder: Path) -> list[str]:
