@@ -32,9 +32,7 @@ def _chain(
     sum_a: tl.tensor, arcs_a: tl.tensor, sum_b: tl.tensor, arcs_b: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
     """Join two stretches of a frame: each has the sum that ends it, and the arcs that cross it."""
-    crossed = sum_a + arcs_b
-    high = tl.maximum(crossed, sum_b)
-    return high + tl.log(tl.exp(crossed - high) + tl.exp(sum_b - high)), arcs_a + arcs_b
+    return _log_add(sum_a + arcs_b, sum_b), arcs_a + arcs_b
 
 
 @triton.jit  # type: ignore[untyped-decorator,unused-ignore]

@@ -168,8 +168,7 @@ class AsrBackend(RecognizerBackend[A]):
         self, model: Any, hidden_bsd: Tensor, kept_b: Tensor, settings: Any
     ) -> list[list[Emission]]:
         search = self.start_search(model, len(hidden_bsd), settings)
-        search.advance(hidden_bsd, kept_b.tolist())
-        return [final + tentative for final, tentative in map(search.best, range(len(kept_b)))]
+        return search.whole(hidden_bsd, kept_b)
 
     def transcribe(
         self, model: Any, inputs: Tensor, lengths_b: Tensor, settings: Any

@@ -29,6 +29,18 @@ _TRAIN = {
     **{"save_every": "auto", "average": 1, "keep": 2, "best_margin": 0.1},
     **{"valid_seconds": 400, "clip": 1, "fit_memory": True, "lr": "auto", "blends": BLENDS},
 }
+SUBWORD_BUDGET = Budget(
+    batch_seconds=256,
+    epochs=2,
+    steps=(60, 40_000),
+    warmup_steps=(10, 500),
+    steps_per_epoch=120,
+    max_epochs=4,
+    full_rate_hours=1,
+)
+NEW_HEAD = Budget(
+    200, epochs=20, steps=(3000, 80_000), warmup_steps=(300, 2000), steps_per_epoch=100
+)
 AS_WRITTEN = {"case": "keep", "punctuation": "keep"}
 _OWN_TOKENS = {"tokens": {"type": "bpe"}, "text": AS_WRITTEN}
 

@@ -52,6 +52,11 @@ class Search(ABC):
         """One utterance's tokens: those that are final, and those that may yet change."""
         return self._final[row], self._tentative(row, int(has_ended and self._scores(row).argmax()))
 
+    def whole(self, hidden_bsd: Tensor, kept_b: Tensor) -> list[list[Emission]]:
+        """The best tokens of each utterance, from all of its frames at once."""
+        self.advance(hidden_bsd, kept_b.tolist())
+        return [final + tentative for final, tentative in map(self.best, range(len(kept_b)))]
+
     def texts(self, row: int) -> list[tuple[list[Emission], float]]:
         """Each hypothesis of an utterance that has ended, with its score less a constant."""
         scores = enumerate(self._scores(row).tolist())

@@ -98,7 +98,5 @@ class SubwordCtcBackend(CtcBackend):
     def search(
         self, model: Any, hidden_bsd: Tensor, kept_b: Tensor, settings: Any
     ) -> list[list[Emission]]:
-        search = CtcSearch(len(kept_b), Plan())
-        search.advance(hidden_bsd, kept_b.tolist())
-        texts = (final + tentative for final, tentative in map(search.best, range(len(kept_b))))
+        texts = CtcSearch(len(kept_b), Plan()).whole(hidden_bsd, kept_b)
         return [[t._replace(token=self._swapped(t.token)) for t in text] for text in texts]

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from voxloom.config.base import Settings
-from voxloom.config.presets import Budget
 from voxloom.families.base import Capacity, ctc_frames_needed
 from voxloom.families.huggingface.family import (
     AS_WRITTEN,
+    NEW_HEAD,
+    SUBWORD_BUDGET,
     Json,
     PublishedArch,
     PublishedFamily,
@@ -21,7 +22,6 @@ from voxloom.families.huggingface.family import (
 )
 from voxloom.families.huggingface.wav2vec2.family import (
     BUDGET,
-    NEW_HEAD,
     Wav2Vec2Decode,
     read_alphabet,
 )
@@ -38,15 +38,6 @@ _WRITERS = "ForConditionalGeneration", "ForSpeechToText", "SpeechEncoderDecoderM
 _LAYER_COUNTS = "hidden_layers", "encoder_layers", "decoder_layers"
 _MOST_MB = {"small": 600, "base": 4000, "large": float("inf")}  # of weights in fp32
 _RATES = {"small": 5e-5, "base": 2e-5, "large": 1e-5}
-_SEQ2SEQ_BUDGET = Budget(
-    batch_seconds=256,
-    epochs=2,
-    steps=(60, 40_000),
-    warmup_steps=(10, 500),
-    steps_per_epoch=120,
-    max_epochs=4,
-    full_rate_hours=1,
-)
 
 
 class AutoArch(PublishedArch):
@@ -169,7 +160,7 @@ class Seq2Seq(AutoFamily):
     presets = {
         size: fine_tuning_preset(
             rate,
-            _SEQ2SEQ_BUDGET,
+            SUBWORD_BUDGET,
             {"tokens": {"type": "bpe"}, "text": AS_WRITTEN, "train": {"restore_punctuation": True}},
         )
         for size, rate in _RATES.items()

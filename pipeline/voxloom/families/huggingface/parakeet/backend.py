@@ -234,8 +234,7 @@ class CtcBackend(ParakeetBackend):
         self, model: CtcModel, hidden_bsd: Tensor, kept_b: Tensor, settings: ParakeetDecode
     ) -> list[list[Emission]]:
         search = CtcSearch(len(kept_b), self.plan(settings), model.log_probs)
-        search.advance(hidden_bsd, kept_b.tolist())
-        return [final + tentative for final, tentative in map(search.best, range(len(kept_b)))]
+        return search.whole(hidden_bsd, kept_b)
 
     def write_graphs(self, model: CtcModel, folder: Path) -> None:
         onnx.write_ctc(model, folder)

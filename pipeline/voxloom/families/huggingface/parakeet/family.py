@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
 from voxloom.families.base import ctc_frames_needed
 from voxloom.families.decode_settings import FusedDecode, Weight
 from voxloom.families.huggingface.family import (
     AS_WRITTEN,
+    NEW_HEAD,
+    SUBWORD_BUDGET,
     PublishedArch,
     PublishedFamily,
     SpecAugmentArch,
@@ -27,26 +28,18 @@ from voxloom.util.plugins import load_object
 
 SUBSAMPLING = 8
 _PACKAGE = "voxloom.families.huggingface.parakeet"
-_BUDGET = Budget(
+_BUDGET = replace(
+    SUBWORD_BUDGET,
     batch_seconds=240,
-    epochs=2,
-    steps=(60, 40_000),
-    warmup_steps=(10, 500),
-    steps_per_epoch=120,
-    max_epochs=4,
-    full_rate_hours=1,
     # On less, Adam would push down every token that the corpus lacks, at the full rate.
     trained_from_hours={"lower": 10, "head": 100},
-)
-_NEW_ALPHABET = Budget(
-    200, epochs=20, steps=(3000, 80_000), warmup_steps=(300, 2000), steps_per_epoch=100
 )
 _SETTINGS = {
     "tokens": {"type": "bpe"},
     "arch": {"spec_augment": {"frequency_width": 0.15, "time_masks": 0.5}},
     "train": {"restore_punctuation": True},
 }
-_PRESET = replace(fine_tuning_preset(1e-4, _BUDGET, _SETTINGS, _NEW_ALPHABET), new_head_tokens=20)
+_PRESET = replace(fine_tuning_preset(1e-4, _BUDGET, _SETTINGS, NEW_HEAD), new_head_tokens=20)
 
 
 def read_subwords(folder: Path) -> Record:

@@ -10,6 +10,7 @@ from voxloom.families.asr.settings import Beam
 from voxloom.families.base import ctc_frames_needed
 from voxloom.families.decode_settings import FusedDecode
 from voxloom.families.huggingface.family import (
+    NEW_HEAD,
     PublishedFamily,
     SpecAugmentArch,
     as_text,
@@ -33,9 +34,6 @@ BUDGET = Budget(
     steps_per_epoch=200,
     max_epochs=2,
     full_rate_hours=1,
-)
-NEW_HEAD = Budget(
-    200, epochs=20, steps=(3000, 80_000), warmup_steps=(300, 2000), steps_per_epoch=100
 )
 _SETTINGS = {
     "tokens": {"type": "char"},

@@ -86,8 +86,7 @@ class LetterBackend(PublishedBackend[P]):
         self, model: Any, hidden_bsd: Tensor, kept_b: Tensor, settings: Wav2Vec2Decode
     ) -> list[list[Emission]]:
         search = CtcSearch(len(kept_b), self.plan(settings))
-        search.advance(hidden_bsd, kept_b.tolist())
-        return [final + tentative for final, tentative in map(search.best, range(len(kept_b)))]
+        return search.whole(hidden_bsd, kept_b)
 
     @cached_property
     def is_upper_case(self) -> bool:

@@ -1,16 +1,17 @@
 """`pretrained: openai/whisper-small`, and every other Whisper."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
 from voxloom.config.base import SettingError, Settings, Share, as_choice
-from voxloom.config.presets import Budget
 from voxloom.families.asr.settings import Beam
 from voxloom.families.base import Capacity
 from voxloom.families.decode_settings import HotwordDecode, Weight
 from voxloom.families.huggingface.family import (
+    SUBWORD_BUDGET,
     PublishedArch,
     PublishedFamily,
     SpecAugmentArch,
@@ -25,14 +26,8 @@ POSITIONS_PER_SECOND = 50
 SPECIAL_TOKENS = 5  # around the text, besides the language's
 _WIDTHS = {"tiny": 384, "base": 512, "small": 768, "medium": 1024, "large": 1280}
 _RATES = {"tiny": 1e-4, "base": 6e-5, "small": 3e-5, "medium": 1.5e-5, "large": 1e-5}
-_BUDGET = Budget(
-    batch_seconds=256,
-    epochs=2,
-    steps=(60, 40_000),
-    warmup_steps=(10, 500),
-    steps_per_epoch=120,
-    max_epochs=4,
-    full_rate_hours=1,
+_BUDGET = replace(
+    SUBWORD_BUDGET,
     # On less, Adam would push down every token that the corpus lacks, at the full rate.
     trained_from_hours={"decoder.embed_tokens": 100},
 )
