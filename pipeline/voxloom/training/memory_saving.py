@@ -13,7 +13,6 @@ from torch.utils.checkpoint import checkpoint
 
 from voxloom.config.train import Lora
 from voxloom.data.batches import collate
-from voxloom.ops.linear import Linear
 from voxloom.training import lora, memory
 from voxloom.training.distributed import Gradients, Ranks
 from voxloom.training.job import TrainingJob
@@ -94,7 +93,9 @@ def keep_frozen_in_bf16(job: TrainingJob, task: Task, precision: Precision) -> N
     uses = Counter[Tensor](weight for _, weight in model.named_parameters(remove_duplicate=False))
     uses[next(model.parameters())] += 1  # inputs take its dtype
     for layer in task.adaptable():
-        is_plain = type(layer) in (nn.Linear, Linear) and uses[layer.weight] == 1
+        kind = type(layer)  # another library's subclass may compute more than the product
+        is_linear = kind.__name__ == "Linear" and kind.__module__.startswith(("torch.", "voxloom."))
+        is_plain = is_linear and uses[layer.weight] == 1
         if is_plain and not layer.weight.requires_grad:
             layer.weight.data, layer.__class__ = layer.weight.data.bfloat16(), _Bf16Linear
 
