@@ -1,5 +1,7 @@
 """The rule that chooses among a start, its tuned weights and their blends."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -60,6 +62,14 @@ def test_the_choice(rates, wanted):
 def test_a_small_valid_needs_a_larger_gain():
     rates = {0: [0.3], 1: [0.26]}
     assert [chosen(rates, size) for size in (1, 4, 100)] == [0, 0, 1]
+
+
+def test_with_little_audio_a_gain_must_be_clear_on_every_part():
+    doubted = dataclasses.replace(sample_of(20), is_doubted=True)
+    start = {part: errors(20, 0.3) for part in (SHORT, LONG)}
+    for long_rate, wanted in (0.29, 0), (0.21, 1):
+        scored = {0: start, 1: {SHORT: errors(20, 0.2), LONG: errors(20, long_rate)}}
+        assert [choose(s, scored, start) for s in (sample_of(20), doubted)] == [1, wanted]
 
 
 def test_a_model_that_is_two_points_worse_is_seldom_saved():

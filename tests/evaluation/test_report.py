@@ -2,20 +2,22 @@
 
 import csv
 import re
-import shutil
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
+import soundfile
 
+from support.browser import chromium, needs_chromium
 from support.small_project import SmallProject
-from support.synthetic_results import decode, random_project
+from support.synthetic_results import decode, project_with, random_project
 from support.workspace import experiment
 from voxloom.evaluation.report.page import render, write
 from voxloom.util.files import write_json
+from voxloom.workflow.relocation import Location
+from voxloom.workflow.schedule import Schedule
 
 HOSTILE = '<script>console.error("ran")</script> one <img src=x onerror=alert(1)>'
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 # The length of each clip once decoded, and the share of each picture that is drawn on.
 MEASURE = """async () => {
   const sound = new OfflineAudioContext(1, 1, 24000);
@@ -87,20 +89,16 @@ def test_a_second_config_keeps_the_firsts_report(tmp_path):
 @contextmanager
 def browsing(report, **options):
     """Fails if the page complains, or asks for anything outside itself."""
-    sync_playwright = pytest.importorskip("playwright.sync_api").sync_playwright
     complaints, requests, address = [], [], report.absolute().as_uri()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(offline=True, **options)
+    with chromium(offline=True, **options) as browser:
+        page = browser.new_page()
         page.on("console", complaints.append)
         page.on("pageerror", complaints.append)
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address)
         yield page
-        browser.close()
-    assert complaints == [] and [url for url in requests if not url.startswith("data:")] == [
-        address
-    ]
+    assert complaints == []
+    assert {url for url in requests if not url.startswith("data:")} == {address}
 
 
 @needs_chromium
@@ -124,6 +122,47 @@ def test_utterances_can_be_found_and_sorted_on_a_phone(scored):
         page.click("#results ~ table a:has-text('lucky')")
         page.wait_for_selector("#experiment-lucky[open]")
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_stale_or_useless_model_is_not_called_the_best(scored, monkeypatch):
+    monkeypatch.setattr(Schedule, "out_of_date", lambda _, name, split: "edited" * (name == "good"))
+    assert 'class="best"' not in render(scored)
+    assert "good scored better, but is out of date. Of the rest" in opening(scored)
+    for name in "fair", "lucky":
+        decode(scored, name, "valid", [{"id": "u", "speaker": "", "text": "one"}], ["two"])
+    assert 'class="best"' not in render(scored) and "best of" not in opening(scored)
+
+
+@needs_chromium
+def test_each_speakers_worst_plays_alone_after_a_move_and_after_back(tmp_path, monkeypatch):
+    (old := tmp_path / "old").mkdir()
+    monkeypatch.chdir(old)
+    seconds = {"spk1": 20, "spk10": 3, "gone": 1}
+    rows = [{"id": s, "speaker": s, "text": "one", "seconds": n} for s, n in seconds.items()]
+    project = project_with(
+        dict.fromkeys(("train", "valid", "test"), rows), {"asr": experiment(corpus="mine")}
+    )
+    for name in "spk1", "spk10":
+        soundfile.write(f"{name}.wav", 0.1 * np.sin(np.arange(16000 * seconds[name]) / 9), 16000)
+    decode(project, "asr", "valid", rows, ["two"] * 3)
+    decode(project, "asr", "test", rows[:2], ["two", "one"])
+    Location(project.paths).update()
+    monkeypatch.chdir(old.rename(tmp_path / "new"))
+    write(project, "config")
+    assert "1 of the recordings cannot be played here" in opening(project)
+    with browsing(project.paths.report) as page:
+        page.wait_for_selector("#tally:has-text('3 of 3')")
+        listed = page.inner_text("#rows")
+        assert "the first 15 s of 20.0" in listed and "not played: missing audio" in listed
+        play = "async (n) => { const all = [...document.querySelectorAll('#rows audio')];"
+        play += "await all[n].play(); return all.map((audio) => audio.paused); }"
+        assert [page.evaluate(play, n) for n in (0, 1)] == [[False, True], [True, False]]
+        page.select_option("#split", label="asr, test")
+        page.fill("#search", "spk1")
+        page.wait_for_selector("#tally:has-text('1 of 2')")
+        page.goto("data:text/plain,elsewhere")
+        page.go_back()
+        page.wait_for_selector("#tally:has-text('1 of 2')")
 
 
 @pytest.mark.slow

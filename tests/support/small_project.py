@@ -53,7 +53,7 @@ class SmallProject(ForkingWorkspace):
         shutil.copy(ROOT / "Snakefile", folder)
         shutil.copytree(ROOT / "profiles", folder / "profiles")
         splits = {split: f"data/{split}.csv" for split in SIZES}
-        corpora = {"digits": {"format": "table", "splits": splits, "shards": 1}}
+        corpora = {"digits": {"format": "table", "splits": splits, "shards": 1, "quality": False}}
         made = cls(folder, {"corpora": corpora, "experiments": {"asr": small()}})
         for split, size in SIZES.items():
             with (SAMPLE / f"{split}.csv").open(encoding="utf-8") as file:

@@ -33,9 +33,11 @@ def project_with(table, experiments):
 
 
 def _cut(row):
-    path, samples = str(Path(f"{row['id']}.wav").absolute()), round(16000 * row["seconds"])
+    path, samples = Path(f"{row['id']}.wav").absolute(), round(16000 * row["seconds"])
     recording = Recording(row["id"], path, 16000, samples, 1)
-    return Cut(row["id"], row["seconds"], row["text"], row["speaker"], recording=recording)
+    return Cut(
+        row["id"], row["seconds"], row["text"], row["speaker"], "", row["id"], recording=recording
+    )
 
 
 def decode(project, name, split, rows, hypotheses):

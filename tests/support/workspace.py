@@ -135,7 +135,7 @@ class Workspace:
             lines = (SAMPLE / f"{split}.csv").read_text(encoding="utf-8").splitlines(keepends=True)
             (folder / "sample" / f"{split}.csv").write_text("".join(lines[: rows + 1]), "utf-8")
         splits = {split: f"sample/{split}.csv" for split in ("train", "valid", "test")}
-        corpora = {"digits": {"format": "table", "splits": splits}}
+        corpora = {"digits": {"format": "table", "splits": splits, "quality": False}}
         return cls(folder, {"corpora": corpora, "experiments": {"asr": experiment()}})
 
     @property

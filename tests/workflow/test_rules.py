@@ -9,7 +9,8 @@ import pytest
 from support import published
 from support.workspace import ROOT, Workspace, experiment
 from voxloom.util.files import read_json
-from voxloom.workflow.graph import Graph, job_id
+from voxloom.workflow.graph import Graph
+from voxloom.workflow.job import job_id
 from voxloom.workflow.rule_inputs import UNNAMED
 
 DUMP_JOBS = """
@@ -45,10 +46,15 @@ def workspace(tmp_path_factory):
         "shards": 2,
     }
     made.config["corpora"] |= {
-        "clips": {"format": "table", "path": "sample/train.csv", "label": HUB},
+        "clips": {"format": "table", "path": "sample/train.csv", "label": HUB, "quality": True},
+        "plain": {"format": "table", "path": "sample/train.csv", "label": HUB, "quality": True},
         "talks": talks | {"segment": {"model": HUB}, "audit": {"model": "asr"}},
         "subtitled": talks | {"path": "subtitled"},
     }
+    made.config["corpora"]["audited"] = made.config["corpora"]["talks"]
+    (made.folder / "corrections").mkdir()
+    for corpus in "clips", "talks":
+        (made.folder / "corrections" / f"{corpus}.tsv").touch()
     lm = {"method": "beam", "lm": {"weight": 0.5, "word_bonus": 0, "letter_cost": 1}}
     voice = {"decode": {"recognizer": "asr"}}
     made.config["experiments"] = {

@@ -1,4 +1,4 @@
-"""Cutting long recordings into utterances, and auditing transcripts.
+"""Cutting long recordings into utterances, and auditing, labelling and correcting them.
 
 These rules exist only where a corpus needs them, since a project may have its own of these names.
 """
@@ -6,7 +6,7 @@ These rules exist only where a corpus needs them, since a project may have its o
 CUT_BY_A_MODEL = [
     name
     for name, corpus in project.config.corpora.items()
-    if corpus.segment.model or corpus.segment.label_model
+    if corpus.segment.runs_a_model
 ]
 
 if any(corpus.format == "recordings" for corpus in project.config.corpora.values()):
@@ -105,6 +105,7 @@ if any(corpus.audit for corpus in project.config.corpora.values()):
                 "audit {corpus}",
                 cuts=RESULTS / "prepared/{corpus}/imported/{split}.cuts.jsonl.gz",
                 transcripts=RESULTS / "prepared/{corpus}/audit/{split}/{shard}.jsonl.gz",
+                corrected=RESULTS / "prepared/{corpus}/corrected",
                 splits=RESULTS / "prepared/{corpus}/drawn.safetensors",
             ),
         output:
@@ -150,6 +151,7 @@ if any(corpus.label for corpus in project.config.corpora.values()):
                 "keep_labels {corpus}",
                 cuts=RESULTS / "prepared/{corpus}/imported/train.cuts.jsonl.gz",
                 labels=RESULTS / "prepared/{corpus}/labels/train/{shard}.jsonl.gz",
+                corrected=RESULTS / "prepared/{corpus}/corrected",
                 splits=RESULTS / "prepared/{corpus}/drawn.safetensors",
             ),
         output:
@@ -162,4 +164,53 @@ if any(corpus.label for corpus in project.config.corpora.values()):
             **requests.resources("prepare", 1, 8000),
         shell:
             "{session.voxloom} job keep_labels {session.settings:q} {wildcards.corpus}"
+            " --threads {threads} --log {log:q}"
+
+
+if any(corpus.corrections for corpus in project.config.corpora.values()):
+
+    rule apply_corrections:
+        """Apply your corrections to the imported cuts, and list those that find no utterance."""
+        input:
+            inputs_of(
+                "correct {corpus}",
+                cuts=RESULTS / "prepared/{corpus}/imported/{split}.cuts.jsonl.gz",
+                fingerprints=RESULTS / "prepared/{corpus}/imported/{split}.fingerprints.safetensors",
+                segments=RESULTS / "prepared/{corpus}/segments/{split}/{shard}.jsonl.gz",
+                labels=RESULTS / "prepared/{corpus}/labels/train/{shard}.jsonl.gz",
+                checked=RESULTS / "prepared/{corpus}/checked.json",
+            ),
+        output:
+            cuts=directory(RESULTS / "prepared/{corpus}/corrected"),
+            orphaned=RESULTS / "corpora/{corpus}/orphaned.tsv",
+        log:
+            RESULTS / "logs/correct/{corpus}.log",
+        threads: 1
+        resources:
+            **requests.resources("prepare", 1, 4000),
+        shell:
+            "{session.voxloom} job correct {session.settings:q} {wildcards.corpus}"
+            " --threads {threads} --log {log:q}"
+
+
+if any(corpus.quality_limits for corpus in project.config.corpora.values()):
+
+    rule measure_quality:
+        """Give each utterance in a shard of train a predicted MOS, its bandwidth and its clipping."""
+        input:
+            inputs_of(
+                "quality {corpus} {shard}",
+                cuts=RESULTS / "prepared/{corpus}/imported/train.cuts.jsonl.gz",
+                corrected=RESULTS / "prepared/{corpus}/corrected",
+                checked=RESULTS / "prepared/{corpus}/checked.json",
+            ),
+        output:
+            scores=RESULTS / "prepared/{corpus}/quality/{shard}.jsonl.gz",
+        log:
+            RESULTS / "logs/quality/{corpus}/{shard}.log",
+        threads: requests.threads("prepare", 8)
+        resources:
+            **requests.resources("prepare", 8, 4000),
+        shell:
+            "{session.voxloom} job quality {session.settings:q} {wildcards.corpus} {wildcards.shard}"
             " --threads {threads} --log {log:q}"

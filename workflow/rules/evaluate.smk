@@ -82,6 +82,7 @@ rule write_report:
             decoded=RESULTS / "experiments/{experiment}/decoded/{split}.jsonl.gz",
             deployed=RESULTS / "experiments/{experiment}/deploy/{runtime}/scores.json",
             summaries=RESULTS / "prepared/{corpus}/splits/{split}.json",
+            utterances=RESULTS / "corpora/{corpus}/utterances.tsv",
             minutes=RESULTS / "prepared/{corpus}/segments/minutes.json",
             audits=RESULTS / "prepared/{corpus}/audit/summary.json",
             checked=RESULTS / "prepared/{corpus}/checked.json",

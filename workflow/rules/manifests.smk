@@ -98,6 +98,7 @@ rule draw_splits:
             "draw_splits {corpus}",
             cuts=RESULTS / "prepared/{corpus}/imported/train.cuts.jsonl.gz",
             fingerprints=RESULTS / "prepared/{corpus}/imported/train.fingerprints.safetensors",
+            corrected=RESULTS / "prepared/{corpus}/corrected",
             checked=RESULTS / "prepared/{corpus}/checked.json",
         ),
     output:
@@ -121,7 +122,9 @@ rule manifest:
             cuts=RESULTS / "prepared/{corpus}/imported/{source}.cuts.jsonl.gz",
             rejected=RESULTS / "prepared/{corpus}/imported/{source}.rejected.jsonl.gz",
             fingerprints=RESULTS / "prepared/{corpus}/imported/{source}.fingerprints.safetensors",
+            corrected=RESULTS / "prepared/{corpus}/corrected",
             splits=RESULTS / "prepared/{corpus}/drawn.safetensors",
+            quality=RESULTS / "prepared/{corpus}/quality/{shard}.jsonl.gz",
             suspects=RESULTS / "prepared/{corpus}/audit/kept_out.json",
             labels=RESULTS / "prepared/{corpus}/labels/kept.jsonl.gz",
             checked=RESULTS / "prepared/{corpus}/checked.json",
@@ -137,4 +140,29 @@ rule manifest:
         **requests.resources("prepare", 1, 2000),
     shell:
         "{session.voxloom} job manifest {session.settings:q} {wildcards.corpus} {wildcards.split}"
+        " --threads {threads} --log {log:q}"
+
+
+rule list_utterances:
+    """List every utterance with its split, who wrote its text, and how it sounds."""
+    input:
+        inputs_of(
+            "utterances {corpus}",
+            cuts=RESULTS / "prepared/{corpus}/imported/{source}.cuts.jsonl.gz",
+            corrected=RESULTS / "prepared/{corpus}/corrected",
+            segments=RESULTS / "prepared/{corpus}/segments/{source}/{shard}.jsonl.gz",
+            quality=RESULTS / "prepared/{corpus}/quality/{shard}.jsonl.gz",
+            tables=RESULTS / "corpora/{corpus}/{table}.tsv",
+            manifests=RESULTS / "corpora/{corpus}/{split}.jsonl.gz",
+            summaries=RESULTS / "prepared/{corpus}/splits/{split}.json",
+        ),
+    output:
+        table=RESULTS / "corpora/{corpus}/utterances.tsv",
+    log:
+        RESULTS / "logs/utterances/{corpus}.log",
+    threads: requests.threads("prepare", 4)
+    resources:
+        **requests.resources("prepare", 4, 4000),
+    shell:
+        "{session.voxloom} job utterances {session.settings:q} {wildcards.corpus}"
         " --threads {threads} --log {log:q}"

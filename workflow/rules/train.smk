@@ -1,6 +1,7 @@
 """Training, and saving each experiment's model."""
 
-from voxloom.workflow.graph import job_id, training_name
+from voxloom.workflow.graph import training_name
+from voxloom.workflow.job import job_id
 
 # A rule for each training, because each has its own node count and its own retries.
 for (name, stage), request in requests.trainings.items():

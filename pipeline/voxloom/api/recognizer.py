@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import regex
@@ -15,7 +18,11 @@ import soxr
 from numpy.typing import ArrayLike
 
 from voxloom.audio.fbank import FRAME_SECONDS, Fbank, FbankStream
-from voxloom.audio.samples import LOUDEST, Samples, resample, stream_audio
+from voxloom.audio.samples import LOUDEST, Samples, resample
+from voxloom.config.corpus import Segment
+from voxloom.config.load import validate
+from voxloom.corpus.speakers.channels import Channels
+from voxloom.corpus.speakers.turns import SPEAKER_RATE, Timeline, Turn
 from voxloom.families.model_folder import search_settings
 from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec
@@ -25,10 +32,13 @@ from voxloom.text.words import UNSPACED
 from voxloom.util.errors import VoxloomError
 
 if TYPE_CHECKING:  # these load torch, which a refusal need not wait for
+    from voxloom.api.diarizer import Diarizer
     from voxloom.families.recognizer import Emission, RecognizerBackend, TokenStream
 
 # A model gives only a token's start time, so a word's last token is given this duration.
 LAST_TOKEN_FRAMES = 20
+PHRASE_PAUSE_SECONDS = 0.6
+_INSIDE_UNSPACED = regex.compile(f"(?<=[{UNSPACED}，。！？、]) (?=[{UNSPACED}])")
 _WORD = regex.compile(rf"[{UNSPACED}][\p{{M}}\p{{P}}ำຳ]*|[^\s{UNSPACED}]+")
 
 
@@ -40,6 +50,7 @@ class Word:
     start: float  # in seconds
     end: float
     confidence: float | None  # from 0 to 1; None if the model's family gives none
+    speaker: str | None = None  # such as S1, or A for a call's first channel
 
 
 def _seconds(frames: float) -> float:
@@ -84,6 +95,7 @@ class Transcript:
     times: list[float]  # when each token is emitted, in seconds
     words: list[Word] = field(default_factory=list)
     missed: list[tuple[float, float]] = field(default_factory=list)  # speech that got no words
+    turns: list[Turn] = field(default_factory=list)  # who spoke when, if `speakers` asked for it
 
 
 class Recognizer:
@@ -108,6 +120,7 @@ class Recognizer:
         )
         backend.prepare(self._decode)
         self._model = backend.load(model_dir, device)
+        self._device = device
         self.sample_rate: int = backend.sample_rate
 
     def transcribe(
@@ -115,19 +128,42 @@ class Recognizer:
         audio: str | PathLike[str] | ArrayLike,
         sample_rate: int | None = None,
         progress: Callable[[float], None] = lambda seconds: None,
+        speakers: int | Literal["auto"] | None = None,
+        speaker_model: str | PathLike[str] | None = None,
     ) -> Transcript:
         """A file of any length, or mono samples in [-1, 1] (by default at the model's rate).
 
-        `progress` is called with the seconds of audio that are done.
+        `progress` is called with the seconds of audio that are done. With `speakers`, each word
+        names who said it. So it does in a file whose channels carry different speakers.
         """
-        blocks: Iterable[Samples]
+        sides: dict[str, Callable[[int], Iterable[Samples]]]
         if isinstance(audio, str | PathLike):
-            blocks = stream_audio(Path(audio), self.sample_rate)
+            sides = dict(Channels.of(Path(audio)).sides())
         else:
-            blocks = [resample(_checked(audio), sample_rate or self.sample_rate, self.sample_rate)]
-        decoded = self._backend.decode_recording(self._model, blocks, self._decode, progress)
-        missed = [(_seconds(first), _seconds(last)) for first, last in decoded.missed]
-        return replace(_transcript(decoded.emissions, self._backend), missed=missed)
+            samples = _checked(audio)
+            sides = {"": lambda rate: [resample(samples, sample_rate or self.sample_rate, rate)]}
+        model = os.fspath(speaker_model) if speaker_model else None
+        diarizer = diarizer_for(speakers, model, self._device) if speakers else None
+        parts: list[Transcript] = []
+        for channel, blocks in sides.items():
+            turns = diarizer(blocks(SPEAKER_RATE), channel, len(sides)).turns if diarizer else []
+            decoded = self._backend.decode_recording(
+                self._model,
+                blocks(self.sample_rate),
+                self._decode,
+                lambda seconds: progress(seconds if len(parts) + 1 == len(sides) else 0),
+            )
+            part, speaker_of = (
+                _transcript(decoded.emissions, self._backend),
+                Timeline(turns).speaker_of,
+            )
+            words = [
+                replace(word, speaker=speaker_of(word.start, word.end) or channel or None)
+                for word in part.words
+            ]
+            missed = [(_seconds(first), _seconds(last)) for first, last in decoded.missed]
+            parts.append(replace(part, words=words, missed=missed, turns=turns))
+        return _interleaved(parts) if parts[1:] else parts[0]
 
     def stream(self, sample_rate: int | None = None) -> Stream:
         """Start a stream of mono samples. Any number of streams can share this recogniser."""
@@ -188,6 +224,42 @@ def _transcript(emissions: list[Emission], backend: RecognizerBackend[Any]) -> T
         [tokenizer.symbols[emission.token] for emission in emissions],
         [_seconds(emission.frame) for emission in emissions],
         words_of(emissions, backend.spell),
+    )
+
+
+@lru_cache(1)
+def diarizer_for(speakers: object, model: str | None, device: str) -> Diarizer:
+    from voxloom.api.diarizer import Diarizer
+
+    if not (number := validate(Segment, {"speakers": speakers}, "Transcribing").speakers):
+        raise VoxloomError("To name no speakers, leave `speakers` out.")
+    return Diarizer(number, find_model(model) if model else None, device)
+
+
+def joined_text(words: Iterable[Word]) -> str:
+    return _INSIDE_UNSPACED.sub("", " ".join(word.word for word in words))
+
+
+def _interleaved(channels: list[Transcript]) -> Transcript:
+    """One transcript of a call. Where two speak at once, each one's phrase stays whole."""
+    phrases: list[list[Word]] = []
+    for channel in channels:
+        end = -math.inf
+        for word in channel.words:
+            if word.start - end > PHRASE_PAUSE_SECONDS:
+                phrases.append([])
+            phrases[-1].append(word)
+            end = word.end
+    words = list(itertools.chain(*sorted(phrases, key=lambda phrase: phrase[0].start)))
+    timed = (pair for each in channels for pair in zip(each.times, each.tokens, strict=True))
+    tokens = sorted(timed, key=lambda pair: pair[0])
+    return Transcript(
+        joined_text(words),
+        [token for _, token in tokens],
+        [time for time, _ in tokens],
+        words,
+        sorted(span for each in channels for span in each.missed),
+        sorted(turn for each in channels for turn in each.turns),
     )
 
 

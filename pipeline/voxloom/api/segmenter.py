@@ -3,7 +3,7 @@
 import itertools
 import json
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from voxloom.api.diarizer import Diarizer
 from voxloom.api.offline_recognizer import OfflineRecognizer
 from voxloom.audio.samples import AudioError, Samples, resample, stretches
 from voxloom.config.corpus import Corpus
@@ -27,10 +28,13 @@ from voxloom.corpus.segmenting.segments import (
     DOUBTFUL,
     RATE,
     SENTENCE,
+    TWO_SPEAKERS,
     Piece,
     joined,
 )
 from voxloom.corpus.segmenting.transcripts import Text, text_of
+from voxloom.corpus.speakers.channels import Channels
+from voxloom.corpus.speakers.turns import Timeline, Turn
 from voxloom.families.language_id import SAMPLED
 from voxloom.families.long_audio.vad import VoiceDetector
 from voxloom.scoring.disagreement import disagreement
@@ -40,6 +44,9 @@ SENTENCE_PAUSE_SECONDS = 0.5
 # Each piece is decoded again at this speed, because a hallucination seldom repeats.
 RECHECK_SPEED, MAX_RECHECK_CER = 1.1, 0.1
 LETTERS_PER_SECOND = (2.0, 40.0)
+# A change of speaker is placed to about this much, and a cue's times are no better.
+MIN_TURN_SECONDS, MAX_OTHER_SECONDS = 0.25, 0.7
+Blocks = Callable[[int], Iterator[Samples]]  # at a given rate
 
 
 class Model(NamedTuple):
@@ -53,9 +60,16 @@ class Segmenter:
     """Segments recordings. Model outputs are cached in `memory`, so that a rerun costs little."""
 
     def __init__(
-        self, corpus: Corpus, memory: Path, aligner: Model | None, labeller: Model | None
+        self,
+        corpus: Corpus,
+        memory: Path,
+        aligner: Model | None,
+        labeller: Model | None,
+        diarizer: tuple[Diarizer, str] | None = None,
     ) -> None:
+        """The `diarizer` comes with a digest of its model."""
         self._corpus, self._memory, self._labeller = corpus, memory, labeller
+        self._diarizer = diarizer
         self._aligner = aligner if aligner and aligner.recognizer.frame_seconds else None
         self._language = corpus.segment.language or ""
         self._lengths = corpus.segment.min_seconds, corpus.segment.max_seconds
@@ -67,21 +81,10 @@ class Segmenter:
             recording.name, str(recording.audio), "".join(texts[:1]), recording.speaker
         )
         try:
-            text = (
-                text_of(recording, self._corpus, bool(self._aligner))
-                if texts
-                else Text({None: self._may_label(is_scored)})
-            )
-            for channel, written in text.channels.items():
-                sound = Sound(recording, channel, self._memory)
-                if not texts:
-                    pieces = self._pseudo_labelled(sound)
-                elif self._aligner:
-                    pieces = self._aligned(sound, written, self._aligner)
-                else:
-                    pieces = self._as_timed(sound, written, recording, text)
-                result.channels.append((channel, pieces))
-                result.seconds += sound.loudness.seconds
+            if texts:
+                self._cut_by_text(recording, result)
+            else:
+                self._cut_and_label(recording, result, is_scored)
         except BadRowError as error:
             result.channels, result.fault = [], (error.kind, str(error))
         except AudioError as error:
@@ -91,13 +94,54 @@ class Segmenter:
             result.fault = "no utterance", f"{cure}; left_out.tsv says where its time went"
         return result
 
-    def _may_label(self, is_scored: bool) -> list[Piece]:
+    def _cut_by_text(self, recording: RecordingFiles, result: Segmented) -> None:
+        text = text_of(recording, self._corpus, bool(self._aligner))
+        for channel, written in text.channels.items():
+            sound = Sound(recording, channel, self._memory)
+            if self._aligner:
+                timed, policy = self._aligned(sound, written, self._aligner), ALIGNED
+            else:
+                timed, policy = self._as_timed(sound, written, recording, text), CUE_TIMED
+            if channel is None and not any(piece.speaker for piece in timed):
+                if (channels := Channels.of(recording.audio)).numbers:
+                    timed = _by_speaker(timed, channels.turns(), "")
+                else:
+                    turns = self._turns(sound, sound.blocks, result)
+                    timed = _by_speaker(timed, turns, TWO_SPEAKERS)
+            result.channels.append(
+                (channel, list(joined(timed, sound.loudness, self._lengths, policy)))
+            )
+            result.seconds += sound.loudness.seconds
+
+    def _cut_and_label(self, recording: RecordingFiles, result: Segmented, is_scored: bool) -> None:
         if is_scored or not self._labeller:
             cure = "a model's labels are never scored" if is_scored else "or set `segment.model`"
             raise BadRowError(
                 f"put its subtitles or its transcript beside it; {cure}", "empty text"
             )
-        return []
+        sides = Channels.of(recording.audio).sides()
+        for channel, blocks in sides.items():
+            sound = Sound(recording, channel or None, self._memory)
+            turns = self._turns(sound, blocks, result, channel, len(sides))
+            pieces = self._pseudo_labelled(sound, blocks, turns, channel)
+            result.channels.append((channel or None, pieces))
+            result.seconds += sound.loudness.seconds
+
+    def _turns(
+        self, sound: Sound, blocks: Blocks, result: Segmented, channel: str = "", of: int = 1
+    ) -> list[Turn]:
+        """None, unless `segment.speakers` asks for them. `result` gains their voices."""
+        if not self._diarizer:
+            return []
+        diarizer, digest = self._diarizer
+
+        def find() -> Arrays:
+            return {"found": np.array(json.dumps(diarizer(blocks(RATE), channel, of)))}
+
+        stored = sound.remembered("speakers", [digest, diarizer.speakers], find)
+        turns, voices = json.loads(str(stored["found"]))
+        result.voices |= voices
+        return [Turn(*turn) for turn in turns]
 
     def _as_timed(
         self, sound: Sound, written: list[Piece], recording: RecordingFiles, text: Text
@@ -110,8 +154,7 @@ class Segmenter:
             if offset:
                 note = f"its clock is taken to read {as_clock(offset)} when its recording starts."
                 remark(recording.texts[0], f"{note} `segment.offset` can say otherwise.")
-        timed = transcripts.as_timed(written, loudness.seconds, offset, sound.clock.gaps)
-        return list(joined(timed, loudness, self._lengths, CUE_TIMED))
+        return transcripts.as_timed(written, loudness.seconds, offset, sound.clock.gaps)
 
     def _aligned(self, sound: Sound, written: list[Piece], aligner: Model) -> list[Piece]:
         recognizer = aligner.recognizer
@@ -122,10 +165,11 @@ class Segmenter:
 
         arrays = sound.remembered("heard", aligner.digest, compute)
         posteriors = Posteriors(arrays["tokens"], arrays["costs"], recognizer.frame_seconds or 0)
-        timed = aligned(words_of(written), posteriors, recognizer.tokenizer, self._language)
-        return list(joined(timed, sound.loudness, self._lengths, ALIGNED))
+        return aligned(words_of(written), posteriors, recognizer.tokenizer, self._language)
 
-    def _pseudo_labelled(self, sound: Sound) -> list[Piece]:
+    def _pseudo_labelled(
+        self, sound: Sound, blocks: Blocks, turns: list[Turn], channel: str
+    ) -> list[Piece]:
         assert self._labeller
         recognizer, digest = self._labeller
 
@@ -134,7 +178,8 @@ class Segmenter:
             return stretches(sound.blocks(recognizer.rate), spans, recognizer.rate)
 
         def label() -> Arrays:
-            speech = voiced(sound.blocks(RATE), self._lengths[1] - 2 * CUE_TIMED.margin)
+            speech = voiced(blocks(RATE), self._lengths[1] - 2 * CUE_TIMED.margin)
+            speech = list(_cut_at_turns(speech, turns, channel))
             pieces = list(joined(speech, sound.loudness, self._lengths, CUE_TIMED))
             results = [piece for piece in pieces if piece.left_out]
             kept = [piece for piece in pieces if not piece.left_out]
@@ -147,8 +192,35 @@ class Segmenter:
                 results += pseudo_label(group, samples, recognizer, language)
             return {"pieces": np.array(json.dumps(sorted(results, key=lambda piece: piece.start)))}
 
-        arrays = sound.remembered("labels", [digest, self._lengths, self._language], label)
+        arrays = sound.remembered("labels", [digest, self._lengths, self._language, *turns], label)
         return [Piece(*piece) for piece in json.loads(str(arrays["pieces"]))]
+
+
+def _by_speaker(pieces: list[Piece], turns: list[Turn], left_out: str) -> list[Piece]:
+    """Name who says each word or cue. One that two share names neither, and is `left_out`."""
+    timeline = Timeline(turns)
+
+    def named(piece: Piece) -> Piece:
+        seconds = list(timeline.seconds_of_each(piece.start, piece.end).values())
+        if sum(seconds[1:]) > MAX_OTHER_SECONDS:
+            return piece._replace(left_out=left_out)
+        return piece._replace(speaker=timeline.speaker_of(piece.start, piece.end))
+
+    return [piece if piece.left_out else named(piece) for piece in pieces]
+
+
+def _cut_at_turns(speech: list[Piece], turns: list[Turn], channel: str) -> Iterator[Piece]:
+    """Cut stretches of voice wherever the speaker changes."""
+    timeline = Timeline(turns)
+    changes = [
+        (a.end + b.start) / 2 for a, b in itertools.pairwise(turns) if a.speaker != b.speaker
+    ]
+    for piece in speech:
+        inner = piece.start + MIN_TURN_SECONDS, piece.end - MIN_TURN_SECONDS
+        first, last = np.searchsorted(changes, inner)
+        for start, end in itertools.pairwise([piece.start, *changes[first:last], piece.end]):
+            speaker = timeline.speaker_of(start, end) or channel
+            yield piece._replace(start=start, end=end, speaker=speaker)
 
 
 @cache
@@ -182,10 +254,11 @@ def pseudo_label(
     """Transcribe each piece. One with an unstable text or an unlikely pace is left out."""
     languages, rate = [language] * len(pieces), recognizer.rate
     faster = [resample(samples, RECHECK_SPEED * rate, rate) for samples in audio]
-    texts = recognizer.texts(audio, languages), recognizer.texts(faster, languages)
-    for piece, text, faster_text in zip(pieces, *texts, strict=True):
+    texts = recognizer.labels(audio, languages), recognizer.texts(faster, languages)
+    for piece, (text, confidence, _), faster_text in zip(pieces, *texts, strict=True):
         change = disagreement(text, faster_text, language)
         pace = change.letters / (piece.end - piece.start)
         slowest, fastest = LETTERS_PER_SECOND
         is_reliable = change.cer <= MAX_RECHECK_CER and slowest <= pace <= fastest
-        yield piece._replace(text=text, left_out="" if is_reliable else DOUBTFUL)
+        left_out = "" if is_reliable else DOUBTFUL
+        yield piece._replace(text=text, left_out=left_out, confidence=confidence)

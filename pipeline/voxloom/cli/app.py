@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from enum import StrEnum
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -54,6 +54,7 @@ class Form(StrEnum):
     json = "json"
     srt = "srt"
     vtt = "vtt"
+    rttm = "rttm"
 
 
 @app.callback(invoke_without_command=True)
@@ -75,9 +76,18 @@ def transcribe(
     model: Model,
     audio: Annotated[list[str], Argument(help="Recordings of any length, or folders of them.")],
     form: Annotated[
-        Form, Option("--format", case_sensitive=False, help="All but text have word times.")
+        Form,
+        Option(
+            "--format", case_sensitive=False, help="json has word times, and rttm only the turns."
+        ),
     ] = Form.text,
     output: Annotated[Path | None, Option(help="A folder for a file of each recording.")] = None,
+    speakers: Annotated[
+        str | None, Option(help="Name who speaks: auto, or how many speakers there are.")
+    ] = None,
+    speaker_model: Annotated[
+        str | None, Option(help="A speaker model of transformers, in place of the usual one.")
+    ] = None,
     hotwords: Annotated[
         Path | None, Option(help="A file of phrases to favour, each as OKAFOR or OKAFOR :3.0.")
     ] = None,
@@ -99,13 +109,15 @@ def transcribe(
 ) -> None:
     """Print each recording's path, a tab and its text, or another `--format`."""
     from voxloom.api.recognizer import Recognizer
-    from voxloom.cli.transcribe import transcribe_all
+    from voxloom.cli.transcribe import Request, transcribe_all
 
     keep_freed_memory()
     decode = {"method": method, "beam": beam, "language": language, "segment": segment}
     decode |= {"prompt": prompt, "engine": engine}
-    load = partial(Recognizer, model, device, hotwords=hotwords, lm=lm, **decode)
-    raise typer.Exit(int(not transcribe_all(load, audio, form, output, streaming)))
+    load = cache(partial(Recognizer, model, device, hotwords=hotwords, lm=lm, **decode))
+    speakers = speakers or ("auto" if speaker_model else None)
+    request = Request(load, form, streaming, speakers, speaker_model, device)
+    raise typer.Exit(int(not transcribe_all(request, audio, output)))
 
 
 @app.command()

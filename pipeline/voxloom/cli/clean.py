@@ -34,6 +34,9 @@ _OURS = re.compile(
             r"[^/]+/(checked|downloaded)\.json",
             r"[^/]+/splits/[^/]+\.json",
             r"[^/]+/imported/[^/]+\.((cuts|rejected|warnings)\.jsonl\.gz|(summary|sources)\.json)",
+            r"[^/]+/corrected/([^/]+\.(cuts\.jsonl\.gz|fingerprints\.safetensors)|applied\.json)",
+            rf"[^/]+/quality/(cache/)?({_SHARD}|sample)\.jsonl\.gz",
+            r"[^/]+/corrected/\.snakemake_timestamp",
             r"[^/]+/imported/[^/]+\.audio/[0-9a-f]{2}/[0-9a-f]{20}\.\w+",
             rf"[^/]+/(segments|audit|labels)/[^/]+/{_SHARD}\.(jsonl\.gz|parts/{_KEYED}\.jsonl\.gz)",
             r"[^/]+/segments/(minutes\.json|[^/]+/heard/[0-9a-f]{10}\.\w+\.npz)",
@@ -132,6 +135,7 @@ def _in_use(project: Project) -> Iterator[Path]:
         yield from (*job.outputs, *job.undeclared, *(source.path for source in job.inputs))
     for name, corpus in project.config.corpora.items():
         yield from map(project.references.folder, corpus.models.values())
+        yield project.paths.quality_cache(name, "sample").parent
         for source in corpus.sources:
             yield project.paths.unpacked(name, source)
             yield from [project.paths.segment_cache(name, source)] * (corpus.format == "recordings")

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -124,7 +125,7 @@ def errors(
     split: Annotated[str, Option(help="Any split that is scored.")] = "valid",
     by: Annotated[
         list[str] | None,
-        Option(help="speaker, corpus, language, duration or a column of your table. Repeat it."),
+        Option(help="speaker, corpus, duration, mos, or another label or column. Repeat it."),
     ] = None,
     find: Annotated[
         str, Option(help="Only utterances with this text in their id, columns or words.")
@@ -161,6 +162,18 @@ def report(configfile: ConfigFile = CONFIG) -> None:
     protect_reports(project.paths, name)
     write(project, name)
     print(project.paths.report if configfile == CONFIG else project.paths.report_of(name))
+
+
+@app.command()
+def review(
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8642,
+    configfile: ConfigFile = CONFIG,
+) -> None:
+    """Serve a page on which to hear utterances and correct them, and print its address."""
+    from voxloom.review.server import serve
+
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a busy moment is no fault
+    serve(lambda: _load(configfile), port)
 
 
 @app.command()

@@ -24,6 +24,12 @@ from voxloom.util.errors import did_you_mean
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 
 STANDARD_SPLITS = ("train", "valid", "test")
+MAX_SPEAKERS = 30  # in one recording
+# It is no dependency, because its own need a compiler, and only its weights are used.
+SPEAKER_WEIGHTS_CURE = (
+    "Telling speakers apart needs Resemblyzer's weights. Run: "
+    "pip install --no-deps resemblyzer==0.1.4"
+)
 
 
 def _as_seconds(value: Any) -> float:
@@ -41,6 +47,17 @@ def _as_offsets(value: Any) -> Any:
     return value if value == "auto" else _as_seconds(value)
 
 
+def _as_speakers(value: Any) -> Any:
+    word = str(value).strip().lower()
+    if word.isdecimal() and 1 <= int(word) <= MAX_SPEAKERS:
+        return int(word)
+    if word not in ("auto", "true", "yes", "false", "no"):
+        raise ValueError(
+            f'is "{value}". Write `auto`, `false` or a number from 1 to {MAX_SPEAKERS}.'
+        )
+    return word not in ("false", "no") and "auto"
+
+
 class Segment(Settings):
     """How `format: recordings` is cut into utterances."""
 
@@ -49,6 +66,14 @@ class Segment(Settings):
     corrects the times of subtitles. Any model labels recordings that have no text."""
     label_model: str | None = None
     """Another recogniser for the recordings that have no text."""
+    speakers: Annotated[
+        Auto | Literal[False] | Annotated[int, Field(ge=1, le=MAX_SPEAKERS)],
+        BeforeValidator(_as_speakers),
+    ] = False
+    """Find who speaks when, so that no utterance has two speakers: `auto`, or how many each
+    recording has. Speakers that its text names are kept."""
+    speaker_model: str | None = None
+    """A speaker model of transformers, as a folder or a hub name, in place of Resemblyzer's."""
     min_seconds: Annotated[float, Field(ge=0.1, le=60)] = 1.0
     """The shortest utterance."""
     max_seconds: Annotated[float, Field(ge=2, le=600)] = 15.0
@@ -66,6 +91,10 @@ class Segment(Settings):
     for all recordings, or name some, as in `{talk: 3600}`. `auto` finds whole hours, a video's
     timecode and WebVTT's `X-TIMESTAMP-MAP`."""
 
+    @property
+    def runs_a_model(self) -> bool:
+        return bool(self.model or self.label_model or self.speakers)
+
     def offset_of(self, recording: str) -> float | None:
         """None where the offset is to be detected."""
         offset = self.offset.get(recording) if isinstance(self.offset, dict) else self.offset
@@ -75,6 +104,8 @@ class Segment(Settings):
     def _check_lengths(self) -> Self:
         if self.max_seconds < self.min_seconds + 1:
             raise ValueError("needs a `max_seconds` that is at least 1 above its `min_seconds`.")
+        if self.speaker_model and not self.speakers:
+            raise ValueError("has a `speaker_model` and no `speakers`. Add `speakers: auto`.")
         return self
 
 
@@ -99,6 +130,17 @@ class Label(Settings):
     """A label is left out if the geometric mean of its tokens' probabilities is lower."""
     language: str | None = None
     """For utterances that name none, as a code such as `de`."""
+
+
+class QualityLimits(Settings):
+    """How an utterance must sound to be trained on. With no limit, all are only measured."""
+
+    min_mos: Annotated[float, Field(ge=1, le=5)] = 1.0
+    """The lowest predicted mean opinion score, from 1 to 5. Clean speech has over 3.3."""
+    min_bandwidth: Annotated[float, Field(ge=0, le=24_000)] = 0.0
+    """In Hz. 4500 leaves out telephone speech."""
+    max_clipping: Share = 1.0
+    """The largest share of samples that are clipped, such as 0.001."""
 
 
 class HeldOut(Settings):
@@ -136,6 +178,11 @@ class Corpus(Settings):
     """Have a recogniser find wrong transcripts, and keep them out of train."""
     label: Label | None = None
     """Have a recogniser write the text that rows lack. Those rows are trained on, never scored."""
+    quality: QualityLimits | Literal["sample", False] = "sample"
+    """Limits on the sound of train's utterances, or `true` only to measure all. By default, up to
+    500 of each split are measured, for the report. With `false`, none are."""
+    corrections: UserPath | None = None
+    """The file of your corrections. The default is `corrections/NAME.tsv`, once that exists."""
     max_rejected: Share = 0.05
     """The run stops when a larger share of the rows of any split is rejected."""
     shards: Annotated[int, Field(ge=1, le=10_000)] = 2
@@ -156,6 +203,16 @@ class Corpus(Settings):
     def _short_form(cls, value: Any, info: ValidationInfo) -> Any:
         key = "share" if info.field_name == "holdout" else "model"
         return {key: value} if isinstance(value, str | int | float) else value
+
+    @field_validator("quality", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        if isinstance(value, dict):  # by itself, or a mistake in it would be one of every choice
+            return QualityLimits.model_validate(value)
+        word = str(value).strip().lower()
+        return {"true": QualityLimits(), "yes": QualityLimits(), "false": False, "no": False}.get(
+            word, value
+        )
 
     @model_validator(mode="before")
     @classmethod
@@ -265,10 +322,16 @@ class Corpus(Settings):
         named = {
             "segment.model": self.segment.model,
             "segment.label_model": self.segment.label_model,
+            "segment.speaker_model": self.segment.speaker_model,
             "audit.model": self.audit and self.audit.model,
             "label.model": self.label and self.label.model,
         }
         return {key: model for key, model in named.items() if isinstance(model, str) and model}
+
+    @property
+    def quality_limits(self) -> QualityLimits | None:
+        """With these, all of train is measured before its manifest is written."""
+        return self.quality if isinstance(self.quality, QualityLimits) and self.has_train else None
 
     def labels(self, source: str) -> bool:
         """Whether this split's rows may lack a text. A scored one's may not."""

@@ -29,6 +29,11 @@ def shard_of(recording: str, shards: list[str]) -> str:
     return shards[hashing.number("shard", recording) % len(shards)]
 
 
+def corrections_file(corpus: str) -> Path:
+    """It is the user's, so it lies beside the config."""
+    return Path("corrections", f"{corpus}.tsv")
+
+
 def adapter_name(language: str) -> str:
     """The file with MMS's weights for one language."""
     return f"adapter.{language}.safetensors"
@@ -162,6 +167,25 @@ class Paths:
 
     def kept_labels(self, corpus: str) -> Path:
         return self.prepared(corpus, "labels", "kept.jsonl.gz")
+
+    def utterances(self, corpus: str) -> Path:
+        return self.suspects(corpus).with_name("utterances.tsv")
+
+    def orphaned(self, corpus: str) -> Path:
+        return self.suspects(corpus).with_name("orphaned.tsv")
+
+    def corrected(self, corpus: str) -> Path:
+        """A folder with the imported cuts and their fingerprints, after the user's corrections."""
+        return self.prepared(corpus, "corrected")
+
+    def applied(self, corpus: str) -> Path:
+        return self.corrected(corpus) / "applied.json"
+
+    def quality(self, corpus: str, shard: str) -> Path:
+        return self.prepared(corpus, "quality", f"{shard}.jsonl.gz")
+
+    def quality_cache(self, corpus: str, shard: str) -> Path:
+        return self.prepared(corpus, "quality", "cache", f"{shard}.jsonl.gz")
 
     def kept_out(self, corpus: str) -> Path:
         """The suspects that are removed from train."""

@@ -95,8 +95,8 @@ def measure(audio: Path | Command, requested: int | str | None) -> RecordingStat
 
 
 def channel_index(name: str) -> int | None:
-    """The index that `1`, `1.0`, `B` or `right` stands for."""
-    number = re.fullmatch(r"(\d{1,4})([.,]0*)?", name)
+    """The index that `1`, `1.0`, `ch1`, `B` or `right` stands for."""
+    number = re.fullmatch(r"(?:ch)?(\d{1,4})([.,]0*)?", name)
     return int(number[1]) if number else CHANNEL_NAMES.get(name.lower())
 
 

@@ -5,7 +5,7 @@ Copies of one utterance stay together.
 """
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -36,6 +36,8 @@ Mask = NDArray[np.bool_]
 
 USUAL_SHARE, WANTED_WORDS = 0.05, 1000
 LARGEST_SHARES = {VALID: 0.2, TEST: 0.1}  # of a small corpus
+# Where a model labelled most of a corpus, the few rows that were checked serve best for scores.
+CHECKED_SHARE, LEAST_CHECKED = 0.4, 5
 ENOUGH_SPEAKERS = 8
 LARGEST_GROUP, LARGEST_RECORDING = 0.25, 0.42  # shares that a split of whole ones may come to
 MIN_TRAIN_SHARE = 0.15
@@ -69,9 +71,12 @@ class SplitHistory:
         matches = np.where(matches == NO_MATCH, lookup(rows.ids, known.ids), matches)
         return np.append(self.splits, np.int8(UNDECIDED))[matches]
 
-    def updated(self, rows: Fingerprints, splits: Splits, by: str = "") -> "SplitHistory":
-        """Rows that have gone are kept, as they may come back."""
+    def updated(
+        self, rows: Fingerprints, splits: Splits, by: str = "", is_open: Mask | None = None
+    ) -> "SplitHistory":
+        """Rows that have gone are kept, as they may come back. An open one is drawn again."""
         is_gone, is_used = lookup(self.rows.sounds, rows.sounds) == NO_MATCH, splits != LEFT_OUT
+        is_used &= True if is_open is None else ~is_open
         all_rows = Fingerprints.joined([rows.select(is_used), self.rows.select(is_gone)])
         by_speaker = self.by_speaker or (by == "speaker" and not len(self.rows))
         all_splits = np.concatenate([splits[is_used], self.splits[is_gone]])
@@ -86,9 +91,15 @@ class Pool(NamedTuple):
     has_speaker: Mask
     is_model_labelled: Mask
     positions: NDArray[np.float64]  # in [0, 1), by a hash of the id
+    checked_labels: int = 0  # how many rows were a model's, until a person checked them
+
+    @property
+    def is_spot_checked(self) -> bool:
+        """Whether it is mostly a model's labels, and a person has checked others."""
+        return bool(self.checked_labels) and self.is_model_labelled.mean() > 0.5
 
     @classmethod
-    def of(cls, cuts: Iterable[Cut], prints: Fingerprints) -> Self:
+    def of(cls, cuts: Iterable[Cut], prints: Fingerprints, checked_labels: int = 0) -> Self:
         columns: list[array[Any]] = [array(code) for code in "IBBd"]
         for cut in cuts:
             words = cut.text.count(" ") + 1 if cut.text.isascii() else len(split_words(cut.text))
@@ -97,7 +108,9 @@ class Pool(NamedTuple):
             for column, value in zip(columns, row, strict=True):
                 column.append(value)
         sizes, named, labelled, positions = map(np.asarray, columns)
-        return cls(prints, sizes, named.astype(bool), labelled.astype(bool), positions)
+        return cls(
+            prints, sizes, named.astype(bool), labelled.astype(bool), positions, checked_labels
+        )
 
 
 class Assignment(NamedTuple):
@@ -117,17 +130,19 @@ class Holdout:
         self._is_cut_here = corpus.format == "recordings"
         self._words = pool.words * ~pool.is_model_labelled
         share, enough = corpus.holdout.share, WANTED_WORDS / max(1, scale * self._words.sum())
+        limits = dict.fromkeys(LARGEST_SHARES, CHECKED_SHARE) if pool.is_spot_checked else {}
         self._shares = {
             split: float(np.clip(enough, USUAL_SHARE, largest)) if share == "auto" else share
-            for split, largest in LARGEST_SHARES.items()
+            for split, largest in (limits or LARGEST_SHARES).items()
             if SPLITS[split] in corpus.held_out
         }
 
     def draw(self, known: Splits) -> Assignment:
         """A model's labels are never scored, so they stay in train."""
         known = np.where(self._pool.is_model_labelled & (known != LEFT_OUT), np.int8(TRAIN), known)
-        if self._corpus.label and self._pool.is_model_labelled.all():
-            return Assignment(known, "")
+        transcribed = np.count_nonzero(~self._pool.is_model_labelled)
+        if transcribed <= self._pool.checked_labels < LEAST_CHECKED and len(known) > transcribed:
+            return Assignment(known.clip(min=TRAIN), "")
         drawn = self._of_new_rows(known)
         if not self._has_all(drawn.splits):
             # A split has lost all its rows. Only then do any move: train's, or if it is train, all.
@@ -161,6 +176,9 @@ class Holdout:
         pool, is_used = self._pool, ~self._pool.is_model_labelled
         if self._corpus.holdout.by != "auto":
             yield self._corpus.holdout.by
+            return
+        if pool.is_spot_checked:  # or train would lose nearly every speaker
+            yield "utterance"
             return
         speakers = len(np.unique(pool.prints.speakers[is_used & pool.has_speaker]))
         if speakers >= ENOUGH_SPEAKERS and not self._keeps_speakers:
@@ -238,6 +256,15 @@ class Holdout:
             cure += " With `holdout: 0`, another corpus of the experiment gives those splits."
         held = " and ".join(self._corpus.held_out)
         return VoxloomError(f"train has {has}, too few to hold out {held}. {cure}")
+
+
+def held_out_speakers(rows: Iterable[tuple[Cut, int]], ignored: Container[str]) -> set[str]:
+    """Those whose transcribed rows are all in scored splits. Train gets no label of theirs."""
+    speakers: dict[bool, set[str]] = {True: set(), False: set()}  # by whether they are in train
+    for cut, split in rows:
+        if not cut.is_model_labelled and split != LEFT_OUT and cut.id not in ignored:
+            speakers[split == TRAIN].add(cut.named_speaker)
+    return speakers[False] - speakers[True] - {""}
 
 
 def _take_units(units: Rows, sizes: NDArray[Any], goal: float, room: float) -> Rows:

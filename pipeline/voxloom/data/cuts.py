@@ -4,7 +4,7 @@ Cuts are stored in Lhotse's format. Lhotse's own classes are not used, because i
 bring torch into every job.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,6 +75,12 @@ class Cut(NamedTuple):
     def stored(self) -> StoredFeatures:
         assert self.features, "only an archive's cut has features"
         return self.features
+
+    def moved(self, path_now: Callable[[Path], Path]) -> "Cut":
+        """With its audio's path changed."""
+        source = self.audio.source
+        source = path_now(source) if isinstance(source, Path) else source
+        return self._replace(recording=self.audio._replace(source=source))
 
     def to_record(self) -> Record:
         """As Lhotse stores it."""

@@ -50,6 +50,7 @@ class Sample:
     sizes: Mapping[str, Sequence[int]]  # each one's words, or 1 for a metric that is a mean
     speakers: Mapping[str, Sequence[str]]
     guards: frozenset[str] = frozenset()  # corpora that are not trained on
+    is_doubted: bool = False  # train is so small that a gain on valid is more likely chance
 
     def targets(self, parts: Iterable[Part]) -> list[Part]:
         """The parts on which the tuning is meant to gain."""
@@ -98,5 +99,8 @@ def _gains(sample: Sample, scores: Scores, start: Scores) -> bool:
     change, is_wer = sample.difference(scores, start), sample.metric == "wer"
     if is_wer and sample.value(scores) >= USELESS_WER:
         return False
+    if sample.is_doubted:
+        by_part = (sample.difference(scores, start, [part]) for part in sample.targets(scores))
+        return all(each.mean < -each.margin for each in by_part)
     is_safe = change.mean + change.margin < TOLERATED_WER * is_wer
     return is_safe and change.mean < -change.standard_error

@@ -12,6 +12,7 @@ import kaldialign
 
 from voxloom.config.columns import column_name
 from voxloom.corpus.formats import other_columns
+from voxloom.corpus.utterance_table import QUALITIES, read_utterances
 from voxloom.data.cuts import Cut, read_cuts
 from voxloom.evaluation.compare import require_wer
 from voxloom.project.project import Project
@@ -21,8 +22,8 @@ from voxloom.text.normalize import Normalizer
 from voxloom.text.words import split_words
 from voxloom.util.errors import DamagedFileError, VoxloomError, count, did_you_mean, shortened
 from voxloom.util.files import Record, read_records
-from voxloom.workflow.graph import job_id
 from voxloom.workflow.integrity import RUN_AGAIN, read_scores
+from voxloom.workflow.job import job_id
 from voxloom.workflow.schedule import Schedule
 
 COMMONEST = 20
@@ -57,7 +58,8 @@ class Utterance:
         return sum(said != heard for said, heard in self.pairs)
 
     def mentions(self, wanted: str) -> bool:
-        texts = self.id, self.reference, self.hypothesis, *self.labels.values()
+        labels = (text for label, text in self.labels.items() if label not in QUALITIES)
+        texts = self.id, self.reference, self.hypothesis, *labels
         return any(wanted.casefold() in text.casefold() for text in texts)
 
     def diff(self) -> str:
@@ -113,6 +115,7 @@ class ErrorAnalyzer:
         self._project = project
         self._cuts: dict[tuple[str, str], dict[str, Cut]] = {}
         self._columns: dict[tuple[str, str], dict[str, dict[str, str]]] = {}
+        self._bands: dict[str, dict[str, dict[str, str]]] = {}
         self._vocabularies: dict[str, set[str]] = {}
         self.unread: dict[str, str] = {}  # why a corpus's own columns are missing
 
@@ -131,6 +134,7 @@ class ErrorAnalyzer:
             if cut := self._cuts_of(corpus, split).get(cut_id):
                 labels["language"] = cut.language
                 labels["duration"] = DURATION_NAMES[bisect.bisect(DURATIONS, cut.duration)]
+            labels |= self._bands_of(corpus).get(cut_id, {})
             for column, value in self._columns_of(corpus, split).get(cut_id, {}).items():
                 labels.setdefault(column, value)
             texts = record["id"], record["reference"], record["hypothesis"]
@@ -160,6 +164,12 @@ class ErrorAnalyzer:
             manifests = filter(Path.exists, [self._project.paths.manifest(corpus, split)])
             self._cuts[corpus, split] = {cut.id: cut for cut in read_cuts(*manifests)}
         return self._cuts[corpus, split]
+
+    def _bands_of(self, corpus: str) -> dict[str, dict[str, str]]:
+        if corpus not in self._bands:
+            rows = read_utterances(self._project.paths.utterances(corpus))
+            self._bands[corpus] = {r.id: r.bands() for r in rows if r.mos and r.split != "train"}
+        return self._bands[corpus]
 
     def _columns_of(self, corpus: str, split: str) -> dict[str, dict[str, str]]:
         if (corpus, split) not in self._columns:
@@ -198,7 +208,11 @@ def analyse(
         if (scores := project.paths.scores(name, split)).exists():
             raise VoxloomError(f"{score_line(name, split, read_scores(scores))}.")
         raise VoxloomError(f"{name} has no transcripts of {split} yet. Run: snakemake")
-    if not (utterances := [utterance for utterance in utterances if utterance.mentions(find)]):
+    # A speaker's whole name means that speaker: spk1 is not spk10.
+    named = [
+        each for each in utterances if find and each.labels["speaker"].casefold() == find.casefold()
+    ]
+    if not (utterances := named or [each for each in utterances if each.mentions(find)]):
         raise VoxloomError(f'No utterance of {split} has "{find}" in its id, columns or words.')
     found = analyzer.summary(name, utterances, list(map(column_name, by)))
     found["worst"] = [

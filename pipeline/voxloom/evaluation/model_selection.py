@@ -134,7 +134,10 @@ class Selection:
         for corpus, cuts in self._cuts.items():
             sizes[corpus] = [len(self._words(cut)) if self._is_recognizer else 1 for cut in cuts]
             speakers[corpus] = [cut.named_speaker for cut in cuts]
-        return Sample(self._metric, sizes, speakers, frozenset(self._cuts.keys() - trained))
+        least = self._experiment.preset.budget.hours_for_a_gain
+        is_doubted = prepared_hours(self._project, self._name) < least
+        guards = frozenset(self._cuts.keys() - trained)
+        return Sample(self._metric, sizes, speakers, guards, is_doubted)
 
     def _words(self, cut: Cut, language: str = "") -> list[str]:
         scored = Normalizer(self._experiment.text).scored

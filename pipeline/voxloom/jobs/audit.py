@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 
 from voxloom.corpus.audit import MAX_USABLE_CER, AuditRow, duplicates, judged, misplaced_transcripts
+from voxloom.corpus.correcting import Applied
 from voxloom.corpus.fingerprints import read_arrays
 from voxloom.corpus.splits import SPLITS
 from voxloom.data.cuts import FORMAT, read_cuts
@@ -21,18 +22,20 @@ def run(context: Context, corpus: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
     audit, cuts, splits, transcripts = settings.audit, [], [], []
     assert audit
+    applied = Applied.load(context.project.applied(corpus))
     # Scored splits come first, so that of two duplicates the one in train is dropped.
     for source in sorted(settings.sources, key=lambda split: split == "train"):
         shards = (
             paths.audit_transcripts(corpus, source, shard) for shard in settings.shards_of(source)
         )
         texts = {record["id"]: record["hypothesis"] for record in read_records(*shards)}
-        imported = list(read_cuts(paths.imported(corpus, source)))
+        imported = list(read_cuts(context.project.cuts(corpus, source)))
         names = [source] * len(imported)
         if source == "train":
             names = [(*SPLITS, "")[split] for split in read_arrays(paths.drawn(corpus))["splits"]]
-        splits += [name for name, cut in zip(names, imported, strict=True) if not cut.awaits_label]
-        cuts += (imported := [cut for cut in imported if not cut.awaits_label])
+        heard = texts.keys() - applied.added
+        splits += [name for name, cut in zip(names, imported, strict=True) if cut.id in heard]
+        cuts += (imported := [cut for cut in imported if cut.id in heard])
         language = audit.language or ""
         transcripts += [
             AuditRow(c.text, texts[c.id], c.speaker, c.language or language) for c in imported
@@ -63,6 +66,7 @@ def run(context: Context, corpus: str) -> None:
         if splits[dropped] in ("train", "", splits[kept]):
             reasons.setdefault(dropped, f"{DUPLICATE}: it is also {cuts[kept].id}")
 
+    reasons = {row: why for row, why in reasons.items() if cuts[row].id not in applied.checked}
     ranked = sorted(reasons, key=lambda row: (-verdict.cers[row], row))
     rows, tsv = [], paths.suspects(corpus)
     for row in ranked:

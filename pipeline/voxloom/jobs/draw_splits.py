@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from voxloom.corpus.correcting import Applied
 from voxloom.corpus.fingerprints import (
     NO_MATCH,
     Fingerprints,
@@ -18,9 +19,11 @@ from voxloom.corpus.fingerprints import (
 from voxloom.corpus.splits import (
     LEFT_OUT,
     SPLITS,
+    TEST,
     TRAIN,
     UNDECIDED,
     USUAL_SHARE,
+    VALID,
     Holdout,
     Pool,
     SplitHistory,
@@ -40,7 +43,7 @@ UNITS = {"speaker": "speakers", "recording": "recordings", "stretch": "stretches
 def run(context: Context, corpus: str) -> None:
     project, paths = context.project, context.project.paths
     settings, path = project.config.corpora[corpus], project.split_history(corpus)
-    prints = Fingerprints.load(paths.imported_fingerprints(corpus, "train"))
+    prints = Fingerprints.load(project.cut_fingerprints(corpus, "train"))
     history = SplitHistory.load(path) if path.exists() else _old_history(project, corpus)
     known = history.recall(prints)
     is_new, duplicates = known == UNDECIDED, dict[int, tuple[str, int]]()
@@ -60,7 +63,8 @@ def run(context: Context, corpus: str) -> None:
     for source in (name for name in settings.sources if name != "train"):
         scored = Fingerprints.load(paths.imported_fingerprints(corpus, source))
         leave_out(known, UNDECIDED, scored, np.arange(len(scored)), source)
-    pool = Pool.of(read_cuts(paths.imported(corpus, "train")), prints)
+    checked = len(Applied.load(project.applied(corpus)).were_labels)
+    pool = Pool.of(read_cuts(project.cuts(corpus, "train")), prints, checked)
     try:
         splits, by = Holdout(pool, settings, project.trains_voices_on(corpus)).draw(known)
     except VoxloomError as error:
@@ -69,16 +73,21 @@ def run(context: Context, corpus: str) -> None:
         is_scored = splits == higher
         leave_out(splits, lower, prints.select(is_scored), np.flatnonzero(is_scored), "train")
 
-    history.updated(prints, splits, by).save(path)
+    history.updated(prints, splits, by, is_open=pool.is_model_labelled).save(path)
     write_arrays(paths.drawn(corpus), {"splits": splits})
     write_tsv(paths.duplicates(corpus), COLUMNS, _tsv_rows(project, corpus, duplicates, splits))
     if by and not len(history.rows):
         held = " and ".join(settings.held_out)
         log.info('Corpus "%s": %s are held out for %s.', corpus, UNITS.get(by, "utterances"), held)
-    if settings.held_out and pool.is_model_labelled.all():
+    if (
+        settings.held_out
+        and pool.is_model_labelled.any()
+        and VALID not in splits
+        and TEST not in splits
+    ):
         log.warning(
-            'Corpus "%s" has no transcript of its own, so it has no %s. '
-            "A model's labels are never scored. To see what training gains, transcribe some rows.",
+            'Corpus "%s" has too few transcripts of its own, so it has no %s. A model\'s labels '
+            "are never scored. To see what training gains, check some with `voxloom review`.",
             *(corpus, " and no ".join(settings.held_out)),
         )
     if duplicates:
@@ -95,7 +104,13 @@ def _tsv_rows(
     cuts = {
         (source, row): cut
         for source in {source for source, _ in wanted}
-        for row, cut in enumerate(read_cuts(project.paths.imported(corpus, source)))
+        for row, cut in enumerate(
+            read_cuts(
+                project.cuts(corpus, source)
+                if source == "train"
+                else project.paths.imported(corpus, source)
+            )
+        )
         if (source, row) in wanted
     }
     for row, (source, original) in sorted(duplicates.items()):

@@ -4,8 +4,9 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 
+from voxloom.corpus.correcting import Applied
 from voxloom.corpus.fingerprints import read_arrays
-from voxloom.corpus.splits import LEFT_OUT, TRAIN
+from voxloom.corpus.splits import LEFT_OUT, TRAIN, held_out_speakers
 from voxloom.data.cuts import FORMAT, Cut, read_cuts
 from voxloom.jobs.runner import Context
 from voxloom.text.normalize import words
@@ -18,21 +19,19 @@ MAX_LETTERS_A_SECOND = 40  # beyond which the model has looped
 
 
 def run(context: Context, corpus: str) -> None:
-    paths, settings = context.project.paths, context.project.config.corpora[corpus]
+    project = context.project
+    paths, settings = project.paths, project.config.corpora[corpus]
     assert settings.label
     least, table = settings.label.min_confidence, paths.labels_table(corpus)
-    shards = (paths.labels(corpus, shard) for shard in settings.shards_of("train"))
-    labels = {record["id"]: record for record in read_records(*shards)}
+    labels = {record["id"]: record for record in read_records(*project.labels(corpus))}
     splits = read_arrays(paths.drawn(corpus))["splits"].tolist()
 
     def cuts() -> Iterator[tuple[Cut, int]]:
-        return zip(read_cuts(paths.imported(corpus, "train")), splits, strict=True)
+        return zip(read_cuts(project.cuts(corpus, "train")), splits, strict=True)
 
-    speakers: dict[bool, set[str]] = {True: set(), False: set()}  # by whether they are in train
-    for cut, split in cuts():
-        if not cut.awaits_label and split != LEFT_OUT:
-            speakers[split == TRAIN].add(cut.named_speaker)
-    held_out, reasons = speakers[False] - speakers[True] - {""}, Counter[str]()
+    were_labels = Applied.load(project.applied(corpus)).were_labels
+    held_out = held_out_speakers(cuts(), () if settings.holdout.by == "speaker" else were_labels)
+    reasons = Counter[str]()
 
     with record_writer(paths.kept_labels(corpus)) as keep:
 
@@ -54,7 +53,7 @@ def run(context: Context, corpus: str) -> None:
     if reasons:
         counts = ", ".join(f"{number:,} for {reason}" for reason, number in reasons.most_common())
         message += f", and train loses {counts}"
-    if not kept and not speakers[True]:
+    if not kept and not any(split == TRAIN and not cut.awaits_label for cut, split in cuts()):
         raise VoxloomError(
             f"{message}. That leaves it nothing. Name a model that knows this speech, or lower "
             "`label.min_confidence`."

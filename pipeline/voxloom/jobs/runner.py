@@ -20,7 +20,8 @@ from voxloom.util.errors import UnfitMachineError, VoxloomError, did_you_mean, e
 from voxloom.util.files import read_json, remove, write_text
 from voxloom.util.plugins import load_object
 from voxloom.workflow.fingerprints import Fingerprint
-from voxloom.workflow.graph import Graph, job_id
+from voxloom.workflow.graph import Graph
+from voxloom.workflow.job import job_id
 from voxloom.workflow.records import Records
 from voxloom.workflow.resources import unfit_note
 from voxloom.workflow.targets import Forced

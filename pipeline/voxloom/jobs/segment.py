@@ -3,12 +3,17 @@
 import logging
 from contextlib import ExitStack
 
+import torch
+
+from voxloom.api.diarizer import Diarizer
+from voxloom.api.offline_recognizer import OfflineRecognizer
 from voxloom.api.segmenter import Model, Segmenter
 from voxloom.config.paths import shard_of
 from voxloom.corpus.formats.import_log import recording
 from voxloom.corpus.segmenting.recordings import FORMAT, recordings_of
 from voxloom.corpus.segmenting.tiers import AMBIGUOUS
 from voxloom.jobs.runner import Context
+from voxloom.launch.devices import one_device
 from voxloom.util.errors import VoxloomError, count, duration
 from voxloom.util.files import record_writer
 from voxloom.util.terminal import DETAIL, tracked
@@ -18,12 +23,9 @@ log = logging.getLogger(__name__)
 
 def run(context: Context, corpus: str, source: str, shard: str) -> None:
     paths, settings = context.project.paths, context.project.config.corpora[corpus]
-    shards, named = settings.shards_of(source), settings.segment
+    shards = settings.shards_of(source)
     with ExitStack() as stack:
-        models = _models(context, list(filter(None, [named.model, named.label_model])), stack)
-        aligner = models.get(named.model or "")
-        labeller = models.get(named.label_model or "") or aligner
-        segmenter = Segmenter(settings, paths.segment_cache(corpus, source), aligner, labeller)
+        segmenter = _segmenter(context, corpus, source, stack)
         recorder = stack.enter_context(recording())
         write = stack.enter_context(record_writer(paths.segments(corpus, source, shard)))
         todo = [r for r in recordings_of(settings, source) if shard_of(r.name, shards) == shard]
@@ -40,19 +42,22 @@ def run(context: Context, corpus: str, source: str, shard: str) -> None:
     recorder.save(paths.files_read(corpus, source, shard))
 
 
-def _models(context: Context, references: list[str], stack: ExitStack) -> dict[str, Model]:
-    if not references:
-        return {}
-    import torch  # subtitles alone need none
-
-    from voxloom.api.offline_recognizer import OfflineRecognizer
-    from voxloom.launch.devices import one_device
-
-    torch.set_num_threads(context.threads)
-    device = stack.enter_context(one_device(context.project.paths.output))
-    digests = (str(read.digest) for read in context.inputs if read.kind == "model")
-    folder_of = context.project.references.folder
-    return {
-        reference: Model(OfflineRecognizer(folder_of(reference), device), digest)
-        for reference, digest in zip(references, digests, strict=True)
-    }
+def _segmenter(context: Context, corpus: str, source: str, stack: ExitStack) -> Segmenter:
+    project, settings = context.project, context.project.config.corpora[corpus]
+    named, folder_of, device = settings.segment, project.references.folder, "cpu"
+    if named.runs_a_model:
+        torch.set_num_threads(context.threads)
+        device = stack.enter_context(one_device(project.paths.output))
+    references = filter(None, [named.model, named.label_model, named.speaker_model])
+    models = (str(read.digest) for read in context.inputs if read.kind == "model")
+    digests = dict(zip(references, models, strict=True))
+    aligner, labeller = (
+        Model(OfflineRecognizer(folder_of(model), device), digests[model]) if model else None
+        for model in (named.model, named.label_model)
+    )
+    diarizer, voices = None, named.speaker_model
+    if named.speakers:
+        folder, digest = (folder_of(voices), digests[voices]) if voices else (None, "")
+        diarizer = Diarizer(named.speakers, folder, device), digest
+    cache = project.paths.segment_cache(corpus, source)
+    return Segmenter(settings, cache, aligner, labeller or aligner, diarizer)

@@ -19,7 +19,7 @@ from voxloom.util.errors import VoxloomError
 from voxloom.util.files import read_records
 
 if TYPE_CHECKING:
-    from voxloom.workflow.graph import Job
+    from voxloom.workflow.job import Job
     from voxloom.workflow.schedule import Schedule
 
 

@@ -17,7 +17,7 @@ from voxloom.project.references import References, folder_name
 from voxloom.project.schema import Config
 from voxloom.util import hashing
 
-VERSIONS = {"import": 2, "tokens": 1, "index": 1, "decode": 4, "segment": 2, "audit": 1, "lm": 1}
+VERSIONS = {"import": 2, "tokens": 1, "index": 1, "decode": 4, "segment": 3, "audit": 1, "lm": 1}
 # An audit's transcripts decide what is trained on, so a new number here may retrain users' models.
 VERSIONS["transcribe"] = 3
 
@@ -110,6 +110,29 @@ class Project:
         settings = self.config.corpora[corpus]
         shards = settings.shards_of(source) if settings.format == "recordings" else []
         return [self.paths.segments(corpus, source, shard) for shard in shards]
+
+    def cuts(self, corpus: str, source: str) -> Path:
+        """The cuts of one of a corpus's own splits, with the user's corrections."""
+        return self._corrected(corpus, self.paths.imported(corpus, source))
+
+    def cut_fingerprints(self, corpus: str, source: str) -> Path:
+        return self._corrected(corpus, self.paths.imported_fingerprints(corpus, source))
+
+    def _corrected(self, corpus: str, imported: Path) -> Path:
+        return self.paths.corrected(corpus) / imported.name if self.applied(corpus) else imported
+
+    def applied(self, corpus: str) -> Path | None:
+        """What its corrections did, if it has any."""
+        return self.paths.applied(corpus) if self.config.corpora[corpus].corrections else None
+
+    def labels(self, corpus: str) -> list[Path]:
+        settings = self.config.corpora[corpus]
+        return [self.paths.labels(corpus, s) for s in settings.shards_of("train") if settings.label]
+
+    def qualities(self, corpus: str) -> list[Path]:
+        settings = self.config.corpora[corpus]
+        shards = settings.shards_of("train") if settings.quality_limits else []
+        return [self.paths.quality(corpus, shard) for shard in shards]
 
     def split_history(self, corpus: str) -> Path:
         """Keyed on `holdout`: changing it draws new splits, and changing it back restores these."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from voxloom.config.base import Name, Settings, merged
 from voxloom.config.data import Conditioning
 from voxloom.config.load import Places, place_of, validate
-from voxloom.config.paths import Paths, is_published
+from voxloom.config.paths import Paths, corrections_file, is_published
 from voxloom.config.presets import Preset
 from voxloom.config.text import Text, Tokens
 from voxloom.families.base import Role
@@ -24,6 +24,8 @@ ONLY_FOR_TRAINING = (
     *("arch", "features", "augment", "augment_on_the_fly", "filter"),
     *("tokens", "stages", "codec", "seed"),
 )
+
+_TABLES = ".tsv", ".csv", ".txt", ".xlsx", ".xls", ".ods", ".numbers"
 
 
 class _Start(NamedTuple):
@@ -60,7 +62,25 @@ def resolve(
             resolver.check_role(name, needed.setting, needed.reference, needed.role)
         resolver.check_no_circle([name])
     resolver.check_corpora(config)
-    return config
+    # Settled here, because a review may write its first correction while jobs run.
+    corpora = {
+        name: corpus.model_copy(update={"corrections": corpus.corrections or _corrections(name)})
+        for name, corpus in config.corpora.items()
+    }
+    return config.model_copy(update={"corpora": corpora})
+
+
+def _corrections(corpus: str) -> Path | None:
+    """A spreadsheet may save them under another suffix, and they would then be ignored."""
+    usual = corrections_file(corpus)
+    saved = usual.stat().st_mtime_ns if usual.exists() else -1
+    for file in usual.parent.glob("*"):
+        is_copy = file.stem.casefold() == corpus.casefold() and file.suffix.lower() in _TABLES
+        if is_copy and file.stat().st_mtime_ns > saved:
+            raise VoxloomError(
+                f"Only {usual} is read, and {file} is newer. Save it as that, or move it away."
+            )
+    return usual if usual.exists() else None
 
 
 class _Resolver:
@@ -223,7 +243,8 @@ class _Resolver:
 
         for name, corpus in config.corpora.items():
             for key, reference in corpus.models.items():
-                self.check_role(name, key, reference, "recognizes", "corpora")
+                role: Role | None = None if key.endswith("speaker_model") else "recognizes"
+                self.check_role(name, key, reference, role, "corpora")
                 if name in corpora_behind(reference, set()):
                     problem = (
                         f"is {reference}, which is trained on this corpus. Name another model, or "

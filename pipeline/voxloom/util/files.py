@@ -130,8 +130,24 @@ def write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts with a sign as a formula. One that starts with a
     minus and has no brackets, quotes or bars calls nothing, and ids and numbers must stay whole."""
-    has_sign = cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    has_sign = cell.lstrip("'").startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if has_sign and not _PLAIN_AFTER_MINUS.fullmatch(cell) else cell
+
+
+def from_spreadsheet(cell: str) -> str:
+    """A cell as it was before `write_tsv` guarded it."""
+    return cell[1:] if cell.startswith("'") and _as_text(cell[1:]) == cell else cell
+
+
+def read_tsv(path: Path) -> Iterator[dict[str, str]]:
+    """The rows that `write_tsv` wrote."""
+    csv.field_size_limit(2**31 - 1)
+    with reading(path), path.open(encoding="utf-8-sig", newline="") as file:
+        rows = csv.reader(file, delimiter="\t")
+        header = next(rows, [])
+        for row in rows:
+            cells = map(from_spreadsheet, row) if "\t'" in "\t".join(["", *row]) else row
+            yield dict(zip(header, cells, strict=True))
 
 
 def stamp_of(path: str | Path) -> Stamp:

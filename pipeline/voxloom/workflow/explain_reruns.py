@@ -6,7 +6,7 @@ from voxloom.config.train import Train
 from voxloom.project import runs
 from voxloom.training.run_folder import is_running
 from voxloom.util.errors import count, printable
-from voxloom.workflow.graph import job_id
+from voxloom.workflow.job import job_id
 from voxloom.workflow.records import UPGRADED
 from voxloom.workflow.schedule import Schedule
 

@@ -1,54 +1,20 @@
 """Every job of a project: what it reads, what it writes, and the settings that shape it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from voxloom.config.corpus import Audit, Label
 from voxloom.config.data import Codes, Copy
 from voxloom.config.feature_stores import ORIGINAL, Store
 from voxloom.config.paths import MODEL_FILES, TRAINED_ON, SearchPaths
 from voxloom.families.decode_settings import language_model_of
 from voxloom.project import runs
 from voxloom.project.project import VERSIONS, Project
+from voxloom.workflow.corpus_jobs import corpus_jobs
 from voxloom.workflow.fingerprints import Input
+from voxloom.workflow.job import Job, model_input, results
 
 _OPTIONAL_DECODE = "lm", "hotwords", "segment", "prompt"  # older records lack them
-
-
-@dataclass
-class Job:
-    """One job. Its results follow from `settings` and from the content of `inputs`."""
-
-    kind: str  # the module in `voxloom.jobs` that runs it
-    names: tuple[str, ...]  # that module's arguments
-    outputs: list[Path]
-    inputs: list[Input] = field(default_factory=list)
-    settings: dict[str, Any] = field(default_factory=dict)
-    after: list[Path] = field(default_factory=list)  # must exist first, whatever they hold
-    undeclared: list[Path] = field(default_factory=list)  # results that Snakemake must not delete
-    watched: list[Path] = field(default_factory=list)  # results that another program may rewrite
-    rule: str = ""
-
-    def __post_init__(self) -> None:
-        self.rule = self.rule or self.kind
-
-    @property
-    def id(self) -> str:
-        return job_id(self.kind, *self.names)
-
-
-def job_id(kind: str, *names: str) -> str:
-    return "/".join([kind, *filter(None, names)])
-
-
-def results(*paths: Path) -> list[Input]:
-    return [Input("result", path) for path in paths]
-
-
-def model_input(project: Project, reference: str | None) -> list[Input]:
-    return [Input("model", project.references.folder(reference))] if reference else []
 
 
 def training_name(name: str, stage: str) -> str:
@@ -95,7 +61,7 @@ class Graph:
     def _all(self) -> Iterator[Job]:
         project, paths = self.project, self._paths
         for name in project.config.corpora:
-            yield from _of_corpus(project, name)
+            yield from corpus_jobs(project, name)
         for name in project.hub_models:
             yield Job("fetch", (name,), [paths.fetched(name)])
         for codec, name in project.codecs.items():
@@ -137,6 +103,7 @@ class Graph:
         corpora, summaries = project.config.corpora, []
         checked = list(map(paths.checked, corpora))
         for name, corpus in corpora.items():
+            checked.append(paths.utterances(name))
             checked += [paths.minutes(name)] * (corpus.format == "recordings")
             checked += [paths.audit_summary(name)] * bool(corpus.audit)
             summaries += [paths.split_summary(name, split) for split in corpus.all_splits]
@@ -257,112 +224,6 @@ class Graph:
             inputs += results(*project.manifests(name, "train"))
         outputs = [paths.scores(name, split), paths.hypotheses(name, split)]
         yield Job("score", (name, split), outputs, inputs)
-
-
-def _of_corpus(project: Project, name: str) -> Iterator[Job]:
-    """From its files to its manifests."""
-    paths, corpus = project.paths, project.config.corpora[name]
-    downloaded = [paths.downloaded(name)] * bool(corpus.download)
-    if downloaded and corpus.path:
-        urls = [download.url for download in corpus.downloads]
-        settings = {"path": str(corpus.path), "urls": urls}
-        yield Job("download", (name,), downloaded, [], settings, undeclared=[corpus.path])
-    written = paths.imported, paths.rejected_rows, paths.import_warnings, paths.import_summary
-    imported = {source: [path(name, source) for path in written] for source in corpus.sources}
-    for source, outputs in imported.items():
-        lists = list(map(str, corpus.sources[source]))
-        read_as = {"version": VERSIONS["import"], "path": lists, **corpus.import_settings}
-        inputs = results(*downloaded, *project.segments(name, source))
-        outputs = [*outputs, paths.imported_fingerprints(name, source)]
-        yield Job("import_corpus", (name, source), outputs, inputs, read_as)
-    if corpus.format == "recordings":
-        yield from _of_recordings(project, name, downloaded)
-    refused = results(*(paths.rejected_rows(name, source) for source in corpus.sources))
-    yield Job("rejected", (name,), [paths.rejected(name)], refused)
-    yield Job(
-        "check_corpus",
-        (name,),
-        [paths.checked(name), paths.warnings(name)],
-        results(paths.rejected(name), *(path for files in imported.values() for path in files)),
-        {"max_rejected": corpus.max_rejected},
-        after=[paths.left_out(name)] * (corpus.format == "recordings"),  # its messages name it
-    )
-    drawn = [paths.drawn(name)] * corpus.has_train
-    if drawn:
-        yield Job(
-            "draw_splits",
-            (name,),
-            [*drawn, paths.duplicates(name)],
-            results(paths.imported(name, "train"), paths.imported_fingerprints(name, "train")),
-            {"held_out": corpus.held_out, "holdout": corpus.holdout.model_dump(mode="json")},
-            after=[paths.checked(name)],  # a row that is in train stays there, whatever is scored
-            undeclared=[project.split_history(name)],
-        )
-    if corpus.audit:
-        yield from _of_audit(project, name, corpus.audit, drawn)
-    if corpus.label:
-        yield from _of_labels(project, name, corpus.label)
-    for split in corpus.all_splits:
-        suspects = [paths.kept_out(name)] if corpus.audit and split == "train" else []
-        suspects += [paths.kept_labels(name)] * corpus.labels(split)
-        source = corpus.source_of(split)
-        read = [*imported[source][:2], paths.imported_fingerprints(name, source), *suspects]
-        inputs = results(*read, *drawn * (source == "train"))
-        written_for_split = paths.manifest, paths.split_summary, paths.fingerprints
-        outputs = [path(name, split) for path in written_for_split]
-        # The check must pass first, but an edit to another split is no change to this one.
-        yield Job("manifest", (name, split), outputs, inputs, after=[paths.checked(name)])
-
-
-def _of_recordings(project: Project, name: str, downloaded: list[Path]) -> Iterator[Job]:
-    paths, corpus = project.paths, project.config.corpora[name]
-    models = model_input(project, corpus.segment.model)
-    models += model_input(project, corpus.segment.label_model)
-    inputs, rule = results(*downloaded) + models, "segment" if models else "join_cues"
-    for source, locations in corpus.sources.items():
-        settings = {
-            "version": VERSIONS["segment"],
-            "path": list(map(str, locations)),
-            "encoding": corpus.encoding,
-            "segment": corpus.segment.model_dump(mode="json"),
-        }
-        for shard in corpus.shards_of(source):
-            outputs = [paths.segments(name, source, shard)]
-            yield Job("segment", (name, source, shard), outputs, inputs, settings, rule=rule)
-    shards = (path for source in corpus.sources for path in project.segments(name, source))
-    yield Job("left_out", (name,), [paths.left_out(name), paths.minutes(name)], results(*shards))
-
-
-def _of_audit(project: Project, name: str, audit: Audit, drawn: list[Path]) -> Iterator[Job]:
-    paths, corpus = project.paths, project.config.corpora[name]
-    read = [paths.imported(name, source) for source in corpus.sources]
-    for source in corpus.sources:
-        for shard in corpus.shards_of(source):
-            read.append(paths.audit_transcripts(name, source, shard))
-            yield Job(
-                "transcribe_shard",
-                (name, source, shard),
-                read[-1:],
-                results(paths.imported(name, source)) + model_input(project, audit.model),
-                {"version": VERSIONS["transcribe"], "audit.language": audit.language},
-                after=[paths.checked(name)],
-            )
-    outputs = [paths.suspects(name), paths.kept_out(name), paths.audit_summary(name)]
-    settings = {"version": VERSIONS["audit"], "audit": audit.model_dump(exclude={"model"})}
-    yield Job("audit", (name,), outputs, results(*read, *drawn), settings)
-
-
-def _of_labels(project: Project, name: str, label: Label) -> Iterator[Job]:
-    paths, shards = project.paths, project.config.corpora[name].shards_of("train")
-    cuts = paths.imported(name, "train")
-    inputs = results(cuts) + model_input(project, label.model)
-    settings = {"version": VERSIONS["transcribe"], "label.language": label.language}
-    for shard in shards:
-        outputs = [paths.labels(name, shard)]
-        yield Job("label", (name, shard), outputs, inputs, settings, after=[paths.checked(name)])
-    inputs = results(cuts, paths.drawn(name), *(paths.labels(name, shard) for shard in shards))
-    outputs = [paths.labels_table(name), paths.kept_labels(name)]
-    yield Job("keep_labels", (name,), outputs, inputs, {"min_confidence": label.min_confidence})
 
 
 def _of_searches(project: Project) -> Iterator[Job]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from voxloom.scoring.summary import score_line
 from voxloom.util.errors import DamagedFileError
 from voxloom.util.files import Record, read_json, reading
-from voxloom.workflow.graph import Job
+from voxloom.workflow.job import Job
 from voxloom.workflow.records import Effort
 
 SMALL_BYTES, BLOCK = 1 << 18, 1 << 20

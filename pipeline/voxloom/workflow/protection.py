@@ -16,7 +16,7 @@ from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.training import run_folder
 from voxloom.util.ownership import set_aside_files
-from voxloom.workflow.graph import Job
+from voxloom.workflow.job import Job
 from voxloom.workflow.records import Records
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from voxloom.util.errors import changes, check_format
 from voxloom.util.files import Record, Stamp, atomic, read_json, stamp_of
 from voxloom.util.threads import ordered_map
 from voxloom.workflow.fingerprints import Fingerprint, Fingerprints, Input, Kind
-from voxloom.workflow.graph import Job
+from voxloom.workflow.job import Job
 
 FORMAT = 2
 THREADS, AT_ONCE = 16, 500  # a shared file system answers many questions as soon as one

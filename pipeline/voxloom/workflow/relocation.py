@@ -12,7 +12,7 @@ from voxloom.migrate.results import format1_location
 from voxloom.util.files import gzip_writer, read_json, write_json
 
 FORMAT = 1
-CUTS = ("corpora/*/*", "prepared/*/imported/*", "prepared/*/*/*/*/*-of-*")
+CUTS = ("corpora/*/*", "prepared/*/imported/*", "prepared/*/corrected/*", "prepared/*/*/*/*/*-of-*")
 BLOCK = 1 << 20
 
 
@@ -34,6 +34,11 @@ class Location:
 
     def without_roots(self, lines: bytes) -> bytes:
         return self._pattern.sub(b"", lines)
+
+    def path_now(self, path: Path) -> Path:
+        """Where a cut's audio is, also before a run has rewritten the cuts of a moved project."""
+        then = self._then[1]
+        return Path(self._now[1], path.relative_to(then)) if path.is_relative_to(then) else path
 
     def update(self) -> None:
         """Only a real run calls this. A kill halfway is harmless: the next run does the rest."""

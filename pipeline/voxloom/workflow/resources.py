@@ -9,7 +9,8 @@ from voxloom.config.train import CPUS_PER_DEVICE
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import read_json
 from voxloom.workflow import time_limits
-from voxloom.workflow.graph import Graph, job_id
+from voxloom.workflow.graph import Graph
+from voxloom.workflow.job import job_id
 
 if TYPE_CHECKING:  # jobs import this module, and need no Snakemake
     from voxloom.workflow.snakemake_adapter import Snakemake

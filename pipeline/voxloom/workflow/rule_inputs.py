@@ -12,7 +12,8 @@ from pathlib import Path
 from snakemake.io import ancient
 
 from voxloom.project.loading import Reused
-from voxloom.workflow.graph import Graph, Job, job_id
+from voxloom.workflow.graph import Graph
+from voxloom.workflow.job import Job, job_id
 from voxloom.workflow.schedule import Schedule
 from voxloom.workflow.snakemake_adapter import Snakemake
 

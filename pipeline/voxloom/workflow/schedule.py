@@ -9,8 +9,9 @@ from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.project.sweeps import leaderboards
 from voxloom.util.files import Record
-from voxloom.workflow.graph import Graph, Job, job_id
+from voxloom.workflow.graph import Graph
 from voxloom.workflow.integrity import damaged_results
+from voxloom.workflow.job import Job, job_id
 from voxloom.workflow.records import UNFINISHED, UPGRADED, Effort, Records
 
 FORCED = "it is forced"

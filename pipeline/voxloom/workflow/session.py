@@ -30,7 +30,8 @@ from voxloom.util.files import read_json, remove, write_json
 from voxloom.workflow import recovery, sources, targets
 from voxloom.workflow.console import Console
 from voxloom.workflow.explain_reruns import explain_reruns
-from voxloom.workflow.graph import Graph, job_id
+from voxloom.workflow.graph import Graph
+from voxloom.workflow.job import job_id
 from voxloom.workflow.protection import protect_outputs
 from voxloom.workflow.relocation import Location
 from voxloom.workflow.resources import Requests

@@ -1,9 +1,10 @@
 """What the config names and the disk lacks, found before any job runs."""
 
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
-from voxloom.config.corpus import AUDIO_SUFFIXES
+from voxloom.config.corpus import AUDIO_SUFFIXES, SPEAKER_WEIGHTS_CURE
 from voxloom.config.deploy import Runtime
 from voxloom.config.downloads import KNOWN
 from voxloom.config.feature_stores import audio_files
@@ -39,6 +40,14 @@ def missing(project: Project, is_coming: Callable[[Path], bool]) -> Iterator[str
         return not references.experiment(reference) and not references.is_on_hub(reference)
 
     for name, corpus in project.config.corpora.items():
+        if corpus.corrections and not corpus.corrections.is_file():
+            yield f'Corpus "{name}": `corrections` is {corpus.corrections}, not a file. {here}'
+        if (
+            corpus.segment.speakers
+            and not corpus.segment.speaker_model
+            and not find_spec("resemblyzer")
+        ):
+            yield f'Corpus "{name}": {SPEAKER_WEIGHTS_CURE}'
         for key, model in corpus.models.items():
             if is_outside(model) and not _is_whole(references.folder(model)):
                 yield f'Corpus "{name}": `{key}` is {model}, not a saved model. {here}'

@@ -9,13 +9,15 @@ from typing import NamedTuple
 from voxloom.config.paths import Paths, SearchPaths
 from voxloom.project.project import Project
 from voxloom.util.files import read_json, write_json
-from voxloom.workflow.graph import Graph, Job, job_id, model_files
+from voxloom.workflow.graph import Graph, model_files
+from voxloom.workflow.job import Job, job_id
 
 # Each target, and the jobs that it adds to the target before it.
 STEPS = {
     "manifests": (
         *("download", "segment", "left_out", "import_corpus", "rejected", "check_corpus"),
         *("draw_splits", "transcribe_shard", "audit", "label", "keep_labels", "manifest"),
+        *("correct", "quality", "utterances"),
     ),
     "prepare": (
         *("fetch", "codec", "features", "codes", "tokens", "punctuate", "filter", "language_model"),

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from voxloom.project.project import Project
 from voxloom.project.runs import own_pace, own_record
 from voxloom.util.files import read_json
-from voxloom.workflow.graph import Job
+from voxloom.workflow.job import Job
 
 START_MINUTES = 15  # imports from a cold network disk, compilation, and small jobs whole
 IMPORT_MINUTES = 60  # as a corpus has no known size until it is imported
@@ -83,7 +83,10 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
             return (
                 _imported(project, corpus, ["train"]) / len(shards) / DECODING_SPEEDS[0] * slowdown
             )
-        case "audit" | "keep_labels", (corpus,):
+        case "quality", (corpus, _):
+            shards = project.config.corpora[corpus].shards_of("train")
+            return _imported(project, corpus, ["train"]) / len(shards) / DECODING_SPEEDS[0]
+        case "audit" | "keep_labels" | "correct" | "utterances", (corpus,):
             sources = project.config.corpora[corpus].sources
             return _imported(project, corpus, sources) / SPEEDS["score"]
         case "manifest", (corpus, split):  # it writes the summary that the others go by

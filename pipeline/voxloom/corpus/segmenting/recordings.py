@@ -3,7 +3,7 @@
 import heapq
 import re
 import zipfile
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -21,7 +21,8 @@ from voxloom.corpus.formats.rows import Rejection, Row
 from voxloom.corpus.formats.unused_files import remark_unused_files
 from voxloom.corpus.importing import channel_index, measure
 from voxloom.corpus.segmenting import subtitles
-from voxloom.corpus.segmenting.segments import RATE, Loudness, Piece
+from voxloom.corpus.segmenting.segments import DOUBTFUL, RATE, Loudness, Piece
+from voxloom.corpus.speakers.turns import SpeakerLinker
 from voxloom.text.languages import language_code
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, check_format, some
@@ -34,9 +35,9 @@ VERSION = 1  # raise it when the cached arrays change
 DECODER_VERSION = 2  # raise it when some file decodes to other samples
 Arrays = dict[str, NDArray[Any]]
 
-FORMAT = 1  # of the stored segments
+FORMAT = 2  # of the stored segments
 # A label that means someone else in each recording.
-_GENERIC = re.compile(r"(?i)((speaker|spk|person|voice|说话人|发言人)[ _-]?)?(\d{1,2}|[a-z])")
+_GENERIC = re.compile(r"(?i)((speaker|spk|person|voice|ch|说话人|发言人)[ _-]?)?(\d{1,2}|[a-z])")
 
 
 class RecordingFiles(NamedTuple):
@@ -169,7 +170,7 @@ class Sound:
         # The same file may decode otherwise after an upgrade. Only then must a model run again.
         stored = _load_arrays(self._stem.with_suffix(".levels.npz"))
         if not np.array_equal(stored.get("levels", ()), levels):
-            for kind in "heard", "labels":
+            for kind in "heard", "labels", "speakers":
                 self._stem.with_suffix(f".{kind}.npz").unlink(missing_ok=True)
         return {"levels": levels}
 
@@ -205,35 +206,49 @@ class Segmented:
     seconds: float = 0.0
     channels: list[tuple[str | None, list[Piece]]] = field(default_factory=list)
     fault: tuple[str, str] | None = None  # the kind and the detail of its rejection
+    voices: dict[str, list[float]] = field(default_factory=dict)  # of the speakers that were found
 
     def to_record(self) -> Record:
         return {"format": FORMAT, **asdict(self)}
 
-    def rows(self, language: str) -> Iterator[Row | Rejection]:
-        source = self.text_file or self.audio
-        if self.fault:
-            yield Rejection(self.name, source, *self.fault)
+    def rows(self, language: str, names: Mapping[str, str]) -> Iterator[tuple[Row, Piece]]:
+        """Its utterances and its doubtful labels. `names` are those of the found speakers."""
         for channel, pieces in self.channels:
-            for segment in (piece for piece in pieces if not piece.left_out):
-                is_generic = _GENERIC.fullmatch(segment.speaker)
-                speaker = f"{self.name}/{segment.speaker}" if is_generic else segment.speaker
-                yield Row(
-                    f"{self.name}-{round(segment.start * 1000):08d}{channel or ''}",
-                    f"{source}, at {segment.start:.2f} s",
+            for piece in (piece for piece in pieces if piece.left_out in ("", DOUBTFUL)):
+                is_generic = _GENERIC.fullmatch(piece.speaker)
+                speaker = f"{self.name}/{piece.speaker}" if is_generic else piece.speaker
+                row = Row(
+                    f"{self.name}-{round(piece.start * 1000):08d}{channel or ''}",
+                    f"{self.text_file or self.audio}, at {piece.start:.2f} s",
                     Path(self.audio),
-                    segment.text,
-                    speaker or self.speaker,
+                    piece.text,
+                    names.get(piece.speaker) or speaker or self.speaker,
                     language,
-                    segment.start,
-                    segment.end,
+                    piece.start,
+                    piece.end,
                     channel=channel,
                     is_model_labelled=not self.text_file,
                 )
+                yield row, piece
+
+
+def segmented_pieces(shards: list[Path], corpus: Corpus) -> Iterator[tuple[Row, Piece] | Rejection]:
+    linker = SpeakerLinker()
+    for recording in read_segmented(shards):
+        if recording.fault:
+            yield Rejection(
+                recording.name, recording.text_file or recording.audio, *recording.fault
+            )
+        names = linker.names(recording.name, recording.voices)
+        yield from recording.rows(corpus.segment.language or "", names)
 
 
 def segmented_rows(shards: list[Path], corpus: Corpus) -> Iterator[Row | Rejection]:
-    for recording in read_segmented(shards):
-        yield from recording.rows(corpus.segment.language or "")
+    for found in segmented_pieces(shards, corpus):
+        if isinstance(found, Rejection):
+            yield found
+        elif not found[1].left_out:
+            yield found[0]
 
 
 def read_segmented(shards: list[Path]) -> Iterator[Segmented]:

@@ -18,6 +18,7 @@ UNWRITTEN = "speech that the text lacks"
 UNCUT = "no pause to cut at"
 TOO_SHORT = "too short"
 OVERLAP = "speakers overlap"
+TWO_SPEAKERS = "two speakers in one cue"
 DOUBTFUL = "doubtful label"
 PAST_THE_END = "past the recording's end"
 BEFORE_THE_START = "before the recording's start"
@@ -45,6 +46,7 @@ class Piece(NamedTuple):
     speaker: str = ""
     ending: int = WORD
     left_out: str = ""
+    confidence: float | None = None  # of a model's label
 
 
 def ending_of(text: str) -> int:

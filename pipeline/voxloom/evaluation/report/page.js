@@ -19,6 +19,10 @@ function element(tag, ...children) {
   return made;
 }
 
+function withClip(audio, number) {
+  return Object.assign(audio, { controls: true, preload: "none", src: document.getElementById(`clip/${number}`).textContent });
+}
+
 // Chinese is scored by character, but is searched for without spaces.
 const squeezed = (text) => text.toLowerCase().replace(/(?<=\P{ASCII}) (?=\P{ASCII})/gu, "");
 
@@ -44,14 +48,18 @@ function diff(pair) {
 function draw(count) {
   shown = count;
   const wanted = squeezed(search.value.trim());
-  const found = rows.filter((row) => row.text.includes(wanted)).sort(ORDERS[order.value]);
+  // A speaker's whole name means that speaker: spk1 is not spk10.
+  const named = rows.filter((row) => wanted && squeezed(row.speaker) === wanted);
+  const found = (named.length ? named : rows.filter((row) => row.text.includes(wanted))).sort(ORDERS[order.value]);
   const sum = (key) => found.reduce((total, row) => total + row[key], 0);
   const wer = ((100 * sum("errors")) / (sum("words") || 1)).toFixed(2);
   tally.textContent = `${found.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}, with a WER of ${wer}%`;
   table.replaceChildren(
     ...found.slice(0, shown).map((row) => {
       const facts = [row.id, row.speaker, `${row.seconds} s`, `${row.errors} wrong of ${row.words}`];
-      return element("li", element("small", facts.filter(Boolean).join(" · ")), element("div", ...row.pairs.flatMap(diff)));
+      const about = element("small", [...facts, row.clip?.note].filter(Boolean).join(" · "));
+      const players = row.clip?.number >= 0 ? [withClip(element("audio"), row.clip.number)] : [];
+      return element("li", about, element("div", ...row.pairs.flatMap(diff)), ...players);
     }),
   );
   more.hidden = found.length <= shown;
@@ -69,5 +77,9 @@ if (split) {
   split.onchange = load;
   search.oninput = order.onchange = () => draw(AT_ONCE);
   more.onclick = () => draw(shown * 4);
-  load();
+  // After Back, a browser puts the old choices into the fields only once the page has loaded.
+  addEventListener("pageshow", () => setTimeout(load));
 }
+for (const audio of document.querySelectorAll("[data-clip]")) withClip(audio, audio.dataset.clip);
+const pauseOthers = ({ target }) => document.querySelectorAll("audio").forEach((audio) => audio === target || audio.pause());
+addEventListener("play", pauseOthers, true);

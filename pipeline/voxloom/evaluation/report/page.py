@@ -4,15 +4,16 @@ import heapq
 import importlib.metadata
 import math
 import platform
+import statistics
 from array import array
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import yaml
 
+from voxloom.corpus.utterance_table import Listed, read_utterances
 from voxloom.data.cuts import read_cuts
 from voxloom.evaluation.compare import FILLED_IN
 from voxloom.evaluation.errors import ErrorAnalyzer
@@ -26,7 +27,7 @@ from voxloom.scoring.summary import caveats, format_figures, format_literal_rate
 from voxloom.text.normalize import characters
 from voxloom.training.metrics import read_metrics
 from voxloom.util.files import Record, read_json, write_text
-from voxloom.workflow.graph import job_id
+from voxloom.workflow.job import job_id
 from voxloom.workflow.schedule import Schedule
 
 PACKAGES = ("voxloom", "torch", "snakemake", "numpy", "soundfile")
@@ -49,9 +50,11 @@ def render(project: Project) -> str:
     versions = {name: importlib.metadata.version(name) for name in PACKAGES}
     filled_in = {"experiments": {"__all__": FILLED_IN}}
     config = project.config.model_dump(mode="json", exclude_defaults=True, exclude=filled_in)
-    schedule, analyzer = Schedule(project), ErrorAnalyzer(project)
-    corpora = {corpus: _corpus(schedule, corpus) for corpus in project.config.corpora}
-    experiments = {name: _experiment(schedule, analyzer, name) for name in project.experiments}
+    schedule, analyzer, clips = Schedule(project), ErrorAnalyzer(project), utterances.Clips(project)
+    corpora = {corpus: _corpus(schedule, corpus, clips) for corpus in project.config.corpora}
+    experiments = {
+        name: _experiment(schedule, analyzer, name, clips) for name in project.experiments
+    }
     return pages.get_template("page.html").render(
         contests=contests(schedule, experiments),
         attention=attention(corpora, experiments),
@@ -59,6 +62,7 @@ def render(project: Project) -> str:
         together=_together(project, experiments),
         corpora=corpora,
         experiments=experiments,
+        clips=clips,
         unread=analyzer.unread,
         versions=versions | {"Python": platform.python_version()},
         config=yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=None),
@@ -73,7 +77,7 @@ def _read(path: Path) -> Any:
     return read_json(path) if path.exists() else {}
 
 
-def _corpus(schedule: Schedule, corpus: str) -> Record:
+def _corpus(schedule: Schedule, corpus: str, clips: utterances.Clips) -> Record:
     project = schedule.project
     due = schedule.due(schedule.graph.jobs[job_id("check_corpus", corpus)])
     paths, settings = project.paths, project.config.corpora[corpus]
@@ -84,15 +88,34 @@ def _corpus(schedule: Schedule, corpus: str) -> Record:
         speakers[cut.speaker] += 1
     spreads: dict[str, Any] = {"seconds an utterance": seconds, "characters a second": rates}
     spreads["utterances a speaker"] = list(speakers.values())
+    measured = [row for row in read_utterances(paths.utterances(corpus)) if row.mos]
+    spreads["predicted MOS"] = [float(row.mos) for row in measured]
+    spreads["bandwidth in kHz"] = [float(row.bandwidth) / 1000 for row in measured]
     splits = {split: _read(paths.split_summary(corpus, split)) for split in settings.all_splits}
     has_minutes = settings.format == "recordings"
     return {
         "splits": {split: summary for split, summary in splits.items() if summary},
         "out_of_date": due.cause if due and due.is_change else None,
+        "sound": _sound(measured),
         "checked": _read(paths.checked(corpus)),
         "minutes": _minutes(_read(paths.minutes(corpus))) if has_minutes else {},
-        "audit": utterances.suspects(project, corpus) if settings.audit else {},
+        "audit": utterances.suspects(project, corpus, clips) if settings.audit else {},
         "charts": {name: charts.histogram(name, each) for name, each in spreads.items() if each},
+    }
+
+
+def _sound(rows: list[Listed]) -> dict[str, Record]:
+    by_split = defaultdict(list)
+    for row in rows:
+        by_split[row.split].append(row)
+    return {
+        split: {
+            "measured": len(group),
+            "mos": statistics.median(float(row.mos) for row in group),
+            "bandwidth": statistics.median(float(row.bandwidth) for row in group),
+            "clipped": statistics.fmean(float(row.clipping) > 0 for row in group),
+        }
+        for split, group in by_split.items()
     }
 
 
@@ -133,7 +156,9 @@ def _together(project: Project, experiments: dict[str, Record]) -> list[Record]:
     return found
 
 
-def _experiment(schedule: Schedule, analyzer: ErrorAnalyzer, name: str) -> Record:
+def _experiment(
+    schedule: Schedule, analyzer: ErrorAnalyzer, name: str, clips: utterances.Clips
+) -> Record:
     project = schedule.project
     paths, experiment = project.paths, project.experiments[name]
     first = project.same_training(name)[0]
@@ -147,14 +172,20 @@ def _experiment(schedule: Schedule, analyzer: ErrorAnalyzer, name: str) -> Recor
     decoded = {split: scored for split in splits if (scored := analyzer.utterances(name, split))}
     shown = "test" if "test" in decoded else next(iter(decoded), "")
 
-    def clips(split: str) -> Callable[[str], str]:
-        return lambda utterance: utterances.start_of(analyzer.cut(name, split, utterance))
+    def clips_of(split: str) -> utterances.ClipOf:
+        return lambda utterance: clips.of_cut(analyzer.cut(name, split, utterance))
 
-    # The audio that a model made was not all kept.
-    played = clips(shown) if experiment.family.role == "recognizes" else None
+    def packed(split: str) -> str:
+        ids = utterances.worst_of_speakers(decoded[split]) if not is_voice else []
+        played = {each: clips_of(split)(each) for each in ids if not clips.is_full}
+        return utterances.packed(decoded[split], played)
+
+    is_voice = experiment.family.role != "recognizes"  # the audio that it made was not all kept
     return {
         "model": f"{experiment.family.label}, {experiment.size}"
         + (f", from {experiment.pretrained}" if experiment.pretrained else ""),
+        "is_voice": is_voice,
+        "judge": experiment.recognizer,
         "corpora": project.corpora_with(name, "train"),
         "selection": read_selection(paths.model(name)) if experiment.is_trained else {},
         "scores": {s: scores for s in splits if (scores := _read(paths.scores(name, s)))},
@@ -167,9 +198,9 @@ def _experiment(schedule: Schedule, analyzer: ErrorAnalyzer, name: str) -> Recor
         "copies": 1 + len(experiment.augment),
         "trainings": trainings,
         "twin": twin,
-        "utterances": {split: utterances.packed(scored) for split, scored in decoded.items()},
+        "utterances": {split: packed(split) for split in decoded},
         "mistakes": shown and analyzer.summary(name, decoded[shown]) | {"split": shown},
-        "worst": utterances.worst(decoded.get(shown, []), played),
-        "samples": utterances.samples(project, name, clips("test")),
+        "worst": utterances.worst(decoded.get(shown, []), None if is_voice else clips_of(shown)),
+        "samples": utterances.samples(project, name, clips, clips_of("test")),
         "alignments": utterances.alignments(project, name),
     }

@@ -12,26 +12,34 @@ from voxloom.util.files import Record
 from voxloom.workflow.schedule import Schedule
 
 UNLEARNED_WER, NOTABLE_SHARE = 0.9, 0.05
+Entries = dict[tuple[str, ...], list[tuple[list[float], str]]]  # of each contest: scores, and name
 
 
 def contests(schedule: Schedule, experiments: dict[str, Record]) -> list[Record]:
     """Models that do one job on the same valid data are ranked there. Test plays no part."""
     project = schedule.project
-    entries: dict[tuple[str, ...], list[tuple[list[float], str]]] = {}
+    entries: Entries = {}
+    stale: Entries = {}
     groups = seed_groups(project)
     for name, members in groups.items():
         shown = [experiments[member] for member in members]
         scores = [member["scores"].get("valid", {}) for member in shown]
         figure = ranking_metric(scores)
-        if figure and not any("valid" in member["out_of_date"] for member in shown):
+        if figure:
             first = project.experiments[members[0]]
             corpora = ", ".join(sorted(project.corpora_with(members[0], "valid")))
             alike = first.family.role, str(first.recognizer), str(first.text)
-            ranked = entries.setdefault((corpora, figure, *alike), [])
+            is_stale = any("valid" in member["out_of_date"] for member in shown)
+            ranked = (stale if is_stale else entries).setdefault((corpora, figure, *alike), [])
             ranked.append(([of_seed[figure] for of_seed in scores], name))
     found = []
-    for (corpora, figure, *_), ranked in entries.items():
+    for key, ranked in entries.items():
+        corpora, figure, role, *_ = key
         (lowest, best), *others = sorted(ranked, key=lambda entry: statistics.fmean(entry[0]))
+        score = statistics.fmean(lowest)
+        if figure == "wer" and score >= UNLEARNED_WER:
+            continue
+        ahead = [name for scores, name in stale.get(key, []) if statistics.fmean(scores) < score]
         every = [experiments[member]["scores"] for member in groups[best]]
         results = {
             split: format_over_seeds(figure, [of_seed[split][figure] for of_seed in every])
@@ -45,6 +53,7 @@ def contests(schedule: Schedule, experiments: dict[str, Record]) -> list[Record]
         unranked = [split for split in results if split != "valid"]
         notes = [f"On {split}, {text}" for split in unranked for text in caveats(every[0][split])]
         ranking = {"others": len(others), "tied": tied, "verdict": verdict, "caveats": notes}
+        ranking |= {"figure": figure, "behind": some(ahead, 3), "is_voice": role != "recognizes"}
         found.append(contest | ranking)
     return found
 

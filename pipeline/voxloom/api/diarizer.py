@@ -1,0 +1,116 @@
+"""Who spoke when, in audio of any length."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from voxloom.api.speaker_embedding import WINDOW, SpeakerEmbedder
+from voxloom.audio.samples import Samples
+from voxloom.corpus.speakers.clustering import OVERLAP, Vectors, best_path, speaker_centres
+from voxloom.corpus.speakers.turns import Turn, speaker_name
+from voxloom.families.long_audio import vad
+from voxloom.families.long_audio.speech import FRAME_RATE, find_speech, levels_of
+
+HOP, FRAME = WINDOW // OVERLAP, vad.RATE // FRAME_RATE  # in samples
+BLOCK = 60 * vad.RATE
+# A change of speaker costs less in a pause. The costs are in cosine, times seconds.
+CHANGE_COST, COST_IN_PAUSE, CLEAR_PAUSE_FRAMES = 0.25, 0.03, 20
+JOINED_FRAMES = 100  # a shorter pause is part of the turn
+
+
+class Diarization(NamedTuple):
+    """A recording's turns, and each speaker's mean embedding. S1 is who speaks first."""
+
+    turns: list[Turn]
+    voices: dict[str, list[float]]
+
+
+class Diarizer:
+    """`speakers` is how many each recording has, or "auto". `model` is a speaker model's folder."""
+
+    def __init__(
+        self, speakers: int | Literal["auto"], model: Path | None = None, device: str = "cpu"
+    ) -> None:
+        self.speakers, self._model, self._device = speakers, model, device
+
+    @cached_property
+    def embedder(self) -> SpeakerEmbedder:
+        return SpeakerEmbedder.load(self._model, self._device)
+
+    def __call__(self, blocks: Iterable[Samples], channel: str = "", of: int = 1) -> Diarization:
+        """The blocks are at 16 kHz. They may be one `channel` `of` several that carry speakers."""
+        number = None if self.speakers == "auto" else self.speakers
+        if channel and number:
+            number = 1 if number <= of else None
+        turns, voices = Embedded.of(blocks, self.embedder).diarized(number)
+        names = {
+            name: f"{channel}-{name}" if len(voices) > 1 else channel for name in voices if channel
+        }
+        return Diarization(
+            [turn._replace(speaker=names.get(turn.speaker, turn.speaker)) for turn in turns],
+            {names.get(name, name): voice for name, voice in voices.items()},
+        )
+
+
+class Embedded(NamedTuple):
+    """A recording's speech, with its pauses taken out. Frames are of 10 ms."""
+
+    frames_t: NDArray[np.int32]  # where each frame is in the recording
+    embeddings_wd: Vectors  # of a window every HOP samples
+
+    @classmethod
+    def of(cls, blocks: Iterable[Samples], embedder: SpeakerEmbedder) -> "Embedded":
+        """The blocks are at 16 kHz."""
+        frames, embeddings, pending = [np.zeros(0, np.int32)], [], np.zeros(0, np.float32)
+        for number, block in enumerate(_in_blocks(blocks)):
+            is_speech = find_speech(block, vad.RATE, levels_of(block, FRAME))
+            frames.append((number * BLOCK // FRAME + np.flatnonzero(is_speech)).astype(np.int32))
+            pending = np.concatenate([pending, block.reshape(-1, FRAME)[is_speech].ravel()])
+            if len(pending) >= WINDOW:
+                embeddings.append(embedder.of_windows(sliding_window_view(pending, WINDOW)[::HOP]))
+                pending = pending[len(embeddings[-1]) * HOP :]
+        if not embeddings:
+            embeddings = [embedder.of_windows(np.resize(pending, (1, WINDOW)))]
+        return cls(np.concatenate(frames), np.concatenate(embeddings))
+
+    def diarized(self, speakers: int | None = None) -> Diarization:
+        """With no number of `speakers`, it is estimated."""
+        if not len(frames_t := self.frames_t):
+            return Diarization([], {})
+        centres_kd = speaker_centres(self.embeddings_wd, speakers)
+        scores_kw = centres_kd @ self.embeddings_wd.T / FRAME_RATE
+        middles_w = (np.arange(scores_kw.shape[1]) * HOP + WINDOW / 2) / FRAME
+        scores_tk = np.empty((len(frames_t), len(centres_kd)), np.float32)
+        for label, scores_w in enumerate(scores_kw):
+            scores_tk[:, label] = np.interp(np.arange(len(frames_t)), middles_w, scores_w)
+        pauses_t = np.diff(frames_t, prepend=frames_t[0] - 1) - 1
+        costs_t = np.interp(pauses_t, [0, CLEAR_PAUSE_FRAMES], [CHANGE_COST, COST_IN_PAUSE])
+        labels_t = best_path(scores_tk, costs_t.astype(np.float32))
+
+        firsts = np.flatnonzero((np.diff(labels_t, prepend=-1) != 0) | (pauses_t >= JOINED_FRAMES))
+        lasts, labels = np.append(firsts[1:], len(frames_t)) - 1, labels_t[firsts].tolist()
+        names = {label: speaker_name(n) for n, label in enumerate(dict.fromkeys(labels))}
+        times = (
+            (frames_t[firsts] / FRAME_RATE).tolist(),
+            ((frames_t[lasts] + 1) / FRAME_RATE).tolist(),
+        )
+        voices = {name: centres_kd[label].astype(float).round(4) for label, name in names.items()}
+        turns = list(map(Turn, *times, map(names.__getitem__, labels)))
+        return Diarization(turns, {name: voice.tolist() for name, voice in voices.items()})
+
+
+def _in_blocks(blocks: Iterable[Samples]) -> Iterator[Samples]:
+    """Of BLOCK samples each. The last has whole frames."""
+    pending = np.zeros(0, np.float32)
+    for block in blocks:
+        pending = np.concatenate([pending, block])
+        while len(pending) >= BLOCK:
+            yield pending[:BLOCK]
+            pending = pending[BLOCK:]
+    if len(pending) >= FRAME:
+        yield pending[: len(pending) // FRAME * FRAME]

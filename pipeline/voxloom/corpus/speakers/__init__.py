@@ -1,0 +1,1 @@
+"""Who spoke when: by a recording's channels, and by clustering speaker embeddings."""

@@ -1,0 +1,1 @@
+"""`voxloom review`: a local page on which to hear utterances and correct them."""
