@@ -119,7 +119,7 @@ class Recognizer:
             "RecognizerBackend[Any]", backend_for(spec.for_decoding(self._decode), find_model)
         )
         backend.prepare(self._decode)
-        self._model = backend.load(model_dir, device)
+        self._model = backend.load_for_recordings(model_dir, device)
         self._device = device
         self.sample_rate: int = backend.sample_rate
 

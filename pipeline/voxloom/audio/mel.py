@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
 from voxloom.audio.samples import Samples
@@ -17,17 +16,18 @@ def power_spectrogram(samples: Samples, size: int) -> Samples:
     """(..., frames, bins) of 16 kHz audio, with centred Hann windows every 10 ms."""
     padded = np.pad(samples, [(0, 0)] * (samples.ndim - 1) + [(size // 2, size // 2)])
     window = np.hanning(size + 1)[:-1].astype(np.float32)
-    spectrum = scipy.fft.rfft(sliding_window_view(padded, size, -1)[..., ::HOP, :] * window)
+    spectrum = np.fft.rfft(sliding_window_view(padded, size, -1)[..., ::HOP, :] * window)
     return spectrum.real**2 + spectrum.imag**2
 
 
 def mel_spectrogram(samples: Samples, size: int, bins: int) -> Samples:
     """(..., frames, bins) of power."""
-    return power_spectrogram(samples, size) @ _filters(size, bins)
+    return power_spectrogram(samples, size) @ mel_filters(size, bins)
 
 
 @cache
-def _filters(size: int, bins: int) -> Samples:
+def mel_filters(size: int, bins: int) -> Samples:
+    """(frequencies, bins) triangles of equal area."""
     mels = np.linspace(0, KNEE_MELS + np.log(RATE / 2 / KNEE_HZ) / LOG_STEP, bins + 2)
     edges = KNEE_HZ * np.where(
         mels < KNEE_MELS, mels / KNEE_MELS, np.exp(LOG_STEP * (mels - KNEE_MELS))

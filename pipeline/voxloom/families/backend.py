@@ -105,8 +105,9 @@ class Backend(ABC, Generic[A, F]):
     def load(self, folder: Path, device: str = "cpu") -> nn.Module:
         if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
             raise VoxloomError(f'Torch has no device "{device}" on this machine. Use "cpu".')
-        model = self.build()
-        _load_exactly(model, self.saved_weights(folder), folder, "Copy the folder again.")
+        with torch.inference_mode(False):  # a model may be loaded when it is first called
+            model = self.build()
+            _load_exactly(model, self.saved_weights(folder), folder, "Copy the folder again.")
         return model.to(device).eval()
 
     def start_from(self, folder: Path, modules: dict[str, nn.Module], stage: str) -> int:

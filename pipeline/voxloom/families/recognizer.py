@@ -88,6 +88,10 @@ class RecognizerBackend(Backend[A, Any]):
         """Override it where finding each token's frame costs more. Scoring needs no times."""
         return self.transcribe(model, inputs, lengths_b, settings)
 
+    def load_for_recordings(self, folder: Path, device: str) -> nn.Module:
+        """The model as `decode_recording` needs it. Override it if that is quicker than `load`."""
+        return self.load(folder, device)
+
     def allow_approximation(self) -> None:
         """From here on, `texts` may take short cuts that change a few words. Scores never do."""
 

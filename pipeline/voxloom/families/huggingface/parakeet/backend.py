@@ -68,6 +68,7 @@ class ParakeetBackend(PublishedBackend[ParakeetArch]):
     """What the heads share. b: utterances, s: encoder frames, d: the width, u: tokens."""
 
     subsampling, ctc_seconds = SUBSAMPLING, LetterPosteriors.frame_seconds
+    batch_seconds = 200.0
     onnx_files: dict[str, str]
     _hears_as_stored = False
 

@@ -4,23 +4,26 @@ b: utterances, n: samples, t: 10 ms frames, m: mel bins, s: encoder frames, d: t
 u: tokens so far, j: the joiner's width. Lengths are on the host.
 """
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 from transformers.activations import ACT2FN
 
 from voxloom.families.huggingface.family import HOP
 from voxloom.families.huggingface.parakeet.family import SUBSAMPLING
 from voxloom.families.layer_cache import LayerCache
 from voxloom.nn.layers import within
-from voxloom.ops.devices import at_least_fp32, beside, full_precision
+from voxloom.ops.devices import at_least_fp32, beside, full_precision, uses_cpu_methods
 from voxloom.ops.linear import use_fast_linear
 from voxloom.ops.tdt import Joiner
 
 LAYERS_FOR_EACH_UPPER = 6
 LEAST_FRAMES = 2  # for a deviation
+PACKED_FRAMES = 256  # enough for a matrix product at full speed, and attention is still cheap
 State = tuple[Tensor, Tensor]  # of the LSTM, each (layers, b, j)
 
 
@@ -30,6 +33,17 @@ def lower_count(layers: int) -> int:
 
 def encoder_frames(frames_b: Tensor) -> Tensor:
     return (frames_b + SUBSAMPLING - 1) // SUBSAMPLING
+
+
+def _packed(sizes: list[int]) -> Iterator[list[tuple[int, int]]]:
+    """Runs of rows, each with its size, that come to about PACKED_FRAMES."""
+    group: list[tuple[int, int]] = []
+    for row, size in enumerate(sizes):
+        if group and sum(kept for _, kept in group) + size / 2 > PACKED_FRAMES:
+            yield group
+            group = []
+        group.append((row, size))
+    yield group
 
 
 class LowerLayers(nn.Module):
@@ -42,6 +56,7 @@ class LowerLayers(nn.Module):
         self.subsampling, self.positions = encoder.subsampling, encoder.encode_positions
         self.layers = encoder.layers[: lower_count(len(encoder.layers))]
         self._scale, self._preemphasis = encoder.input_scale, extractor.preemphasis or 0.0
+        self._gap = encoder.config.conv_kernel_size // 2
         self._fft_size, self._window = extractor.n_fft, extractor.win_length
         self.about = self._scale, self._preemphasis, self._fft_size, self._window
         self.register_buffer("filters_mf", extractor.mel_filters.clone(), persistent=False)
@@ -64,13 +79,35 @@ class LowerLayers(nn.Module):
         return centred_btm / (deviation_b1m + 1e-5), frames_b
 
     def forward(self, mel_btm: Tensor, frames_b: Tensor) -> Tensor:
-        real_bt = within(beside(mel_btm, frames_b), mel_btm.shape[1])
-        hidden_bsd = self._scale * self.subsampling(mel_btm, real_bt)
-        return self.through(self.layers, hidden_bsd, encoder_frames(frames_b))
+        if uses_cpu_methods(mel_btm):
+            rows = zip(mel_btm, frames_b.tolist(), strict=True)
+            alone = [self.subsampling(mel_tm[None, :frames])[0] for mel_tm, frames in rows]
+            hidden_bsd = pad_sequence(alone, batch_first=True)
+        else:
+            hidden_bsd = self.subsampling(
+                mel_btm, within(beside(mel_btm, frames_b), mel_btm.shape[1])
+            )
+        return self.through(self.layers, self._scale * hidden_bsd, encoder_frames(frames_b))
 
     def through(self, layers: nn.ModuleList, hidden_bsd: Tensor, kept_b: Tensor) -> Tensor:
-        real_b1s = within(beside(hidden_bsd, kept_b), hidden_bsd.shape[1])[:, None]
-        mask, positions = (real_b1s & real_b1s.mT)[:, None], self.positions(hidden_bsd)
+        """A CPU pays for padding, and is slow on few frames. There, utterances lie end to end."""
+        if not uses_cpu_methods(hidden_bsd):
+            real_bs = within(beside(hidden_bsd, kept_b), hidden_bsd.shape[1])
+            return self._run(layers, hidden_bsd, real_bs[:, None] & real_bs[..., None])
+        outputs: list[Tensor] = []
+        for group in _packed(kept_b.tolist()):
+            # The layers zero a frame that sees no other, so no convolution reaches across a gap.
+            parts = [F.pad(hidden_bsd[row, :kept], (0, 0, 0, self._gap)) for row, kept in group]
+            owners_s = torch.tensor(
+                [n for row, kept in group for n in [row] * kept + [-1] * self._gap]
+            )
+            sees_ss = (owners_s[:, None] == owners_s) & (owners_s >= 0)
+            joined_sd = self._run(layers, torch.cat(parts)[None], sees_ss[None])[0]
+            outputs += joined_sd[owners_s >= 0].split([kept for _, kept in group])
+        return pad_sequence(outputs, batch_first=True)
+
+    def _run(self, layers: nn.ModuleList, hidden_bsd: Tensor, sees_bss: Tensor) -> Tensor:
+        mask, positions = sees_bss[:, None], self.positions(hidden_bsd)
         for layer in layers:
             hidden_bsd = layer(hidden_bsd, attention_mask=mask, position_embeddings=positions)
         return hidden_bsd

@@ -1,25 +1,26 @@
 """Builds, trains and decodes Whisper."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+import safetensors.torch
 import torch
-import transformers
 from pydantic import PrivateAttr
 from torch import Tensor
 
 from voxloom.audio.samples import Samples
+from voxloom.config.paths import is_published
+from voxloom.families.backend import WEIGHTS
 from voxloom.families.exporting import Usage
 from voxloom.families.huggingface.backend import PublishedBackend, load_stock
 from voxloom.families.huggingface.family import HOP, SAMPLE_RATE, quiet_transformers
 from voxloom.families.huggingface.whisper.decoding import TorchWindows
-from voxloom.families.huggingface.whisper.export import PROMPTED, WhisperExport
-from voxloom.families.huggingface.whisper.family import WhisperArch, WhisperDecode
+from voxloom.families.huggingface.whisper.family import PROMPTED, WhisperArch, WhisperDecode
 from voxloom.families.huggingface.whisper.hotwords import HotwordTrie
-from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
+from voxloom.families.huggingface.whisper.model import UNKNOWN, FrontEnd, Unbuilt, WhisperModel
 from voxloom.families.huggingface.whisper.onnx import ONNX_FILES
 from voxloom.families.huggingface.whisper.task import WhisperTask
 from voxloom.families.huggingface.whisper.tokenizer import (
@@ -38,6 +39,7 @@ from voxloom.util.errors import VoxloomError, did_you_mean
 
 if TYPE_CHECKING:
     from voxloom.families.huggingface.whisper.ctranslate import CTranslateWindows
+    from voxloom.families.huggingface.whisper.export import WhisperExport
 
 CPU_WINDOWS, GPU_WINDOWS, CPU_CACHE_BYTES = 16, 64, 4 * 10**9  # in a batch
 CONVERTED_FROM_SECONDS = 100  # of windows. For less, converting the model costs more than it saves.
@@ -54,6 +56,20 @@ class _RecordingDecode(WhisperDecode):
         return self._languages
 
 
+def _weight_names(arch: WhisperArch) -> set[str]:
+    layers = ["encoder.conv1", "encoder.conv2", "encoder.layer_norm", "decoder.layer_norm"]
+    unbiased = ["encoder.embed_positions", "decoder.embed_positions", "decoder.embed_tokens"]
+    for side, kinds in ("encoder", ["self_attn"]), ("decoder", ["self_attn", "encoder_attn"]):
+        for block in (f"{side}.layers.{n}" for n in range(arch.number(f"{side}_layers"))):
+            parts = [
+                k + end for k in kinds for end in (".q_proj", ".v_proj", ".out_proj", "_layer_norm")
+            ]
+            layers += [f"{block}.{part}" for part in (*parts, "fc1", "fc2", "final_layer_norm")]
+            unbiased += [f"{block}.{kind}.k_proj" for kind in kinds]
+    weights = {f"{name}.weight" for name in layers + unbiased}
+    return {"only_language", *weights, *(f"{name}.bias" for name in layers)}
+
+
 class WhisperBackend(PublishedBackend[WhisperArch]):
     """Decodes on whole 30 s windows, as other Whisper runtimes do."""
 
@@ -62,7 +78,6 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        quiet_transformers()
         self.tokenizer = cast(MultilingualTokenizer, spec.tokenizer)
         self.generation = full_generation_config(
             self.arch.about, self.arch.generation, self.tokenizer
@@ -103,26 +118,51 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         keys = "dropout", "attention_dropout", "activation_dropout"
         rates = dict.fromkeys(keys, self.arch.dropout)
         rates |= {"encoder_layerdrop": 0.0, "decoder_layerdrop": 0.0}
-        return transformers.WhisperConfig.from_dict(self.arch.about | rates)
+        return quiet_transformers().WhisperConfig.from_dict(self.arch.about | rates)
 
     def build(self) -> WhisperModel:
-        return WhisperModel(transformers.WhisperForConditionalGeneration(self.config()))
+        return WhisperModel(quiet_transformers().WhisperForConditionalGeneration(self.config()))
 
     def task(self, stage: str, warmup_steps: int) -> WhisperTask:
         return WhisperTask(self, self.build(), warmup_steps)
 
     def published_weights(self, folder: Path) -> dict[str, Tensor]:
-        stock = load_stock(transformers.WhisperForConditionalGeneration, self.config(), folder)
+        stock = load_stock(
+            quiet_transformers().WhisperForConditionalGeneration, self.config(), folder
+        )
         if not stock.proj_out.weight.equal(stock.model.decoder.embed_tokens.weight):
             raise VoxloomError(
                 f"{folder} has an output layer that is not its embedding, which Voxloom cannot "
                 "train or run. Start from the Whisper that it was made from."
             )
-        model, forced = WhisperModel(stock), dict(self.generation.get("forced_decoder_ids") or ())
+        return WhisperModel(stock).state_dict() | self._published_languages()
+
+    def _published_languages(self) -> dict[str, Tensor]:
+        forced = dict(self.generation.get("forced_decoder_ids") or ())
         only = self._token_of(self.generation.get("language") or "") or forced.get(1)
-        if only and only in self.special_tokens.languages:
-            model.only_language.fill_(only)
-        return model.state_dict()
+        only = only if only in self.special_tokens.languages else UNKNOWN
+        return {"only_language": torch.tensor(only)}
+
+    def load_for_recordings(self, folder: Path, device: str) -> torch.nn.Module:
+        build = partial(self.load, folder, device)
+        weights = self._plain_weights(folder) if device == "cpu" else {}
+        if weights.keys() - {"usual_language"} != _weight_names(self.arch) or (
+            weights["decoder.embed_tokens.weight"].shape
+            != (len(self.tokenizer), self.arch.number("d_model"))
+        ):
+            return build()  # which converts any other layout, or says what is wrong with it
+        return Unbuilt(self.arch.number("max_source_positions"), weights, cast(Any, build))
+
+    def _plain_weights(self, folder: Path) -> dict[str, Tensor]:
+        if not is_published(folder):
+            return self.saved_weights(folder)
+        try:
+            stored = safetensors.torch.load_file(folder / WEIGHTS)
+        except (OSError, safetensors.SafetensorError):
+            return {}
+        return {
+            k.removeprefix("model."): v for k, v in stored.items()
+        } | self._published_languages()
 
     def _token_of(self, language: str) -> int | None:
         return self.languages.get(closest_language(language.strip("<|>"), self.languages) or "")
@@ -147,11 +187,12 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         hotwords = parse_hotwords(spec)
         return HotwordTrie(hotwords, boost, self.tokenizer) if hotwords else None
 
-    def _convert(self, model: WhisperModel) -> Any:
+    def _convert(self, model: FrontEnd) -> Any:
         from voxloom.families.huggingface.whisper.ctranslate import load_engine
 
-        languages = self.special_tokens.languages
-        return load_engine(model, list(self.tokenizer.symbols), self.generation, languages)
+        weights = model.weights if isinstance(model, Unbuilt) else model.state_dict()
+        tokens = list(self.tokenizer.symbols), self.generation, self.special_tokens.languages
+        return load_engine(weights, self.arch.about, *tokens)
 
     def for_recording(
         self, model: WhisperModel, settings: WhisperDecode, seconds: float
@@ -225,9 +266,10 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         return torch.cat([model.encode_whole(part) for part in parts]), None
 
     def _windows(
-        self, model: WhisperModel, samples_bn: Tensor, lengths_b: Tensor, settings: WhisperDecode
+        self, model: Any, samples_bn: Tensor, lengths_b: Tensor, settings: WhisperDecode
     ) -> "TorchWindows | CTranslateWindows":
         if settings.engine != "ctranslate2":
+            model = model.built() if isinstance(model, Unbuilt) else model
             return TorchWindows(model, *self._encode(model, samples_bn, lengths_b), self.generation)
         from voxloom.families.huggingface.whisper.ctranslate import CTranslateWindows
 
@@ -262,11 +304,17 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         results = windows.transcribe(prompts, frames, settings.beam, hotwords)
         return [[each for each in tokens if each.token < special.end] for tokens in results]
 
+    def _export(self, model: WhisperModel) -> "WhisperExport":
+        from voxloom.families.huggingface.whisper.export import WhisperExport  # slow to import
+
+        quiet_transformers()
+        return WhisperExport(self, model)
+
     def write_published(self, model: WhisperModel, folder: Path) -> None:
-        WhisperExport(self, model).to_transformers(folder)
+        self._export(model).to_transformers(folder)
 
     def export(self, folder: Path, output: Path) -> list[Path]:
-        return WhisperExport(self, self.exported_model(folder)).to_onnx(output)
+        return self._export(self.exported_model(folder)).to_onnx(output)
 
     def export_names(self, folder: Path) -> list[str]:
         return list(ONNX_FILES)
@@ -274,10 +322,10 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
     def export_to(self, to: str, folder: Path, output: Path, int8: bool) -> list[Path]:
         if to not in PROMPTED:
             return super().export_to(to, folder, output, int8)
-        export = WhisperExport(self, self.exported_model(folder))
+        export = self._export(self.exported_model(folder))
         (export.to_ggml if to == "whisper.cpp" else export.to_ctranslate2)(output, int8)
         export.write_hotwords(output)
         return sorted(output.iterdir())
 
     def usage(self, folder: Path, to: str) -> Usage:
-        return WhisperExport(self, self.exported_model(folder)).usage(to)
+        return self._export(self.exported_model(folder)).usage(to)

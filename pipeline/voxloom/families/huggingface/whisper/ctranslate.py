@@ -1,8 +1,9 @@
 """Whisper in CTranslate2: the engine for long recordings on a CPU, and faster-whisper's format."""
 
-import copy
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import ctranslate2
@@ -11,36 +12,65 @@ import torch
 from torch import Tensor
 
 from voxloom.families.huggingface.whisper.decoding import alignment_heads, without_loop
-from voxloom.families.huggingface.whisper.model import WhisperModel
 from voxloom.families.huggingface.whisper.tokenizer import START
 from voxloom.families.recognizer import Emission
 from voxloom.util.files import Record
 
+_SIDES = "encoder", "decoder"
+Weights = Mapping[str, Tensor]
+
 
 def write_model(
-    model: WhisperModel,
+    weights: Weights,
+    config: Record,
     symbols: list[str],
     generation: Record,
     languages: list[int],
     folder: Path,
     int8: bool,
 ) -> None:
-    """`languages` are the tokens that it may detect."""
-    from ctranslate2.converters.transformers import WhisperLoader
+    """`languages` are the tokens that it may detect. CTranslate2's own converter would import
+    transformers, which takes seconds."""
 
-    stock = copy.deepcopy(model.stock) if int8 else model.stock  # it scales the weights in place
-    config, loader = stock.config, WhisperLoader()
-    spec = ctranslate2.specs.WhisperSpec(
-        *(config.encoder_layers, config.encoder_attention_heads),
-        *(config.decoder_layers, config.decoder_attention_heads),
-    )
-    loader.set_encoder(spec.encoder, stock.model.encoder)
-    loader.set_decoder(spec.decoder, stock.model.decoder)
-    loader.set_linear(spec.decoder.projection, stock.proj_out)
+    def fill(layer: Any, *names: str) -> None:
+        """Several linear layers are stacked into one. The stack is a copy, which int8 scales."""
+        own = [weights[f"{name}.weight"] for name in names]
+        biases = (
+            weights.get(f"{n}.bias", w.new_zeros(len(w))) for n, w in zip(names, own, strict=True)
+        )
+        keys = ("gamma", "beta") if hasattr(layer, "gamma") else ("weight", "bias")
+        for key, values in zip(keys, (own, list(biases)), strict=True):
+            setattr(layer, key, torch.cat(values).float().numpy())
+
+    def fill_attention(attention: Any, name: str, *stacks: str) -> None:
+        for linear, parts in zip(attention.linear, (*stacks, "out"), strict=True):
+            fill(linear, *(f"{name}.{part}_proj" for part in parts.split()))
+        fill(attention.layer_norm, f"{name}_layer_norm")
+
+    sizes = (config[f"{side}_{key}"] for side in _SIDES for key in ("layers", "attention_heads"))
+    spec = ctranslate2.specs.WhisperSpec(*sizes)
+    for side in _SIDES:
+        stack = getattr(spec, side)
+        stack.position_encodings.encodings = (
+            weights[f"{side}.embed_positions.weight"].float().numpy()
+        )
+        fill(stack.layer_norm, f"{side}.layer_norm")
+        for number, layer in enumerate(stack.layer):
+            name = f"{side}.layers.{number}"
+            fill_attention(layer.self_attention, f"{name}.self_attn", "q k v")
+            if side == "decoder":
+                fill_attention(layer.attention, f"{name}.encoder_attn", "q", "k v")
+            fill(layer.ffn.linear_0, f"{name}.fc1")
+            fill(layer.ffn.linear_1, f"{name}.fc2")
+            fill(layer.ffn.layer_norm, f"{name}.final_layer_norm")
+    for name in "conv1", "conv2":
+        fill(getattr(spec.encoder, name), f"encoder.{name}")
+    embedding = weights["decoder.embed_tokens.weight"].to(torch.float32, copy=True).numpy()
+    spec.decoder.embeddings.weight = spec.decoder.projection.weight = embedding
     spec.register_vocabulary(symbols)
     spec.config.suppress_ids = generation["suppress_tokens"] or []
     spec.config.suppress_ids_begin = generation["begin_suppress_tokens"] or []
-    spec.config.alignment_heads = alignment_heads(config, generation)
+    spec.config.alignment_heads = alignment_heads(SimpleNamespace(**config), generation)
     spec.config.lang_ids = languages
     spec.validate()
     spec.optimize("int8" if int8 else None)
@@ -48,10 +78,10 @@ def write_model(
 
 
 def load_engine(
-    model: WhisperModel, symbols: list[str], generation: Record, languages: range
+    weights: Weights, config: Record, symbols: list[str], generation: Record, languages: range
 ) -> Any:
     with tempfile.TemporaryDirectory(prefix="voxloom-") as folder:
-        write_model(model, symbols, generation, list(languages), Path(folder), int8=True)
+        write_model(weights, config, symbols, generation, list(languages), Path(folder), int8=True)
         return ctranslate2.models.Whisper(folder, intra_threads=torch.get_num_threads())
 
 
@@ -82,7 +112,8 @@ class CTranslateWindows:
             return []
         start = prompt.index(self._symbols.index(START))
         encoded = _stored(self._encoded_bsd[row : row + 1])
-        (result,) = self._engine.align(encoded, prompt[start:-1], [tokens], max(8, 2 * frames))
+        heard = encoded, prompt[start:-1], [tokens], max(8, 2 * frames)
+        (result,) = self._engine.align(*heard, median_filter_width=1)  # as in torch, with none
         positions, times = np.array(result.alignments).T
         starts = times[np.searchsorted(positions, np.arange(len(tokens)))].tolist()
         return list(map(Emission, tokens, starts, result.text_token_probs))

@@ -9,7 +9,7 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from voxloom.families.exporting import GGML_FILES, HOTWORDS, SherpaLoader, Usage
 from voxloom.families.huggingface.family import SAMPLE_RATE
-from voxloom.families.huggingface.whisper.family import WhisperDecode
+from voxloom.families.huggingface.whisper.family import PROMPTED, WhisperDecode
 from voxloom.families.huggingface.whisper.ggml import write_ggml
 from voxloom.families.huggingface.whisper.model import WhisperModel
 from voxloom.families.huggingface.whisper.onnx import ONNX_FILES, write_onnx
@@ -20,8 +20,6 @@ from voxloom.util.files import write_json, write_text
 
 if TYPE_CHECKING:
     from voxloom.families.huggingface.whisper.backend import WhisperBackend
-
-PROMPTED = "faster-whisper", "whisper.cpp"  # they take hotwords, as a prompt
 
 
 class WhisperExport:
@@ -72,7 +70,8 @@ class WhisperExport:
         from voxloom.families.huggingface.whisper.ctranslate import write_model
 
         symbols, languages = list(self._tokenizer.symbols), list(self._languages.values())
-        write_model(self._model, symbols, self._backend.generation, languages, folder, int8)
+        model = self._model.state_dict(), self._backend.arch.about
+        write_model(*model, symbols, self._backend.generation, languages, folder, int8)
         self._write_processor(folder)
 
     def to_ggml(self, folder: Path, int8: bool) -> None:

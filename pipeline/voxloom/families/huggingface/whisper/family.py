@@ -22,6 +22,7 @@ from voxloom.families.huggingface.family import (
 )
 from voxloom.util.plugins import load_object
 
+PROMPTED = "faster-whisper", "whisper.cpp"  # they take hotwords, as a prompt
 POSITIONS_PER_SECOND = 50
 SPECIAL_TOKENS = 5  # around the text, besides the language's
 _WIDTHS = {"tiny": 384, "base": 512, "small": 768, "medium": 1024, "large": 1280}

@@ -6,14 +6,16 @@ their positions, so a few means stand for them all, and attention weights each m
 frames in it.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers.audio_utils import mel_filter_bank
 
-from voxloom.families.huggingface.family import HOP, SAMPLE_RATE
+from voxloom.audio.mel import mel_filters
+from voxloom.families.huggingface.family import HOP
 from voxloom.ops.devices import at_least_fp32, full_precision
 from voxloom.ops.linear import linear, use_fast_linear
 
@@ -22,26 +24,20 @@ REACH = 8  # frames past an utterance's end, after which no window or convolutio
 UNKNOWN = -1  # in place of a language's token
 
 
-class WhisperModel(nn.Module):
-    """b: utterances, t: 10 ms frames, m: mel bins, s: encoder frames, k: pooled ones, u: text."""
+class FrontEnd(nn.Module):
+    """Whisper's features and its languages, which any engine needs."""
 
-    stock: Any
     usual_language: Tensor  # the token for a training utterance that names none
     only_language: Tensor  # the token for decoding, if all of the training was in one language
     filters_mf: Tensor
 
-    def __init__(self, stock: Any) -> None:
+    def __init__(self, positions: int, mel_bins: int) -> None:
         super().__init__()
-        use_fast_linear(stock)
-        vars(self)["stock"] = stock.eval()  # not a submodule, or weights would have two names
-        self.encoder, self.decoder = stock.model.encoder.train(), stock.model.decoder.train()
-        self.encoder.embed_positions.requires_grad_(False)
-        self.window = 2 * stock.config.max_source_positions
+        self.window = 2 * positions
         self.register_buffer("usual_language", torch.tensor(UNKNOWN))
         self.register_buffer("only_language", torch.tensor(UNKNOWN))
-        bins = FFT_SIZE // 2 + 1, stock.config.num_mel_bins
-        filters = mel_filter_bank(*bins, 0, SAMPLE_RATE / 2, SAMPLE_RATE, "slaney", "slaney")
-        self.register_buffer("filters_mf", torch.from_numpy(filters.T).float(), persistent=False)
+        filters_mf = torch.tensor(mel_filters(FFT_SIZE, mel_bins).T)
+        self.register_buffer("filters_mf", filters_mf, persistent=False)
 
     def log_mel(self, samples_bn: Tensor, frames: int) -> tuple[Tensor, Tensor]:
         """(b, m, frames), and (b, 1, 1): the value that each utterance's silence has."""
@@ -52,6 +48,32 @@ class WhisperModel(nn.Module):
             logs_bmt = (self.filters_mf @ spectrum[..., :-1].abs().square()).clamp(1e-10).log10()
         floor = (logs_bmt.amax((1, 2), keepdim=True) - 8).clamp(-10)
         return logs_bmt.maximum(floor) / 4 + 1, floor / 4 + 1
+
+
+class Unbuilt(FrontEnd):
+    """A model's weights. Importing its layers takes longer than CTranslate2 takes for minutes of
+    audio, so they are built only if they are needed."""
+
+    def __init__(
+        self, positions: int, weights: dict[str, Tensor], build: Callable[[], "WhisperModel"]
+    ) -> None:
+        super().__init__(positions, weights["encoder.conv1.weight"].shape[1])
+        self.weights, self.built = weights, cache(build)
+        self.only_language = weights["only_language"]
+        self.placed = nn.Parameter(torch.zeros(0))  # callers find a model's device by a parameter
+
+
+class WhisperModel(FrontEnd):
+    """b: utterances, t: 10 ms frames, m: mel bins, s: encoder frames, k: pooled ones, u: text."""
+
+    stock: Any
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__(stock.config.max_source_positions, stock.config.num_mel_bins)
+        use_fast_linear(stock)
+        vars(self)["stock"] = stock.eval()  # not a submodule, or weights would have two names
+        self.encoder, self.decoder = stock.model.encoder.train(), stock.model.decoder.train()
+        self.encoder.embed_positions.requires_grad_(False)
 
     def encode_whole(self, samples_bn: Tensor, masked_bmt: Tensor | None = None) -> Tensor:
         """(b, s, d) of whole windows, as other runtimes compute it."""

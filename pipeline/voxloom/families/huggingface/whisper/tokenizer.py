@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import tokenizers
 
 from voxloom.config.text import Text
 from voxloom.data.index import Index
 from voxloom.families.huggingface.family import quiet_transformers, read_json_object
 from voxloom.text.normalize import Normalizer
-from voxloom.text.tokenizers.files import BYTE_SPACE, END_OF_TEXT
+from voxloom.text.tokenizers.files import BYTE_SPACE, END_OF_TEXT, SUBWORDS
 from voxloom.text.tokenizers.published import MultilingualTokenizer
 from voxloom.util.errors import VoxloomError, first_sentence
 from voxloom.util.files import Record
@@ -21,10 +22,18 @@ ENGLISH_ONLY_SIZE = 51864
 TIMESTAMP_SECONDS = 0.02
 
 
+def _read_subwords(folder: Path) -> tokenizers.Tokenizer:
+    """transformers is slow to import, and is needed only for vocab.json and merges.txt."""
+    if (folder / SUBWORDS).is_file():
+        return tokenizers.Tokenizer.from_file(str(folder / SUBWORDS))
+    kind = quiet_transformers().WhisperTokenizer
+    return kind.from_pretrained(folder, local_files_only=True).backend_tokenizer
+
+
 def read_tokenizer(folder: Path) -> MultilingualTokenizer:
     cure = "Copy tokenizer.json from the Whisper that it was made from."
     try:
-        stock = quiet_transformers().WhisperTokenizer.from_pretrained(folder, local_files_only=True)
+        stock = _read_subwords(folder)
     except Exception as error:  # the tokenizers library raises no narrower class
         reason = first_sentence(error)
         raise VoxloomError(f"The tokenizer in {folder} cannot be read ({reason}). {cure}") from None
@@ -37,7 +46,7 @@ def read_tokenizer(folder: Path) -> MultilingualTokenizer:
         for token in range(read_json_object(folder / "config.json")["vocab_size"])
     ]
     text = Text(case="keep", punctuation="keep")
-    return MultilingualTokenizer(symbols, stock.backend_tokenizer.to_str(), Normalizer(text))
+    return MultilingualTokenizer(symbols, stock.to_str(), Normalizer(text))
 
 
 @dataclass(frozen=True)
