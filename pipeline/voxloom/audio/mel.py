@@ -17,7 +17,7 @@ def power_spectrogram(samples: Samples, size: int) -> Samples:
     padded = np.pad(samples, [(0, 0)] * (samples.ndim - 1) + [(size // 2, size // 2)])
     window = np.hanning(size + 1)[:-1].astype(np.float32)
     spectrum = np.fft.rfft(sliding_window_view(padded, size, -1)[..., ::HOP, :] * window)
-    return spectrum.real**2 + spectrum.imag**2
+    return (spectrum.real**2 + spectrum.imag**2).astype(np.float32, copy=False)
 
 
 def mel_spectrogram(samples: Samples, size: int, bins: int) -> Samples:

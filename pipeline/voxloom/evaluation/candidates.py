@@ -77,6 +77,10 @@ class Sample:
         error = float(sums.std(ddof=1)) * len(sums) ** 0.5 / self._size(parts)
         return Difference(mean, error, error * float(stdtrit(len(sums) - 1, CONFIDENCE)))
 
+    def gains_clearly(self, scores: Scores, start: Scores, parts: Sequence[Part] = ()) -> bool:
+        change = self.difference(scores, start, parts)
+        return change.mean < -change.margin
+
     def harmed(self, scores: Scores, start: Scores) -> list[Part]:
         """The parts on which it is clearly worse than the start."""
         differences = {part: self.difference(scores, start, [part]) for part in scores}
@@ -100,7 +104,6 @@ def _gains(sample: Sample, scores: Scores, start: Scores) -> bool:
     if is_wer and sample.value(scores) >= USELESS_WER:
         return False
     if sample.is_doubted:
-        by_part = (sample.difference(scores, start, [part]) for part in sample.targets(scores))
-        return all(each.mean < -each.margin for each in by_part)
+        return all(sample.gains_clearly(scores, start, [part]) for part in sample.targets(scores))
     is_safe = change.mean + change.margin < TOLERATED_WER * is_wer
     return is_safe and change.mean < -change.standard_error

@@ -73,16 +73,17 @@ class Selection:
         may_stay = 0 in shares and not lacks_speakers
         for share in filter(None, shares):
             scored[share] = self._scores(share, sample, start if may_stay else None)
-        # After a very short tuning, the gain may lie nearer the start, where noise is smaller too.
-        least = min(filter(None, shares))
-        is_undecided = may_stay and not choose(sample, scored, start)
-        if is_undecided and least < 1 and not sample.harmed(scored[least], start):
-            scored[least / 2] = self._scores(least / 2, sample, start)
+        # A gain that may be chance does not pay for what tuning forgets. A smaller step risks less.
+        least, best = min(filter(None, shares)), choose(sample, scored, start)
+        rivals = [share for share in scored if share or may_stay]
+        is_unclear = may_stay and not (best and sample.gains_clearly(scored[best], start))
+        if is_unclear and least < 1 and not sample.harmed(scored[least], start):
+            scored[least / 2], rivals = self._scores(least / 2, sample, start), [0, least / 2]
         scored = dict(sorted(scored.items()))
         for share, scores in scored.items():
             values = (f"{self._shown(sample.value(scores, [part]))} on {part}" for part in scores)
             log.info('Experiment "%s", %s: %s.', self._name, _described(share), ", ".join(values))
-        chosen = choose(sample, {s: scored[s] for s in scored if s or may_stay}, start)
+        chosen = choose(sample, {share: scored[share] for share in rivals}, start)
         now, before = (self._shown(sample.value(scored[share])) for share in (chosen, 0))
         message = f"The saved model is {_described(chosen)}: on valid, {now} against {before}."
         if not chosen:
