@@ -14,7 +14,7 @@ from voxloom.families.base import CodecShape
 from voxloom.families.spec import ModelSpec
 from voxloom.project.schema import Experiment
 from voxloom.text.tokenizers.phonemes import PhonemeTokenizer
-from voxloom.training.distributed import Gradients
+from voxloom.training.gradients import Gradients
 from voxloom.training.optimizers import TrainState
 from voxloom.training.precision import Precision
 from voxloom.training.task import EVAL_STEP

@@ -1,4 +1,4 @@
-"""`voxloom plan` before any data is prepared, against the real run: the demo, with every family."""
+"""`voxloom plan` before any data is prepared, against the real run: the demo, and whisper-tiny."""
 
 import json
 import os
@@ -10,7 +10,10 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
+from harness import machine
 from voxloom.cli.projects import make_project
+
+WHISPER = "tuned"
 
 
 def job_seconds(folder: Path) -> dict[str, float]:
@@ -18,9 +21,10 @@ def job_seconds(folder: Path) -> dict[str, float]:
     seconds: dict[str, float] = {}
     for file in filter(Path.is_file, (folder / ".snakemake" / "metadata").rglob("*")):
         job = json.loads(file.read_bytes())
-        if job["rule"].startswith("train_"):
-            name = job["rule"].removeprefix("train_").partition("+")[0]
-            seconds[name] = seconds.get(name, 0) + job["endtime"] - job["starttime"]
+        name = job["rule"].removeprefix("train_").partition("+")[0]
+        if job["rule"] == "average" and WHISPER in job["shellcmd"].split():
+            name = WHISPER  # choosing its model is part of a fine-tuning
+        seconds[name] = seconds.get(name, 0) + job["endtime"] - job["starttime"]
     return seconds
 
 
@@ -28,14 +32,18 @@ def main(folder: Path) -> None:
     make_project(folder)
     config = yaml.safe_load((folder / "config.yaml").read_text())
     experiments = config["experiments"]
-    for model in "transducer", "streaming_transducer":
-        experiments[model] = experiments["asr"] | {"model": model}
+    corpus = experiments["asr"]["corpus"]
+    experiments[WHISPER] = {
+        "model": "whisper",
+        "pretrained": "openai/whisper-tiny",
+        "corpus": corpus,
+    }
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     python = sys.executable, "-m"
-    plan = json.loads(subprocess.check_output([*python, "voxloom", "plan", "--json"], cwd=folder))
     began = time.perf_counter()
+    plan = json.loads(subprocess.check_output([*python, "voxloom", "plan", "--json"], cwd=folder))
+    each = (time.perf_counter() - began) / len(experiments)
     subprocess.run([*python, "snakemake"], cwd=folder, check=True, stdout=sys.stderr)
-    minutes = (time.perf_counter() - began) / 60
     used = sum(path.stat().st_size for path in (folder / "results").rglob("*") if path.is_file())
     real = job_seconds(folder)
     rows = {
@@ -45,7 +53,9 @@ def main(folder: Path) -> None:
     print("| | plan | real | error |\n|---|---:|---:|---:|")
     for name, (planned, found) in rows.items():
         print(f"| {name} | {planned:.0f} | {found:.0f} | {planned / found - 1:+.0%} |")
-    print(f"\nThe whole run took {minutes:.1f} min on {os.cpu_count()} cores.")
+    print(
+        f"\nThe plan took {each:.0f} s for each experiment. {machine(len(os.sched_getaffinity(0)))}"
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from ours import base_recipe
 from voxloom.data.batches import Batch
 from voxloom.ops.devices import as_on_gpu
 from voxloom.planning.flops import OperationCounter
-from voxloom.training.distributed import Gradients
+from voxloom.training.gradients import Gradients
 from voxloom.training.precision import Precision
 from voxloom.training.task import EVAL_STEP
 

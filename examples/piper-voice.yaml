@@ -1,5 +1,4 @@
 # A published Piper voice, tuned to another speaker on a CPU. docs/synthesis.md has the scores.
-#   voxloom import en_US-ljspeech-medium --output voices/lj
 #   snakemake --configfile examples/piper-voice.yaml
 corpora:
   kathleen:
@@ -7,15 +6,10 @@ corpora:
     splits: {train: data/kathleen/train.csv, valid: data/kathleen/valid.csv, test: data/kathleen/test.csv}
 
 experiments:
-  tuned: &voice
-    pretrained: voices/lj
+  tuned:
+    pretrained: en_US-ljspeech-medium
     corpus: kathleen
     features: {trim_silence: true}
     arch: {discriminator_width: 128} # the published 1024 takes most of a CPU's step
     train: {steps: 1600, batch_seconds: 12, save_every: 200, valid_seconds: 60}
     decode: {recognizer: openai/whisper-base, noise: 0.2} # after so few steps, more noise slurs it
-
-  untuned:
-    <<: *voice
-    train: {steps: 1, batch_seconds: 12, valid_seconds: 10} # which leaves the voice as it is
-    decode: {recognizer: openai/whisper-base}

@@ -10,7 +10,7 @@ from voxloom.config.base import Settings
 Settings.model_config["use_attribute_docstrings"] = True
 
 # ruff: noqa: E402
-from voxloom.config import cluster, corpus, data, gpu_specs, text
+from voxloom.config import cluster, corpus, data, gpu_specs, text, track
 from voxloom.config.train import FREE_TO_CHANGE, Lora, Train
 from voxloom.families.registry import BUILT_IN, family_class
 from voxloom.project.schema import FILLED_IN, Config, Experiment
@@ -29,6 +29,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "`segment`": corpus.Segment,
     "`audit`": corpus.Audit,
     "`label`": corpus.Label,
+    "`quality`": corpus.QualityLimits,
     "`experiments.NAME`": Experiment,
     "An `augment` entry": data.Copy,
     "`noise`": data.Noise,
@@ -40,6 +41,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "`train`": Train,
     "`train.lora`": Lora,
     **{title: kind for name in BUILT_IN for title, kind in family_class(name).documented.items()},
+    "`track`": track.Track,
     "`cluster`": cluster.Cluster,
     "`cluster.nodes.NAME`": cluster.NodeType,
     "`cluster.rules`": cluster.Placement,

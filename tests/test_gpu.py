@@ -61,6 +61,17 @@ def test_nccl_gives_one_gpus_gradient_and_names_a_dead_rank(prepared):
     assert "Rank 1" in output.splitlines()[-1]
 
 
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize("model", ["zipformer", "vits", "whisper"])
+def test_a_sharded_run_gives_one_gpus_gradient_and_resumes_on_one(prepared, model):
+    settings = PLAIN | {"gpu": True, "precision": "fp64"}
+    prepared.train("one", model, **settings)
+    assert "is sharded" in prepared.train("two", model, devices=2, shard=True, **settings)
+    assert gap(prepared, "two", "one") < 1e-4
+    longer = settings | {"steps": settings["steps"] + 2}
+    assert "Resuming after step" in prepared.train("two", model, **longer)
+
+
 def test_a_real_out_of_memory_error_is_redone_in_pieces(prepared):
     arch = {"width": 256, "feed_forward": 8192, "dropout": 0}
     runner = stepper_of(
@@ -87,7 +98,6 @@ def test_a_step_waits_for_the_device_once(prepared, model, stage, optimizer, mon
         "torch.nn.functional.ctc_loss", lambda log_probs_tbv, *_, **__: -log_probs_tbv.mean((0, 2))
     )
     runner = stepper_of(prepared, model, stage=stage, optimizer=optimizer)
-    runner.fit_micro_batch()
     runner.step(1, False, False)
     torch.cuda.set_sync_debug_mode("warn")
     try:

@@ -15,7 +15,7 @@ from support.workspace import FAMILIES, ROOT, TRAININGS, wait_until
 
 H100 = report.Device("cuda", "NVIDIA H100 80GB HBM3", 85)
 WORK = {"parameters": 1, "kernels": 2000, "flops": 9.89e9}
-WORK |= {"moved_bytes": 1, "held_bytes": 1, "cpu_seconds": 1}
+WORK |= {"moved_bytes": 1, "held_bytes": 1}
 
 
 def runner_for(folder, seconds):

@@ -24,7 +24,7 @@ from voxloom.project.inputs import spec_of, training_job
 from voxloom.project.references import download
 from voxloom.project.schema import Experiment
 from voxloom.synthesis import Synthesizer
-from voxloom.training.distributed import Gradients
+from voxloom.training.gradients import Gradients
 from voxloom.training.optimizers import TrainState
 from voxloom.training.precision import Precision
 from voxloom.util.errors import VoxloomError

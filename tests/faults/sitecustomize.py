@@ -12,11 +12,11 @@ def inject(kind, limit):
     import torch
 
     from voxloom.training import checkpoints
-    from voxloom.training.distributed import Gradients
+    from voxloom.training.gradients import Gradients
 
     add, save_file, calls = Gradients.add, checkpoints.save_file, []
 
-    def faulty_add(self, batch, counts, step):
+    def faulty_add(self, batch, counts, step, counted=True):
         if kind == "slow":
             time.sleep(limit / 1000)
         if kind == "small_device" and len(batch.names) > limit:
@@ -25,7 +25,7 @@ def inject(kind, limit):
             raise torch.OutOfMemoryError("CUDA out of memory")
         if kind == "diverge" and step == limit:
             self.weights["model"][0].data.fill_(torch.nan)
-        add(self, batch, counts, step)
+        add(self, batch, counts, step, counted)
         if step != limit:
             return
         calls.append(step)

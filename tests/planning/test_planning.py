@@ -2,27 +2,31 @@
 
 import json
 import os
+import re
 import signal
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
 from support.workspace import FAMILIES, SAMPLE, experiment, wait_until
+from voxloom.config.cluster import Cluster
 from voxloom.config.gpu_specs import GPU_SPECS, find_gpu_spec
 from voxloom.config.load import validate
 from voxloom.config.paths import RunPaths
 from voxloom.families.backend import backend_for
 from voxloom.nn.convolutions import Conv
-from voxloom.planning import corpus_stats, flops, plan, roofline, status, timing_run
+from voxloom.planning import corpus_stats, flops, plan, projection, roofline, status
 from voxloom.planning.flops import count_from_shapes, count_step_cost
 from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.project.inputs import training_job
 from voxloom.project.project import Project
 from voxloom.project.schema import Config
 from voxloom.training.task import Task, Term
+from voxloom.training.timed_trainer import Timed, warm_cost
 from voxloom.util.files import write_json
 
 
@@ -43,8 +47,8 @@ def conformer(tmp_path_factory):
 
 
 def projected(conformer, gpus, card, pace=None, **question):
-    candidate = plan.Candidate(gpus, card, GPU_SPECS[card], 2.0)
-    return plan._on(candidate, *conformer, pace, plan.Question(**question))
+    candidate = projection.Candidate(gpus, card, GPU_SPECS[card], 2.0)
+    return projection.projected(candidate, lambda *_: conformer[0], conformer[1], pace, **question)
 
 
 def test_counted_flops_are_near_the_rule_of_thumb(conformer):
@@ -85,21 +89,51 @@ def test_a_measured_run_replaces_its_projection(conformer):
     assert other["train_seconds"][0] < other["train_seconds"][1]
 
 
-@pytest.mark.parametrize(("guess", "sized_by"), [(0.012, [0.012]), (0.5, [0.5, 0.01])])
-def test_a_timing_run_that_a_bad_guess_cut_short_is_run_again(
-    conformer, monkeypatch, guess, sized_by
-):
-    step_cost, job, costs = *conformer, []
+def test_it_names_a_batch_and_a_rate_at_which_more_gpus_help(conformer):
+    (note,) = projected(conformer, 8, "3090")["notes"]
+    batch, rate = map(float, re.findall(r"`\w+: ([\d.e-]+)`", note))
+    cost, job = conformer
+    one, eight = (roofline.estimate_step(cost, GPU_SPECS["3090"], n, batch, True) for n in (1, 8))
+    assert one.seconds / eight.seconds > 5.5
+    assert rate == pytest.approx(job.peak_rate * (batch / 70) ** 0.5, rel=0.06)
 
-    def at_a_hundredth(data, stage, full, arch, cost):
-        costs.append(cost)
-        pace = {"audio_seconds": timing_run.TIMED_SECONDS / cost}
-        return timing_run.Timing(pace, 0.01 * full.mean_batch_seconds, 0, 0, 0)
 
-    monkeypatch.setattr(timing_run, "_timed", at_a_hundredth)
-    monkeypatch.setattr(timing_run.gpus, "visible", list)
-    timing_run.time_training(None, "", job, replace(step_cost, cpu_seconds=guess), {})
-    assert costs == pytest.approx(sized_by)
+@pytest.mark.parametrize(
+    ("gpus", "card", "measures"),
+    [
+        (1, "h100", []),
+        (8, "4090", ["gradient checkpointing", "sharding"]),
+        (1, "4090", ["gradient checkpointing", "LoRA"]),
+    ],
+)
+def test_a_large_model_is_projected_with_what_makes_it_fit(conformer, gpus, card, measures):
+    def cost_with(*taken):  # about Whisper large-v3's sizes
+        trained = 3e7 if "LoRA" in taken else 1.5e9
+        held = 2e7 if "gradient checkpointing" in taken else 5e8
+        return roofline.StepCost(int(trained), 9000, 3e11, 3e9, held, int(1.55e9 - trained), 10**8)
+
+    job, on = replace(conformer[1], is_fine_tuned=True), (gpus, card, GPU_SPECS[card], 0)
+    row = projection.projected(projection.Candidate(*on), cost_with, job, None)
+    assert row["measures"] == measures and row["micro_batch_seconds"] > 8
+    assert row["memory_gb"] < GPU_SPECS[card].memory_gb
+
+
+def test_a_card_has_the_price_of_its_node_type_and_an_unknown_one_is_named(workspace):
+    node = {"partition": "p", "cpus": 8, "memory_gb": 9, "time_limit_hours": 1, "gpus": 4}
+    nodes = {"big": node | {"gpu_model": "a100", "price_per_hour": 10}}
+    nodes["odd"] = node | {"gpu_model": "mi250"}
+    cluster = Cluster(nodes=nodes, rules=dict.fromkeys(("prepare", "train", "decode"), "big"))
+    found = projection.candidates_for(workspace.project, "asr", ["8xa100", "t4"], cluster)
+    assert [each.price_per_gpu_hour for each in found] == [2.5, 0]
+    (note,) = projection.unknown_cards(workspace.project, cluster)
+    assert '"odd"' in note and '"mi250"' in note
+
+
+def test_a_default_run_that_has_fewer_epochs_than_usual_says_so(conformer):
+    job = conformer[1]
+    assert job.steps < job.preset.budget.epochs * job.sampler.steps_per_epoch
+    assert f"not the usual {job.preset.budget.epochs:g}" in job.shortened
+    assert not replace(job, settings=job.settings.model_copy(update={"epochs": 1})).shortened
 
 
 class OneLayer(Task):
@@ -139,10 +173,10 @@ def test_counting_from_shapes_gives_the_real_counts(prepared, tmp_path, monkeypa
 
     for stage in data.experiment.family.stages:
         make_task, job = partial(backend_for(data.spec()).task, stage, 0), data.job(stage)
-        quick = count(count_from_shapes, make_task, job)
+        quick = count(count_from_shapes, counted := Mock(side_effect=make_task), job)
+        assert counted.call_count == 1, "it fell back on the real count"
         real = count(count_step_cost, make_task(), job)
-        assert not quick.cpu_seconds, "it fell back on the real count"
-        assert vars(quick) == pytest.approx(vars(replace(real, cpu_seconds=0)), rel=0.01)
+        assert vars(quick) == pytest.approx(vars(real), rel=0.01)
 
 
 def test_a_model_that_fails_on_zeros_is_counted_for_real(conformer):
@@ -151,7 +185,7 @@ def test_a_model_that_fails_on_zeros_is_counted_for_real(conformer):
             assert self.modules["model"](torch.ones(1, 2000, 64)).any()
             return super().losses(batch, step)
 
-    assert count_from_shapes(Choosy, conformer[1], 1).cpu_seconds > 0
+    assert count_from_shapes(Choosy, conformer[1], 1).flops > 0
 
 
 @pytest.mark.parametrize(("most_decoded", "error"), [(150, 0.05), (600, 1e-9)])
@@ -175,17 +209,13 @@ def test_headers_give_the_lengths_that_decoding_does(
     assert whole.sum() == pytest.approx(real_whole.sum(), rel=error)
 
 
-def test_cold_steps_and_validation_are_left_out_of_a_timing_runs_pace():
-    def cost(*speeds):
-        rows = [
-            {"step": 5 * number, "split": "train", "audio_seconds_per_second": speed}
-            for number, speed in enumerate(speeds, start=1)
-        ]
-        return timing_run.warm_cost([*rows, {"step": 20, "split": "valid"}], 5)
+def test_cold_steps_are_left_out_of_a_timing_run_which_ends_when_it_is_steady():
+    def cost(*seconds):
+        return warm_cost([Timed(10, each) for each in seconds for _ in range(3)])
 
-    assert cost(1, 100, 7, 125) == pytest.approx(0.009)
-    assert cost(1, 2, 7, 125) == pytest.approx(0.008), "the second quarter was still compiling"
-    assert cost() is None
+    assert cost(50, 1.02, 1) == (pytest.approx(0.101), True)
+    assert cost(50, 1.1, 1) == (pytest.approx(0.105), False)
+    assert cost(50, 5, 1) == (pytest.approx(0.1), False), "the second third was still compiling"
 
 
 @pytest.mark.parametrize(

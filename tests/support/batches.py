@@ -8,7 +8,7 @@ from support.workspace import SMALL
 from voxloom.config.base import merged
 from voxloom.data.batches import Batch, padded
 from voxloom.data.buckets import Shape
-from voxloom.training.distributed import Gradients
+from voxloom.training.gradients import Gradients
 from voxloom.training.precision import Precision
 
 ENCODERS = ["conformer_ctc", "streaming_conformer_ctc", "streaming_transducer"]

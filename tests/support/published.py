@@ -185,6 +185,7 @@ def moonshine(folder, is_random=True):
         randomized(model).generation_config.suppress_tokens = [*range(259), *range(len(names), 999)]
     model.save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor(do_normalize=False).save_pretrained(folder)
+    return folder
 
 
 def parakeet(folder, head="tdt", is_cased=True):

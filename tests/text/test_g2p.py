@@ -367,8 +367,8 @@ def test_espeak_reads_whole_clauses_and_each_word_keeps_its_part():
 def test_the_command_prints_a_line_for_each_line():
     command = [sys.executable, "-m", "voxloom", "phonemize", "--json"]
     done = subprocess.run(
-        command, input="I live. 2点\n☺\n\n", capture_output=True, encoding="utf-8"
+        command, input="I live. 2点\n∮\n\n", capture_output=True, encoding="utf-8"
     )
     first = [[["I", "AY1"], ["live", "L IH1 V"]], [["两", "liang3"], ["点", "dian3"]]]
     assert list(map(json.loads, done.stdout.splitlines())) == [first, [], []]
-    assert done.returncode == 1 and done.stderr.startswith("Line 2: '☺' cannot be spoken")
+    assert done.returncode == 1 and done.stderr.startswith("Line 2: '∮' cannot be spoken")

@@ -90,7 +90,6 @@ def stepper_of(workspace, **train):
     torch.manual_seed(0)
     task = backend_for(spec_of(workspace.project, "asr", job.train)).task("", 5)
     runner = trainer_of(job, task).runner
-    runner.fit_micro_batch()
     return runner
 
 
@@ -136,7 +135,6 @@ def test_a_padded_step_that_runs_out_of_memory_is_redone_in_smaller_shapes(prepa
 def test_a_task_that_does_not_ask_for_padding_gets_none(prepared, caplog):
     job = job_with(prepared, compile=True)
     runner = trainer_of(job, Gan()).runner
-    runner.fit_micro_batch()
     frames = job.train.frames[job.sampler.rows(1)]
     assert runner.step(1, False, False).figures["padded_frames"] == len(frames) * frames.max()
     assert "no repeated blocks" in caplog.text

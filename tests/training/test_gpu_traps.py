@@ -110,9 +110,9 @@ def test_nccl_takes_its_memory_before_the_trial_and_keeps_room_for_more(prepared
     monkeypatch.setattr(
         torch.cuda, "set_per_process_memory_fraction", lambda share, _: events.append(80 * share)
     )
-    monkeypatch.setattr(memory, "find_micro_batch", lambda *_: events.append("trial") or 5)
-    runner.fit_micro_batch()
-    assert events == ["all-reduce", pytest.approx(77), "trial"]
+    monkeypatch.setattr(torch, "zeros", lambda *_, **__: None)
+    memory.leave_room_for_nccl(runner.ranks)
+    assert events == ["all-reduce", pytest.approx(77)]
 
 
 def test_hifigans_last_layer_adds_no_noise_under_bf16():

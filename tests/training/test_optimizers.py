@@ -139,7 +139,7 @@ def test_tied_weights_and_integer_buffers_survive_averaging(tmp_path):
         model.embed.weight.data.fill_(step)
         model.seen += 1
         state.update([], 0, step)
-        checkpoints.save(paths, state.tensors(), checkpoints.Progress(step), settings)
+        checkpoints.save_tensors(paths.checkpoint(step), state.tensors(), {"validations": []})
     weights = checkpoints.average(paths, [2, 3])["model"]
     assert weights["embed.weight"].item() == weights["head.weight"].item() == (1.5 + 2) / 2
     assert weights["head.bias"].signbit()

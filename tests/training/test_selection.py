@@ -30,7 +30,8 @@ def run(folder, losses, unscheduled=(), **settings):
             progress.add_validation(losses[step // 10 - 1], settings)
         if step % 10 == 0 or step in unscheduled:
             tensors = {"weights/model/w": torch.tensor(float(step))}
-            checkpoints.save(paths, tensors, progress, settings)
+            checkpoints.save_tensors(paths.checkpoint(step), tensors, asdict(progress))
+            checkpoints.prune(paths, progress, settings)
             _, progress = checkpoints.load(paths, step)
     return paths, progress.step, settings
 

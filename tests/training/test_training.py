@@ -154,14 +154,10 @@ def test_precision_follows_the_card():
 
 def test_a_host_with_little_memory_gets_smaller_micro_batches(prepared, monkeypatch):
     job = job_with(prepared, batch_seconds=60)
-    runner = trainer_of(
-        job, backend_for(spec_of(prepared.project, "asr", job.train)).task("", 5)
-    ).runner
-    runner.fit_micro_batch()
-    assert runner.micro_seconds > 60
+    task = backend_for(spec_of(prepared.project, "asr", job.train)).task("", 5)
+    assert trainer_of(job, task).runner.micro_seconds > 60
     monkeypatch.setattr(memory, "host_memory", lambda: 20_000_000)
-    runner.fit_micro_batch()
-    assert 2 < runner.micro_seconds < 30
+    assert 2 < trainer_of(job, task).runner.micro_seconds < 30
 
 
 def test_too_small_a_share_is_called_out():

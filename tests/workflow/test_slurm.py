@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from support.small_project import SmallProject
+from support.training import PLAIN
 from support.untrained import saved
 from support.workspace import ROOT, experiment
 from voxloom.config.cluster import NodeType
@@ -35,6 +36,17 @@ CLUSTER = {
     },
     "rules": {"prepare": "cpu", "decode": "small", "train": "big"},
 }
+needs_slurm = pytest.mark.skipif(
+    not os.environ.get("CI") and (os.geteuid() or not shutil.which("sbatch")),
+    reason="needs root, and Debian's slurmctld, slurmd, slurm-client and munge",
+)
+
+
+def on_the_test_cluster(site, cluster):
+    (site.folder / "profiles/slurm/cluster.yaml").write_text(yaml.safe_dump(cluster))
+    profile = site.folder / "profiles/slurm/config.yaml"
+    text = profile.read_text().replace("# slurm-", "slurm-")  # it has no accounting
+    profile.write_text(text.replace("status-checks: 5", "status-checks: 1"))
 
 
 def requested(output):
@@ -174,6 +186,8 @@ def test_the_shipped_profile_dry_runs_with_its_node_types(workspace):
     assert {
         rule: int(match[1]) for rule, match in minutes.items() if match and int(match[1]) > 16
     } == {"import_corpus": 60}, "where the partitions allow 4, 8 and 24 hours"
+    last = [" ".join(line.split()) for line in output.splitlines()[-2:]]
+    assert last[0] == "train_asr 1 gpu-big 2 8 a100 64 96 GB 16.0 min" and "GPU hours" in last[1]
     workspace.config["experiments"]["asr"]["train"]["node"] = "bigg"
     assert 'Did you mean "big"?' in workspace.snakemake("-n", "--profile", "slurm", ok=False)
 
@@ -197,10 +211,7 @@ def test_the_libritts_example_dry_runs_with_its_node_types(workspace):
 
 @pytest.mark.long
 @pytest.mark.slurm
-@pytest.mark.skipif(
-    not os.environ.get("CI") and (os.geteuid() or not shutil.which("sbatch")),
-    reason="needs root, and Debian's slurmctld, slurmd, slurm-client and munge",
-)
+@needs_slurm
 def test_a_real_slurm_with_unusable_gpus_a_preemption_and_a_time_limit(workspace, tmp_path):
     site, steps = workspace, 140
     saved("conformer_ctc", site.folder / "saved")
@@ -210,10 +221,7 @@ def test_a_real_slurm_with_unusable_gpus_a_preemption_and_a_time_limit(workspace
         "wide": experiment(train={"devices": 4}),
         "stock": {"pretrained": "saved", "corpus": "digits", "train": False},
     }
-    (site.folder / "profiles/slurm/cluster.yaml").write_text(yaml.safe_dump(CLUSTER))
-    profile = site.folder / "profiles/slurm/config.yaml"
-    text = profile.read_text().replace("# slurm-", "slurm-")  # it has no accounting
-    profile.write_text(text.replace("status-checks: 5", "status-checks: 1"))
+    on_the_test_cluster(site, CLUSTER)
 
     records, scenario = tmp_path / "records", [sys.executable, ROOT / "tests/slurm/scenario.py"]
     snakemake = site.snakemake_command("--profile", "slurm")
@@ -262,3 +270,29 @@ def test_a_real_slurm_with_unusable_gpus_a_preemption_and_a_time_limit(workspace
     assert [row["step"] for row in rows if row["split"] == "train"] == [*range(2, steps + 1, 2)]
     assert not site.paths("asr").set_aside.exists()
     assert read_json(site.results / "experiments/wide/eval/test.json")["wer"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.slurm
+@needs_slurm
+def test_two_nodes_on_a_network_train_through_a_killed_node_a_cut_link_and_a_preemption(
+    prepared, tmp_path, monkeypatch
+):
+    train = PLAIN | {"steps": 150, "save_every": 4, "log_every": 2, "precision": "fp64"}
+    prepared.train("calm", **train)
+    prepared.train_command("asr", **train, devices=2, shard=True, stall_minutes=0.5)
+    nodes = {"one": NODE | {"partition": "spot", "cpus": 1}, "cpu": NODE | {"partition": "cpu"}}
+    rules = {"prepare": "cpu", "decode": "cpu", "train": "one"}
+    on_the_test_cluster(prepared, {"nodes": nodes, "rules": rules})
+    del prepared.config["experiments"]["calm"]
+    prepared.snakemake("prepare")
+
+    monkeypatch.setenv("APART", "1")
+    scenario = [sys.executable, ROOT / "tests/slurm/across_nodes.py"]
+    target = "results/experiments/asr/checkpoints/finished.json"
+    snakemake = prepared.snakemake_command("--profile", "slurm", "--", target)
+    prepared.run([ROOT / "tests/slurm/cluster.sh", tmp_path / "records", *scenario, *snakemake])
+    log = prepared.paths("asr").log.read_text()
+    assert log.count("Resuming after step") >= 3 and log.count("is sharded") >= 4
+    for got, wanted in zip(prepared.losses("asr"), prepared.losses("calm"), strict=True):
+        assert got["loss"] == pytest.approx(wanted["loss"], rel=1e-3)

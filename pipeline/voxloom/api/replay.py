@@ -10,7 +10,7 @@ from voxloom.families.spec import ModelSpec
 from voxloom.project.loading import find_model
 from voxloom.training import failed_batch, nonfinite
 from voxloom.training.checkpoints import load_tensors
-from voxloom.training.distributed import Gradients
+from voxloom.training.gradients import Gradients
 from voxloom.training.optimizers import under
 from voxloom.training.precision import Precision
 

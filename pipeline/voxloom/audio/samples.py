@@ -5,9 +5,10 @@ import os
 import subprocess
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import soundfile
@@ -18,6 +19,7 @@ from voxloom.audio import media
 from voxloom.config.layouts import MEDIA_SUFFIXES
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import atomic
+from voxloom.util.remote import is_file, is_url
 from voxloom.util.threads import shared_cache
 
 Samples = NDArray[np.float32]
@@ -70,12 +72,13 @@ class _InOrder(soundfile.SoundFile):  # type: ignore[misc]
 @contextmanager
 def open_audio(audio: Path | Command) -> Iterator[_InOrder]:
     try:
-        if isinstance(audio, Path) and not os.path.isfile(audio):  # noqa: PTH113 (it never raises)
-            raise AudioError(audio, "missing audio", "there is no such file; check the path")
-        if isinstance(audio, Path) and audio.stat().st_size == 0:
-            raise AudioError(audio, "empty audio", "the file has 0 bytes; copy it again")
-        with _opened(audio) as file:
-            yield file
+        with ExitStack() as stack:
+            source, size = _source_of(audio, stack)
+            if not size:
+                raise AudioError(audio, "empty audio", "the file has 0 bytes; copy it again")
+            yield stack.enter_context(_opened(audio, source))
+    except FileNotFoundError:
+        raise AudioError(audio, "missing audio", "there is no such file; check the path") from None
     except media.MediaError as error:
         raise AudioError(audio, *error.args) from None
     except _BadSamplesError as error:
@@ -87,13 +90,27 @@ def open_audio(audio: Path | Command) -> Iterator[_InOrder]:
         raise AudioError(audio, "unreadable audio", detail) from None
 
 
-def _opened(audio: Path | Command) -> _InOrder:
+def _source_of(audio: Path | Command, stack: ExitStack) -> tuple[IO[bytes] | bytes, int]:
+    """What libsndfile is to open, and its size."""
     if isinstance(audio, Command):
-        return _InOrder(io.BytesIO(_printed(audio)))
+        return io.BytesIO(printed := _printed(audio)), len(printed)
+    if is_url(audio):
+        file = stack.enter_context(audio.open("rb"))
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        return file, size
+    if not is_file(audio):
+        raise FileNotFoundError
+    return os.fsencode(audio), audio.stat().st_size
+
+
+def _opened(audio: Path | Command, source: IO[bytes] | bytes) -> _InOrder:
+    if isinstance(audio, Command):
+        return _InOrder(source)
     if audio.suffix.lower() in MEDIA_SUFFIXES:
         return _through_ffmpeg(audio)
     try:
-        return _InOrder(os.fsencode(audio))
+        return _InOrder(source)
     except soundfile.LibsndfileError as error:
         if error.code in FOREIGN_FORMATS:  # browsers save WebM under the name .wav
             with suppress(media.MediaError):

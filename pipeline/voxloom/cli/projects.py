@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 from voxloom.project.references import CONFIG
-from voxloom.util.errors import DamagedFileError, VoxloomError, printable, some
+from voxloom.util.errors import DamagedFileError, VoxloomError, count, printable, some
 
 if TYPE_CHECKING:
     from voxloom.config.cluster import Cluster
@@ -162,6 +162,26 @@ def report(configfile: ConfigFile = CONFIG) -> None:
     protect_reports(project.paths, name)
     write(project, name)
     print(project.paths.report if configfile == CONFIG else project.paths.report_of(name))
+
+
+@app.command()
+def track(
+    configfile: ConfigFile = CONFIG,
+    follow: Annotated[Path | None, Option(hidden=True)] = None,  # `snakemake`'s frozen config
+) -> None:
+    """Send the config's tracker what it lacks of the results. `snakemake` does so as it runs."""
+    from voxloom.project.loading import read_frozen
+    from voxloom.tracking.sync import Sync
+
+    project = read_frozen(follow)[0] if follow else _load(configfile)
+    if not (tracker := project.config.track):
+        raise VoxloomError(f"{configfile} names no tracker. Add `track: mlflow` or `track: wandb`.")
+    sync = Sync(project, tracker)
+    if follow:
+        sync.follow()
+    records = sync.send()
+    sync.close()
+    print(f"{tracker.to} has all of {count(records, 'run')}.")
 
 
 @app.command()

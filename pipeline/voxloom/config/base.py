@@ -5,7 +5,7 @@ get, change a preset in `presets`.
 """
 
 import unicodedata
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -18,10 +18,12 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     StringConstraints,
+    WrapValidator,
     model_validator,
 )
 
-from voxloom.util.errors import did_you_mean
+from voxloom.util.errors import VoxloomError, did_you_mean
+from voxloom.util.remote import CREDENTIALS, as_path, is_url
 
 DECIMALS = "Write decimals with a point, as in 0.5."
 
@@ -116,6 +118,19 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _no_url(value: Any) -> Any:
+    if is_url(value):
+        raise ValueError("is a URL, which only a corpus's `path` and `splits` take. Copy it here.")
+    return value
+
+
+def _path_or_url(value: Any, as_local: Callable[[Any], Path]) -> Path:
+    try:
+        return as_path(value) if is_url(value) else as_local(value).expanduser()
+    except VoxloomError:
+        raise ValueError(f"may hold a secret, which would be stored. {CREDENTIALS}") from None
+
+
 Range = Annotated[tuple[float, float], BeforeValidator(_as_range), AfterValidator(_ordered)]
 PositiveRange = Annotated[
     tuple[PositiveFloat, PositiveFloat], BeforeValidator(_as_range), AfterValidator(_ordered)
@@ -124,7 +139,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Layers = Annotated[int, Field(ge=1, le=200)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=60)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+UserPath = Annotated[Path, BeforeValidator(_no_url), AfterValidator(Path.expanduser)]
+PathOrUrl = Annotated[Path, WrapValidator(_path_or_url)]
 Auto = Literal["auto"]
 AutoInt = PositiveInt | Auto
 AutoFloat = PositiveFloat | Auto

@@ -3,11 +3,9 @@
 This belongs to the config because that column decides which splits a corpus has.
 """
 
-import gzip
 import io
 import itertools
 import json
-import os
 import re
 import unicodedata
 import zlib
@@ -21,7 +19,8 @@ from voxloom.config.delimited import MAX_LINE, list_records, list_separator, tab
 from voxloom.config.layouts import SPLIT_WORDS, is_split_name, split_named, with_train
 from voxloom.util import hashing
 from voxloom.util.errors import did_you_mean
-from voxloom.util.files import read_json, stamp_of, write_json
+from voxloom.util.files import cache_folder, open_text, read_json, stamp_of, write_json
+from voxloom.util.remote import is_file
 
 Aliases = dict[str, tuple[str, ...]]  # a column -> the names that it goes by; the earliest wins
 Columns = tuple[str, ...] | dict[str, str]  # the `columns` setting
@@ -345,7 +344,7 @@ def find_split_column(
     is_in_order = isinstance(columns, tuple) and columns
     is_left_out = is_in_order and "split" not in map(column_name, columns)
     is_skipped = configured_names(columns).get("split") == SKIP
-    if is_left_out or is_skipped or not all(map(os.path.isfile, tables)):
+    if is_left_out or is_skipped or not all(map(is_file, tables)):
         return None
     stamps = list(map(stamp_of, tables))
     is_large = sum(stamp[0] for stamp in stamps if stamp) > LARGE_TABLE
@@ -372,15 +371,14 @@ def find_split_column(
 
 
 def _cache_file(*settings: object) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (it never raises)
-    return Path(home, "voxloom", "split-columns", f"{hashing.key(SEARCH_VERSION, *settings)}.json")
+    return cache_folder() / "split-columns" / f"{hashing.key(SEARCH_VERSION, *settings)}.json"
 
 
 def _add_parquet(path: Path, labels: ColumnLabels) -> None:
     """Reads only the string and label columns, never the audio."""
     import pyarrow.parquet
 
-    with pyarrow.parquet.ParquetFile(path) as table:
+    with path.open("rb") as raw, pyarrow.parquet.ParquetFile(raw) as table:
         classes = class_names(table.schema_arrow)
         for field in table.schema_arrow:
             name, kind = column_name(field.name), getattr(field.type, "value_type", field.type)
@@ -404,8 +402,7 @@ def _add_text(
     labels: ColumnLabels,
     is_large: bool,
 ) -> None:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=encoding, errors="replace") as file:
+    with open_text(path, encoding, "replace") as file:
         block = _next_block(file).lstrip("\ufeff")
         lines = io.StringIO(block).readlines()
         is_piped = corpus_format in PIPED_FORMATS

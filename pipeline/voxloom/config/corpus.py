@@ -6,7 +6,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from voxloom.config.base import Auto, AutoFloat, Name, Settings, Share, UserPath, as_choice, as_list
+from voxloom.config.base import (
+    Auto,
+    AutoFloat,
+    Name,
+    PathOrUrl,
+    Settings,
+    Share,
+    UserPath,
+    as_choice,
+    as_list,
+)
 from voxloom.config.columns import (
     Columns,
     SplitColumn,
@@ -20,6 +30,7 @@ from voxloom.config.layouts import SOUND_SUFFIXES as SOUND_SUFFIXES
 from voxloom.config.layouts import Sources, sources_in
 from voxloom.config.paths import shard_names
 from voxloom.util.errors import did_you_mean
+from voxloom.util.remote import is_url
 
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 
@@ -161,9 +172,9 @@ class Corpus(Settings):
         "librispeech", "libritts", "ljspeech", "recipe", "parquet", "wenet", "recordings",
     ]  # fmt: skip
     """How the corpus is laid out."""
-    path: UserPath | None = None
-    """The corpus's folder, or one list that holds all of it."""
-    splits: dict[Name, Annotated[tuple[UserPath, ...], BeforeValidator(as_list)]] = {}
+    path: PathOrUrl | None = None
+    """The corpus's folder, or one list that holds all of it. It may be a URL, such as `s3://…`."""
+    splits: dict[Name, Annotated[tuple[PathOrUrl, ...], BeforeValidator(as_list)]] = {}
     """Each split's lists or folders, in place of `path`. Every split but `train` is scored."""
     columns: Annotated[Columns, BeforeValidator(as_columns)] = ()
     """The columns in order, as `[audio, text, speaker]`, or by name, as `{text: words}`."""
@@ -249,6 +260,8 @@ class Corpus(Settings):
     def _consistent(self) -> Self:
         if (self.format in ("an4", "recipe") or self.download) and (self.splits or not self.path):
             raise ValueError(f"needs `path` and no `splits`: {self.format} brings its own splits.")
+        if (self.format == "recipe" or self.download) and is_url(self.path):
+            raise ValueError("has a URL as its `path`. A recipe or a download needs a folder here.")
         if bool(self.path) == bool(self.splits):
             raise ValueError("needs either `path: all.csv` or `splits: {train: train.csv}`.")
         if (self.format == "recipe") != bool(self.recipe or self.options or self.parts):

@@ -4,9 +4,12 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from voxloom.util.remote import exists, is_file, is_url
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aiff", ".aif", ".oga")
 MEDIA_SUFFIXES = (  # read through FFmpeg
@@ -67,7 +70,8 @@ def _whole(path: Path) -> Sources:
 def _entries(path: Path) -> list[Path]:
     """What a folder holds, unless it is too large to be a folder of splits."""
     try:
-        with os.scandir(path) as listing:
+        listing: Any = path.glob("*") if is_url(path) else os.scandir(path)
+        with closing(listing):
             names = [entry.name for entry in itertools.islice(listing, MAX_ENTRIES + 1)]
     except OSError:
         return []
@@ -116,7 +120,7 @@ def _kaldi(path: Path) -> Sources:
     others = [
         folder
         for folder in _entries(path)
-        if split_named(folder.name) not in taken and os.path.exists(folder / "wav.scp")  # noqa: PTH110
+        if split_named(folder.name) not in taken and exists(folder / "wav.scp")
     ]
     prefixes = tuple(f"{folder.name}_" for folder in others)
     folders = plain + [folder for folder in others if not folder.name.startswith(prefixes)]
@@ -126,7 +130,7 @@ def _kaldi(path: Path) -> Sources:
 def _lhotse(path: Path) -> Sources:
     def named(words: str) -> list[Path]:
         files = (f for f in path.glob("[!.]*") if re.search(rf"({words}).*\.json", f.name, re.I))
-        return list(filter(Path.is_file, files))
+        return list(filter(is_file, files))
 
     cuts, pairs = named("cuts"), named("recordings|supervisions")
     if cuts or pairs:
@@ -173,7 +177,7 @@ def _aishell(path: Path) -> Sources:
 def _commonvoice(path: Path) -> Sources:
     lists = [path / f"{name}.tsv" for name in ("train", "dev", "test")]
     if lists[0].is_file():
-        return _by_name(filter(Path.is_file, lists))
+        return _by_name(filter(is_file, lists))
     return _whole(path if path.is_file() else path / "validated.tsv")
 
 

@@ -67,6 +67,10 @@ class Paths:
     def location(self) -> Path:
         return self.output / "settings" / "records" / "location.json"
 
+    def tracked(self, tracker: str) -> Path:
+        """What has been sent to it."""
+        return self.output / "settings" / "tracked" / f"{tracker}.json"
+
     def log(self, job: str, *names: str) -> Path:
         return self.output / "logs" / job / f"{'/'.join(names) or job}.log"
 

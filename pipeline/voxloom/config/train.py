@@ -15,6 +15,9 @@ from pydantic import (
 
 from voxloom.config.base import AutoFloat, AutoInt, Fraction, Settings, Share, as_list
 
+# What a run may do to fit in memory, in the order in which it tries them.
+CHECKPOINTING, SHARDING = "gradient checkpointing", "sharding"
+LORA, FREEZING = "LoRA", "frozen lower layers"
 CPUS_PER_DEVICE = 8
 USUAL_RATE = {"adamw": 2e-3, "scaled_adam": 0.03}
 # A run continues across a change of these; any other key starts a new one.
@@ -24,7 +27,7 @@ FREE_TO_CHANGE = frozenset(
         *("save_every", "save_minutes", "keep", "average", "log_every", "valid_seconds"),
         *("watchdog", "watchdog_step", "max_skipped", "stall_minutes"),
         *("patience", "early_stop", "best_margin", "drop_margin", "on_new_data"),
-        *("gradient_checkpointing", "fit_memory", "blends"),
+        *("gradient_checkpointing", "fit_memory", "blends", "shard"),
     }
 )
 # Sorted, so that listing the same parts in another order does not restart training.
@@ -61,6 +64,10 @@ def _as_section(value: Any) -> Any:
     return {"true": {}, "false": None}.get(str(value).strip().lower(), value)
 
 
+def _as_switch(value: Any) -> Any:
+    return {"true": True, "yes": True, "false": False, "no": False}.get(str(value).lower(), value)
+
+
 class Train(Settings):
     """The `train:` section: run length, hardware, optimiser, checkpoints and the watchdog."""
 
@@ -75,6 +82,9 @@ class Train(Settings):
     """The most padded audio that one device takes at a time. `auto` finds what fits."""
     devices: Annotated[int, Field(ge=1, le=4096)] = 1
     """Processes: one for each GPU, or CPU processes where there is no GPU."""
+    shard: Annotated[Literal["auto", "node"] | bool, BeforeValidator(_as_switch)] = "auto"
+    """Divide the weights, gradients and optimiser state among all devices, or with `node` among
+    each node's. `auto` does so if the model does not fit one device. It changes only the time."""
     node: str | None = None
     """The cluster's node type for this training, in place of the site's choice."""
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = "auto"
@@ -100,8 +110,8 @@ class Train(Settings):
     """Compute each block's activations again in the backward pass. That changes only the memory and
     the time."""
     fit_memory: bool = False
-    """When one utterance does not fit in memory, turn on gradient checkpointing; if that is not
-    enough for a fine-tuning, `lora`; and then freeze the lower layers."""
+    """When one utterance does not fit in memory, turn on gradient checkpointing; if that and
+    `shard` are not enough for a fine-tuning, `lora`; and then freeze the lower layers."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     """Decay of the first and second moments."""
     eps: PositiveFloat = 1e-8

@@ -17,6 +17,7 @@ from voxloom.data.cuts import FORMAT, Cut
 from voxloom.text.normalize import words
 from voxloom.util.errors import check_format
 from voxloom.util.files import read_json, write_json
+from voxloom.util.remote import as_path, is_url
 
 SAME_TIME, SHARED_SECONDS = 0.011, 0.3  # neighbours may share a margin
 DROPPED, OVERLAPPED = "dropped by a correction", "it overlaps a corrected utterance"
@@ -26,6 +27,8 @@ def audio_name(source: object) -> str:
     """A path as tables show it: from the project's folder, if it is inside."""
     if not isinstance(source, Path):
         return f"{source} |"  # as Kaldi writes a command
+    if is_url(source):
+        return str(source)
     return os.path.normpath((here := Path.cwd()) / source).removeprefix(f"{here}/")
 
 
@@ -61,7 +64,7 @@ class Corrector:
         self._by_audio, self._labels = defaultdict[str, list[Correction]](list), labels
         for row in self._by_id.values():
             if row.span:
-                self._by_audio[audio_name(Path(row.audio))].append(row)
+                self._by_audio[audio_name(as_path(row.audio))].append(row)
         self.applied, self._used = Applied(), set[str]()
         self.faults: dict[str, str] = {}  # why a correction that found its audio cannot be used
 

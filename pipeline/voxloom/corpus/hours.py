@@ -12,6 +12,7 @@ from voxloom.config.layouts import SOUND_SUFFIXES
 from voxloom.corpus.formats import read_rows
 from voxloom.corpus.formats.rows import Row
 from voxloom.util.errors import VoxloomError
+from voxloom.util.remote import as_path, exists
 
 ALL_MEASURED_UP_TO = 16  # rows; after that, ever fewer are measured
 CHARACTERS_PER_SECOND, BYTES_PER_SECOND = 14, 16_000  # where no header tells
@@ -20,7 +21,7 @@ CHARACTERS_PER_SECOND, BYTES_PER_SECOND = 14, 16_000  # where no header tells
 def estimated_hours(corpus: Corpus, enough: float) -> float | None:
     """It stops reading at `enough`. None where the corpus cannot be read yet, or not quickly."""
     paths = corpus.sources.get("train", [])
-    if corpus.format == "recipe" or not all(map(Path.exists, paths)):
+    if corpus.format == "recipe" or not all(map(exists, paths)):
         return sum(part.hours for part in corpus.downloads) or None
     seconds = 0.0
     try:
@@ -61,7 +62,12 @@ def _recordings(path: Path) -> list[Path]:
 def _seconds(row: Row) -> float:
     with suppress(soundfile.LibsndfileError, OSError, VoxloomError, TypeError):
         if row.packed or isinstance(row.audio, Path):
-            header = soundfile.info(io.BytesIO(row.packed()) if row.packed else row.audio)
+            with (
+                io.BytesIO(row.packed())
+                if row.packed
+                else as_path(str(row.audio)).open("rb") as file
+            ):
+                header = soundfile.info(file)
             return max(0.0, min(header.duration, 10**6) - row.start)
     if not row.text and isinstance(row.audio, Path):
         return row.audio.stat().st_size / BYTES_PER_SECOND

@@ -26,7 +26,8 @@ from voxloom.corpus.formats.import_log import remark, watch_audio
 from voxloom.corpus.formats.rows import NO_VALUE, Rejection, Row
 from voxloom.data.cuts import Cut, Recording
 from voxloom.text.normalize import words
-from voxloom.util.threads import ordered_map, shared_cache
+from voxloom.util.remote import as_path, exists, is_url, map_audio
+from voxloom.util.threads import shared_cache
 
 WINDOW = 256  # samples that share a peak and a count of clipped ones
 SILENT_PEAK = 1e-6
@@ -138,7 +139,7 @@ def _truncation_warning(audio: Path | Command, file: soundfile.SoundFile, sample
 def _ogg_ends(path: Path) -> bool:
     """Whether its last page has the end-of-stream flag (RFC 3533)."""
     with path.open("rb") as raw:
-        raw.seek(max(0, path.stat().st_size - LARGEST_OGG_PAGE))
+        raw.seek(max(0, raw.seek(0, os.SEEK_END) - LARGEST_OGG_PAGE))
         flags = raw.read().rpartition(b"OggS\0")[2][:1]
     return bool(flags and flags[0] & 4)
 
@@ -181,7 +182,7 @@ def to_cuts(
             detail = f"{row.audio}: {_error_detail(row, error)}"
             return Rejection(row.id, row.source, error.kind, detail, str(row.audio))
 
-    for checked in ordered_map(check, map(_log_row, rows), threads):
+    for checked in map_audio(check, map(_log_row, rows), threads, lambda row: row.audio):
         if isinstance(checked, Rejection):
             yield checked
             continue
@@ -205,18 +206,18 @@ def _log_row(row: Row | Rejection) -> Row | Rejection:
         watch_audio(row.audio)
     name = row.channel
     if isinstance(name, str) and channel_index(name) is None and name.lower() not in ALL_CHANNELS:
-        listing = Path(row.source.rpartition(", ")[0])
+        listing = as_path(row.source.rpartition(", ")[0])
         remark(listing, "its channel column is not used where it is no number, A or B.")
     return row
 
 
 def _error_detail(row: Row, error: AudioError) -> str:
-    is_relative = row.written and not Path(row.written).is_absolute()
+    is_relative = row.written and not Path(row.written).is_absolute() and not is_url(row.written)
     if error.kind == "missing audio" and is_relative and isinstance(row.audio, Path):
         parts = Path(row.written).parts
-        folder = row.audio.parents[len(parts) - 1]
+        folder = row.audio.parents[min(len(parts), len(row.audio.parents)) - 1]
         tails = (Path(*parts[first:]) for first in range(1, len(parts)))
-        existing = next((tail for tail in tails if os.path.exists(folder / tail)), None)  # noqa: PTH110
+        existing = next((tail for tail in tails if exists(folder / tail)), None)
         advice = f', so write "{existing}"' if existing else ""
         return f"there is no such file; paths in a table start from the table's folder{advice}"
     return error.detail

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from voxloom.audio.samples import Command
 from voxloom.util.errors import check_format
 from voxloom.util.files import Record, read_records
+from voxloom.util.remote import as_path, is_url
 
 FORMAT = 1
 UNKNOWN_SPEAKERS = ("n/a", "na", "nan", "null", "none", "unknown", "-", "-1")
@@ -104,6 +105,7 @@ class Cut(NamedTuple):
             custom["model_labelled"] = True
         if recording:
             kind = "command" if isinstance(recording.source, Command) else "file"
+            kind = "url" if is_url(recording.source) else kind
             record["recording"] = {
                 "id": recording.id,
                 "sources": [{"type": kind, "channels": channels, "source": str(recording.source)}],
@@ -137,7 +139,7 @@ class Cut(NamedTuple):
         recording = stored = None
         if entry := record.get("recording"):
             (origin,) = entry["sources"]
-            source = (Command if origin["type"] == "command" else Path)(origin["source"])
+            source = (Command if origin["type"] == "command" else as_path)(origin["source"])
             shape = entry["sampling_rate"], entry["num_samples"], len(entry["channel_ids"])
             recording = Recording(entry["id"], source, *shape)
         if entry := record.get("features"):

@@ -20,8 +20,8 @@ from voxloom.data.cuts import Cut, StoredFeatures, read_cuts
 from voxloom.data.features import Extractor
 from voxloom.data.preprocess import samples_of
 from voxloom.util.files import atomic, read_json, record_writer, write_json
+from voxloom.util.remote import map_audio
 from voxloom.util.terminal import tracked
-from voxloom.util.threads import ordered_map
 
 SUMMARY_FORMAT = 2
 CUTS_BETWEEN_WRITEBACKS = 16
@@ -74,7 +74,8 @@ def store_shard(
         label = f"features of {store.corpus}, {store.split}"
         cuts = tracked(_cuts_of(store, shard), label, lambda: _cut_count(store, shard))
         # One thread more than the cores, because each waits for the GIL now and then.
-        results = itertools.chain.from_iterable(ordered_map(compute, cuts, threads + (threads > 1)))
+        copies = map_audio(compute, cuts, threads + (threads > 1), lambda cut: cut.audio.source)
+        results = itertools.chain.from_iterable(copies)
         while group := list(itertools.islice(results, extractor.at_once)):
             finished = extractor.together([extracted.values for extracted in group])
             for extracted, values in zip(group, finished, strict=True):

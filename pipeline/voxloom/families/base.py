@@ -93,6 +93,8 @@ class Family:
     documented: ClassVar[dict[str, type[Settings]]] = {}  # sections of the config reference
     # For `voxloom import`: patterns of the file's name, and each one's "module:function".
     importers: ClassVar[dict[str, str]] = {}
+    # A pattern of the names of published models that its importer downloads, for `pretrained`.
+    importable_names: ClassVar[str] = ""
     # The `model_type`s of transformers that it runs.
     published_types: ClassVar[tuple[str, ...]] = ()
     # What fine-tuning does about new characters. `replace` is `extend`, unless most text is new.

@@ -80,6 +80,11 @@ def importers(file: str) -> list[str]:
     return fitting or [importer for pattern, importer in every if not pattern]
 
 
+def is_importable(name: str) -> bool:
+    patterns = filter(None, (family_class(family).importable_names for family in BUILT_IN))
+    return any(re.fullmatch(pattern, name) for pattern in patterns)
+
+
 def import_model(checkpoint: Path, output: Path, **files: Path | None) -> str:
     """Import another toolkit's checkpoint, with the importer that takes exactly these `files`."""
     paths = {name: path for name, path in files.items() if path}

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from voxloom.api.offline_recognizer import OfflineRecognizer, TranscriptCache
 from voxloom.audio.samples import Samples, resample, write_audio
 from voxloom.data.cuts import FORMAT, Cut
 from voxloom.evaluation.decoding import ModelRunner, corpus_sample, list_keys, respell, scored_cuts
+from voxloom.evaluation.voice_scores import VoiceScorer
 from voxloom.families.audio_settings import AudioDecode
 from voxloom.families.model_folder import WEIGHTS, kept_start, search_settings
 from voxloom.families.recognizer import RecognizerBackend
@@ -93,7 +95,9 @@ def _records(
 
     experiment = context.project.experiments[runner.name]
     judge = _judge_digest(context) if experiment.recognizer else None
-    keys = list_keys(cuts, experiment.text, experiment.tokens.language, judge)
+    keys = list_keys(
+        cuts, experiment.text, experiment.tokens.language, judge, find_spec("resemblyzer") is None
+    )
     respell(records := runner.cached(keys, generate))
     return records
 
@@ -111,13 +115,17 @@ def _generate(
     rate, scored = backend.sample_rate, Normalizer(project.experiments[name].text).scored
     recognizer, folder = settings.recognizer, project.paths.audio(name, split)
     judge = _Judge(context, name, split, recognizer, runner.device) if recognizer else None
+    speaks = project.experiments[name].family.role == "speaks"
+    scorer = VoiceScorer(backend, cuts) if speaks else None
     if keeps_samples:
         _clear_samples(folder)
     outputs, number, began = backend.remake(runner.model, cuts, settings), 0, time.perf_counter()
     while group := list(itertools.islice(outputs, JUDGE_BATCH_SIZE if judge else 1)):
         seconds = (time.perf_counter() - began) / len(group)
         transcripts = judge.texts(group, rate) if judge else [{}] * len(group)
-        for (cut, _, generated, figures), texts in zip(group, transcripts, strict=True):
+        for row, texts in zip(group, transcripts, strict=True):
+            cut, _, generated, figures = row
+            figures = figures | (scorer.figures(row) if scorer else {})
             reference = scored(as_written(cut.text), cut.language)
             record = {"id": cut.id, "reference": reference, "figures": figures}
             record |= {"speaker": cut.speaker, "language": judge.language(cut) if judge else ""}

@@ -7,8 +7,8 @@ from voxloom.config.paths import shard_of
 from voxloom.corpus.quality import meter, write_qualities
 from voxloom.data.cuts import Cut, read_cuts
 from voxloom.jobs.runner import Context
+from voxloom.util.remote import map_audio
 from voxloom.util.terminal import tracked
-from voxloom.util.threads import ordered_map
 
 
 def run(context: Context, corpus: str, shard: str) -> None:
@@ -20,6 +20,6 @@ def run(context: Context, corpus: str, shard: str) -> None:
         return (cut for cut in every if shard_of(cut.audio.id, shards) == shard)
 
     with meter(paths.quality_cache(corpus, shard)) as measure:
-        measured = ordered_map(measure, cuts(), context.threads)
+        measured = map_audio(measure, cuts(), context.threads, lambda cut: cut.audio.source)
         deque(tracked(measured, f"measuring {corpus}", lambda: sum(1 for _ in cuts())), maxlen=0)
     write_qualities(paths.quality(corpus, shard), measure.used)

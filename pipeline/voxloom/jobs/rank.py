@@ -11,14 +11,16 @@ from voxloom.families.layer_cache import LayerCache
 from voxloom.families.spec import ModelSpec
 from voxloom.jobs.runner import Context, add_log_file
 from voxloom.launch.devices import require_fit
-from voxloom.launch.processes import SUPERVISOR
+from voxloom.launch.processes import SUPERVISOR, TIMING
 from voxloom.project.inputs import training_job
 from voxloom.project.project import Project
 from voxloom.project.sweeps import why_pruned
 from voxloom.training import worker
 from voxloom.training.job import TrainingJob
+from voxloom.training.loop import Trainer
 from voxloom.training.rank_status import Reporter
 from voxloom.training.task import Task
+from voxloom.training.timed_trainer import TimedTrainer
 from voxloom.util import terminal
 from voxloom.util.errors import UnfitMachineError
 
@@ -58,7 +60,8 @@ def run(context: Context, name: str, stage: str = "") -> None:
     margin, prune = job.settings.drop_margin, None
     if margin is not None:
         prune = partial(why_pruned, context.project, name, stage, job.steps, margin)
-    worker.train_rank(job, make_task, reporter, prune)
+    kind = TimedTrainer if TIMING in os.environ else Trainer
+    worker.train_rank(job, make_task, reporter, prune, kind)
 
 
 def first_task(project: Project, name: str, backend: Backend[Any, Any], job: TrainingJob) -> Task:

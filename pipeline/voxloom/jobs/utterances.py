@@ -15,7 +15,7 @@ from voxloom.jobs.runner import Context
 from voxloom.project.project import Project
 from voxloom.util import hashing
 from voxloom.util.files import read_json, read_tsv, write_tsv
-from voxloom.util.threads import ordered_map
+from voxloom.util.remote import map_audio
 
 SAMPLED = 500  # of each split
 
@@ -40,7 +40,8 @@ def run(context: Context, corpus: str) -> None:
                 return row
             return row._replace(**{name: str(value) for name, value in quality._asdict().items()})
 
-        rows = ordered_map(listed, _with_splits(project, corpus, known.applied), context.threads)
+        cuts = _with_splits(project, corpus, known.applied)
+        rows = map_audio(listed, cuts, context.threads, lambda found: found[0].audio.source)
         write_tsv(paths.utterances(corpus), Listed._fields, itertools.chain(rows, known.doubtful))
 
 

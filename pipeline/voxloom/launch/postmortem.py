@@ -1,7 +1,6 @@
 """Find the first cause of a failed training, from the ranks' status files and stderr."""
 
 import re
-import shutil
 import signal
 from contextlib import suppress
 from typing import NamedTuple
@@ -83,7 +82,6 @@ def _save_batch(job: TrainingJob, status: Status, ranks: int, cause: str) -> str
         with suppress(OSError):
             batch = collate(job.train, rows, job.seed, status.step)
             folder = failed_batch.save(job, batch, status.step, status.rank, cause)
-            for step in job.paths.saved_steps()[-1:]:
-                shutil.copyfile(job.paths.checkpoint(step), folder / failed_batch.WEIGHTS)
+            failed_batch.add_last_checkpoint(job, folder)
             return failed_batch.how_to_replay(folder)
     return ""

@@ -12,6 +12,7 @@ from pathlib import Path
 from voxloom.launch import fork_client
 
 SUPERVISOR = "VOXLOOM_SUPERVISOR"
+TIMING = "VOXLOOM_TIMING"  # set by `voxloom plan`
 # glibc would hand each large tensor back to the kernel, and fault it in again next step.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # of glibc's malloc.h

@@ -1,7 +1,6 @@
 """What a training step costs, counted from the operations that it would run on a GPU."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,7 +15,7 @@ from voxloom.data.batches import collate
 from voxloom.ops.devices import as_on_gpu
 from voxloom.planning.roofline import StepCost
 from voxloom.training import memory_saving
-from voxloom.training.distributed import Gradients
+from voxloom.training.gradients import Gradients
 from voxloom.training.job import TrainingJob
 from voxloom.training.param_groups import freeze
 from voxloom.training.precision import Precision
@@ -118,20 +117,27 @@ def _tensors_in(value: object) -> Iterator[Tensor]:
             yield from _tensors_in(item)
 
 
-def count_from_shapes(make_task: Callable[[], Task], job: TrainingJob, step: int) -> StepCost:
-    """As `count_step_cost`, in a fraction of its time, and with no `cpu_seconds`."""
+def count_from_shapes(
+    make_task: Callable[[], Task], job: TrainingJob, step: int, measures: Sequence[str] = ()
+) -> StepCost:
+    """As `count_step_cost`, in a fraction of its time."""
     with suppress(Exception):  # a user's model may fail on zeros
         with OperationCounter(shapes_only=True):
             task = make_task()
-        return count_step_cost(task, job, step, shapes_only=True)
-    return count_step_cost(make_task(), job, step)
+        return count_step_cost(task, job, step, measures, shapes_only=True)
+    return count_step_cost(make_task(), job, step, measures)
 
 
-def count_step_cost(task: Task, job: TrainingJob, step: int, shapes_only: bool = False) -> StepCost:
-    """Counts batches of one and two utterances: the difference omits the weights' fixed cost."""
+def count_step_cost(
+    task: Task, job: TrainingJob, step: int, measures: Sequence[str] = (), shapes_only: bool = False
+) -> StepCost:
+    """Counts batches of one and two utterances: the difference omits the weights' fixed cost.
+
+    `measures` save memory, beside those that the settings ask for.
+    """
     task.place(torch.device("cpu"), torch.float32)
     freeze(task.modules, job.settings)
-    memory_saving.apply_requested(job, task)
+    memory_saving.apply_requested(job, task, measures)
     with OperationCounter(shapes_only):
         gradients = Gradients(task, Precision("fp32", torch.device("cpu")))
     seconds = job.train.seconds
@@ -155,11 +161,9 @@ def count_step_cost(task: Task, job: TrainingJob, step: int, shapes_only: bool =
 
     with as_on_gpu():
         (_, *one), (kernels, *two) = counted(1), counted(2)
-    cpu_seconds, length = 0.0, float(seconds[row])
-    if not shapes_only:
-        began = time.perf_counter()
-        run(2)
-        cpu_seconds = (time.perf_counter() - began) / 2 / length
+    length = float(seconds[row])
     flops, moved, held = (max(0, b - a) / length for a, b in zip(one, two, strict=True))
-    parameters = sum(weight.numel() for group in gradients.weights.values() for weight in group)
-    return StepCost(parameters, kernels, flops, moved, held, cpu_seconds)
+    trained = sum(weight.numel() for group in gradients.weights.values() for weight in group)
+    whole = sum(w.numel() for module in task.modules.values() for w in module.parameters())
+    gathered = memory_saving.gathered_bytes(task) // 4
+    return StepCost(trained, kernels, flops, moved, held, whole - trained, gathered)

@@ -1,14 +1,13 @@
 """`voxloom plan`: how long, how much memory and disk, and at what cost?"""
 
 import math
-import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from rich.markup import escape
@@ -17,10 +16,11 @@ from rich.table import Table
 from voxloom.config.cluster import Cluster
 from voxloom.config.data import Copy, Reverb
 from voxloom.config.feature_stores import audio_files
-from voxloom.config.gpu_specs import GPU_SPECS, GpuSpec, find_gpu_spec
 from voxloom.families.base import Phase
+from voxloom.launch import fork_server
 from voxloom.planning import roofline
 from voxloom.planning.corpus_stats import CorpusSampler, of_hours
+from voxloom.planning.projection import HERE, Candidate, candidates_for, projected, unknown_cards
 from voxloom.planning.roofline import StepCost
 from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.planning.timing_run import time_training
@@ -28,24 +28,15 @@ from voxloom.project.loading import find_model
 from voxloom.project.project import Project
 from voxloom.project.runs import own_pace
 from voxloom.training.job import TrainingJob
-from voxloom.util.errors import VoxloomError, did_you_mean, duration
+from voxloom.util.errors import VoxloomError, duration
 from voxloom.util.files import Record, free_bytes, remove
 
 INDEX_BYTES, MANIFEST_BYTES, METRICS_ROW_BYTES, PLOT_BYTES = 130, 250, 800, 20_000
-HERE = "here"  # in `--on`, this machine
 TIMED_SECONDS, REPEATS = 6.0, 4  # of audio, for each copy
 # Cores that augmenting may take for each device. On a CPU it takes them from the training itself.
 SPARE_CORES = {"cpu": 0.1, "gpu": 2.0}
+AS_CHOSEN = 1.5  # validations for each candidate, which is scored as utterances and as long audio
 MOST_OF_THE_DISK = 0.5  # of what is free, that stored copies should take
-
-
-class Candidate(NamedTuple):
-    """Hardware that a training is projected to."""
-
-    gpus: int
-    name: str
-    spec: GpuSpec
-    price_per_gpu_hour: float
 
 
 @dataclass
@@ -63,10 +54,16 @@ class Question:
 
 
 def plan(project: Project, question: Question) -> Record:
+    asked = [name for name in question.on if name != HERE] if question.on else None
     # First, so that a name that is no GPU's is refused at once.
-    candidates = {name: list(_candidates(project, name, question)) for name in project.trained}
+    candidates = {
+        name: list(candidates_for(project, name, asked, question.cluster))
+        for name in project.trained
+    }
     shared: dict[object, float] = {}  # bytes of what experiments may share
     experiments: dict[str, Record] = {}
+    if question.times_this_machine:
+        fork_server.start()  # as in a real run; and it loads while the corpora are read
     with TemporaryDirectory() as scratch:
         sampler = CorpusSampler(project, Path(scratch, "+audio"), not question.times_this_machine)
         for name in project.trained:
@@ -88,7 +85,10 @@ def plan(project: Project, question: Question) -> Record:
             shared |= prepared | {name: run_bytes}
             experiments[name] = {
                 "hours": hours,
-                "notes": _too_little(hours / len(data.speeds), needed.hours_for_a_gain),
+                "notes": [
+                    *_too_little(hours / len(data.speeds), needed.hours_for_a_gain),
+                    *filter(None, (data.full_job(stage).shortened for stage in stages)),
+                ],
                 "size": project.experiments[name].size,
                 "utterances": round(data.utterances["train"]),
                 "disk_bytes": round(run_bytes + sum(prepared.values())),
@@ -100,6 +100,7 @@ def plan(project: Project, question: Question) -> Record:
     return {
         "experiments": experiments,
         "only_scored": [name for name in project.experiments if name not in project.trained],
+        "notes": [] if question.on else list(unknown_cards(project, question.cluster)),
         "in_all": _in_all([e for e in experiments.values() if "shares_training_with" not in e]),
         "disk_bytes": round(sum(shared.values())),
     }
@@ -129,26 +130,6 @@ def _in_all(experiments: list[Record]) -> Record:
     return {"trainings": len(trainings), "seconds_here": here, "candidates": totals}
 
 
-def _candidates(project: Project, name: str, question: Question) -> Iterator[Candidate]:
-    """Those asked for, or else the cluster's GPU node types."""
-    specs = GPU_SPECS | project.config.cards
-    nodes = question.cluster.nodes if question.cluster else {}
-    known = [key for key, node in nodes.items() if find_gpu_spec(node.gpu_model or "", specs)]
-    experiment = project.experiments[name]
-    for asked in question.on or known:
-        if asked == HERE:
-            continue
-        match = re.fullmatch(r"(?:([1-9]\d{0,3}) ?[xX×] ?)?(.+)", asked.strip() or " ")
-        assert match
-        node = nodes.get(match[2])
-        if not (key := find_gpu_spec(node.gpu_model or "" if node else match[2], specs)):
-            hint = did_you_mean(match[2], [*specs, *known, HERE])
-            raise VoxloomError(f'"{asked}" names no card. {hint} Add others under `cards:`.')
-        price = node.price_per_hour / node.gpus if node and node.gpus else specs[key].price_per_hour
-        gpus = int(match[1] or experiment.train_of(experiment.family.stages[0]).devices)
-        yield Candidate(gpus, key, specs[key], price)
-
-
 def _prepared_bytes(project: Project, data: SyntheticData) -> Iterator[tuple[object, float]]:
     name = data.name
     for split in project.stored_splits(name):
@@ -175,7 +156,7 @@ def _training(
     """Its own figures are for this machine or, with `--on`, for the first hardware asked for."""
     # These load torch, which a refusal need not wait for.
     from voxloom.families.backend import backend_for
-    from voxloom.planning.flops import count_from_shapes, count_step_cost
+    from voxloom.planning.flops import count_from_shapes
 
     full, backend = data.full_job(stage), backend_for(data.spec(), find_model)
     per_epoch, steps = full.sampler.steps_per_epoch, full.steps
@@ -184,16 +165,17 @@ def _training(
     phases = [p for p in experiment.family.phases(experiment.arch) if p.first_step <= steps]
     is_timed = question.times_this_machine
     make_task, job = partial(backend.task, stage, 0), data.job(stage)
-    if is_timed:
-        step_costs = [count_step_cost(make_task(), job, phase.first_step) for phase in phases]
-    else:
-        step_costs = [count_from_shapes(make_task, job, phases[-1].first_step)]
-    step_cost = step_costs[-1]
+
+    @cache
+    def cost_with(*measures: str) -> StepCost:
+        return count_from_shapes(make_task, job, phases[-1].first_step, measures)
+
+    step_cost = cost_with()
     measured = None if question.hours else own_pace(project, data.name, stage)
-    rows = [_on(candidate, step_cost, full, measured, question) for candidate in candidates]
+    rows = [projected(each, cost_with, full, measured, question.epoch_hours) for each in candidates]
     if is_timed:
-        validations = saves + len(experiment.blends) * project.selects(data.name)
-        figures, checkpoint_bytes = _timed_here(data, full, phases, step_costs, validations)
+        choices = len(experiment.blends) * project.selects(data.name)
+        figures, checkpoint_bytes = _timed_here(data, full, phases, step_cost, choices)
     else:
         figures = _not_timed(candidates[0], rows[0], full)
         # Weights, two moments and perhaps the average, in fp32.
@@ -211,26 +193,26 @@ def _training(
 
 
 def _timed_here(
-    data: SyntheticData,
-    full: TrainingJob,
-    phases: list[Phase],
-    step_costs: list[StepCost],
-    validations: int,
+    data: SyntheticData, full: TrainingJob, phases: list[Phase], step_cost: StepCost, choices: int
 ) -> tuple[Record, int]:
-    """The figures from a timing run of each phase, and the bytes of a checkpoint."""
+    """The figures from a timing run of each phase, and the bytes of a checkpoint. `choices` are
+    the candidates among which a fine-tuned model is chosen."""
     ends, seconds = [*(phase.first_step for phase in phases[1:]), full.steps + 1], 0.0
-    for phase, end, step_cost in zip(phases, ends, step_costs, strict=True):
+    for phase, end in zip(phases, ends, strict=True):
         if end > phase.first_step:
-            timing = time_training(data, full.stage, full, step_cost, phase.arch)
+            timing = time_training(data, full, step_cost, phase.arch, 1 / len(phases))
             seconds += (end - phase.first_step) * timing.step_seconds
+    saves = math.ceil(full.steps / int(full.settings.save_every))
+    reviews = (saves + full.is_fine_tuned) * (saves > 1 or not choices) + AS_CHOSEN * choices
+    seconds += timing.start_seconds + saves * timing.save_seconds + reviews * timing.review_seconds
     micro = timing.pace["micro_batch_seconds"]
     activations = roofline.BACKWARD_ROOM * micro * step_cost.held_bytes
     figures = {
         "kind": "timed",
         **{key: timing.pace[key] for key in ("device", "devices", "precision")},
         "micro_batch_seconds": micro,
-        "memory_gb": (roofline.STATE_BYTES * step_cost.parameters + activations) / 1e9,
-        "train_seconds": seconds + timing.start_seconds + validations * timing.checkpoint_seconds,
+        "memory_gb": (step_cost.state_bytes() + activations) / 1e9,
+        "train_seconds": seconds,
     }
     return figures, timing.checkpoint_bytes
 
@@ -249,7 +231,8 @@ def _disk_bytes(
     data: SyntheticData, job: TrainingJob, saves: int, checkpoint_bytes: int, step_cost: StepCost
 ) -> float:
     experiment = data.experiment
-    total = min(saves, job.settings.keep) * checkpoint_bytes + 4 * step_cost.parameters
+    total = min(saves, job.settings.keep) * checkpoint_bytes
+    total += 4 * (step_cost.parameters + step_cost.frozen)
     total += METRICS_ROW_BYTES * job.steps // job.settings.log_every
     if experiment.family.role == "recognizes":
         return total
@@ -263,45 +246,6 @@ def _disk_bytes(
     written = experiment.family.validation_samples
     reviews = saves * (written * sample + PLOT_BYTES) if written else 0
     return total + reviews + kept * sample / len(experiment.family.stages)
-
-
-def _on(
-    candidate: Candidate,
-    step_cost: StepCost,
-    job: TrainingJob,
-    pace: Record | None,
-    question: Question,
-) -> Record:
-    gpus, card, spec, price_per_gpu_hour = candidate
-    per_epoch = job.sampler.steps_per_epoch
-    batch, is_half = job.mean_batch_seconds, job.settings.precision not in ("fp32", "fp64")
-    step = roofline.estimate_step(step_cost, spec, gpus, batch, is_half)
-    seconds = [roofline.LOW * step.seconds, roofline.HIGH * step.seconds]
-    real_epoch, notes = question.epoch_hours and 3600 * question.epoch_hours, []
-    is_measured, specs = False, GPU_SPECS | {card: spec}
-    if pace and pace["devices"] == gpus and find_gpu_spec(pace["device"], specs) == card:
-        seconds, is_measured = [pace["step_seconds"]] * 2, True
-        real_epoch = real_epoch or seconds[0] * per_epoch
-    if step.micro_batch_seconds < min(batch / gpus, float(job.train.seconds.max())):
-        notes.append("Its memory may not hold the longest utterance.")
-    if (useful := roofline.useful_gpus(step_cost, spec, gpus, batch, is_half)) < gpus:
-        notes.append(
-            f"More GPUs do not help: each gets only {batch / gpus:,.0f} s of the batch, "
-            f"and {useful} would be about as fast."
-        )
-    if real_epoch:
-        notes.append(roofline.judge_pace(step, per_epoch, batch / gpus, real_epoch))
-    price = gpus * price_per_gpu_hour / 3600
-    return {
-        "on": f"{gpus}x{card}",
-        "kind": "measured" if is_measured else "projected",
-        "micro_batch_seconds": step.micro_batch_seconds,
-        "memory_gb": step.memory_gb,
-        "epoch_seconds": [bound * per_epoch for bound in seconds],
-        "train_seconds": [bound * job.steps for bound in seconds],
-        "cost": [bound * job.steps * price for bound in seconds] if price else None,
-        "notes": notes,
-    }
 
 
 def _augmentation_advice(data: SyntheticData, trainings: Record, output: Path) -> Record | None:
@@ -373,8 +317,9 @@ def format_plan(plan: Record) -> Iterator[Any]:
         yield from experiment["notes"]
         for stage, training in experiment["trainings"].items():
             yield (
-                f"{stage}: {training['parameters']:,} parameters, {training['steps']:,} steps of "
-                f"{training['batch_seconds']:,.0f} s, {training['steps_per_epoch']:,} in an epoch"
+                f"{stage}: {training['parameters']:,} trained parameters, "
+                f"{training['steps']:,} steps of {training['batch_seconds']:,.0f} s, "
+                f"{training['steps_per_epoch']:,} in an epoch"
             )
             yield _table(training)
             for candidate in training["candidates"]:
@@ -390,6 +335,7 @@ def format_plan(plan: Record) -> Iterator[Any]:
         for row in every["candidates"]:
             cost = f", costing {_range(row['cost'], '{:,.0f}'.format)}" if row["cost"] else ""
             yield escape(f"  {row['on']}: {_range(row['train_seconds'], duration)}{cost}")
+    yield from map(escape, plan["notes"])
     yield f"\nAll results take {_size(plan['disk_bytes'])}; experiments share prepared data."
 
 

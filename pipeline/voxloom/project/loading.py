@@ -15,7 +15,7 @@ from voxloom.families.settings import chosen_family
 from voxloom.migrate.settings import upgraded_experiment
 from voxloom.project.presets import Pins, Sizer, Sizes, pinned
 from voxloom.project.project import Project
-from voxloom.project.references import _HUB_NAME, CONFIG, download
+from voxloom.project.references import CONFIG, download, is_hub_name
 from voxloom.project.resolve import resolve
 from voxloom.project.schema import Config, Output
 from voxloom.project.sweeps import expand
@@ -105,9 +105,9 @@ def find_model(reference: str | PathLike[str], config: Path = CONFIG) -> Path:
         if not (model / "model.yaml").is_file():
             raise VoxloomError(f'Experiment "{folder}" has no model yet. Run: snakemake {model}')
         return model
-    if isinstance(experiments, dict) and not folder.exists():
+    if isinstance(experiments, dict) and not folder.exists() and not is_hub_name(str(folder)):
         hint = did_you_mean(str(folder), map(str, experiments))
         raise VoxloomError(f"{folder} is no folder, and no experiment in {config}. {hint}")
     # A Path object is meant as a folder, and only text can be a hub name.
-    is_on_hub = isinstance(reference, str) and _HUB_NAME.fullmatch(reference)
+    is_on_hub = isinstance(reference, str) and is_hub_name(reference)
     return download(str(reference)) if is_on_hub and not folder.exists() else folder

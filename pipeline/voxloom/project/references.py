@@ -6,13 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from voxloom.config.paths import PUBLISHED_WEIGHTS, Paths, is_published, published_weights
+from voxloom.families.registry import import_model, is_importable
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, first_sentence, hub_advice
-from voxloom.util.files import read_json
+from voxloom.util.files import cache_folder, read_json
+from voxloom.util.locks import locked
 
 CONFIG = Path("config.yaml")
 _HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:@([\w./-]+))?")  # owner/name, or owner/name@revision
 _METADATA_FILES = ["*.yaml", "*.json", "*.txt", "*.model", "*.jinja"]  # no code, and no pickle
+
+
+def is_hub_name(reference: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(reference)) or is_importable(reference)
 
 
 def folder_name(reference: str) -> str:
@@ -36,7 +42,7 @@ class References:
 
     def is_on_hub(self, reference: str) -> bool:
         is_local = self.experiment(reference) or Path(reference).expanduser().exists()
-        return not is_local and bool(_HUB_NAME.fullmatch(reference))
+        return not is_local and is_hub_name(reference)
 
     def folder(self, reference: str) -> Path:
         """Where the model is, or will be once it is trained or downloaded."""
@@ -64,6 +70,8 @@ class References:
 
 def download(reference: str, with_weights: bool = True, revision: str | None = None) -> Path:
     """The model's folder in the hub's cache. Its name is the commit."""
+    if is_importable(reference):
+        return _imported(reference)
     folder = _snapshot(reference, revision, _METADATA_FILES)
     if not with_weights:
         return folder
@@ -76,6 +84,16 @@ def download(reference: str, with_weights: bool = True, revision: str | None = N
     for pattern in PUBLISHED_WEIGHTS:
         if published_weights(_snapshot(reference, folder.name, [pattern])):
             break
+    return folder
+
+
+def _imported(name: str) -> Path:
+    """Another toolkit's model is converted once, into the user's cache."""
+    folder = cache_folder() / "imported" / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(folder.with_name(f".{name}.lock")):
+        if not folder.exists():
+            import_model(Path(name), folder)
     return folder
 
 

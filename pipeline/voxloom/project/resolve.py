@@ -263,6 +263,7 @@ class _Resolver:
             is_suited = role in (None, self._start(name, key, reference).settings.family.role)
         else:  # a hub name, or a folder that is not there yet, has a slash
             is_suited = other in suited if other else "/" in reference or folder.is_dir()
+            is_suited |= self._references.is_on_hub(reference)
         if other == name and under == "experiments":
             self._fail(name, key, "is this experiment itself. Name another model.")
         if not is_suited:

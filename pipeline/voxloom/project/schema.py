@@ -24,6 +24,7 @@ from voxloom.config.deploy import Runtime, RuntimeName
 from voxloom.config.gpu_specs import GpuSpec
 from voxloom.config.presets import Preset
 from voxloom.config.text import Text, Tokens
+from voxloom.config.track import Track
 from voxloom.config.train import USUAL_RATE, Train
 from voxloom.families.base import NeededModel
 from voxloom.families.decode_settings import language_model_of
@@ -316,6 +317,8 @@ class Config(Output):
     """Node types for `--profile slurm`, in place of the profile's `cluster.yaml`."""
     cards: dict[Name, GpuSpec] = {}
     """More GPUs for `voxloom plan`, by any name."""
+    track: Track | None = None
+    """`mlflow` or `wandb`, which is sent each run's settings, curves, scores and samples."""
     extra: dict[str, Any] = {}
     """Anything that your own rules need. They read it as `config["extra"]`; Voxloom does not."""
 

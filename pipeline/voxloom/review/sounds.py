@@ -3,7 +3,6 @@
 import io
 import threading
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from voxloom.corpus.utterance_table import Listed
 from voxloom.project.project import Project
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import read_records
+from voxloom.util.remote import as_path
 from voxloom.workflow.relocation import Location
 
 CONTEXT_SECONDS, MAX_RATE, PEAK, MAX_GAIN = 2.0, 24000, 0.9, 10
@@ -36,7 +36,7 @@ def lead_of(row: Listed) -> float:
 def recorded(row: Listed, corpus: Corpus) -> bytes:
     """The utterance, with the audio around it."""
     is_command = corpus.allow_commands and row.audio.endswith(" |")
-    source = Command(row.audio.removesuffix(" |")) if is_command else Path(row.audio)
+    source = Command(row.audio.removesuffix(" |")) if is_command else as_path(row.audio)
     with open_audio(source) as file:
         rate = file.samplerate
     start, end = float(row.start) - lead_of(row), float(row.end) + CONTEXT_SECONDS

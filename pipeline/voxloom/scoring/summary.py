@@ -9,6 +9,8 @@ LEFT_OUT = {
     "in_lm_text": "the language model was trained on the same sentence",
 }
 FIGURES = {
+    "similarity": "similarity to the speaker {:.2f}",
+    "mos": "predicted MOS {:.2f}",
     "mcd": "mel-cepstral distortion {:.2f} dB",
     "mel_distance": "mel distance {:.3f}",
     "stoi": "STOI {:.3f}",
@@ -77,8 +79,14 @@ def caveats(scores: Record) -> list[str]:
 
 def _in_brief(scores: Record) -> str:
     rate = [f"WER {scores['wer']:.2%}"] if "wer" in scores else []
-    return ", ".join(rate + format_figures(scores))
+    own = {key: value for key, value in scores.items() if not key.startswith("real_")}
+    return ", ".join(rate + format_figures(own))
 
 
 def format_figures(scores: Record) -> list[str]:
-    return [words.format(scores[figure]) for figure, words in FIGURES.items() if scores.get(figure)]
+    return [
+        words.format(scores[figure])
+        + (f" (real audio {real:.2f})" if (real := scores.get(f"real_{figure}")) else "")
+        for figure, words in FIGURES.items()
+        if scores.get(figure)
+    ]

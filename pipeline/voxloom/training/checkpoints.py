@@ -4,8 +4,10 @@ import json
 import logging
 import math
 import zlib
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -22,6 +24,8 @@ from voxloom.util.files import atomic
 from voxloom.util.terminal import DETAIL
 
 FORMAT = 2
+_DTYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
+_DTYPES |= {torch.int64: "I64", torch.int32: "I32", torch.uint8: "U8", torch.bool: "BOOL"}
 log = logging.getLogger(__name__)
 
 
@@ -69,7 +73,9 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], info: dict[str, object]
     tensors = {key: v.detach().to("cpu", copy=True).contiguous() for key, v in tensors.items()}
     info = {"format": FORMAT, **info}
     # One metadata key, because several are stored in no fixed order.
-    metadata = {"voxloom": json.dumps(info | {"checksum": _checksum(tensors, info)})}
+    metadata = {
+        "voxloom": json.dumps(info | {"checksum": _checksum(sorted(tensors.items()), info)})
+    }
     with atomic(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode
@@ -78,6 +84,35 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], info: dict[str, object]
         except SafetensorError as error:
             raise OSError(None, str(error), str(path)) from None
         partial.chmod(mode)  # safetensors makes it private, whatever the umask
+
+
+def save_one_by_one(
+    path: Path,
+    shapes: dict[str, tuple[torch.dtype, torch.Size]],
+    tensor_of: Callable[[str], Tensor],
+    info: dict[str, object],
+) -> None:
+    """The same file, asking for each tensor in sorted order. The library needs all at once."""
+    info, entries, end = {"format": FORMAT, **info}, dict[str, Any](), 0
+    for key, (dtype, shape) in sorted(shapes.items(), key=lambda entry: -entry[1][0].itemsize):
+        start, end = end, end + dtype.itemsize * shape.numel()
+        entries[key] = {"dtype": _DTYPES[dtype], "shape": list(shape), "data_offsets": [start, end]}
+
+    def header(checksum: int) -> bytes:
+        metadata = {"voxloom": json.dumps(info | {"checksum": checksum})}
+        return json.dumps({"__metadata__": metadata} | entries).encode()
+
+    size = -(-len(header(2**32)) // 8) * 8
+    with atomic(path) as partial, partial.open("wb") as file:
+
+        def written(key: str) -> tuple[str, Tensor]:
+            file.seek(8 + size + entries[key]["data_offsets"][0])
+            file.write(_bytes_of(values := tensor_of(key).detach().cpu().contiguous()))
+            return key, values
+
+        checksum = _checksum(map(written, sorted(shapes)), info)
+        file.seek(0)
+        file.write(size.to_bytes(8, "little") + header(checksum).ljust(size))
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, object]]:
@@ -90,23 +125,25 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, object]]:
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedError(f"{path} is damaged ({error}).") from None
     check_format(info.get("format"), FORMAT, path)
-    if checksum != _checksum(tensors, info):
+    if checksum != _checksum(sorted(tensors.items()), info):
         raise DamagedError(f"{path} is damaged (its checksum is wrong).")
     del info["format"]
     return tensors, info
 
 
-def _checksum(tensors: dict[str, Tensor], info: dict[str, object]) -> int:
+def _checksum(tensors: Iterable[tuple[str, Tensor]], info: dict[str, object]) -> int:
     checksum = zlib.crc32(json.dumps(info).encode())
-    for key in sorted(tensors):
-        checksum = zlib.crc32(key.encode(), checksum)
-        checksum = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, checksum)
+    for key, values in tensors:
+        checksum = zlib.crc32(_bytes_of(values), zlib.crc32(key.encode(), checksum))
     return checksum
 
 
-def save(paths: RunPaths, tensors: dict[str, Tensor], progress: Progress, settings: Train) -> None:
-    """Write a checkpoint, and only then delete those that resuming and averaging cannot need."""
-    save_tensors(paths.checkpoint(progress.step), tensors, asdict(progress))
+def _bytes_of(values: Tensor) -> memoryview:
+    return values.reshape(-1).view(torch.uint8).numpy().data
+
+
+def prune(paths: RunPaths, progress: Progress, settings: Train) -> None:
+    """Once a checkpoint is written: delete those that resuming and averaging cannot need."""
     steps = paths.saved_steps()
     scheduled = list(filter(settings.is_validated, steps))
     kept = {progress.best_step, *steps[-settings.keep :], *scheduled[-settings.average :]}

@@ -51,6 +51,12 @@ def load(folder: Path) -> tuple[Batch, Failure]:
     return Batch(record.pop("names"), **arrays, extra={}), Failure(**record)
 
 
+def add_last_checkpoint(job: TrainingJob, folder: Path) -> None:
+    """In place of the weights that it failed with, where those cannot be had."""
+    for step in job.paths.saved_steps()[-1:]:
+        shutil.copyfile(job.paths.checkpoint(step), folder / WEIGHTS)
+
+
 def how_to_replay(folder: Path) -> str:
     command = f"voxloom replay {shlex.quote(str(folder))}"
     return f"To learn whether the data or the environment is at fault, run: {command}"

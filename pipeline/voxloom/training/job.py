@@ -149,6 +149,17 @@ class TrainingJob:
             least = min(least, max(int(budget.max_epochs * per_epoch), 2 * budget.warmup_steps[0]))
         return int(np.clip(budget.epochs * per_epoch, least, most))
 
+    @property
+    def shortened(self) -> str | None:
+        """A note, if the preset's limit on steps leaves fewer epochs than its usual number."""
+        epochs, usual = self.steps / self.sampler.steps_per_epoch, self.preset.budget.epochs
+        if self.settings.epochs or self.settings.steps or epochs > 0.97 * usual:
+            return None
+        return (
+            f"By default a run ends at {self.steps:,} steps, which here are {epochs:.2g} epochs, "
+            f"not the usual {usual:g}. For all of them, set `train: {{epochs: {usual:g}}}`."
+        )
+
     def share(self, step: int, rank: int, ranks: int) -> Rows:
         with _SAMPLING:
             rows = self.sampler.rows(step)

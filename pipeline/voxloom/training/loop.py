@@ -37,7 +37,7 @@ class Trainer:
         self.job, self.task, self.ranks, self._prune = job, task, ranks, prune
         step = ranks.gather(checkpoints.newest_intact(job.paths) if ranks.leads else 0)[0]
         savings = checkpoints.savings_of(job.paths, step) if step else None
-        self.runner = StepRunner(job, task, ranks, savings)
+        self.runner = StepRunner(job, task, ranks, savings, step < job.steps)
         self.progress = Progress(step, savings=self.runner.savings)
         self._metrics: Metrics | None = None
 
@@ -91,7 +91,6 @@ class Trainer:
             self._metrics = Metrics(job.paths, step)
             remove(job.paths.dropped)
         if step < job.steps:
-            runner.fit_micro_batch()
             log.info(
                 "A device takes at most %.1f s of padded audio at a time.",
                 runner.micro_seconds,
@@ -101,7 +100,7 @@ class Trainer:
         if self.progress.start_loss is None and step < job.steps:
             self._validate_start()  # its weights are still in place
         if step:
-            runner.state.load(tensors)
+            runner.state.load(runner.gradients.own_part(tensors))
             if runner.precision.name == "fp16" and self.progress.loss_scale > 1:
                 runner.precision.scale = self.progress.loss_scale
             runner.precision.steps_since_overflow = self.progress.calm_steps
@@ -128,7 +127,7 @@ class Trainer:
     def _weights_as_saved(self) -> Iterator[None]:
         """A fine-tuning is validated with the weight average (EMA) in place of its weights."""
         averages = under("average/", self.runner.state.tensors()) if self.job.is_fine_tuned else {}
-        named = self.task.modules["model"].named_parameters()
+        named = self.runner.gradients.held["model"].named_parameters()
         pairs = [(weight, averages[name]) for name, weight in named if name in averages]
 
         @torch.no_grad()
@@ -171,12 +170,13 @@ class Trainer:
         """Say which utterances of this step are not finite, and save their batch for replay."""
         job, step, ranks = self.job, self.progress.step, self.ranks
         faults, folder = {}, None
-        if len(share := job.share(step, ranks.rank, ranks.size)):
-            ranks.reporter.enter("computing")
-            batch = collate(job.train, share, job.seed, step)
-            faults = nonfinite.find_faults(self.task, self.runner.gradients, batch, step)
-            if faults and len(list(job.paths.failed.glob("step-*"))) < MAX_FAILED_BATCHES:
-                folder = self.save_failed(batch, cause)
+        with self.runner.gradients.alone() as gradients:
+            if len(share := job.share(step, ranks.rank, ranks.size)):
+                ranks.reporter.enter("computing")
+                batch = collate(job.train, share, job.seed, step)
+                faults = nonfinite.find_faults(self.task, gradients, batch, step)
+                if faults and len(list(job.paths.failed.glob("step-*"))) < MAX_FAILED_BATCHES:
+                    folder = self.save_failed(batch, cause, has_weights=True)
         by_rank = ranks.gather((faults, folder))
         faults = {name: fault for rank_faults, _ in by_rank for name, fault in rank_faults.items()}
         if not faults:
@@ -184,10 +184,13 @@ class Trainer:
         replay = next((advice for _, advice in by_rank if advice), "")
         return f"{nonfinite.summarize(faults)}. {replay}".strip()
 
-    def save_failed(self, batch: Batch, cause: str) -> str:
+    def save_failed(self, batch: Batch, cause: str, has_weights: bool) -> str:
         """Save a failed batch with the current weights. Returns how to replay it."""
         step = self.ranks.reporter.status.step
         folder = failed_batch.save(self.job, batch, step, self.ranks.rank, cause)
+        if not has_weights:  # other ranks hold parts of them
+            failed_batch.add_last_checkpoint(self.job, folder)
+            return failed_batch.how_to_replay(folder)
         with suppress(RuntimeError):  # after a CUDA error, the weights cannot be read
             tensors = {
                 f"weights/{name}/{key}": values
@@ -268,11 +271,13 @@ class Trainer:
             self._metrics.write(self.progress.step, split, values)
 
     def _save(self) -> None:
+        self.ranks.reporter.enter("saving" if self.ranks.leads else "waiting")
+        runner, progress, paths = self.runner, self.progress, self.job.paths
+        progress.loss_scale = runner.precision.scale
+        progress.calm_steps = runner.precision.steps_since_overflow
+        runner.gradients.save(
+            paths.checkpoint(progress.step), runner.state.tensors(), asdict(progress)
+        )
         if self.ranks.leads:
-            self.ranks.reporter.enter("saving")
-            precision = self.runner.precision
-            self.progress.loss_scale = precision.scale
-            self.progress.calm_steps = precision.steps_since_overflow
-            tensors = self.runner.state.tensors()
-            checkpoints.save(self.job.paths, tensors, self.progress, self.job.settings)
+            checkpoints.prune(paths, progress, self.job.settings)
         self.ranks.gather(None)  # a barrier: a rank that exited now would cut the save short

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from voxloom.data.index import Index, Rows
 from voxloom.data.sampler import micro_batches
+from voxloom.training.distributed import Ranks
 from voxloom.util.errors import VoxloomError
 
 SHRINK = 0.7
@@ -32,8 +33,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def leave_room_for_nccl(device: torch.device) -> None:
+def leave_room_for_nccl(ranks: Ranks) -> None:
     """Cap torch's allocator below the free memory: NCCL cannot use what torch's cache holds."""
+    if (device := ranks.device).type != "cuda" or ranks.size == 1:
+        return
+    ranks.sum(torch.zeros(1 << 22, device=device))  # NCCL takes most of its memory at first use
     free, total = torch.cuda.mem_get_info(device)
     usable = free + torch.cuda.memory_reserved(device) - NCCL_BYTES
     torch.cuda.set_per_process_memory_fraction(max(0, usable) / total, device)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from voxloom.data.batches import Batch
-from voxloom.training.distributed import Gradients
+from voxloom.training.gradients import Gradients
 from voxloom.training.task import Task
 from voxloom.util.errors import some
 
@@ -25,11 +25,11 @@ def find_faults(task: Task, gradients: Gradients, batch: Batch, step: int) -> di
 
 def fault_of(task: Task, gradients: Gradients, batch: Batch, step: int) -> str | None:
     """Where this batch first gives a non-finite value, or None if it gives none."""
-    gradients.buffer.zero_()
+    gradients.clear()
     counts = {term.per: int(batch.frames_b.sum()) for term in task.terms(step).values()}
     with _trace_non_finite(task) as seen:
         gradients.add(batch, counts, step)
-    if gradients.buffer.isfinite().all():
+    if gradients.is_finite():
         return None
     if not _finite(torch.from_numpy(batch.features_btm)):
         return "its stored features are not finite" + (f", and reach {seen[0]}" if seen else "")

@@ -14,6 +14,9 @@ from voxloom.training.param_groups import parameter_groups
 SCALE_RATE = 0.1  # eta in the ScaledAdam paper
 # A tensor moves in proportion to its RMS, so one that starts at zero needs a floor to move at all.
 RMS_RANGE = (1e-2, 3.0)
+PER_WEIGHT_SLOTS = "exp_avg", "exp_avg_sq", "mean", "square"  # state of the weight's own shape
+# Where a rank holds slices: from some weights and (n, weights) sums over them, to the whole's.
+Sums = Callable[[list[Tensor], Tensor], Tensor]
 
 
 class EagerOptimizer(torch.optim.Optimizer):
@@ -46,8 +49,10 @@ class ScaledAdam(EagerOptimizer):
         lr: float = 0.03,
         betas: tuple[float, float] = (0.9, 0.98),
         eps: float = 1e-8,
+        sums: Sums | None = None,
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps})
+        self._sums = sums or (lambda weights, values: values)
         self._is_scalar: dict[torch.Tensor, torch.Tensor] = {}  # by each group's first parameter
 
     @torch.no_grad()
@@ -66,21 +71,24 @@ class ScaledAdam(EagerOptimizer):
         # so that a step launches few kernels.
         shared = states[0]
         if not shared:
+            sizes = weights[0].new_tensor([[weight.numel() for weight in weights]])
             for weight, state in zip(weights, states, strict=True):
                 state |= {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight)}
             shared |= {
                 "step": weights[0].new_zeros((), dtype=torch.float32),
                 "scale_mean": weights[0].new_zeros(len(weights)),
                 "scale_square": weights[0].new_zeros(len(weights)),
-                "sizes": weights[0].new_tensor([weight.numel() for weight in weights]),
+                "sizes": self._sums(weights, sizes)[0],
             }
         step = shared["step"].add_(1).to(weights[0].dtype)
         size = group["lr"] * (1 - beta2**step) ** 0.5 / (1 - beta1**step)
 
-        rms = torch.stack(torch._foreach_norm(weights)) / shared["sizes"].sqrt()
+        squared = torch.stack(torch._foreach_norm(weights)).square()
         products = torch._foreach_mul(gradients, weights)
         scale_gradient = torch.stack([product.sum() for product in products])
         del products  # as large as the model
+        squared, scale_gradient = self._sums(weights, torch.stack([squared, scale_gradient]))
+        rms = (squared / shared["sizes"]).sqrt()
         shared["scale_mean"].lerp_(scale_gradient, 1 - beta1)
         shared["scale_square"].lerp_(scale_gradient.square(), 1 - beta2)
         growth = -SCALE_RATE * size * shared["scale_mean"] / (shared["scale_square"].sqrt() + eps)
@@ -102,10 +110,12 @@ class ScaledAdam(EagerOptimizer):
         torch._foreach_addcdiv_(weights, means, divisors, -1)
 
 
-def make_optimizer(groups: list[dict[str, Any]], settings: Train) -> torch.optim.Optimizer:
+def make_optimizer(
+    groups: list[dict[str, Any]], settings: Train, sums: Sums | None
+) -> torch.optim.Optimizer:
     shared = float(settings.lr), settings.betas, settings.eps
     if settings.optimizer == "scaled_adam":
-        return ScaledAdam(groups, *shared)
+        return ScaledAdam(groups, *shared, sums)
     return AdamW(groups, *shared, settings.weight_decay, fused=True)
 
 
@@ -117,7 +127,11 @@ class TrainState:
     """
 
     def __init__(
-        self, modules: dict[str, nn.Module], settings: Train, is_fine_tuned: bool = False
+        self,
+        modules: dict[str, nn.Module],
+        settings: Train,
+        is_fine_tuned: bool = False,
+        sums: Sums | None = None,
     ) -> None:
         self._modules = modules
         self._left_out = {
@@ -127,7 +141,7 @@ class TrainState:
             if is_fine_tuned and settings.may_freeze and not weight.requires_grad
         }
         self.optimizers = {
-            name: make_optimizer(groups, settings)
+            name: make_optimizer(groups, settings, sums)
             for name, module in modules.items()
             if (groups := parameter_groups(name, module, settings))
         }

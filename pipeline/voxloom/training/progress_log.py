@@ -38,6 +38,8 @@ def log_opening(runner: StepRunner) -> None:
         f"Each step trains on {seconds:,.1f} s of audio in all (about {utterances:,.0f} "
         f"utterances): {seconds / ranks.size:,.1f} s on {'each of ' * (ranks.size > 1)}{devices}."
     )
+    if runner.shards > 1:
+        log.info("The model is sharded: %d ranks share each copy of it.", runner.shards)
     sizes = (f"{name} {_parameter_count(module)}" for name, module in runner.task.modules.items())
     log.info(
         f"Parameters: {', '.join(sizes)}. {count(job.steps, 'step')} make "
@@ -59,6 +61,8 @@ def log_opening(runner: StepRunner) -> None:
         log.info(f"Shares of the run's audio: {', '.join(parts)}.")
     if warning := share_warning(seconds, utterances, ranks.size, on_gpu):
         log.warning(warning)
+    if job.shortened:
+        log.warning(job.shortened)
     if job.steps <= job.warmup_steps:
         log.warning("The run ends within its warm-up. Raise `steps`, or lower `warmup_steps`.")
     if not len(job.valid):

@@ -3,8 +3,10 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,15 +17,17 @@ from voxloom.data.index import Index, Rows
 from voxloom.data.sampler import deal, micro_batches
 from voxloom.training import memory, memory_saving, param_groups
 from voxloom.training.compile import Compiler
-from voxloom.training.distributed import Gradients, Ranks
+from voxloom.training.distributed import Ranks
+from voxloom.training.gradients import Bucketed, Gradients
 from voxloom.training.job import TrainingJob
 from voxloom.training.optimizers import TrainState
 from voxloom.training.precision import Precision
 from voxloom.training.task import EVAL_STEP, Task, tensor_for
 from voxloom.util import hashing
+from voxloom.util.errors import VoxloomError
 
 log = logging.getLogger(__name__)
-FIGURES = ("frames", "padded_frames", "waited", "stop", "save")  # summed with the gradients
+FIGURES = ("frames", "padded_frames", "waited", "stop", "save", "redo")  # summed with the gradients
 
 
 @dataclass
@@ -44,7 +48,12 @@ class StepRunner:
     """Runs training steps and evaluations on this rank's share of each global batch."""
 
     def __init__(
-        self, job: TrainingJob, task: Task, ranks: Ranks, savings: list[str] | None = None
+        self,
+        job: TrainingJob,
+        task: Task,
+        ranks: Ranks,
+        savings: list[str] | None = None,
+        has_steps_left: bool = True,
     ) -> None:
         """`savings` are those of the run that is resumed: see `memory_saving.save_memory`."""
         self.job, self.task, self.ranks = job, task, ranks
@@ -54,31 +63,43 @@ class StepRunner:
         task.place(ranks.device, self.precision.weights)
         for module in task.modules.values():
             ranks.copy_from_leader(module)
+        memory.leave_room_for_nccl(ranks)
         self._frozen_buffers = param_groups.freeze(task.modules, job.settings)
-        self.savings = memory_saving.save_memory(job, task, ranks, self.precision, savings)
+        self.savings, self.shards = memory_saving.save_memory(
+            job, task, ranks, self.precision, savings
+        )
         task.valid_seconds = job.settings.valid_seconds
         task.alive = lambda: ranks.reporter.enter("validating")
-        self.gradients = Gradients(task, self.precision, len(FIGURES))
-        self.state = TrainState(task.modules, job.settings, job.is_fine_tuned)
         self.micro_seconds = math.inf
         self.current_batch: Batch | None = None  # what to save if this rank fails
         self.compiler: Compiler | None = None
         self._shapes: Shapes | None = None
         self._reader = ReadAhead(self._load)
+        if has_steps_left:
+            self._fit_micro_batch()
+        self.gradients = self._make_gradients()
+        held = self.gradients.held
+        self.state = TrainState(held, job.settings, job.is_fine_tuned, self.gradients.sums)
+        if has_steps_left and job.settings.compile:
+            self._start_compiler()
 
-    def fit_micro_batch(self) -> None:
-        """Before the first step: find the largest micro-batch that fits, and set up compiling."""
-        job, index, device = self.job, self.job.train, self.ranks.device
+    def _make_gradients(self) -> Gradients:
+        shared = self.task, self.precision, len(FIGURES)
+        if self.shards > 1:
+            from voxloom.training.sharding import Sharded  # slow to import
+
+            return Sharded(*shared, self.ranks, self.shards)
+        return Bucketed(*shared, self.ranks) if self.ranks.size > 1 else Gradients(*shared)
+
+    def _fit_micro_batch(self) -> None:
+        """Find the largest micro-batch that fits."""
+        job, index = self.job, self.job.train
         # A rank's share can exceed the mean by one utterance, and padding adds to it.
         max_seconds = 1.1 * job.batch_seconds / self.ranks.size + float(index.seconds.max())
         if job.settings.micro_batch_seconds != "auto":
             max_seconds = min(max_seconds, job.settings.micro_batch_seconds)
-        if device.type == "cuda" and self.ranks.size > 1:
-            self.ranks.sum(self.gradients.buffer)  # NCCL takes most of its memory at first use
-            memory.leave_room_for_nccl(device)
-        self._limit_micro_batch(memory.find_micro_batch(index, max_seconds, self._fits))
-        if job.settings.compile:
-            self._start_compiler()
+        fits = partial(memory_saving.fits, job, self.task, self.ranks, self.precision, self.shards)
+        self._limit_micro_batch(memory.find_micro_batch(index, max_seconds, fits))
 
     def _limit_micro_batch(self, seconds: float) -> None:
         job, self.micro_seconds = self.job, seconds
@@ -89,26 +110,17 @@ class StepRunner:
         if not (blocks := self.task.blocks()):
             log.warning("`train.compile` does nothing here: the model has no repeated blocks.")
             return
-        graphs = bool(self._shapes) and memory.has_room_for_graphs(self.ranks.device)
+        graphs = (
+            bool(self._shapes)
+            and self.shards == 1
+            and memory.has_room_for_graphs(self.ranks.device)
+        )
         self.compiler = Compiler(blocks, graphs, lambda: self.ranks.reporter.enter("computing"))
         if self.ranks.leads:
             log.info(
                 "The first steps are slow: they compile %d blocks, %s CUDA graphs.",
                 *(len(blocks), "and record" if graphs else "with no"),
             )
-
-    def _fits(self, rows: Rows) -> bool:
-        self.ranks.reporter.enter("starting")
-        batch = collate(self.job.train, rows, self.job.seed, 0)
-        counts = self.task.counts(self.job.train, rows, EVAL_STEP)
-        reserve = 3 * self.gradients.buffer.nbytes  # Adam's two moments, plus a temporary buffer
-        try:
-            with memory.trial_conditions(self.ranks.device, reserve, self.ranks.on_this_node):
-                return self._add([batch], counts, EVAL_STEP)
-        except RuntimeError as error:  # the reserve itself did not fit
-            if not memory.is_out_of_memory(error):
-                raise
-            return False
 
     def _load(self, step: int) -> tuple[Rows, Rows, list[Batch]]:
         share = self.job.share(step, self.ranks.rank, self.ranks.size)
@@ -133,10 +145,14 @@ class StepRunner:
         counts = self.task.counts(self.job.train, rows, step)
         first_scale = self.precision.scale
         while True:
-            batches = self._accumulate(share, batches, counts, step)
+            batches, is_whole = self._accumulate(share, batches, counts, step)
             frames = sum(int(batch.frames_b[: len(batch.names)].sum()) for batch in batches)
             padded = sum(math.prod(batch.features_btm.shape[:2]) for batch in batches)
-            totals, figures, norms = self._reduce([frames, padded, waited, stop, save])
+            totals, figures, norms = self._reduce(
+                [frames, padded, waited, stop, save, not is_whole]
+            )
+            if figures["redo"]:
+                continue
             # An fp16 overflow is redone at a lower scale, so that no batch is skipped.
             overflowed = math.isfinite(sum(totals)) and not math.isfinite(sum(norms.values()))
             if not (overflowed and self.precision.shrink()):
@@ -156,24 +172,36 @@ class StepRunner:
 
     def _accumulate(
         self, share: Rows, batches: list[Batch], counts: dict[str, int], step: int
-    ) -> list[Batch]:
-        """Accumulate this rank's gradients, and start over if compiling or memory fails."""
+    ) -> tuple[list[Batch], bool]:
+        """Accumulate this rank's gradients, and start over if compiling or memory fails.
+
+        Returns the micro-batches, and False if it was too late for this rank to start over alone.
+        """
         while True:
             self.ranks.reporter.enter("computing")
             self.seed_dropout(step)
             try:
                 if self._add(batches, counts, step):
-                    return batches
+                    return batches, True
                 cause = "out of memory" if self.compiler and self.compiler.graphs else None
             except Exception as error:  # if compiling is not its cause, the next try raises it
-                if not self.compiler:
+                if not self.compiler or self.gradients.is_in_lockstep:
                     raise
                 cause = f"{type(error).__name__}: {error}"
+            if self.gradients.is_in_lockstep:
+                raise VoxloomError(
+                    f"Rank {self.ranks.rank} ran out of memory at step {step}, and a sharded run "
+                    "cannot redo a step. Set `train.micro_batch_seconds: "
+                    f"{self.micro_seconds / 2:.0f}`, and run `snakemake` to go on from the last "
+                    "checkpoint."
+                )
             if self.compiler and cause:
                 self.compiler = self.compiler if self.compiler.fall_back(cause) else None
             else:
                 self._halve_micro_batch(share, step)
                 batches = self._collate(share, step)
+            if self.gradients.has_sent:
+                return batches, False
 
     def _halve_micro_batch(self, share: Rows, step: int) -> None:
         index, batch = self.job.train, self.current_batch
@@ -196,11 +224,18 @@ class StepRunner:
 
     def _add(self, batches: list[Batch], counts: dict[str, int], step: int) -> bool:
         """Compute the gradients of these micro-batches. Returns False if memory ran out."""
-        self.gradients.buffer.zero_()
+        gradients = self.gradients
+        gradients.clear()
+        fillers = self._fillers(
+            len(batches), self.job.train, partial(self.job.share, step, 0, 1), step
+        )
         try:
-            for self.current_batch in batches:
-                with self.compiler.active() if self.compiler else nullcontext():
-                    self.gradients.add(self.current_batch, counts, step)
+            for number, self.current_batch in enumerate([*batches, *fillers], start=1):
+                with (
+                    self.compiler.active() if self.compiler else nullcontext(),
+                    gradients.last_micro_batch() if number == len(batches) else nullcontext(),
+                ):
+                    gradients.add(self.current_batch, counts, step, counted=number <= len(batches))
         except (RuntimeError, MemoryError) as error:
             if not memory.is_out_of_memory(error):
                 raise
@@ -210,13 +245,19 @@ class StepRunner:
         torch.cuda.empty_cache()  # only now is the traceback gone, and its tensors with it
         return False
 
+    def _fillers(self, own: int, index: Index, rows: Callable[[], Rows], step: int) -> list[Batch]:
+        """In lockstep, a rank with fewer micro-batches than another repeats a short utterance."""
+        if not self.gradients.is_in_lockstep or not (lacking := max(self.ranks.gather(own)) - own):
+            return []
+        shortest = min(rows(), key=index.seconds.__getitem__)
+        return [collate(index, np.array([shortest]), self.job.seed, step)] * lacking
+
     def _reduce(
         self, figures: list[float]
     ) -> tuple[list[float], dict[str, float], dict[str, float]]:
-        gradients, model = self.gradients, self.task.modules["model"]
-        gradients.figures.copy_(tensor_for(model, np.array(figures, np.float32)))
-        self.ranks.sum(gradients.buffer)
-        norms = torch.stack([part.norm() for part in gradients.of.values()]) / self.precision.scale
+        gradients = self.gradients
+        gradients.figures.copy_(tensor_for(gradients.held["model"], np.array(figures, np.float32)))
+        norms = gradients.reduce() / self.precision.scale
         # The only host-device synchronisation in a step.
         values = iter(torch.cat([gradients.totals, gradients.figures, norms]).tolist())
         return (
@@ -249,11 +290,14 @@ class StepRunner:
     def review(self, index: Index, step: int) -> dict[str, float]:
         """The task's extra validation metrics, computed on rank 0 and shared with all ranks."""
         figures = {}
-        if self.ranks.leads:
-            self.ranks.reporter.enter("validating")
-            self.task.modules["model"].eval()
-            figures = self.task.review(index, self.job.paths.samples / f"step-{step:08d}")
-            self.task.modules["model"].train()
+        if type(self.task).review is Task.review:  # nothing to gather a sharded model for
+            return {}
+        with self.gradients.alone():
+            if self.ranks.leads:
+                self.ranks.reporter.enter("validating")
+                self.task.modules["model"].eval()
+                figures = self.task.review(index, self.job.paths.samples / f"step-{step:08d}")
+                self.task.modules["model"].train()
         return self.ranks.gather(figures)[0]
 
     @torch.no_grad()
@@ -264,14 +308,17 @@ class StepRunner:
         share = deal(rows, index.seconds, self.ranks.size)[self.ranks.rank]
         for module in self.task.modules.values():
             module.eval()
-        for piece in micro_batches(share, index.seconds, self.micro_seconds):
+        pieces = micro_batches(share, index.seconds, self.micro_seconds)
+        fillers = self._fillers(len(pieces), index, lambda: rows, 0)
+        for piece in pieces:
             self.ranks.reporter.enter("validating")
             texts = np.array([text_of[row] for row in piece])
             self.current_batch = collate(index, piece, self.job.seed, 0, texts)
-            with self.precision.autocast():
-                sums = self.task.losses(self.task.with_extra(self.current_batch), EVAL_STEP)
+            sums = self.gradients.losses(self.current_batch, EVAL_STEP)
             totals += torch.stack([sums[name].to(totals) for name in self.gradients.term_names])
         self.current_batch = None
+        for batch in fillers:
+            self.gradients.losses(batch, EVAL_STEP)
         for module in self.task.modules.values():
             module.train()
         self.ranks.sum(totals)

@@ -79,6 +79,11 @@ class Task(ABC):
         """
         return [block for module in self.modules.values() for block in _listed(module)]
 
+    def blocks_to_shard(self) -> list[nn.Module]:
+        """With `train.shard`: the blocks that are gathered one at a time. `losses` must call each
+        equally often for any batch. With none, the whole model is gathered for a micro-batch."""
+        return []
+
     def adaptable(self) -> list[nn.Linear]:
         """The layers that `train.lora` gives adapters. Their `forward` must be what runs them."""
         inside = {layer for block in self.blocks() for layer in block.modules()}

@@ -25,7 +25,11 @@ from voxloom.util.errors import VoxloomError, explain_os_error, some
 
 
 def train_rank(
-    job: TrainingJob, make_task: Callable[[], Task], reporter: Reporter, prune: Pruner | None
+    job: TrainingJob,
+    make_task: Callable[[], Task],
+    reporter: Reporter,
+    prune: Pruner | None,
+    kind: type[Trainer] = Trainer,
 ) -> NoReturn:
     stop = threading.Event()
     for number in signal.SIGINT, signal.SIGTERM:
@@ -40,7 +44,7 @@ def train_rank(
         # The supervisor names a stalled rank long before this time-out would blame the others.
         ranks = Ranks(reporter, 600 + 120 * job.settings.stall_minutes)
         torch.manual_seed(job.seed)
-        trainer = Trainer(job, make_task(), ranks, prune)
+        trainer = kind(job, make_task(), ranks, prune)
         finished = trainer.run(lambda: stop.is_set() or (ranks.leads and job.paths.stop.exists()))
         reporter.end("finished" if finished else "paused")
     except Exception as error:
@@ -58,7 +62,9 @@ def _describe_failure(
 ) -> tuple[Outcome, str]:
     if isinstance(error, VoxloomError):
         return "hopeless", str(error)
-    if isinstance(error, LostContactError):
+    # A sharded model's own forward and backward passes wait for the other ranks.
+    is_peers = isinstance(error, torch.distributed.DistError) or "gloo" in str(error)
+    if isinstance(error, LostContactError) or is_peers:
         return "lost", str(error)
     if isinstance(error, OSError):
         return "failed", explain_os_error(error)
@@ -69,7 +75,9 @@ def _describe_failure(
     if trainer and (batch := trainer.runner.current_batch):
         message += f" Its batch held {some(batch.names, 3)}."
         with suppress(OSError):
-            message += f" {trainer.save_failed(without_filler(batch), cause)}"
+            message += (
+                f" {trainer.save_failed(without_filler(batch), cause, trainer.runner.shards == 1)}"
+            )
     return "memory" if isinstance(error, MemoryError) else "failed", message
 
 

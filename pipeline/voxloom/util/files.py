@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import json
 import os
 import re
@@ -10,10 +11,11 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from voxloom.util import hashing
 from voxloom.util.errors import MAKE_AGAIN, DamagedFileError
+from voxloom.util.remote import RemotePath, as_path, is_url
 
 Record = dict[str, Any]
 Stamp = list[int] | None  # None where nothing is there
@@ -110,6 +112,17 @@ def record_writer(path: Path) -> Iterator[Callable[[Record], object]]:
         )
 
 
+@contextmanager
+def open_text(
+    path: Path, encoding: str, errors: str, newline: str | None = None
+) -> Iterator[TextIO]:
+    """A user's file, which is compressed if its name ends in .gz."""
+    with path.open("rb") as raw:
+        unpacked: Any = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+        with io.TextIOWrapper(unpacked, encoding, errors, newline) as text:
+            yield text
+
+
 def _printable(text: str) -> bytes:
     return text.encode(errors="replace")  # a rejected file's name may not be Unicode
 
@@ -155,6 +168,8 @@ def stamp_of(path: str | Path) -> Stamp:
 
     The status-change time is part of it, because `unzip` and `rsync -a` restore the other.
     """
+    if is_url(path) and isinstance(remote := as_path(path), RemotePath):
+        return remote.stamp()
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files is slow)
     except (OSError, ValueError):
@@ -166,3 +181,8 @@ def free_bytes(path: Path) -> int:
     """The free space on the disk that holds this path, or will."""
     whole = path.absolute()
     return shutil.disk_usage(next(filter(Path.exists, (whole, *whole.parents)))).free
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (it never raises)
+    return Path(home, "voxloom")

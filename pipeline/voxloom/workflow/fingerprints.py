@@ -15,6 +15,7 @@ from voxloom.migrate.results import files_once_hashed
 from voxloom.util import hashing
 from voxloom.util.files import Stamp, read_json, stamp_of, write_json
 from voxloom.util.locks import locked
+from voxloom.util.remote import as_path, is_url
 from voxloom.workflow.relocation import Location
 
 # result: a file or folder under the output. model: a saved model's folder.
@@ -59,7 +60,7 @@ class Fingerprints:
     def path_of(self, kind: Kind, name: str) -> Path:
         if kind == "result" or (kind == "model" and name.startswith("+/")):
             return self._paths.output / name.removeprefix("+/")
-        return Path(name)
+        return as_path(name)
 
     def take(self, read: Input) -> Fingerprint:
         kind, name = read.kind, self.name_of(read)
@@ -75,6 +76,8 @@ class Fingerprints:
         return self._shared[kind, name]
 
     def digest(self, kind: Kind, name: str) -> str:
+        if is_url(name):  # its ETag stands for its content
+            return hashing.key(stamp_of(name))
         if kind == "file":
             return _bytes_digest(Path(name))
         if kind == "folder":

@@ -12,6 +12,7 @@ from pathlib import Path
 from snakemake.io import ancient
 
 from voxloom.project.loading import Reused
+from voxloom.util.remote import is_url
 from voxloom.workflow.graph import Graph
 from voxloom.workflow.job import Job, job_id
 from voxloom.workflow.schedule import Schedule
@@ -44,7 +45,7 @@ class RuleInputs:
         return inputs
 
     def is_made_by_a_users_rule(self, path: Path) -> bool:
-        if set("{}") & set(str(path)) or path in self._graph.makers:
+        if is_url(path) or set("{}") & set(str(path)) or path in self._graph.makers:
             return False
         return self._snakemake.has_rule_for(path)
 

@@ -30,6 +30,7 @@ from voxloom.util.files import read_json, remove, write_json
 from voxloom.workflow import recovery, sources, targets
 from voxloom.workflow.console import Console
 from voxloom.workflow.explain_reruns import explain_reruns
+from voxloom.workflow.follower import Follower
 from voxloom.workflow.graph import Graph
 from voxloom.workflow.job import job_id
 from voxloom.workflow.protection import protect_outputs
@@ -37,6 +38,7 @@ from voxloom.workflow.relocation import Location
 from voxloom.workflow.resources import Requests
 from voxloom.workflow.rule_inputs import RuleInputs
 from voxloom.workflow.schedule import Schedule
+from voxloom.workflow.slurm_summary import summary
 from voxloom.workflow.snakemake_adapter import Snakemake
 
 # Slurm hands the environment to each job, whose own Snakemake reads the Snakefile again.
@@ -54,6 +56,7 @@ class Session:
         gc.freeze()  # or the collector goes through all of Snakemake's imports, again and at exit
         self._console, self._forced, self._has_flags = Console(), targets.Forced(), False
         self._schedule: Schedule | None = None
+        self._follower: Follower | None = None
         with self._shown_plainly():
             self._snakemake = snakemake = Snakemake(workflow)
             self._console.is_brief = snakemake.is_main and not snakemake.shows_jobs
@@ -122,6 +125,13 @@ class Session:
         if snakemake.is_dry_run:
             for problem in sources.missing(self.project, self._inputs.is_made_by_a_users_rule):
                 print(f"A real run would stop here. {problem}", file=sys.stderr)
+            if snakemake.is_on_slurm:  # no hook runs after a dry run
+                atexit.register(self._print_requests)
+
+    def _print_requests(self) -> None:
+        with suppress(WorkflowError):  # the dry run has failed, and has said why
+            for line in summary(self._snakemake.pending_requests()):
+                print(line)
 
     def results(self, target: str) -> list[Path]:
         return targets.results(self.graph, target)
@@ -143,6 +153,8 @@ class Session:
         self._console.start(self.project, self._snakemake.is_quiet)
         if not self.project.config.cluster:
             fork_server.start()
+        if self.project.config.track:
+            self._follower = Follower(self.settings, paths.log("track"))
 
     def _protect_outputs(self) -> None:
         makers = filter(None, map(self.graph.makers.get, self._snakemake.pending_outputs()))
@@ -167,11 +179,15 @@ class Session:
             name = self._frozen[NAME_KEY]
             page = report if name == CONFIG.stem else self.project.paths.report_of(name)
             print(f"The report is {page}")
+        if self._follower:
+            self._follower.finish()
 
     def fail(self) -> None:
         self._console.stop()
         if self._console.is_brief and self.settings.exists():
             self._print_new_scores()
+        if self._follower:
+            self._follower.finish()
         notes = sorted(self.project.paths.failures.glob("*.txt"), key=lambda n: n.stat().st_mtime)
         # After Snakemake's own last words, and in reverse, so that the first cause is printed last.
         for cause in dict.fromkeys(note.read_text(encoding="utf-8") for note in notes):

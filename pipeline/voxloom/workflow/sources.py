@@ -34,6 +34,8 @@ def missing(project: Project, is_coming: Callable[[Path], bool]) -> Iterator[str
             if not path.exists():
                 hint = HINTS.get(corpus.format, here)
                 yield f'Corpus "{name}": it needs {path}, which does not exist. {hint}'
+    if project.config.track and (lack := project.config.track.how_to_install()):
+        yield lack
     references = project.references
 
     def is_outside(reference: str) -> bool:

@@ -29,6 +29,7 @@ from voxloom.corpus.formats.rows import BadRowError, Rejection, Row, command, se
 from voxloom.corpus.formats.unpack import as_flac, content_of, open_tar
 from voxloom.util.errors import VoxloomError, did_you_mean, first_sentence, some
 from voxloom.util.files import Record, stamp_of
+from voxloom.util.remote import is_url
 from voxloom.util.threads import shared_cache
 
 log = logging.getLogger(__name__)
@@ -131,7 +132,7 @@ def _source_for(recording: Record, channels: list[int]) -> tuple[str, str, int |
     if any(transform["name"] != "Resample" for transform in recording.get("transforms") or ()):
         return None
     for source in recording["sources"]:
-        if (kind := source["type"]) not in ("file", "command", "shar"):
+        if (kind := source["type"]) not in ("file", "url", "command", "shar"):
             raise BadRowError(f"its source is a {kind}; save it as a file", "missing audio")
         available = list(map(int, source["channels"]))
         if sorted(channels) == sorted(available):
@@ -195,7 +196,9 @@ def _sanitized(value: Any, source: str, listing: Path, corpus: Corpus) -> Any:
         return value | {"type": "command", "source": line}
     if kind != "file":
         raise BadRowError(f"its source is a {kind}; save it as a file", "missing audio")
-    if not (path := locate(location, listing)).is_file():
+    if is_url(path := locate(location, listing)):
+        raise BadRowError("it mixes or transforms audio at a URL; save the result as a file")
+    if not path.is_file():
         raise BadRowError(f"{path}: there is no such file; check the path", "missing audio")
     return value | {"source": str(path.absolute())}
 

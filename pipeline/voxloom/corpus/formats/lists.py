@@ -13,7 +13,7 @@ from voxloom.config.delimited import MAX_LINE
 from voxloom.corpus.formats.import_log import watch
 from voxloom.corpus.formats.rows import TERMINAL_CODE, Rejection
 from voxloom.util.errors import VoxloomError
-from voxloom.util.files import Record
+from voxloom.util.files import Record, open_text
 
 ADVICE = "Save it as UTF-8 text, or name its encoding with the corpus's `encoding:` key."
 
@@ -23,9 +23,9 @@ def read_lines(
 ) -> Iterator[str]:
     if not watch("lists", path).is_file():
         raise VoxloomError(f"{path} is not a file. Check the corpus's `format`, and its `path`.")
-    number, opener = 0, gzip.open if path.suffix.lower() == ".gz" else open
+    number = 0
     # Bad bytes become surrogates, so that the error can name their line.
-    with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file:
+    with open_text(path, encoding, "surrogateescape", newline="") as file:
         try:
             while line := file.readline(longest + 1):
                 number += 1

@@ -70,7 +70,7 @@ def _records(
     if not watch("lists", path).is_file():
         raise VoxloomError(f"{path} is no Parquet file, and holds none. Check the corpus's `path`.")
     try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20) as file:
+        with path.open("rb") as raw, pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20) as file:
             schema = file.schema_arrow
             present = {columns.column_name(key): key for key in schema.names}
             for needed in ["audio", "text"] if needs_text else ["audio"]:

@@ -11,6 +11,8 @@ from voxloom.corpus.formats.import_log import Kind, remark, watch
 from voxloom.corpus.formats.lists import read_lines
 from voxloom.corpus.formats.rows import Rejection
 from voxloom.util.errors import VoxloomError
+from voxloom.util.remote import REQUESTS, as_path, exists, is_file, is_url
+from voxloom.util.threads import ordered_map
 
 FOLDERS_ABOVE = 4
 DOCUMENTATION_FILE = re.compile("readme|licen[cs]e|copying|credits|notes|speakers|metadata")
@@ -26,24 +28,26 @@ def id_of(listed_path: str, start: float | None = None) -> str:
 def locate(listed_path: str, listing: Path, kind: Kind = "audio") -> Path:
     """Resolve a path from where its toolkit may have run: beside the list, here, or above."""
     listed_path = listed_path.replace("\\", "/")
+    if is_url(listed_path):
+        return watch(kind, as_path(listed_path))
     starts = listing.parent, Path(), *listing.absolute().parents[1 : 1 + FOLDERS_ABOVE]
     existing = _first_file((start / listed_path for start in starts), kind)
     return existing or listing.parent / listed_path
 
 
 def _first_file(paths: Iterable[Path], kind: Kind) -> Path | None:
-    return next(filter(os.path.isfile, (as_on_disk(path, kind) for path in paths)), None)
+    return next(filter(is_file, (as_on_disk(path, kind) for path in paths)), None)
 
 
 def as_on_disk(path: Path, kind: Kind = "audio") -> Path:
     """The path in the disk's Unicode form: macOS stores names as NFD, where lists have NFC."""
     watch(kind, path)
-    if str(path).isascii() or os.path.exists(path):  # noqa: PTH110 (it never raises)
+    if str(path).isascii() or exists(path):
         return path
-    resolved = Path()
-    for part in path.parts:
+    resolved = path.parents[-1] if is_url(path) else Path()
+    for part in path.parts[len(resolved.parts) :]:
         forms = part, *(unicodedata.normalize(form, part) for form in ("NFC", "NFD"))
-        existing = filter(os.path.exists, (resolved / form for form in forms))
+        existing = filter(exists, (resolved / form for form in forms))
         resolved = next(existing, resolved / part)
     watch(kind, resolved.with_name(unicodedata.normalize("NFD", resolved.name)))
     return watch(kind, resolved)
@@ -52,15 +56,20 @@ def as_on_disk(path: Path, kind: Kind = "audio") -> Path:
 def find_audio(*stems: Path) -> Path:
     """The first that exists, as it is or with an audio suffix. Else the first, as a WAV."""
     suffixes = "", *AUDIO_SUFFIXES, *map(str.upper, AUDIO_SUFFIXES)
-    existing = _first_file((Path(f"{stem}{end}") for stem in stems for end in suffixes), "audio")
+    existing = _first_file((as_path(f"{stem}{end}") for stem in stems for end in suffixes), "audio")
     has_suffix = stems[0].suffix.lower() in SOUND_SUFFIXES
-    return existing or (stems[0] if has_suffix else Path(f"{stems[0]}.wav"))
+    return existing or (stems[0] if has_suffix else as_path(f"{stems[0]}.wav"))
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     """Each folder under this one and its visible files, in a fixed order."""
     if not watch("folders", folder).is_dir():
         raise VoxloomError(f"{folder} is not a folder. Check the corpus's `format` and its `path`.")
+    if is_url(folder):
+        inside = sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
+        yield folder, [path.name for path in inside if not path.is_dir()]
+        yield from (found for path in inside if path.is_dir() for found in walk(path))
+        return
     seen = set()
     for inner, folders, files in os.walk(folder, onerror=_remark_unlisted, followlinks=True):
         is_new = os.path.realpath(inner) not in seen  # links can run in a circle
@@ -88,6 +97,20 @@ def with_texts_beside(
     folder: Path, endings: tuple[str, ...], encoding: str, may_lack: bool = False
 ) -> Iterator[tuple[Path, str, str] | Rejection]:
     """Each audio file, the file beside it that holds its text, and that text."""
+
+    def read(found: tuple[Path, Path | None] | Rejection) -> tuple[Path, str, str] | Rejection:
+        if isinstance(found, Rejection):
+            return found
+        audio, text = found
+        return audio, str(text or audio), " ".join(read_lines(text, encoding) if text else ())
+
+    pairs = _paired(folder, endings, may_lack)
+    return ordered_map(read, pairs, REQUESTS) if is_url(folder) else map(read, pairs)
+
+
+def _paired(
+    folder: Path, endings: tuple[str, ...], may_lack: bool
+) -> Iterator[tuple[Path, Path | None] | Rejection]:
     for inner, files in walk(folder):
         texts = {folded(name): name for name in files if name.lower().endswith(endings)}
         stems = set()
@@ -97,11 +120,11 @@ def with_texts_beside(
                 continue  # it has been converted
             stems.add(stem)
             if name := next(filter(None, (texts.get(stem + ending) for ending in endings)), None):
-                yield audio, str(inner / name), " ".join(read_lines(inner / name, encoding))
+                yield audio, watch("lists", inner / name)
             elif may_lack:
                 for ending in endings:
                     watch("lists", audio.with_suffix(ending))
-                yield audio, str(audio), ""
+                yield audio, None
             elif not is_plain:
                 remark(audio, "not used, as no text lies beside it.")
             else:

@@ -2,7 +2,6 @@
 
 import difflib
 import itertools
-import os
 import re
 import statistics
 from collections import Counter
@@ -29,6 +28,7 @@ from voxloom.corpus.formats.rows import BadRowError, Rejection, Row
 from voxloom.corpus.formats.split_column import entries_of
 from voxloom.corpus.formats.table import table_rows, utterance_id
 from voxloom.util.errors import VoxloomError
+from voxloom.util.remote import is_file, joined
 
 Cells = Sequence[str]
 _LANGUAGE = re.compile(r"[a-z]{2,3}([-_][a-z]{2,4})?|english|chinese|japanese|korean", re.I)
@@ -256,7 +256,7 @@ def _audio_folders(root: Path) -> list[Path]:
 
 def _ljspeech_row(entry: Entry, folders: list[Path]) -> Row:
     values = entry.values
-    audio = find_audio(*(folder / values["audio"] for folder in folders))
+    audio = find_audio(*(joined(folder, values["audio"]) for folder in folders))
     name = values.get("id") or values["audio"].removesuffix(audio.suffix)
     text, speaker, language = (values.get(c, "") for c in ("text", "speaker", "language"))
     return Row(name, entry.source, audio, text, speaker, language)
@@ -276,7 +276,7 @@ def _filelist_row(entry: Entry) -> Row:
 
 def _audio(listed_path: str, listing: Path) -> Path:
     audio = locate(listed_path, listing)
-    if "/" in listed_path or os.path.isfile(audio):  # noqa: PTH113 (it never raises)
+    if "/" in listed_path or is_file(audio):
         return audio
     # Piper's lists give bare names.
     return find_audio(*(listing.parent / folder / listed_path for folder in ("", "wavs", "wav")))

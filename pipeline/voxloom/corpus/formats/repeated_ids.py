@@ -5,13 +5,13 @@ folders of its files. And they keep the times of a clip in its source, after cut
 """
 
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from voxloom.corpus.formats.rows import BadRowError, Rejection, Row
 from voxloom.util import hashing
+from voxloom.util.remote import as_path, is_file
 
 # If a larger share of the rows repeat an id, the id names something other than the utterance.
 ACCIDENTAL_REPEATS = 0.05
@@ -85,4 +85,4 @@ def _stretch(row: Row) -> tuple[float, float | None, int | str | None]:
 
 def _is_usable(row: Row) -> bool:
     """A row that is sure to be rejected takes no id from a later one."""
-    return bool(row.text.strip()) and (bool(row.packed) or os.path.isfile(str(row.audio)))  # noqa: PTH113 (it never raises)
+    return bool(row.text.strip()) and (bool(row.packed) or is_file(as_path(str(row.audio))))

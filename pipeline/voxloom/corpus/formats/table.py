@@ -1,6 +1,5 @@
 """Tables with a row for each utterance: CSV, TSV, JSON Lines and NeMo's manifests."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import PurePosixPath
@@ -12,6 +11,7 @@ from voxloom.corpus.formats.lists import read_lines
 from voxloom.corpus.formats.paths import as_on_disk, id_of, locate
 from voxloom.corpus.formats.rows import NO_VALUE, BadRowError, Rejection, Row, seconds
 from voxloom.corpus.formats.split_column import entries_of
+from voxloom.util.remote import is_file, joined
 
 _UNKNOWN = ("", *NO_VALUE)
 DURATION_TOLERANCE = 0.05  # seconds by which a duration may differ from its start and end
@@ -56,9 +56,9 @@ def _audio_path(entry: Entry) -> str:
     """Hugging Face's `file_name` is right where `path` is empty, or leads to someone's cache."""
     written = entry.values.get("audio", "").replace("\\", "/")
     other, folder = entry.others.get("file_name", "").replace("\\", "/"), entry.table.parent
-    if not other or entry.embedded or (written and os.path.isfile(locate(written, entry.table))):  # noqa: PTH113 (it never raises)
+    if not other or entry.embedded or (written and is_file(locate(written, entry.table))):
         return written
-    return other if os.path.isfile(as_on_disk(folder / other)) else written  # noqa: PTH113
+    return other if is_file(as_on_disk(joined(folder, other))) else written
 
 
 def table_row(entry: Entry) -> Row:
@@ -79,7 +79,9 @@ def table_row(entry: Entry) -> Row:
         id=values.get("id") or id_of(written, start),
         source=entry.source,
         # Toolkits that write JSON start paths where they ran.
-        audio=as_on_disk(table.parent / written) if entry.separator else locate(written, table),
+        audio=as_on_disk(joined(table.parent, written))
+        if entry.separator
+        else locate(written, table),
         text=values.get("text", ""),
         speaker=values.get("speaker", ""),
         language=values.get("language", ""),

@@ -64,7 +64,7 @@ def open_tar(path: Path) -> Iterator[tarfile.TarFile]:
     if not watch("lists", path).is_file():
         raise VoxloomError(f"{path} is not a file. Copy that shard there, or mend its path.")
     try:
-        with tarfile.open(path) as archive:
+        with path.open("rb") as raw, tarfile.open(str(path), fileobj=raw) as archive:
             yield archive
     except (tarfile.TarError, EOFError, zlib.error) as error:
         reason = first_sentence(error)
@@ -74,8 +74,8 @@ def open_tar(path: Path) -> Iterator[tarfile.TarFile]:
 def content_of(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
     if member.size > LARGEST_MEMBER:
         raise VoxloomError(
-            f"{archive.name!s} holds {member.name}, which is over {LARGEST_MEMBER >> 30} GiB. "
-            "Unpack it, and import it with `format: recordings`."
+            f"{Path(str(archive.name)).name} holds {member.name}, which is over "
+            f"{LARGEST_MEMBER >> 30} GiB. Unpack it, and import it with `format: recordings`."
         )
     file = archive.extractfile(member) if member.isfile() else None
     return file.read() if file else b""

@@ -29,9 +29,9 @@ def _shards(place: Path, encoding: str) -> Iterator[Path]:
         yield place
     else:
         for source, line in filled_lines(place, encoding):
-            if not (written := line.strip('"')).lower().endswith(TAR_SUFFIXES) or "://" in written:
+            if not (written := line.strip('"')).lower().endswith(TAR_SUFFIXES):
                 raise VoxloomError(
-                    f'{source} names no tar file on this machine: "{line[:60]}". Give each '
+                    f'{source} names no tar file: "{line[:60]}". Give each '
                     "shard a line. For WeNet's data.list, use `format: table`."
                 )
             yield locate(written, place, "lists")

@@ -27,6 +27,7 @@ from voxloom.text.languages import language_code
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError, check_format, some
 from voxloom.util.files import Record, atomic, read_records
+from voxloom.util.remote import as_path
 
 # The first is preferred.
 TIMED, SUBSTATION, LOOSE = (".textgrid", ".stm", ".vtt", ".srt"), (".ass", ".ssa"), (".txt", ".lab")
@@ -220,7 +221,7 @@ class Segmented:
                 row = Row(
                     f"{self.name}-{round(piece.start * 1000):08d}{channel or ''}",
                     f"{self.text_file or self.audio}, at {piece.start:.2f} s",
-                    Path(self.audio),
+                    as_path(self.audio),
                     piece.text,
                     names.get(piece.speaker) or speaker or self.speaker,
                     language,
@@ -261,7 +262,7 @@ def _of_shard(path: Path) -> Iterator[Segmented]:
         check_format(record.pop("format"), FORMAT, path)
         for text, places in record.get("remarks", {}).items():
             for place in places:
-                remark(Path(place), text)
+                remark(as_path(place), text)
         if "name" in record:
             sides = record.pop("channels")
             channels = [(channel, [Piece(*piece) for piece in pieces]) for channel, pieces in sides]

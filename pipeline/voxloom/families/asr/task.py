@@ -83,6 +83,9 @@ class RecognitionTask(Task):
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         """Each term for each row, and the CTC head's log-probabilities if there is one."""
 
+    def blocks_to_shard(self) -> list[nn.Module]:
+        return self.blocks()
+
     def terms(self, step: int) -> dict[str, Term]:
         terms = self.head_terms(step)
         if self._consistency:

@@ -24,6 +24,9 @@ class _CodesTask(Task):
         self.model, self.modules = model, {"model": model}
         self.arch, self._longest_prompt = arch, longest_prompt
 
+    def blocks_to_shard(self) -> list[nn.Module]:
+        return self.blocks()
+
     def span(self, values: NDArray[np.integer], lengths_b: Numbers) -> Span:
         return Span(self.tensor(values).long(), self.tensor(lengths_b))
 

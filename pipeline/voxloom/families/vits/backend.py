@@ -26,6 +26,7 @@ from voxloom.families.vocoder.task import WaveTask, spectra_for, vocoder_for
 from voxloom.ops import noise
 from voxloom.ops.devices import at_least_fp32
 from voxloom.scoring.distortion import mel_cepstral_distortion
+from voxloom.training.job import TrainingJob
 from voxloom.training.task import Term, tensor_for
 from voxloom.util.files import atomic
 
@@ -184,6 +185,21 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
 
     def task(self, stage: str, warmup_steps: int) -> VitsTask:
         return VitsTask(self.build(), self.arch, self.features)
+
+    def warnings(self, job: TrainingJob) -> list[str]:
+        found, first = [], self.arch.catch_up_steps
+        if first and max(job.paths.saved_steps(), default=0) < first:
+            cure = " This run ends before that: raise `steps`." * (job.steps <= first)
+            found.append(
+                f"The first {first:,} steps train only the parts that the voice's file lacked, so "
+                f"its sound changes only after them.{cure}"
+            )
+        if job.is_fine_tuned and self.tokenizer.settings.language == "en-gb":
+            found.append(
+                "This voice reads text as espeak-ng's British English. If your speakers' accent is "
+                "American, set `tokens: {language: en-us}`."
+            )
+        return found
 
     def export(self, folder: Path, output: Path) -> list[Path]:
         from voxloom.families.vits.export import Runtimes, write_graph

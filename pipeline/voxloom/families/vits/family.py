@@ -123,6 +123,7 @@ class Vits(WaveFamily):
             "voxloom.families.vits.piper:import_voice"
         ),
     }
+    importable_names = r"[a-z]{2,3}_[A-Z]{2}-\w+-\w+"  # Piper's, such as en_US-ljspeech-medium
     role = "speaks"
     arch, decode, presets = VitsArch, VitsDecode, PRESETS
     documented = {

@@ -26,7 +26,7 @@ def to_ipa(text: str, language: str) -> str:
     )
 
 
-def with_readings(words: Sequence[Word], language: str) -> list[Word]:
+def with_readings(words: Sequence[Word], language: str, by_word: bool = True) -> list[Word]:
     """It reads clause by clause, as a word's sound depends on its neighbours."""
     found: list[Word] = []
     for is_spoken, run in itertools.groupby(words, lambda word: word.is_spoken):
@@ -35,8 +35,8 @@ def with_readings(words: Sequence[Word], language: str) -> list[Word]:
             continue
         while clause := list(itertools.islice(run, LONGEST_CLAUSE)):
             texts = list(map(_as_input, clause))
-            was_given = False
-            for word, ipa in zip(clause, _each_word(texts, language), strict=True):
+            was_given, is_exact = False, by_word or any(word.is_given for word in clause)
+            for word, ipa in zip(clause, _each_word(texts, language, is_exact), strict=True):
                 is_joined = not ipa.startswith(" ") and not was_given
                 read = Word(word.text, ipa.strip(), "ipa", is_joined)
                 found.append(word if (was_given := word.is_given) else read)
@@ -53,10 +53,11 @@ def _as_input(word: Word) -> str:
     return word.text.replace(letters, letters.upper()) if is_spelled else word.text.lower()
 
 
-def _each_word(words: Sequence[str], language: str) -> list[str]:
-    """The clause's IPA, cut where each word begins. espeak-ng joins some, such as "of the"."""
+def _each_word(words: Sequence[str], language: str, is_exact: bool) -> list[str]:
+    """The clause's IPA, cut where each word begins. espeak-ng joins some, such as "of the", and
+    splits others, so an equal count proves nothing."""
     whole = f" {_run(' '.join(words), language)}"
-    if whole.count(" ") == len(words):
+    if whole.count(" ") == len(words) and (len(words) < 3 or not is_exact):
         return [f" {sounds}" for sounds in whole[1:].split(" ")]
     alone = [f" {sounds}" for sounds in each_alone(words, language)]
     places = {0: 0}

@@ -44,8 +44,9 @@ class Reader:
         self._lexicon = {_clean(word): reading for word, reading in (lexicon or {}).items()}
         self._longest = max(map(len, self._lexicon), default=0)
 
-    def read(self, text: str, language: str = "") -> list[Word]:
-        """`language` is for text outside marks such as [FR]…[FR]."""
+    def read(self, text: str, language: str = "", by_word: bool = True) -> list[Word]:
+        """`language` is for text outside marks such as [FR]…[FR]. Without `by_word`, which is
+        quicker, the sounds are the same but may be paired with a neighbouring word."""
         if found := _TOO_LONG.search(text):
             raise ReadingError(
                 f'"{found[0][:20]}…" has {LONGEST_WORD:,} letters or digits in a row. Add spaces.'
@@ -56,19 +57,21 @@ class Reader:
         words: list[Word] = []
         for code, part in tags.by_language(text, language):
             part = overrides.without_entries(" ".join(part.split()), self._lexicon, self._longest)
-            words += self._in_one_language(part, code, overrides)
+            words += self._in_one_language(part, code, overrides, by_word)
         for index, (before, word) in enumerate(itertools.pairwise(words), start=1):
             if before.kind == word.kind == "pinyin":
                 words[index] = word._replace(is_joined=True)
         return words
 
-    def _in_one_language(self, text: str, language: str, overrides: Overrides) -> list[Word]:
+    def _in_one_language(
+        self, text: str, language: str, overrides: Overrides, by_word: bool
+    ) -> list[Word]:
         code, voice = language_code(language), language_tag(language)
         if code not in ("", "en", "zh") or (self._as_ipa and code == "zh"):
-            return espeak.with_readings(list(_unread(text, overrides)), voice)
+            return espeak.with_readings(list(_unread(text, overrides)), voice, by_word)
         if self._as_ipa:
             words = list(_words(normalize_en.spell_out(text), overrides))
-            return espeak.with_readings(words, voice if "-" in voice else "en-us")
+            return espeak.with_readings(words, voice if "-" in voice else "en-us", by_word)
         spelled = _spelled_out(text, code, overrides)
         return [_in_arpabet(word) for word in _words(spelled, overrides)]
 

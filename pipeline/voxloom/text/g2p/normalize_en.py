@@ -212,6 +212,12 @@ def roman(numeral: str) -> int:
     return sum(-a if a < b else a for a, b in zip(values, [*values[1:], 0], strict=True))
 
 
+def _address(found: Match) -> str:
+    """Of the web or of e-mail. Its dots end no sentence, and a query is no part of its name."""
+    name = regex.split(r"[?#]", found[1])[0].rstrip("/")
+    return name.replace(".", " dot ").replace("/", " slash ").replace(":", " colon ")
+
+
 def _power(found: Match) -> str:
     power = found[0].translate(_SUPERSCRIPTS)
     return " " + {"2": "squared", "3": "cubed"}.get(power, f"to the power of {power}")
@@ -219,7 +225,8 @@ def _power(found: Match) -> str:
 
 _WHOLE = r"(?<![\w.,:/-])"  # not the middle of a word, a date or a number
 _RULES: list[tuple[str, Callable[[Match], str]]] = [
-    (r"(?i)\bhttps?://", lambda m: ""),
+    (r"(?i)\b(?:https?://|(?=www\.))([^\s<>\"]*[\w/])", _address),
+    (r"(?<![\w.+-])([\w.+-]++@[\w-]++(?:\.[\w-]++)+)", _address),
     (
         r"(?<![\w.-])[\w-]++(?:\.[\w-]++)*\.(?:com|org|net|edu|gov|io|ai|uk|cn|de|txt|pdf|wav)\b",
         lambda m: m[0].replace(".", " dot "),

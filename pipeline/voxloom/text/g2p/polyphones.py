@@ -19,9 +19,11 @@ ERHUA = "r5"  # a 儿 that only colours the syllable before it
 _HAN = regex.compile(r"\p{Han}")
 _DEGREE = "[很太真更最挺较么多越不好]"
 _PRONOUN = "[我你您他她它咱]们?"
+_AMOUNT = "[约达为]?[零一二两三四五六七八九十百千万点到半多]+"
 _GRAMMAR = {
-    "chang2": rf"(?<={_DEGREE})长(?![大得高出成了])",
-    "zhong4": rf"(?<={_DEGREE})重(?![新复来叠合])",
+    "chang2": rf"(?<={_DEGREE})长(?![大得高出成了])"
+    rf"|(?<![生增成])长(?={_AMOUNT}(?:[厘毫千]?米|公[里分]|英?[尺寸]))",
+    "zhong4": rf"(?<={_DEGREE})重(?![新复来叠合])|重(?={_AMOUNT}(?:公?斤|[千毫]?克|[吨磅]))",
     "zhao2": r"(?<=[睡找猜够摸点见用买管犯][不得])着|(?<=[睡找猜])着(?=了)",
     "huan2": rf"还(?=(?:{_PRONOUN})?[钱书债款]|给)",
     "zhi1": r"(?<=[一二两三四五六七八九十几每哪这那])只(?![有是能要会不])",

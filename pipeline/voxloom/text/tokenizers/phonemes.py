@@ -13,6 +13,7 @@ from voxloom.config.text import Text, Tokens
 from voxloom.text import tags
 from voxloom.text.g2p import frontend_v1, ipa
 from voxloom.text.g2p.frontend import Reader
+from voxloom.text.g2p.layout import without_layout
 from voxloom.text.g2p.lexicon import ReadingError
 from voxloom.text.g2p.words import BREAK, ENDS, Spoken, Word, units_of
 from voxloom.text.normalize import Normalizer
@@ -77,6 +78,10 @@ class PhonemeTokenizer(Tokenizer):
     def read(self, text: str, language: str = "") -> list[Word]:
         if self.type == "symbols":
             return [Word(word, word, "ipa") for word in text.split()]
+        text, pictures = without_layout(text, self.lexicon)
+        if new := [picture for picture in dict.fromkeys(pictures) if picture not in self._reported]:
+            self._reported.update(new)
+            log.warning("These are not spoken: %s. A lexicon can give them words.", some(new, 20))
         words = self._reader.read(text, language or self.settings.language or "")
         _refuse([word.text for word in words if word.kind == "unspeakable"])
         return words
@@ -87,7 +92,7 @@ class PhonemeTokenizer(Tokenizer):
         if self.type == "symbols":  # phonemised already, so a bracket may be a symbol
             return Spoken(list(" ".join(text.split())), [])
         if self.settings.reading > 1:
-            words = self._reader.read(text, language)
+            words = self._reader.read(text, language, by_word=False)
             unspeakable = [word.text for word in words if word.kind == "unspeakable"]
             return Spoken([unit for unit, _ in self._units(words)], unspeakable)
         if (rules := self.normalizer.settings).rules > 1:

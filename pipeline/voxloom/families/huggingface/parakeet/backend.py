@@ -27,6 +27,7 @@ from voxloom.families.huggingface.parakeet.family import SUBSAMPLING, ParakeetAr
 from voxloom.families.huggingface.parakeet.model import CtcModel, EncoderModel, TransducerModel
 from voxloom.families.huggingface.parakeet.search import BeamSearch, greedy
 from voxloom.families.huggingface.parakeet.tokenizer import published_rows
+from voxloom.families.layer_cache import LayerCache
 from voxloom.families.letter_posteriors import LetterPosteriors
 from voxloom.families.recognizer import Emission
 from voxloom.nn.layers import ctc_loss
@@ -52,6 +53,11 @@ class ParakeetTask(PublishedTask):
 
     def blocks(self) -> list[nn.Module]:
         return [*self.model.lower.layers, *self.model.upper]
+
+    def blocks_to_shard(self) -> list[nn.Module]:
+        """With the cache or with packing, how often a layer runs would depend on the batch."""
+        self.backend.layer_cache, self.model.lower.packs = LayerCache(), False
+        return self.blocks()
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         lower, masked_btm = self.model.lower, None

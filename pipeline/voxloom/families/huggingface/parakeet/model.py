@@ -50,6 +50,7 @@ class LowerLayers(nn.Module):
     """The features, the subsampling and most of the encoder. They never have dropout."""
 
     filters_mf: Tensor
+    packs = True
 
     def __init__(self, encoder: Any, extractor: Any) -> None:
         super().__init__()
@@ -91,7 +92,7 @@ class LowerLayers(nn.Module):
 
     def through(self, layers: nn.ModuleList, hidden_bsd: Tensor, kept_b: Tensor) -> Tensor:
         """A CPU pays for padding, and is slow on few frames. There, utterances lie end to end."""
-        if not uses_cpu_methods(hidden_bsd):
+        if not (self.packs and uses_cpu_methods(hidden_bsd)):
             real_bs = within(beside(hidden_bsd, kept_b), hidden_bsd.shape[1])
             return self._run(layers, hidden_bsd, real_bs[:, None] & real_bs[..., None])
         outputs: list[Tensor] = []

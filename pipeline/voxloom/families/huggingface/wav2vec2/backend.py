@@ -134,6 +134,9 @@ class Wav2Vec2Task(PublishedTask):
     def blocks(self) -> list[nn.Module]:
         return list(self.model.encoder.layers)
 
+    def blocks_to_shard(self) -> list[nn.Module]:
+        return self.blocks()
+
     def adaptable(self) -> list[nn.Linear]:
         if self.model.stock.config.model_type != "wavlm":
             return super().adaptable()

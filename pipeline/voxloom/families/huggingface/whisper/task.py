@@ -14,6 +14,7 @@ from voxloom.families.huggingface.backend import PublishedTask
 from voxloom.families.huggingface.family import HOP
 from voxloom.families.huggingface.whisper.model import UNKNOWN, WhisperModel
 from voxloom.families.language_id import CorpusLanguages, Probabilities
+from voxloom.families.layer_cache import LayerCache
 from voxloom.training.task import Term, Watch
 
 if TYPE_CHECKING:
@@ -45,6 +46,12 @@ class WhisperTask(PublishedTask):
 
     def blocks(self) -> list[nn.Module]:
         return [*self.model.encoder.layers, *self.model.decoder.layers]
+
+    def blocks_to_shard(self) -> list[nn.Module]:
+        """A cached output, or a choice among languages, runs some layers for some batches only."""
+        self.backend.layer_cache = LayerCache()
+        chooses = self._detected and len(self._detected.codes) > 1
+        return list(self.model.encoder.layers) if chooses else self.blocks()
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         model, encoded = self.model, self._encode(batch, step)

@@ -1,0 +1,1 @@
+"""Sends results that are on the disk to an experiment tracker. No job waits for it."""
