@@ -47,6 +47,12 @@ SECTIONS: dict[str, type[Settings]] = {
     "`cluster.rules`": cluster.Placement,
     "`cards.NAME`": gpu_specs.GpuSpec,
 }
+# A declared default is what a stored run has if it names none, so new runs are given these.
+FOR_A_NEW_RUN = {
+    (Experiment, "size"): "by the data",
+    (text.Text, "rules"): "`2`",
+    (text.Tokens, "reading"): "`2`",
+}
 
 
 def flow(value: object) -> str:
@@ -60,6 +66,7 @@ def rows(kind: type[Settings]) -> Iterator[str]:
             continue
         plain = not isinstance(field.default, Settings) and field.default not in (None, {}, ())
         default = "required" if field.is_required() else flow(field.default) if plain else ""
+        default = FOR_A_NEW_RUN.get((kind, name), default)
         meaning = " ".join(str(field.description).split())
         if typing.get_origin(field.annotation) is typing.Literal:
             meaning += f" One of {', '.join(map(flow, typing.get_args(field.annotation)))}."

@@ -90,8 +90,11 @@ class Segmenter:
         except AudioError as error:
             result.channels, result.fault = [], (error.kind, f"{recording.audio}: {error.detail}")
         if not result.fault and all(p.left_out for _, pieces in result.channels for p in pieces):
-            cure = "check that the text is this recording's" if texts else "no speech was sure"
-            result.fault = "no utterance", f"{cure}; left_out.tsv says where its time went"
+            where = "left_out.tsv says where its time went"
+            if texts:
+                result.fault = "no utterance", f"check that the text is this recording's; {where}"
+            else:  # a quiet call is no fault, and its doubtful labels can still be reviewed
+                remark(recording.audio, f"no speech was sure, so it gives no utterance; {where}.")
         return result
 
     def _cut_by_text(self, recording: RecordingFiles, result: Segmented) -> None:

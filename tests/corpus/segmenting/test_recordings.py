@@ -321,6 +321,14 @@ def test_a_model_hears_a_recording_once_whatever_its_text(tmp_path, monkeypatch)
     assert "a model's labels are never scored" in scored.fault[1]
 
 
+def test_a_recording_with_no_text_and_no_speech_is_named_and_is_no_fault(tmp_path):
+    saved("conformer_ctc", tmp_path / "model")
+    labeller = Model(OfflineRecognizer(tmp_path / "model"), "a")
+    with recording() as log:
+        (quiet,) = cut_all(tmp_path / "calls", {"quiet.wav": NOISE}, labeller)
+    assert not quiet.fault and any("no speech was sure" in remark for remark in log.remarks)
+
+
 def test_after_an_upgrade_only_what_decodes_otherwise_is_heard_again(tmp_path, monkeypatch):
     stretches = {"even": [(0, NOISE[:64000])], "late": [(3, NOISE[:64000])]}
     corpus = Corpus(format="recordings", path=tmp_path / "talks")
