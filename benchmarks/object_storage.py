@@ -18,13 +18,13 @@ from voxloom.cli.projects import make_project
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import object_store
 
-CORPORA = {"kathleen": "ljspeech", "librispeech": "librispeech"}
+CORPORA = {"kathleen": ("table", "train.csv"), "librispeech": ("librispeech", "")}
 
 
 def prepared(folder: Path, corpus: str, path: str) -> tuple[float, list[bytes]]:
     make_project(folder)
     config = {
-        "corpora": {"c": {"format": CORPORA[corpus], "path": path}},
+        "corpora": {"c": {"format": CORPORA[corpus][0], "path": f"{path}/{CORPORA[corpus][1]}"}},
         "experiments": {"asr": {"model": "ctc", "corpus": "c", "size": "tiny"}},
     }
     (folder / "config.yaml").write_text(yaml.safe_dump(config))

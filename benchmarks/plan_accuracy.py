@@ -18,13 +18,15 @@ WHISPER = "tuned"
 
 def job_seconds(folder: Path) -> dict[str, float]:
     """Of each experiment's training jobs, from Snakemake's own record."""
-    seconds: dict[str, float] = {}
+    seconds, seen = dict[str, float](), set[tuple[str, float]]()
     for file in filter(Path.is_file, (folder / ".snakemake" / "metadata").rglob("*")):
         job = json.loads(file.read_bytes())
         name = job["rule"].removeprefix("train_").partition("+")[0]
-        if job["rule"] == "average" and WHISPER in job["shellcmd"].split():
+        if job["rule"] == "select_model":
             name = WHISPER  # choosing its model is part of a fine-tuning
-        seconds[name] = seconds.get(name, 0) + job["endtime"] - job["starttime"]
+        if (started := (name, job["starttime"])) not in seen:  # a job has a record for each output
+            seconds[name] = seconds.get(name, 0) + job["endtime"] - job["starttime"]
+            seen.add(started)
     return seconds
 
 

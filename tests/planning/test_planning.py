@@ -211,11 +211,13 @@ def test_headers_give_the_lengths_that_decoding_does(
 
 def test_cold_steps_are_left_out_of_a_timing_run_which_ends_when_it_is_steady():
     def cost(*seconds):
-        return warm_cost([Timed(10, each) for each in seconds for _ in range(3)])
+        return warm_cost([Timed(10, each) for each in (50, *seconds) for _ in range(2)])
 
-    assert cost(50, 1.02, 1) == (pytest.approx(0.101), True)
-    assert cost(50, 1.1, 1) == (pytest.approx(0.105), False)
-    assert cost(50, 5, 1) == (pytest.approx(0.1), False), "the second third was still compiling"
+    assert cost(1, 1, 1, 1, 1) == (pytest.approx(0.1), True)
+    assert cost(1, 1.25, 1.25, 1, 1) == (pytest.approx(0.11), False)
+    assert cost(5, 5, 5, 1, 1) == (pytest.approx(0.1), False), (
+        "the second third was still compiling"
+    )
 
 
 @pytest.mark.parametrize(

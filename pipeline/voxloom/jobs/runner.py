@@ -1,9 +1,11 @@
 """Runs one job with its log, records what it read, and notes the cause of a failure."""
 
 import importlib
+import json
 import logging
 import os
 import pkgutil
+import re
 import sys
 import traceback
 from contextlib import suppress
@@ -114,6 +116,10 @@ def preload(arguments: list[str]) -> None:
         model = read_json(Path(arguments[2]))["config"]["experiments"][arguments[3]]["model"]
         if hasattr(job, "backend_for") and model in BUILT_IN:  # a user's code is run by jobs only
             load_object(family_class(model).backend)
+    with suppress(OSError, ValueError, LookupError, ImportError):
+        corpora = json.dumps(read_json(Path(arguments[2]))["config"]["corpora"])
+        for scheme in set(re.findall(r'"([a-z0-9]+)://', corpora)):
+            importlib.import_module("fsspec").get_filesystem_class(scheme)
     if "numba" in sys.modules:
         _start_numba()
 

@@ -35,7 +35,7 @@ INDEX_BYTES, MANIFEST_BYTES, METRICS_ROW_BYTES, PLOT_BYTES = 130, 250, 800, 20_0
 TIMED_SECONDS, REPEATS = 6.0, 4  # of audio, for each copy
 # Cores that augmenting may take for each device. On a CPU it takes them from the training itself.
 SPARE_CORES = {"cpu": 0.1, "gpu": 2.0}
-AS_CHOSEN = 1.5  # validations for each candidate, which is scored as utterances and as long audio
+FORWARD_SHARE = 1 / 3  # of a training step
 MOST_OF_THE_DISK = 0.5  # of what is free, that stored copies should take
 
 
@@ -175,7 +175,8 @@ def _training(
     rows = [projected(each, cost_with, full, measured, question.epoch_hours) for each in candidates]
     if is_timed:
         choices = len(experiment.blends) * project.selects(data.name)
-        figures, checkpoint_bytes = _timed_here(data, full, phases, step_cost, choices)
+        window = getattr(backend, "window_seconds", 0.0)
+        figures, checkpoint_bytes = _timed_here(data, full, phases, step_cost, choices, window)
     else:
         figures = _not_timed(candidates[0], rows[0], full)
         # Weights, two moments and perhaps the average, in fp32.
@@ -193,18 +194,33 @@ def _training(
 
 
 def _timed_here(
-    data: SyntheticData, full: TrainingJob, phases: list[Phase], step_cost: StepCost, choices: int
+    data: SyntheticData,
+    full: TrainingJob,
+    phases: list[Phase],
+    step_cost: StepCost,
+    choices: int,
+    window_seconds: float,
 ) -> tuple[Record, int]:
     """The figures from a timing run of each phase, and the bytes of a checkpoint. `choices` are
-    the candidates among which a fine-tuned model is chosen."""
+    the candidates among which a fine-tuned model is chosen. A recogniser pads audio to its
+    `window_seconds`."""
     ends, seconds = [*(phase.first_step for phase in phases[1:]), full.steps + 1], 0.0
     for phase, end in zip(phases, ends, strict=True):
         if end > phase.first_step:
             timing = time_training(data, full, step_cost, phase.arch, 1 / len(phases))
             seconds += (end - phase.first_step) * timing.step_seconds
     saves = math.ceil(full.steps / int(full.settings.save_every))
-    reviews = (saves + full.is_fine_tuned) * (saves > 1 or not choices) + AS_CHOSEN * choices
-    seconds += timing.start_seconds + saves * timing.save_seconds + reviews * timing.review_seconds
+    review, chosen = timing.review_seconds, timing.review_seconds
+    if data.experiment.family.role == "recognizes":
+        # The timing run's noise holds no speech to decode, so this goes by a step's forward pass.
+        lengths = full.valid.seconds[full.valid.sample(full.settings.valid_seconds)]
+        each_second = FORWARD_SHARE * timing.step_seconds / full.mean_batch_seconds
+        decoding = each_second * float(lengths.clip(window_seconds).sum())
+        review = decoding * data.experiment.family.is_published
+        chosen = decoding + each_second * float(lengths.sum())  # and joined into long audio
+    reviews = (saves + full.is_fine_tuned) * (saves > 1 or not choices)
+    seconds += timing.start_seconds + saves * timing.save_seconds
+    seconds += reviews * review + choices * chosen
     micro = timing.pace["micro_batch_seconds"]
     activations = roofline.BACKWARD_ROOM * micro * step_cost.held_bytes
     figures = {

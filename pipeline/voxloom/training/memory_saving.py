@@ -135,7 +135,11 @@ def fits(
     reserve = _added_bytes(task, shards)
     try:
         with memory.trial_conditions(ranks.device, reserve, ranks.on_this_node):
-            gradients.add(collate(job.train, rows, job.seed, 0), counts, EVAL_STEP)
+            batch = collate(job.train, rows, job.seed, 0)
+            if ranks.device.type == "cpu":  # where only what the forward pass keeps is counted
+                gradients.losses(batch, EVAL_STEP)
+            else:
+                gradients.add(batch, counts, EVAL_STEP)
         return True
     except (RuntimeError, MemoryError) as error:
         if not memory.is_out_of_memory(error):

@@ -9,7 +9,7 @@ from voxloom.training.loop import Trainer
 from voxloom.util.files import read_json, write_json
 
 LEAST_STEPS, STEADY_STEPS, LEAST_SHARE = 3, 9, 0.25  # the last is of the time that it may take
-STEADY, STILL_COLD, SHARED = 0.04, 1.15, 1.2
+STEADY, STILL_COLD, SHARED = 0.03, 1.6, 1.2
 
 
 class Timed(NamedTuple):
@@ -20,8 +20,8 @@ class Timed(NamedTuple):
 
 
 def warm_cost(steps: Sequence[Timed]) -> tuple[float, bool]:
-    """Seconds for a second of audio, and whether that is steady. The first third is cold: it
-    chooses and compiles kernels. The second counts unless it is still clearly slower."""
+    """Seconds for a second of audio, and whether that is steady. The first steps are cold: they
+    choose and compile kernels. Batches differ too, so no more are left out than must be."""
 
     def cost(part: Sequence[Timed]) -> float:
         return sum(step.seconds for step in part) / sum(step.audio_seconds for step in part)
@@ -30,7 +30,7 @@ def warm_cost(steps: Sequence[Timed]) -> tuple[float, bool]:
     middle, last = steps[-2 * third : -third] or steps, steps[-third:]
     ratio = cost(middle) / cost(last)
     is_steady = len(steps) >= STEADY_STEPS and abs(ratio - 1) < STEADY
-    return cost(last if ratio > STILL_COLD else [*middle, *last]), is_steady
+    return cost(last if ratio > STILL_COLD else steps[third // 2 or 1 :] or steps), is_steady
 
 
 class TimedTrainer(Trainer):
