@@ -98,7 +98,8 @@ def growth(folder: Path, hours: str) -> list[float]:
     corpus = Corpus(format="recordings", path=folder / hours)
     with TemporaryDirectory() as memory:
         cutter = Segmenter(corpus, Path(memory), Model(Replay(folder), ""), None)
-        rows = list(cutter.cut(*recordings_of(corpus, "train"), is_scored=False).rows(""))
+        found = cutter.cut(*recordings_of(corpus, "train"), is_scored=False)
+        rows = [row for row, _ in found.rows("", {})]
     status = Path("/proc/self/status").read_text()
     return [len(rows), time.process_time(), int(status.partition("VmHWM:")[2].split()[0]) / 1000]
 

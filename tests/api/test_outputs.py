@@ -14,7 +14,7 @@ from voxloom.api.export import export
 from voxloom.cli.app import synthesize
 from voxloom.cli.clean import unused
 from voxloom.cli.projects import make_project
-from voxloom.cli.transcribe import transcribe_all
+from voxloom.cli.transcribe import Request, transcribe_all
 from voxloom.config.paths import Paths
 from voxloom.inference import Transcript, VoxloomError
 from voxloom.project.loading import project_of
@@ -130,7 +130,7 @@ def test_synthesize_replaces_only_its_own_takes(tmp_path):
 
 
 class Deaf:
-    def transcribe(self, path, progress):
+    def transcribe(self, path, *options):
         return Transcript("one\ttwo", [], [])
 
 
@@ -138,11 +138,11 @@ def test_transcribe_prints_one_line_for_a_name_with_any_characters(tmp_path, mon
     monkeypatch.chdir(tmp_path)
     for name in "a\tb.wav", "c\nd\x1b.wav", "e\u2028f.wav", "g\\h.wav":
         shutil.copy(ROOT / "sample/audio/test-000.opus", name)
-    assert transcribe_all(Deaf, ["."], "text", None, False)
+    assert transcribe_all(Request(Deaf, "text"), ["."], None)
     names = [r"a\tb.wav", r"c\nd\x1b.wav", r"e\u2028f.wav", r"g\h.wav"]
     assert capsys.readouterr().out.splitlines() == [f"{name}\tone\\ttwo" for name in names]
     for output in None, Path("out"):
-        assert transcribe_all(Deaf, ["."], "json", output, False)
+        assert transcribe_all(Request(Deaf, "json"), ["."], output)
         assert len(capsys.readouterr().out.splitlines()) == 4
 
 
@@ -150,7 +150,7 @@ def test_transcribe_gives_each_long_name_its_output(tmp_path, capsys):
     stems = ["a" * 250, "b" * 251, "b" * 250 + "c", "语" * 83]
     for stem in stems:
         shutil.copy(ROOT / "sample/audio/test-000.opus", tmp_path / f"{stem}.wav")
-    assert transcribe_all(Deaf, [str(tmp_path)], "json", tmp_path / "out", False)
+    assert transcribe_all(Request(Deaf, "json"), [str(tmp_path)], tmp_path / "out")
     written = list(map(Path, capsys.readouterr().out.splitlines()))
     assert len(set(written)) == 4 and set(written) == set((tmp_path / "out").iterdir())
     assert written[0].name == f"{stems[0]}.json"

@@ -8,7 +8,7 @@ import pytest
 from support.recognizers import save_small
 from support.workspace import SAMPLE
 from voxloom.api.recognizer import words_of
-from voxloom.cli.transcribe import formatted, transcribe_all
+from voxloom.cli.transcribe import Request, formatted, transcribe_all
 from voxloom.families.recognizer import Emission
 from voxloom.inference import Recognizer, Transcript, VoxloomError, Word
 
@@ -57,7 +57,7 @@ def test_the_command_takes_a_folder_and_goes_on_after_a_bad_file(workspace):
     assert all(word["start"] < word["end"] and 0 <= word["confidence"] <= 1 for word in words)
 
     def subtitles(output):
-        return transcribe_all(lambda: Recognizer(model), [str(talks)], "srt", output, False)
+        return transcribe_all(Request(lambda: Recognizer(model), "srt"), [str(talks)], output)
 
     with pytest.raises(VoxloomError, match="Add `--output FOLDER`"):
         subtitles(None)

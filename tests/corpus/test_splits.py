@@ -127,8 +127,7 @@ def test_a_models_labels_are_never_held_out():
     splits = draw(labelled + clips(3, first=50))[0]
     assert set(splits[:50]) == {"train"} and {"valid", "test"} < set(splits)
     assert Cut.from_record(labelled[0]._replace(audio_digest="").to_record()).is_model_labelled
-    with pytest.raises(VoxloomError, match="holdout: 0"):
-        draw(labelled, format="recordings")
+    assert set(draw(labelled, format="recordings")[0]) == {"train"}
 
 
 def test_too_few_speakers_for_a_named_way_are_refused():

@@ -16,13 +16,16 @@ def inject(kind, limit):
 
     add, save_file, calls = Gradients.add, checkpoints.save_file, []
 
-    def faulty_add(self, batch, counts, step, counted=True):
-        if kind == "slow":
-            time.sleep(limit / 1000)
-        if kind == "small_device" and len(batch.names) > limit:
+    def faulty_losses(self, batch, step, losses=Gradients.losses):
+        if kind == "small_device" and torch.is_grad_enabled() and len(batch.names) > limit:
             raise torch.OutOfMemoryError("CUDA out of memory")
         if kind == "small_weights" and max(w.numel() for w in self.weights["model"]) > limit:
             raise torch.OutOfMemoryError("CUDA out of memory")
+        return losses(self, batch, step)
+
+    def faulty_add(self, batch, counts, step, counted=True):
+        if kind == "slow":
+            time.sleep(limit / 1000)
         if kind == "diverge" and step == limit:
             self.weights["model"][0].data.fill_(torch.nan)
         add(self, batch, counts, step, counted)
@@ -47,7 +50,7 @@ def inject(kind, limit):
             os.truncate(path, Path(path).stat().st_size // 2)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Gradients.add = faulty_add
+    Gradients.add, Gradients.losses = faulty_add, faulty_losses
     if kind == "kill_in_save":
         checkpoints.save_file = faulty_save
 

@@ -112,7 +112,9 @@ def test_a_large_model_is_projected_with_what_makes_it_fit(conformer, gpus, card
         held = 2e7 if "gradient checkpointing" in taken else 5e8
         return roofline.StepCost(int(trained), 9000, 3e11, 3e9, held, int(1.55e9 - trained), 10**8)
 
-    job, on = replace(conformer[1], is_fine_tuned=True), (gpus, card, GPU_SPECS[card], 0)
+    settings = conformer[1].settings.model_copy(update={"fit_memory": True})
+    job = replace(conformer[1], settings=settings, is_fine_tuned=True)
+    on = (gpus, card, GPU_SPECS[card], 0)
     row = projection.projected(projection.Candidate(*on), cost_with, job, None)
     assert row["measures"] == measures and row["micro_batch_seconds"] > 8
     assert row["memory_gb"] < GPU_SPECS[card].memory_gb

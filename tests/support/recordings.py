@@ -42,6 +42,10 @@ def cut_all(folder, files, model=None, is_scored=False, **settings):
     return [segmenter.cut(recording, is_scored) for recording in recordings_of(corpus, "train")]
 
 
+def rows_of(found, language=""):
+    return [row for row, _ in found.rows(language, {})]
+
+
 def told(found):
     assert not found.fault
     pieces = (piece for _, pieces in found.channels for piece in pieces)

@@ -200,7 +200,7 @@ def test_the_libritts_example_dry_runs_with_its_node_types(workspace):
     wanted = dict.fromkeys(
         ["import_corpus", "manifest", "tokens", "filter", "average", "score"], "cpu"
     )
-    wanted |= {"draw_splits": "cpu"}
+    wanted |= {"draw_splits": "cpu", "list_utterances": "cpu"}
     wanted |= {"codes": "gpu-small", "decode": "gpu-small"}
     wanted |= {"train_valle+ar": "gpu-big", "train_valle+nar": "gpu-big"}
     found = {rule: re.search(r"slurm_partition=([\w-]+)", text) for rule, text in asked.items()}

@@ -14,6 +14,8 @@ def summary(requests: Iterable[tuple[str, Mapping[str, Any]]]) -> Iterator[str]:
     """A line for each rule and request. GPUs, cores and memory are those on each node."""
     jobs, longest, gpu_hours = Counter[tuple[str, ...]](), dict[tuple[str, ...], int](), 0.0
     for rule, asked in requests:
+        if "slurm_partition" not in asked:  # it runs on the login node
+            continue
         flags = f"{asked.get('gres', '')} {asked.get('slurm_extra', '')}"
         gpus = re.search(r"(?:gpu:|--gpus-per-node=)(?:([\w.-]+):)?(\d+)", flags)
         # A user's own rule may have a value that is not known until its inputs exist.
@@ -23,7 +25,7 @@ def summary(requests: Iterable[tuple[str, Mapping[str, Any]]]) -> Iterator[str]:
         )
         cards = f"{gpus[2]} {gpus[1] or ''}".strip() if gpus else ""
         cores = asked.get("cpus_per_task", asked.get("_cores", 1))
-        place = str(asked.get("slurm_partition", "")), str(nodes), cards, str(cores)
+        place = str(asked["slurm_partition"]), str(nodes), cards, str(cores)
         key = rule, *place, f"{memory / 1000:.0f} GB"
         jobs[key] += 1
         longest[key] = max(longest.get(key, 0), minutes)

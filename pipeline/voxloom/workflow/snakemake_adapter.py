@@ -95,8 +95,8 @@ class Snakemake:
             setattr(metadata, trigger, partial(unless_ours, getattr(metadata, trigger)))
 
     def pending_requests(self) -> list[tuple[str, dict[str, Any]]]:
-        """The rule and the resources of each job that would be submitted."""
-        jobs = (job for job in self._workflow.dag.needrun_jobs() if not job.is_local)
+        """The rule and the resources of each job of a dry run."""
+        jobs = self._workflow.dag.needrun_jobs(exclude_finished=False)  # as a dry run's all are
         return [(job.rule.name, dict(job.resources.items())) for job in jobs]
 
     def pending_outputs(self) -> list[Path]:
@@ -170,7 +170,7 @@ def check_assumptions() -> None:
         _require_names(_find("workflow", "Workflow"), "rules")
         _require_names(_find("rules", "Rule"), "is_producer")
         _require_names(_find("dag", "DAG"), "needrun_jobs")
-        _require_names(_find("jobs", "Job"), "is_local", "resources")
+        _require_names(_find("jobs", "Job"), "resources")
     with _assuming("a profile's default resources can be evaluated"):
         _require_names(_find("resources", "Resource"), "evaluate", "value")
 

@@ -10,7 +10,7 @@ import soundfile
 
 from support import media_files
 from support.corpora import lay_out
-from support.recordings import NOISE, cut_all, grid, told
+from support.recordings import NOISE, cut_all, grid, rows_of, told
 from support.untrained import saved
 from support.workspace import SAMPLE, SHARED, experiment, needs_shared
 from voxloom.api import segmenter
@@ -152,7 +152,7 @@ def test_what_cannot_be_an_utterance_is_listed(tmp_path):
     text = "".join(f"t 1 {who} {start} {end} said {start}\n" for who, start, end in spans)
     (found,) = cut_all(tmp_path, {"t.wav": NOISE, "t.stm": text})
     assert [piece[1] for piece in told(found)] == [OVERLAP, OVERLAP, TOO_SHORT, "B", PAST_THE_END]
-    assert [row.speaker for row in found.rows("")] == ["t/B"]
+    assert [row.speaker for row in rows_of(found)] == ["t/B"]
 
 
 def test_cues_are_not_joined_across_a_long_gap(tmp_path):
@@ -194,7 +194,7 @@ def test_a_video_is_cut_on_its_own_clock_and_not_in_its_gaps(tmp_path):
         ("Lost.", IN_A_GAP),
         ("Soft.", ""),
     ]
-    levels = [read_audio(video, round(row.start * 16000), 56000)[0].std() for row in found.rows("")]
+    levels = [read_audio(video, round(row.start * 16000), 56000)[0].std() for row in rows_of(found)]
     assert levels == pytest.approx([0.1, 0.05], rel=0.2)
 
 
@@ -206,7 +206,7 @@ def test_teams_counts_milliseconds_with_no_zeros_in_front(tmp_path):
 
 def test_each_side_of_a_call_is_cut_alone(tmp_path):
     files = {"t.wav": np.stack([NOISE, NOISE / 2], 1), "t.stm": "t A ann 1 4 hi\nt B bo 3 6 ho\n"}
-    rows = cut_all(tmp_path, files)[0].rows("en")
+    rows = rows_of(cut_all(tmp_path, files)[0], "en")
     assert [(row.id, row.channel) for row in rows] == [("t-00000900A", "A"), ("t-00002900B", "B")]
 
 
@@ -234,8 +234,8 @@ def test_each_side_of_a_call_is_cut_alone(tmp_path):
 )
 def test_a_text_that_cannot_be_used_is_named_with_its_cause(tmp_path, name, text, said):
     (found,) = cut_all(tmp_path, {"talk.wav": NOISE, name: text})
-    (rejection,) = found.rows("")
-    assert "talk." in rejection.source and re.search(said, rejection.reason)
+    assert not rows_of(found) and re.search(said, ": ".join(found.fault))
+    assert "talk." in (found.text_file or found.audio)
 
 
 def test_the_language_chooses_among_subtitles_and_the_rest_is_named(tmp_path):
@@ -257,7 +257,7 @@ def test_the_language_chooses_among_subtitles_and_the_rest_is_named(tmp_path):
 def test_a_real_textgrid_keeps_its_speakers(tmp_path):
     corpus = Corpus(format="recordings", path=SHARED / "formats/audio/michaelandsickmichael.wav")
     (found,) = recordings_of(corpus, "train")
-    rows = list(Segmenter(corpus, tmp_path, None, None).cut(found, False).rows(""))
+    rows = rows_of(Segmenter(corpus, tmp_path, None, None).cut(found, False))
     assert {row.speaker for row in rows} == {"michael", "sickmichael"}
     assert rows[0].text.startswith("this is the acoustic corpus") and "who cares" in rows[0].text
 
@@ -290,6 +290,9 @@ def test_a_label_that_changes_at_a_second_hearing_is_dropped():
 
         def texts(self, audio, languages):
             return next(self.answers)
+
+        def labels(self, audio, languages):
+            return [(text, None, False) for text in self.texts(audio, languages)]
 
     found = segmenter.pseudo_label([Piece("", 0, 2)] * 3, [NOISE[:99]] * 3, Listener(), "")
     assert [piece.left_out for piece in found] == ["", DOUBTFUL, DOUBTFUL]
