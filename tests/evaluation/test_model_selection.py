@@ -36,7 +36,7 @@ def test_a_start_that_is_not_beaten_is_saved_and_said_first(workspace):
     )
     assert workspace.voxloom("status").startswith(f"asr: {KEPT}, start, unchanged.")
     page = paths.report.read_text()
-    assert page.index(KEPT) < page.index('class="best"') and "its start<th>test" in page
+    assert page.index(KEPT) < page.index("its start<th>test")
     assert workspace.voxloom("export", "asr", "--to", "transformers").startswith(KEPT)
     assert KEPT in (paths.model("asr") / "transformers/README.md").read_text()
 

@@ -44,12 +44,18 @@ def runner_of(release, root):
     return run
 
 
+def as_released(folder):
+    project = SmallProject.create(folder)
+    del project.config["corpora"]["digits"]["quality"]  # which earlier releases lack
+    return project
+
+
 @pytest.fixture(scope="module")
 def _released(tmp_path_factory):
     """`done` is finished. `half` has the same training, and was stopped after step 4 of 8."""
     root = tmp_path_factory.mktemp("released")
     run = runner_of(FIRST_RELEASE, root)
-    made = SmallProject.create(root / "project")
+    made = as_released(root / "project")
     (made.folder / "Snakefile").unlink()
     shutil.rmtree(made.folder / "profiles")
     assert run("voxloom", "init", ".").returncode == 0
@@ -122,7 +128,7 @@ def test_an_edit_made_before_the_upgrade_is_noticed(released):
 
 def test_the_second_releases_splits_and_runs_are_kept_and_scored_truly(tmp_path):
     """`pooled` drew its splits with a copy on each side. `column` trained on its test rows."""
-    run, project = runner_of(SECOND_RELEASE, tmp_path), SmallProject.create(tmp_path / "project")
+    run, project = runner_of(SECOND_RELEASE, tmp_path), as_released(tmp_path / "project")
     data = project.folder / "data"
     rows = [row for split in ("train", "valid", "test") for row in project.rows(split)]
     for audio, _ in rows:
@@ -157,7 +163,7 @@ def test_the_second_releases_splits_and_runs_are_kept_and_scored_truly(tmp_path)
 
 def test_the_second_releases_runs_resume_under_the_settings_present_names(tmp_path):
     """A codec's preset stored `critic_width` and `running_average`."""
-    run, project = runner_of(SECOND_RELEASE, tmp_path), SmallProject.create(tmp_path / "project")
+    run, project = runner_of(SECOND_RELEASE, tmp_path), as_released(tmp_path / "project")
     codec = experiment("codec", corpus="digits", train={"steps": 2})
     del codec["train"]["blends"]  # which that release lacks
     half = small(train={"steps": 8, "running_average": 0.3})

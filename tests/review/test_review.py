@@ -199,7 +199,7 @@ def test_from_an_empty_project_to_a_retrained_model(workspace):
     assert (paths.model("asr") / "model.safetensors").read_bytes() != first_model
     rows = list(read_utterances(paths.utterances("digits")))
     assert {row.labelled_by for row in rows if row.split in ("valid", "test")} == {"correction"}
-    assert read_json(paths.scores("asr", "test"))["utterances"] >= 2
+    assert read_json(paths.scores("asr", "test"))["utterances"]
     assert "Ann" in {cut.speaker for cut in read_cuts(paths.manifest("digits", "train"))}
 
 

@@ -102,6 +102,8 @@ def _become_a_new_process(cwd, env, *streams):
         logging.getLogger(name).handlers = []
     if hub := sys.modules.get("huggingface_hub.constants"):
         importlib.reload(hub)  # it reads the environment once
+    if torch := sys.modules.get("torch"):  # or autograd's threads race to rebuild its thread pool
+        torch.set_num_threads(torch.get_num_threads())
     audio_files.cache_clear()
     project._listing_key.cache_clear()
     subprocess.Popen = Popen

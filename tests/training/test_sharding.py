@@ -147,8 +147,8 @@ def test_all_redo_a_step_whose_buckets_one_rank_had_begun_to_send(prepared, monk
 
 @pytest.mark.long
 def test_a_sharded_rank_that_fails_is_named_and_hangs_no_other(prepared, monkeypatch):
-    _, (other, failed) = resumed_with_a_fault(prepared, monkeypatch, run_out_once, True)
-    assert (other.outcome, failed.outcome) == ("lost", "hopeless")
+    output, (other, failed) = resumed_with_a_fault(prepared, monkeypatch, run_out_once, True)
+    assert (other.outcome, failed.outcome) == ("lost", "hopeless"), output
     assert "Rank 1 ran out of memory at step 3" in failed.message
 
 

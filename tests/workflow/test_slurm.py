@@ -236,7 +236,7 @@ def test_a_real_slurm_with_unusable_gpus_a_preemption_and_a_time_limit(workspace
     on_cpus = (
         "import_corpus draw_splits manifest augmented_copies features tokens filter average score"
     )
-    wanted = dict.fromkeys(on_cpus.split(), ("cpu", None, "1")) | {
+    wanted = dict.fromkeys([*on_cpus.split(), "list_utterances"], ("cpu", None, "1")) | {
         "decode": ("small", "gres:gpu:t4:1", "1"),
         "train_asr": ("spot", "gres:gpu:v100-32:1", "1"),
         "train_wide": ("big", "gres:gpu:a100:2", "2"),

@@ -148,7 +148,7 @@ def test_an_edited_table_is_a_change_for_its_own_split(finished):
     ran = jobs(finished.snakemake())
     assert ran.keys() == {
         *("import_corpus", "rejected", "check_corpus", "manifest"),
-        *("decode", "score", "write_report"),
+        *("list_utterances", "decode", "score", "write_report"),
     }
     assert set(ran.values()) == {1}
     assert read_json(finished.results / "experiments/asr/eval/test.json")["utterances"] == 6
