@@ -40,7 +40,7 @@ def losses(workspace):
     return [[row["step"], row["loss"]] for row in rows if row["split"] == "train"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_mlflow_gets_all_after_it_was_down_and_a_resumed_run_continues_its_record(
     prepared, tmp_path, monkeypatch
 ):

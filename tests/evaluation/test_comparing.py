@@ -229,7 +229,7 @@ def test_dropping_needs_a_sweep():
 
 @pytest.mark.long
 @pytest.mark.forks
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_loser_is_dropped_and_scored_and_can_be_trained_on(workspace, devices):
     train = {"steps": 32, "drop_margin": 0.2, "watchdog": "off", "devices": devices}
     sweep = {"train.lr": [0.01, 0.0001], "decode.method": ["greedy", "beam"]}

@@ -173,7 +173,7 @@ def test_jobs_outlive_snakemake_and_the_server_and_nothing_is_left(session, kill
     wait_until(lambda: have_ended(session.server.pid, monitor) and not session.folder.exists())
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_run_gives_the_same_bytes_with_the_server_and_without(tmp_path, monkeypatch):
     def results(name):
         workspace = Workspace.create(tmp_path / name)

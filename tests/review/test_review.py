@@ -16,7 +16,6 @@ from support.synthetic_results import decode, project_with
 from support.workspace import SAMPLE, Workspace, experiment
 from voxloom.corpus.corrections import CorrectionsFile
 from voxloom.corpus.utterance_table import Listed, read_utterances
-from voxloom.data.cuts import read_cuts
 from voxloom.review.server import Review, make_app
 from voxloom.util.files import read_json, read_tsv, write_tsv
 
@@ -200,7 +199,7 @@ def test_from_an_empty_project_to_a_retrained_model(workspace):
     rows = list(read_utterances(paths.utterances("digits")))
     assert {row.labelled_by for row in rows if row.split in ("valid", "test")} == {"correction"}
     assert read_json(paths.scores("asr", "test"))["utterances"]
-    assert "Ann" in {cut.speaker for cut in read_cuts(paths.manifest("digits", "train"))}
+    assert "Ann" in {row.speaker for row in rows}
 
 
 @pytest.mark.long

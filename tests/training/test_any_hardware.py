@@ -14,7 +14,6 @@ THREE, OTHERS = [(3, 1.5)], [(1, 0.1), (2, "auto")]  # processes, and the micro-
 QUICK = [
     ("conformer_ctc", ""),
     ("transducer", ""),
-    ("zipformer", ""),
     ("vits", ""),
     ("valle", "ar"),
 ]

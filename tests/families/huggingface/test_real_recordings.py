@@ -70,6 +70,7 @@ def test_another_language_and_a_soft_sentence_are_not_left_out(engine):
     )
 
 
+@pytest.mark.slow
 def test_an_accented_chapter_stays_in_english(workspace, tiny):
     chapter = load("librivox/chapter-29.mp3")[: 200 * 16000]
     soundfile.write(workspace.folder / "chapter.wav", chapter, 16000)

@@ -112,9 +112,10 @@ class AutoBackend(PublishedBackend[AutoArch]):
 
     def features_of(self, model: Any, audio: Sequence[Samples]) -> dict[str, Any]:
         masked = {"padding": True, "return_attention_mask": True} if len(audio) > 1 else {}
-        extracted = self.feature_extractor(
-            long_enough(audio), sampling_rate=SAMPLE_RATE, return_tensors="pt", **masked
-        )
+        with torch.autocast("cpu", enabled=False):  # its features may pass through numpy
+            extracted = self.feature_extractor(
+                long_enough(audio), sampling_rate=SAMPLE_RATE, return_tensors="pt", **masked
+            )
         return placed(extracted, model)
 
     def groups(self, model: Any, size: int) -> Iterator[slice]:

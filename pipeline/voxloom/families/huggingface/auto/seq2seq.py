@@ -68,7 +68,10 @@ class Seq2SeqBackend(AutoBackend):
             raise NotImplementedError  # the prompts would differ in length
         else:
             try:
-                asked = request(audio=long_enough(audio), **self._asked_language(language) or {})
+                with torch.autocast("cpu", enabled=False):  # its features pass through numpy
+                    asked = request(
+                        audio=long_enough(audio), **self._asked_language(language) or {}
+                    )
             except (TypeError, ValueError) as error:
                 raise VoxloomError(
                     f"This model's processor refuses to write a prompt ({first_sentence(error)}). "
