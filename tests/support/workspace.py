@@ -60,6 +60,7 @@ SMALL = {
         "train": {"optimizer": "scaled_adam", "schedule": "eden"},
     },
     "vits": {
+        "decode": {"recognizer": False},
         "features": {"sample_rate": 8000, "hop": 128},
         "arch": {
             **_WAVE,
@@ -77,7 +78,7 @@ SMALL = {
             **{"width": 16, "latent": 4, "codebooks": 3, "codebook_size": 32},
         },
     },
-    "valle": {"codec": "saved/codec", "arch": {"width": 32, "layers": 2, "codebooks": 3}},
+    "valle": {"codec": "saved/codec", "decode": {"recognizer": False}, "arch": {"width": 32, "layers": 2, "codebooks": 3}},
     **{
         name: {"pretrained": f"saved/{name}", "arch": {"spec_augment": {"start": 0}}}
         for name in PUBLISHED

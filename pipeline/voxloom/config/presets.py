@@ -46,6 +46,8 @@ class Preset:
     rate_scale: float = 1.0  # on the learning rate, unless the user sets one
     new_head_budget: Budget | None = None  # for a fine-tuning whose tokens are mostly new
     new_head_tokens: int = 0  # if set, also for one with at least this many new tokens
+    # What a `pretrained` model's own settings give way to. The user's keys override these too.
+    overrides: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Preset":

@@ -64,6 +64,9 @@ class Tokens(Settings):
     reading: Annotated[Literal[1, 2], BeforeValidator(_as_number)] = 1
     """The version of the rules that read transcripts aloud. A new run gets 2, and so does one with
     a `lexicon`; a run that exists keeps its own. Every model speaks by the newest."""
+    pinyin: bool = False
+    """For `espeak`: read Chinese as the `phoneme` type does, and write it as IPA with a digit for
+    each tone. It is on when a Piper voice in another language is fine-tuned."""
     retrain: bool = False
     """Train new tokens when fine-tuning, in place of extending the model's."""
 

@@ -90,7 +90,12 @@ class ModelRunner:
         spec: ModelSpec | None = None,
     ) -> None:
         self.project, self.name, self.settings, self.device = project, name, settings, device
-        spec = (spec or ModelSpec.load(folder)).for_decoding(settings)
+        spec = spec or ModelSpec.load(folder)
+        self.saved_settings = spec.settings.decode
+        if spec.settings.family.role == "speaks":  # a voice has its own noise and speed
+            saved = self.saved_settings.model_dump(exclude_defaults=True)
+            self.settings = settings = type(settings)(**saved | project.experiments[name].own_decode)
+        spec = spec.for_decoding(settings)
         self.backend = backend_for(spec, project.references.folder)
         self.backend.layer_cache = LayerCache(project.layer_cache(name))
         self.model = self.backend.load(folder, device)

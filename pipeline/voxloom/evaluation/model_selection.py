@@ -82,10 +82,10 @@ class Selection:
         scored = dict(sorted(scored.items()))
         for share, scores in scored.items():
             values = (f"{self._shown(sample.value(scores, [part]))} on {part}" for part in scores)
-            log.info('Experiment "%s", %s: %s.', self._name, _described(share), ", ".join(values))
+            log.info('Experiment "%s", %s: %s.', self._name, described(share), ", ".join(values))
         chosen = choose(sample, {share: scored[share] for share in rivals}, start)
         now, before = (self._shown(sample.value(scored[share])) for share in (chosen, 0))
-        message = f"The saved model is {_described(chosen)}: on valid, {now} against {before}."
+        message = f"The saved model is {described(chosen)}: on valid, {now} against {before}."
         if not chosen:
             message = (
                 f"Fine-tuning gave no clearly better model, so the saved model is its start, "
@@ -101,7 +101,7 @@ class Selection:
         return self._record(chosen, "") | outcome
 
     def _record(self, share: float, why: str) -> Record:
-        message = f"{why}, so the saved model is {_described(share)}."
+        message = f"{why}, so the saved model is {described(share)}."
         return {
             "format": SELECTION_FORMAT,
             "start": self._label,
@@ -133,7 +133,7 @@ class Selection:
     def _sample(self) -> Sample:
         trained, sizes, speakers = self._project.corpora_with(self._name, "train"), {}, {}
         for corpus, cuts in self._cuts.items():
-            sizes[corpus] = [len(self._words(cut)) if self._is_recognizer else 1 for cut in cuts]
+            sizes[corpus] = [len(self._words(cut)) if self._metric == "wer" else 1 for cut in cuts]
             speakers[corpus] = [cut.named_speaker for cut in cuts]
         least = self._experiment.preset.budget.hours_for_a_gain
         is_doubted = prepared_hours(self._project, self._name) < least
@@ -166,13 +166,13 @@ class Selection:
             self._metric = next((metric for metric in FIGURES if metric in rows[0]), "")
             return np.array([row.get(self._metric, 0.0) for row in rows])
         if part.is_long:
-            groups = list(_joinable(cuts))
+            groups = list(joinable(cuts, LONG_SECONDS))
             records = runner.transcribe_joined("valid", groups)
         else:
             groups = [[cut] for cut in cuts]
             records = runner.transcribe("valid", cuts, f"choosing the model of {self._name}")
         by_group = (
-            _errors_of_each([self._words(cut, row["language"]) for cut in group], row["hypothesis"])
+            errors_of_each([self._words(cut, row["language"]) for cut in group], row["hypothesis"])
             for group, row in zip(groups, records, strict=True)
         )
         return np.concatenate(list(by_group))
@@ -244,7 +244,7 @@ class Selection:
         return ""
 
 
-def _described(share: float) -> str:
+def described(share: float) -> str:
     if 0 < share < 1:
         return f"a blend with {share:.0%} of the tuned weights"
     return "the tuned one" if share else "the start"
@@ -259,19 +259,19 @@ def _language(cut: Cut) -> tuple[str, str]:
     return cut.language, script_of(cut.text)
 
 
-def _joinable(cuts: list[Cut]) -> Iterator[list[Cut]]:
-    """Runs of utterances in one language, each of about LONG_SECONDS."""
+def joinable(cuts: list[Cut], seconds: float) -> Iterator[list[Cut]]:
+    """Runs of utterances in one language. Each ends once it has this many seconds."""
     for _, run in itertools.groupby(cuts, _language):
         group: list[Cut] = []
         for cut in run:
             group.append(cut)
-            if sum(member.duration for member in group) >= LONG_SECONDS:
+            if sum(member.duration for member in group) >= seconds:
                 yield group
                 group = []
         yield from [group] * bool(group)
 
 
-def _errors_of_each(references: list[list[str]], hypothesis: str) -> Errors:
+def errors_of_each(references: list[list[str]], hypothesis: str) -> Errors:
     """The errors of one transcript of several utterances. An insertion is of the one before it."""
     owners = [number for number, words in enumerate(references) for _ in words] or [0]
     errors, position = np.zeros(len(references)), -1

@@ -39,7 +39,7 @@ class VoiceScorer:
         sounds, known = {"": row.made, "real_": row.real}, self._references[row.cut.speaker]
         figures = {f"{kind}mos": round(mos(sounds[kind], self._rate), 2) for kind in sounds}
         others = [embedding for name, embedding in known.items() if name != row.cut.id]
-        if self._embedder and others and row.made.any():
+        if self._embedder and others and row.made.any() and np.isfinite(row.made).all():
             speaker_d = unit(np.mean(others, axis=0))
             for kind, samples in sounds.items():
                 cosine = self._embedder.of_utterance(samples, self._rate) @ speaker_d

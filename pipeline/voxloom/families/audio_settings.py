@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from voxloom.config.base import Settings
 from voxloom.config.data import Conditioning
@@ -12,6 +12,10 @@ def _odd(kernel: int) -> int:
     if kernel % 2 == 0:
         raise ValueError(f"is even. Use {kernel + 1}.")
     return kernel
+
+
+def _unless_off(value: object) -> object:
+    return None if str(value).strip().lower() in ("false", "no", "off") else value
 
 
 Kernel = Annotated[PositiveInt, AfterValidator(_odd)]
@@ -27,9 +31,9 @@ def check_heads(width: int, heads: int) -> None:
 class AudioDecode(Settings):
     """How the audio that a model makes is scored."""
 
-    recognizer: str | None = None
-    """The recogniser that scores intelligibility: an experiment, a saved model, or Whisper by hub
-    name or folder."""
+    recognizer: Annotated[str | None, BeforeValidator(_unless_off)] = None
+    """The recogniser that scores intelligibility: an experiment, a saved model, or a published one.
+    For a voice it is `openai/whisper-base`, and `false` turns it off."""
     samples: NonNegativeInt = 8
     """How many utterances of each split are kept as audio."""
 

@@ -1,8 +1,9 @@
 """The half of a model family that needs torch: building, training and running its model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from voxloom.config.base import Settings
 from voxloom.config.data import Conditioning
+from voxloom.data.cuts import Cut
 from voxloom.families.exporting import Usage
 from voxloom.families.layer_cache import LayerCache
 from voxloom.families.spec import ModelSpec
@@ -33,6 +35,7 @@ class Backend(ABC, Generic[A, F]):
 
     find_model: Finder = Path  # `backend_for` sets it
     layer_cache = LayerCache()  # the jobs of a fine-tuning set one that has a folder
+    fitted_after_training: tuple[str, ...] = ()  # prefixes of the weights that `finished` sets
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
@@ -124,6 +127,9 @@ class Backend(ABC, Generic[A, F]):
             )
         prefix = f"{stage}." if stage else ""
         saved, initial = under(prefix, source.saved_weights(folder)), modules["model"].state_dict()
+        is_fitted = methodcaller("startswith", self.fitted_after_training)
+        saved = {key: values for key, values in saved.items() if not is_fitted(key)}
+        saved |= {key: values for key, values in initial.items() if is_fitted(key)}
         new_names: set[str] = set()
         for key, names in self.tables().items():
             local_key, known = key.removeprefix(prefix), source.tables().get(key, [])
@@ -141,6 +147,10 @@ class Backend(ABC, Generic[A, F]):
                 _load_exactly(module, load_tensors(path)[0], path, cure)
         return len(new_names)
 
+    def finished(self, weights: dict[str, Tensor], train: Iterable[Cut]) -> dict[str, Tensor]:
+        """The averaged or blended weights, with whatever is then fitted to the training data."""
+        return weights
+
     def blend(self, start: Path, tuned: dict[str, Tensor], share: float) -> dict[str, Tensor]:
         """Weights `share` of the way from the start's to the tuned (WiSE-FT, arXiv 2109.01903).
 
@@ -152,8 +162,9 @@ class Backend(ABC, Generic[A, F]):
             if key in before and key in known and len(before[key]) == len(known[key]):
                 pairs = zip(_row_numbers(known[key], names), tuned[key], strict=True)
                 before[key] = torch.stack([before[key][n] if n >= 0 else row for n, row in pairs])
+        unblended = *self.spec.settings.family.only_for_training, *self.fitted_after_training
         for key, values in tuned.items():
-            is_used = not key.startswith(self.spec.settings.family.only_for_training)
+            is_used = not key.startswith(unblended)
             if is_used and values.is_floating_point() and before[key].shape == values.shape:
                 start_values = before[key].to(values)
                 if not start_values.equal(values):  # a frozen weight needs no second copy

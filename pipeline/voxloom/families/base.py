@@ -16,6 +16,7 @@ from voxloom.util.files import read_json, reading, write_json
 Role = Literal["recognizes", "speaks", "codes"]
 NewText = Literal["extend", "replace", "spell"]
 CODEC_FORMAT = 1
+JUDGE = "openai/whisper-base"  # of a voice's intelligibility
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,17 @@ class Family:
         """Defaults for `train`, where `pretrained` is a model with this `arch`."""
         return {}
 
+    def preset_after(self, start: Any, given: dict[str, Any], language: str) -> Preset | None:
+        """In place of the size's, where `pretrained` has the `arch` `start` and reads `language`.
+
+        `given` is the experiment's own `arch`.
+        """
+        return None
+
+    def sampling_choices(self, decode: Any) -> list[dict[str, float]]:
+        """For a voice: values of `decode` to choose among on valid, the most varied speech first."""
+        return []
+
     def weight_shapes(self, arch: Any) -> dict[str, Any]:
         """The `arch` values that two models must share for one to take the other's weights."""
         return {name: value for name, value in arch if "dropout" not in name}
@@ -206,8 +218,13 @@ class Family:
         return self.default_codec is not None
 
     def preset(self, size: str, is_fine_tuned: bool = False) -> Preset:
-        # Runs that exist keep the text rules that they began with: see project/presets.py.
-        preset = self.presets[size].under({"text": {"rules": 2}})
-        if self.role == "speaks":
-            preset = preset.under({"tokens": {"reading": 2}})
+        preset = self.with_defaults(self.presets[size])
         return preset.for_fine_tuning(self.fine_tuning_rate) if is_fine_tuned else preset
+
+    def with_defaults(self, preset: Preset) -> Preset:
+        """They are in the preset so that a run that exists keeps its own: see project/presets.py."""
+        preset = preset.under({"text": {"rules": 2}})
+        if self.role != "speaks":
+            return preset
+        judge = {"recognizer": JUDGE} if "recognizer" in self.decode.model_fields else {}
+        return preset.under({"tokens": {"reading": 2}, "decode": judge})

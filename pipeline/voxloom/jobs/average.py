@@ -7,6 +7,7 @@ import json
 import logging
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -75,13 +76,13 @@ def run(context: Context, name: str) -> None:
         selection = stand_ins[0].selection
     else:
         selection = _select(context, name, spec, modules)
-        if selection and selection["share"]:
-            modules = _blended(project, name, spec, modules, selection["share"])
+        if share := selection["share"] if selection else 1:
+            modules = _candidate(project, name, spec, modules, share)
     with replacing_model(paths.model(name)) as folder:
         if selection and not selection["share"]:
             write_copy(project, name, project.experiments[name].start or "", folder)
         else:
-            _write(project, name, spec, modules, folder)
+            _write(project, name, spec, modules, folder, (selection or {}).get("decode", {}))
         _origin(project, name, selection).save(folder)
         if selection:
             write_json(folder / SELECTION, selection)
@@ -96,8 +97,14 @@ def run(context: Context, name: str) -> None:
         _join_metrics(project, name)
 
 
-def _write(project: Project, name: str, spec: ModelSpec, modules: Modules, folder: Path) -> None:
-    spec.save(folder)
+def _write(
+    project: Project, name: str, spec: ModelSpec, modules: Modules, folder: Path, chosen: Record
+) -> None:
+    """`chosen` has the `decode` values that a voice did best with."""
+    experiment = project.experiments[name]
+    decode = experiment.family.decode(**chosen | experiment.own_sampling)
+    settings = spec.settings.model_copy(update={"decode": decode})
+    replace(spec, settings=settings).save(folder, with_decode=True)
     for module, weights in modules.items():  # fine-tuning needs a discriminator's too
         checkpoints.save_tensors(folder / f"{module}.safetensors", weights, {})
     if project.experiments[name].family.needs_codec:
@@ -120,23 +127,28 @@ def _origin(project: Project, name: str, selection: Record | None) -> Origin:
     return Origin(start.base_model, start.license, codes, round(seconds / 3600, 3), note)
 
 
-def _blended(project: Project, name: str, spec: ModelSpec, tuned: Modules, share: float) -> Modules:
-    if share == 1:
-        return tuned
-    start = project.references.folder(project.experiments[name].start or "")
-    backend = backend_for(spec, project.references.folder)
-    return tuned | {"model": backend.blend(start, tuned["model"], share)}
+def _candidate(
+    project: Project, name: str, spec: ModelSpec, tuned: Modules, share: float
+) -> Modules:
+    """The weights that would be saved with this share of the tuned ones."""
+    backend, weights = backend_for(spec, project.references.folder), tuned["model"]
+    if share < 1:
+        start = project.references.folder(project.experiments[name].start or "")
+        weights = backend.blend(start, weights, share)
+    train = read_cuts(*filter(Path.exists, project.manifests(name, "train")))
+    return tuned | {"model": backend.finished(weights, train)}
 
 
 def _select(context: Context, name: str, spec: ModelSpec, tuned: Modules) -> Record | None:
-    """What selection.json is to hold, if `blends` asks for more than the tuned weights."""
-    project = context.project
-    if (shares := project.experiments[name].blends) == (1,):
-        return None
-    if len(shares) == 1:
-        message = f"The saved model has {shares[0]:.0%} of the tuned weights, as `blends` asks."
-        return {"format": SELECTION_FORMAT, "share": shares[0], "message": message}
-    from voxloom.evaluation.model_selection import Selection  # other models need no decoding
+    """What selection.json is to hold, if there is more to choose from than the tuned weights."""
+    project, experiment = context.project, context.project.experiments[name]
+    if not project.selects(name):
+        (share,) = experiment.blends
+        message = f"The saved model has {share:.0%} of the tuned weights, as `blends` asks."
+        return {"format": SELECTION_FORMAT, "share": share, "message": message} if share < 1 else None
+    # Imported here, as other models need no decoding.
+    from voxloom.evaluation.model_selection import Selection
+    from voxloom.evaluation.voice_selection import VoiceSelection
 
     torch.set_num_threads(context.threads)
     scratch = project.paths.experiment(name) / "candidate"
@@ -145,11 +157,12 @@ def _select(context: Context, name: str, spec: ModelSpec, tuned: Modules) -> Rec
         def write(share: float) -> Path:
             remove(folder := staging / "model")
             folder.mkdir()
-            model = _blended(project, name, spec, tuned, share)["model"]
-            _write(project, name, spec, {"model": model}, folder)
+            model = _candidate(project, name, spec, tuned, share)["model"]
+            _write(project, name, spec, {"model": model}, folder, {})
             return folder
 
-        return Selection(project, name, write, device).run(spec.speakers)
+        kind = VoiceSelection if experiment.is_judged else Selection
+        return kind(project, name, write, device).run(spec.speakers)
 
 
 def _saved_weights(saved: Provenance, prefix: str, job: TrainingJob) -> Modules:

@@ -262,8 +262,9 @@ class Project:
         return f"{lm.order}gram-{key}"
 
     def selects(self, name: str) -> bool:
-        """Whether its model is chosen on valid, among blends with its start."""
-        return len(self.experiments[name].blends) > 1
+        """Whether its model is chosen on valid, among blends with its start or ways to sample."""
+        experiment = self.experiments[name]
+        return len(experiment.blends) > 1 or (experiment.is_trained and experiment.is_judged)
 
     def saves_search(self, name: str) -> bool:
         """Whether its model has a `search` folder. One that is there must be kept up to date."""

@@ -111,6 +111,8 @@ class _Resolver:
         for key in (set(FILLED_IN) - {"swept"}) & set(written):
             self._fail(name, key, "is not a setting. Remove it.")
         values = written | ({"preset": self._pins[name]} if name in self._pins else {})
+        if isinstance(decode := written.get("decode"), dict):
+            values["decode_keys"] = sorted(str(key) for key in decode if decode[key] is not None)
         starts = {}
         if reference := written.get("pretrained"):
             start = self._start(name, "pretrained", str(reference))
@@ -176,7 +178,13 @@ class _Resolver:
         tokens = start.tokens.model_dump(mode="json", exclude=not_inherited)
         if train := family.fine_tuning_settings(start.settings.arch):
             described["train"] = train
-        return merged(described | {"size": start.size, "tokens": tokens}, values)
+        described |= {"size": start.size, "tokens": tokens}
+        given = values["arch"] if isinstance(values.get("arch"), dict) else {}
+        if "preset" not in values and train_switch(values) is not False:
+            own = family.preset_after(start.settings.arch, given, start.tokens.language or "")
+            values |= {"preset": own} if own else {}
+        overrides = values["preset"].overrides if "preset" in values else {}
+        return merged(merged(described, overrides), values)
 
     def _start(self, name: str, key: str, reference: str) -> _Start:
         if other := self._references.experiment(reference):

@@ -32,7 +32,8 @@ from voxloom.families.settings import ModelSettings, chosen_family
 from voxloom.text.languages import is_language
 from voxloom.util.errors import did_you_mean, some
 
-FILLED_IN = ("preset", "is_trained", "is_unsized", "shares", "swept")  # no config sets these
+# No config sets these.
+FILLED_IN = ("preset", "is_trained", "is_unsized", "shares", "swept", "decode_keys")
 Seed = Annotated[NonNegativeInt, Field(lt=2**63)]
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -79,6 +80,7 @@ class Experiment(ModelSettings):
     is_unsized: bool = False  # its size follows from its data
     shares: dict[str, float] = {}
     swept: dict[str, Any] = {}  # its sweep's `name`, and its own `values`
+    decode_keys: tuple[str, ...] = ()  # those that the config sets
 
     @model_validator(mode="before")
     @classmethod
@@ -188,6 +190,24 @@ class Experiment(ModelSettings):
     @property
     def recognizer(self) -> str | None:
         return getattr(self.decode, "recognizer", None)
+
+    @property
+    def own_decode(self) -> dict[str, Any]:
+        """The `decode` values that the config sets. They override a voice's saved ones."""
+        changed = self.decode.model_dump(mode="json", exclude_defaults=True)
+        return changed | self.decode.model_dump(mode="json", include=set(self.decode_keys))
+
+    @property
+    def own_sampling(self) -> dict[str, Any]:
+        """Those of them that are saved with a voice, and not chosen on valid."""
+        choices = self.family.sampling_choices(self.decode)
+        return {key: value for key, value in self.own_decode.items() if choices and key in choices[0]}
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether a recogniser listens to the candidates for its saved voice."""
+        has_choices = len(self.blends) > 1 or self.family.sampling_choices(self.decode)
+        return bool(self.family.role == "speaks" and self.recognizer and has_choices)
 
     @property
     def needed_models(self) -> dict[str, NeededModel]:

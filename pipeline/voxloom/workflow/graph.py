@@ -170,6 +170,10 @@ class Graph:
                 inputs += model_input(project, experiment.start_of(stage))
         if is_blended:
             averaged["blends"] = experiment.blends
+        if sampling := experiment.own_sampling:
+            averaged["decode"] = sampling
+        if experiment.is_judged:
+            inputs += model_input(project, experiment.recognizer)
         if project.selects(name):
             rule, after = "select_model", self._all_manifests(name, "valid")
             averaged["valid_seconds"] = trains[0].valid_seconds
@@ -186,6 +190,7 @@ class Graph:
             inputs = [
                 Input("model", paths.model(name)),
                 *results(*read, *project.manifests(name, split)),
+                *model_input(project, project.experiments[name].recognizer),
             ]
             yield Job("deploy", (name, runtime), [paths.deployed_scores(name, runtime)], inputs)
 
@@ -211,6 +216,8 @@ class Graph:
             "decode": experiment.decode.model_dump(mode="json", exclude=unused),
             "text": experiment.text.model_dump(mode="json", exclude_defaults=True),
         }
+        if sampling := experiment.own_sampling:
+            settings["sampling"] = sampling
         inputs = [Input("model", paths.model(name)), *results(*data)]
         inputs += [Input("model", folder_of(model.reference)) for model in experiment.family_models]
         inputs += model_input(project, experiment.start)

@@ -107,6 +107,20 @@ class DurationPredictor(nn.Module):
         gaussians_bu = (plain_bu2.square() - noise_bu2.square()).sum(2) / 2
         return (gaussians_bu - volume_bu + logs_bu - drawn_volume_bu) * mask_bu1.squeeze(2)
 
+    def deviance(
+        self, hidden_bud: Tensor, mask_bu1: Tensor, speaker_b1s: Tensor, durations_bu: Tensor
+    ) -> Tensor:
+        """(b, u): a Poisson loss on the noiseless sample, which is least at the mean duration.
+
+        It needs none of the parts that only training uses, and leaves the spread as it is.
+        """
+        no_noise_bu2 = torch.zeros_like(mask_bu1).expand(-1, -1, 2)
+        text_bud = self._text(hidden_bud, mask_bu1, speaker_b1s)
+        logs_bu = self.flow.inverse(no_noise_bu2, mask_bu1, text_bud)[..., 0]
+        wanted_bu = (durations_bu - 0.5).clamp(min=0.5)  # synthesis rounds up
+        losses_bu = logs_bu.exp() - wanted_bu + wanted_bu * (wanted_bu.log() - logs_bu)
+        return losses_bu * mask_bu1.squeeze(2)
+
     def sample(
         self, hidden_bud: Tensor, mask_bu1: Tensor, speaker_b1s: Tensor, noise_bu2: Tensor
     ) -> Tensor:

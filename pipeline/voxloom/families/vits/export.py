@@ -109,8 +109,12 @@ class _Inference(nn.Module):
         latent_btd = model.latent(prior_btd, speaker_b1s, noise_btd)
         if isinstance(model.decoder, SpectralDecoder):
             logs_btf = model.decoder.log_magnitudes(latent_btd, speaker_b1s)
-            return self.griffin_lim(logs_btf[0].exp())[None, None]
-        return model.decoder(latent_btd, speaker_b1s)[None]
+            audio_n = self.griffin_lim(logs_btf[0].exp())
+        else:
+            audio_n = model.decoder(latent_btd, speaker_b1s)[0]
+        if model.equalizer:
+            audio_n = model.equalizer(audio_n, 0 if speaker_1 is None else speaker_1)
+        return audio_n[None, None]
 
 
 def write_graph(model: Vits, metadata: dict[str, object], path: Path) -> None:
@@ -137,6 +141,7 @@ class Runtimes:
         is_american = is_usual or (self._is_english and "-" not in self._language)
         self._voice = "en-us" if is_american else self._language
         self._has_pinyin = is_usual and not self._ids.keys().isdisjoint(TONES)
+        self._reads_pinyin = self._has_pinyin or self._settings.pinyin
         self._has_english = tokenizer.type != "symbols" and (is_usual or self._is_english)
 
     def metadata(self) -> dict[str, object]:
@@ -228,7 +233,7 @@ class Runtimes:
         as_ipa = self._tokenizer.type == "espeak"
         has_break = BREAK in self._sherpa_ids()
         for text, words in self._entries().items():
-            spoken = [unit for unit, _ in units_of(words, as_ipa) if unit not in PAUSES]
+            spoken = [unit for unit, _ in units_of(words, as_ipa, self._settings.pinyin) if unit not in PAUSES]
             units = self._in_vocabulary(spoken)
             if self._settings.bounds:
                 yield f"{text} || {' '.join(''.join(units).split())}\n" * bool(units)
@@ -246,7 +251,7 @@ class Runtimes:
             log.info("espeak-ng reads %s words for the lexicon, which takes a minute.", size)
             ipa = zip(arpabet, espeak.each_alone(list(arpabet), self._voice), strict=True)
             entries = {text: [Word(text, phonemes, "ipa")] for text, phonemes in ipa}
-        if self._has_pinyin:
+        if self._reads_pinyin:
             from voxloom.text.g2p import mandarin
 
             for text, readings in mandarin.dictionary():

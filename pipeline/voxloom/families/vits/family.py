@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from voxloom.config.base import Fraction, Layers
-from voxloom.config.presets import Budget, Preset
+from voxloom.config.presets import BLENDS, Budget, Preset
 from voxloom.families.audio_settings import AudioDecode, Even, Kernel, check_heads
+from voxloom.families.base import Phase
 from voxloom.families.vocoder.settings import (
     GAN_TRAIN,
     TINY_WAVE,
@@ -15,6 +16,7 @@ from voxloom.families.vocoder.settings import (
     WaveArch,
     WaveFamily,
 )
+from voxloom.text.languages import language_code
 
 # Inference needs none of these parts, so an ONNX file has none.
 ONLY_FOR_TRAINING = (
@@ -59,6 +61,12 @@ class VitsArch(WaveArch):
     """Weight of the KL loss."""
     catch_up_steps: NonNegativeInt = 0
     """For a voice from an ONNX file: the first steps, which train only the parts that it lacked."""
+    train_decoder: bool = True
+    """If not, only the prior and the durations learn, with no discriminator. It is off when a voice
+    from an ONNX file is fine-tuned."""
+    equalizer: bool = False
+    """End in a filter that gives each speaker the mean spectrum of their recordings. It is on when
+    a voice from an ONNX file is fine-tuned."""
 
     @model_validator(mode="after")
     def _shapes_fit(self) -> Self:
@@ -112,6 +120,12 @@ PRESETS = {
 }
 
 
+_PRIOR_BUDGET = Budget(batch_seconds=12, epochs=2.5, steps=(900, 20_000), warmup_steps=(50, 50))
+_PRIOR_TRAIN = {"lr": 6e-4, "weight_decay": 0, "clip": 0, "blends": BLENDS}
+_PRIOR_TRAIN |= {"save_every": 300, "log_every": 25, "valid_seconds": 150}
+_IMITATION_STEPS = 450
+
+
 class Vits(WaveFamily):
     """End-to-end speech synthesis in the voices of the training corpus."""
 
@@ -149,6 +163,34 @@ class Vits(WaveFamily):
     def fine_tuning_settings(self, arch: VitsArch) -> dict[str, Any]:
         rates = {part.rstrip("."): NEW_PARTS_RATE for part in ONLY_FOR_TRAINING}
         return {"lr_scale": rates} if arch.catch_up_steps else {}
+
+    def preset_after(self, start: VitsArch, given: dict[str, Any], language: str) -> Preset | None:
+        """A short run with a new discriminator harms a decoder: see docs/synthesis.md."""
+        if given.get("train_decoder", start.train_decoder and not start.catch_up_steps):
+            return None
+        arch = {"train_decoder": False, "equalizer": True, "dropout": 0, "duration_dropout": 0}
+        arch["catch_up_steps"] = min(start.catch_up_steps, _IMITATION_STEPS)
+        rates = {"posterior": 6, "text": 0.5, "text.embedding": 3, "speakers": 30}
+        rates |= {f"flow.shifts.{flow}.speaker": 10 for flow in range(start.flows)}
+        rates |= {part.rstrip("."): 0 for part in ONLY_FOR_TRAINING[1:]}
+        overrides = {"arch": arch, "train": {"lr_scale": rates}, "features": {"trim_silence": True}}
+        if language_code(language) != "zh":  # a Chinese voice keeps espeak-ng's reading
+            overrides["tokens"] = {"pinyin": True}
+        return self.with_defaults(Preset(_PRIOR_BUDGET, {"train": _PRIOR_TRAIN}, overrides=overrides))
+
+    def sampling_choices(self, decode: VitsDecode) -> list[dict[str, float]]:
+        shares = (1, 1), (0.6, 1), (0.3, 1), (0.3, 0.3)
+        usual = {"noise": decode.noise, "duration_noise": decode.duration_noise}
+        return [
+            {key: round(share * usual[key], 3) for key, share in zip(usual, pair, strict=True)}
+            for pair in shares
+        ]
+
+    def phases(self, arch: VitsArch) -> list[Phase]:  # type: ignore[override]
+        if arch.train_decoder:
+            return super().phases(arch)
+        imitation = [Phase(1, {"catch_up_steps": 10**9})] * bool(arch.catch_up_steps)
+        return [*imitation, Phase(arch.catch_up_steps + 1, {"catch_up_steps": 0})]
 
     def can_emit(self, frames: int, tokens: Sequence[int]) -> bool:
         return len(tokens) <= frames

@@ -1,11 +1,13 @@
 """The generator: its pass in training, and speech from tokens."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from voxloom.families.vits.duration_predictor import DurationPredictor
+from voxloom.families.vits.equalizer import Equalizer
 from voxloom.families.vits.flows import ShiftFlow, WaveNet
 from voxloom.families.vits.text_encoder import TextEncoder
 from voxloom.families.vocoder.decoders import Vocoder
@@ -40,11 +42,13 @@ class Vits(nn.Module):
         posterior: WaveNet,
         flow: ShiftFlow,
         decoder: Vocoder,
+        equalizer: Equalizer | None = None,
     ) -> None:
         super().__init__()
         self.spectra = spectra
         self.speakers, self.text, self.durations = speakers, text, durations
         self.posterior, self.flow, self.decoder = posterior, flow, decoder
+        self.equalizer = equalizer
 
     def forward(
         self,
@@ -54,14 +58,20 @@ class Vits(nn.Module):
         frames_b: Tensor,
         speakers_b: Tensor,
         keys_b: Tensor,
+        trains_decoder: bool = True,
     ) -> Encoded:
-        """All but the decoder, which training runs on a segment. `keys_b` seeds the noise."""
+        """All but the decoder, which training runs on a segment. `keys_b` seeds the noise.
+
+        With no decoder to answer to, the posterior would collapse onto the prior, so it is held.
+        """
         speaker_b1s = self.speakers(speakers_b).unsqueeze(1)
         mask_bu1 = within(lengths_b, tokens_bu.shape[1]).unsqueeze(2).to(speaker_b1s.dtype)
         mask_bt1 = within(frames_b, spectra_btf.shape[1]).unsqueeze(2).to(speaker_b1s.dtype)
         hidden_bud, prior_bud = self.text(tokens_bu, mask_bu1)
         prior_bud = at_least_fp32(prior_bud)
-        means, logs = at_least_fp32(self.posterior(spectra_btf, mask_bt1, speaker_b1s)).chunk(2, 2)
+        with nullcontext() if trains_decoder else torch.no_grad():
+            posterior_btd = self.posterior(spectra_btf, mask_bt1, speaker_b1s)
+        means, logs = at_least_fp32(posterior_btd).chunk(2, 2)
         latent_btd = (means + logs.exp() * noise.normal(keys_b, *means.shape[1:])) * mask_bt1
         flowed_btd = self.flow(latent_btd, mask_bt1, speaker_b1s)
 
@@ -70,8 +80,12 @@ class Vits(nn.Module):
         prior_means, prior_logs = prior_bud.gather(1, path_btd).chunk(2, 2)
         kl_btd = prior_logs - logs + (((flowed_btd - prior_means) / prior_logs.exp()) ** 2 - 1) / 2
         durations_bu = mask_bu1.new_zeros(tokens_bu.shape).scatter_add(1, path_bt, mask_bt1[..., 0])
-        noise_bu2 = noise.normal(~keys_b, tokens_bu.shape[1], 2).to(mask_bu1)
-        duration_bu = self.durations(hidden_bud, mask_bu1, speaker_b1s, durations_bu, noise_bu2)
+        timed = hidden_bud, mask_bu1, speaker_b1s, durations_bu
+        if trains_decoder:
+            noise_bu2 = noise.normal(~keys_b, tokens_bu.shape[1], 2).to(mask_bu1)
+            duration_bu = self.durations(*timed, noise_bu2)
+        else:
+            duration_bu = self.durations.deviance(*timed)
         kl_b = (kl_btd * mask_bt1).sum((1, 2))
         return Encoded(latent_btd, speaker_b1s, path_bt, kl_b, duration_bu.sum(1))
 
@@ -89,7 +103,8 @@ class Vits(nn.Module):
         prior_btd = prior_bud.repeat_interleave(frames_u, dim=1)
         noise_btd = noise.normal(key.view(1), prior_btd.shape[1], prior_btd.shape[2] // 2)
         latent_btd = self.latent(prior_btd, speaker_b1s, noise_scale * noise_btd)
-        return self.decoder(latent_btd, speaker_b1s)[0]
+        audio_n = self.decoder(latent_btd, speaker_b1s)[0]
+        return self.equalizer(audio_n, speaker) if self.equalizer else audio_n
 
     def timed(
         self, tokens_u: Tensor, speaker: int, key: Tensor, speed: float, duration_noise: float

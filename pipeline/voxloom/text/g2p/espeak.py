@@ -89,5 +89,7 @@ def _lines(words: str, language: str) -> list[str]:
         raise VoxloomError(
             f'espeak-ng has no language "{language}". Use a code from `espeak-ng --voices`.'
         )
-    lines = _LANGUAGE_SWITCH.sub("", done.stdout).replace("-", "").splitlines()
+    ipa = _LANGUAGE_SWITCH.sub("", done.stdout).replace("-", "")
+    # Up to 1.51, it has no IPA for the vowel of German "durch". Piper's own copy has this one.
+    lines = ipa.replace("??", "ʊɐ" if language.startswith("de") else "").splitlines()
     return [line.strip() for line in lines]

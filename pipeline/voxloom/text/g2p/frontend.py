@@ -31,7 +31,8 @@ _STAND_IN = regex.compile(STAND_IN)
 class Reader:
     """Reads English and Mandarin itself, and other languages through espeak-ng.
 
-    With `as_ipa`, espeak-ng gives the sounds of all languages.
+    With `as_ipa`, espeak-ng gives the sounds of all languages, or with `pinyin` of all but
+    Mandarin.
     """
 
     def __init__(
@@ -39,8 +40,9 @@ class Reader:
         as_ipa: bool = False,
         lexicon: Mapping[str, str] | None = None,
         tags: Literal["drop", "words"] = "drop",
+        pinyin: bool = False,
     ) -> None:
-        self._as_ipa, self._tags = as_ipa, tags
+        self._as_ipa, self._tags, self._pinyin = as_ipa, tags, pinyin
         self._lexicon = {_clean(word): reading for word, reading in (lexicon or {}).items()}
         self._longest = max(map(len, self._lexicon), default=0)
 
@@ -51,7 +53,7 @@ class Reader:
             raise ReadingError(
                 f'"{found[0][:20]}…" has {LONGEST_WORD:,} letters or digits in a row. Add spaces.'
             )
-        overrides = Overrides(lambda words: Reader(self._as_ipa).read(words, language))
+        overrides = Overrides(lambda words: Reader(self._as_ipa, pinyin=self._pinyin).read(words, language))
         text = overrides.without_markup(_STAND_IN.sub("\ue000", _clean(text)))
         text = tags.spoken_part(text, self._tags == "words")
         words: list[Word] = []
@@ -67,11 +69,18 @@ class Reader:
         self, text: str, language: str, overrides: Overrides, by_word: bool
     ) -> list[Word]:
         code, voice = language_code(language), language_tag(language)
-        if code not in ("", "en", "zh") or (self._as_ipa and code == "zh"):
+        has_pinyin = self._pinyin or not self._as_ipa
+        if code not in ("", "en", "zh") or (code == "zh" and not has_pinyin):
             return espeak.with_readings(list(_unread(text, overrides)), voice, by_word)
         if self._as_ipa:
-            words = list(_words(normalize_en.spell_out(text), overrides))
-            return espeak.with_readings(words, voice if "-" in voice else "en-us", by_word)
+            said = _spelled_out(text, code, overrides) if has_pinyin else normalize_en.spell_out(text)
+            accent = voice if code == "en" and "-" in voice else "en-us"
+            runs = itertools.groupby(_words(said, overrides), lambda w: has_pinyin and w.kind == "pinyin")
+            return [
+                word
+                for is_own, run in runs
+                for word in (run if is_own else espeak.with_readings(list(run), accent, by_word))
+            ]
         spelled = _spelled_out(text, code, overrides)
         return [_in_arpabet(word) for word in _words(spelled, overrides)]
 

@@ -43,7 +43,7 @@ def by_sentence(words: Sequence[Word]) -> list[list[Word]]:
     return list(filter(None, sentences))
 
 
-def units_of(words: Sequence[Word], as_ipa: bool) -> list[tuple[str, int | None]]:
+def units_of(words: Sequence[Word], as_ipa: bool, with_tones: bool = False) -> list[tuple[str, int | None]]:
     """Each unit, and the place of the word that it is a sound of."""
     found: list[tuple[str, int | None]] = []
     gap, last = " " if as_ipa else BREAK, None
@@ -52,7 +52,8 @@ def units_of(words: Sequence[Word], as_ipa: bool) -> list[tuple[str, int | None]
             if last and not word.is_joined and (as_ipa or last.is_spoken):
                 found.append((gap, None))
             if as_ipa and word.kind != "ipa":
-                sounds = list(ipa.as_ipa(sounds))
+                tone = [unit for unit in sounds[-1:] if with_tones and unit in ipa.TONES]
+                sounds = [*ipa.as_ipa(sounds), *tone]
             found += [(gap, None) if unit == " " else (unit, index) for unit in sounds]
             last = word
         elif word.kind != "unspeakable" and last:

@@ -50,7 +50,8 @@ class TokenizerFiles:
         if self.front_end:
             always = {"type", "size", "language", "blanks"}
             settings = self.front_end.model_dump(mode="json", include=always)
-            newer = self.front_end.model_dump(include={"reading", "bounds"}, exclude_defaults=True)
+            optional = {"reading", "bounds", "pinyin"}
+            newer = self.front_end.model_dump(include=optional, exclude_defaults=True)
             newer |= {"words": self.lexicon} if self.lexicon else {}
             version = FRONT_END_FORMAT if newer else 1
             write_json(folder / FRONT_END, {"format": version, **settings, **newer})

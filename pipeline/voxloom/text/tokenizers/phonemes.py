@@ -61,7 +61,9 @@ class PhonemeTokenizer(Tokenizer):
         self.settings, self.lexicon = settings, dict(lexicon or {})
         rules = self.normalizer.settings
         reads_tags = rules.rules == 1 or rules.tags == "words"
-        self._reader = Reader(settings.type == "espeak", lexicon, "words" if reads_tags else "drop")
+        self._reader = Reader(
+            settings.type == "espeak", lexicon, "words" if reads_tags else "drop", settings.pinyin
+        )
         self._substitutes: dict[str, list[str] | None] = {}
         self._reported: set[str] = set()
 
@@ -139,7 +141,7 @@ class PhonemeTokenizer(Tokenizer):
         return sentences
 
     def _units(self, words: Sequence[Word]) -> Units:
-        units = units_of(words, as_ipa=self.type != "phoneme")
+        units = units_of(words, self.type != "phoneme", self.settings.pinyin)
         if self.settings.bounds:  # Piper writes a letter and its accent as two
             units = [(c, word) for unit, word in units for c in unicodedata.normalize("NFD", unit)]
         return units
@@ -241,6 +243,7 @@ def train_phoneme_tokenizer(
         symbols, before = SPECIALS if settings.retrain else inherited.symbols, inherited.settings
         lexicon = {**inherited.lexicon, **(lexicon or {})}
         kept: dict[str, object] = {"blanks": before.blanks, "bounds": before.bounds}
+        kept["pinyin"] = settings.pinyin or before.pinyin
         kept["language"] = settings.language or before.language
         if settings.type == "phoneme":
             kept["type"] = before.type

@@ -1,0 +1,201 @@
+"""Which voice a training saves, and how much noise it speaks with.
+
+It is the one most like the speaker among those that are about as clear as the start, not clearly
+less clear than any other, and not much worse in predicted MOS.
+"""
+
+import logging
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from voxloom.api.offline_recognizer import OfflineRecognizer
+from voxloom.audio.samples import resample
+from voxloom.data.cuts import Cut
+from voxloom.evaluation.candidates import TOLERATED_WER, USELESS_WER, Errors, Part, Sample, Scores
+from voxloom.evaluation.decoding import PAUSE_SECONDS, ModelRunner, corpus_sample, respell
+from voxloom.evaluation.model_selection import Selection, described, errors_of_each, joinable
+from voxloom.evaluation.voice_scores import VoiceScorer
+from voxloom.families.synthesizer import AudioBackend, Resynthesized
+from voxloom.scoring.summary import format_figures
+from voxloom.text.g2p.lexicon import as_written
+from voxloom.text.languages import is_language
+from voxloom.text.normalize import Normalizer
+from voxloom.text.words import split_words
+from voxloom.util.errors import count
+from voxloom.util.files import Record
+
+log = logging.getLogger(__name__)
+JOINED_SECONDS = 16  # so that a run and its last utterance fit one of Whisper's windows
+LISTENED = 16  # utterances of each corpus whose similarity and MOS are scored
+TOLERATED_MOS = 0.3
+# Less noise gives duller speech, which no score shows, so it must gain more than this.
+LEVEL = {"similarity": 0.01, "mcd": 0.1}
+
+
+class Voice(NamedTuple):
+    """A candidate, and its scores on valid."""
+
+    share: float
+    sampling: dict[str, float]
+    errors: Scores
+    figures: dict[str, float]
+
+    def likeness(self, metric: str) -> float:
+        return self.figures[metric] * (-1 if metric == "mcd" else 1)
+
+
+def acceptable(sample: Sample, voices: Sequence[Voice], start: Voice | None) -> list[Voice]:
+    """Those that are clear enough and sound well enough. It is never empty."""
+
+    def is_clear(voice: Voice) -> bool:
+        behind = sample.difference(voice.errors, clearest.errors)
+        if behind.mean > max(TOLERATED_WER, behind.margin):
+            return False
+        if not start:
+            return True
+        change = sample.difference(voice.errors, start.errors)
+        is_level = change.mean <= max(TOLERATED_WER, change.standard_error)
+        return is_level and not sample.harmed(voice.errors, start.errors)
+
+    def sounds_well(voice: Voice) -> bool:
+        least = min(start.figures["mos"], voice.figures["real_mos"]) if start else 0
+        return voice.figures["mos"] >= least - TOLERATED_MOS
+
+    clearest = min(voices, key=lambda voice: sample.value(voice.errors))
+    clear = list(filter(is_clear, voices)) or [clearest]
+    return list(filter(sounds_well, clear)) or clear
+
+
+def choose(sample: Sample, voices: Sequence[Voice], start: Voice | None) -> Voice:
+    """Of voices that are level, the earliest in `voices`."""
+    rivals = acceptable(sample, voices, start)
+    metric = next(key for key in LEVEL if all(key in voice.figures for voice in rivals))
+    best = max(voice.likeness(metric) for voice in rivals)
+    return next(voice for voice in rivals if voice.likeness(metric) >= best - LEVEL[metric])
+
+
+class VoiceSelection(Selection):
+    """The choice for a voice, with a recogniser as its judge."""
+
+    def run(self, speakers: tuple[str, ...]) -> Record:
+        experiment, self._metric = self._experiment, "wer"
+        shares, family = experiment.blends, experiment.family
+        if not self._cuts:
+            return self._record(shares[-1], "Valid has no audio that was not trained on")
+        sample, voices, start = self._sample(), list[Voice](), None
+        usual = family.decode()
+        if experiment.start:
+            runner = ModelRunner.of_start(self._project, self._name, usual, self._device)
+            usual, start = runner.saved_settings, self._voice(runner, 0, {})
+            # Asked for several voices, a model that lacks one of them is no answer.
+            lacks_speakers = len(speakers) > 1 and set(speakers) - set(runner.backend.spec.speakers)
+            voices += [start] * (0 in shares and not lacks_speakers)
+        choices = [choice | experiment.own_sampling for choice in family.sampling_choices(usual)]
+        choices = [c for place, c in enumerate(choices) if c not in choices[:place]] or [{}]
+        # A blend is less like the speaker, so it is tried only if more of the tuning is unclear.
+        for share in filter(None, reversed(shares)):
+            folder = self._write(share)
+            runner = ModelRunner(self._project, self._name, folder, usual, self._device, None)
+            voices += [self._voice(runner, share, choice) for choice in choices]
+            if any(voice.share for voice in acceptable(sample, voices, start)):
+                break
+        chosen = choose(sample, voices, start)
+        table = [
+            {"share": voice.share, "corpus": part.corpus, "long_audio": False}
+            | {"score": round(sample.value(voice.errors, [part]), 6), "decode": voice.sampling}
+            | {figure: round(value, 4) for figure, value in voice.figures.items()}
+            for voice in voices
+            for part in voice.errors
+        ]
+        message = self._message(sample, chosen, voices, start)
+        outcome = {"message": message, "metric": "wer", "candidates": table}
+        return self._record(chosen.share, "") | outcome | {"decode": chosen.sampling}
+
+    def _message(
+        self, sample: Sample, chosen: Voice, voices: list[Voice], start: Voice | None
+    ) -> str:
+        def scores(voice: Voice) -> str:
+            shown = {key: voice.figures[key] for key in ("similarity", "mos") if key in voice.figures}
+            return ", ".join([self._shown(sample.value(voice.errors)), *format_figures(shown)])
+
+        if chosen.share:
+            what = f"is {described(chosen.share)}" if start else "speaks"
+            before = f" Its start has {scores(start)}." if start else ""
+            return f"The saved voice {what}{_with(chosen)}: on valid, {scores(chosen)}.{before}"
+        kept = f"Fine-tuning gave no better voice, so the saved model is its start, {self._label}."
+        if not (tuned := [voice for voice in voices if voice.share]):
+            return kept
+        best = min(tuned, key=lambda voice: sample.value(voice.errors))
+        cure = "Check the transcripts, add audio, or start from a voice nearer the speaker's pitch."
+        if sample.value(best.errors) >= USELESS_WER:
+            cure = "The judge understands neither. Check `text.language`, then train for longer."
+        size = count(sum(map(len, self._cuts.values())), "utterance")
+        return (
+            f"{kept} On {size} it has {scores(chosen)}, and the clearest tuned voice has "
+            f"{scores(best)}. {cure}"
+        )
+
+    def _words(self, cut: Cut, language: str = "") -> list[str]:
+        scored = Normalizer(self._experiment.text).scored
+        return split_words(scored(as_written(cut.text), language or cut.language))
+
+    @cached_property
+    def _judge(self) -> OfflineRecognizer:
+        folder = self._project.references.folder(self._experiment.recognizer or "")
+        return OfflineRecognizer(folder, self._device, may_approximate=True)
+
+    @cached_property
+    def _languages(self) -> dict[str, str]:
+        """Of each cut: its own, or else the experiment's, or else what the judge finds."""
+        default, found = self._experiment.tokens.language or self._experiment.text.language, {}
+        for corpus, cuts in self._cuts.items():
+            if not default and not all(is_language(cut.language) for cut in cuts):
+                cuts = list(map(self._judge.with_languages(corpus_sample(self._project, corpus)), cuts))
+            found |= {c.id: c.language if is_language(c.language) else default or "" for c in cuts}
+        return found
+
+    def _voice(self, runner: ModelRunner, share: float, sampling: dict[str, float]) -> Voice:
+        backend, errors, figures = runner.backend, {}, defaultdict(list)
+        assert isinstance(backend, AudioBackend)
+        settings = runner.saved_settings.model_copy(update=sampling)
+        for corpus, cuts in self._cuts.items():
+            rows = list(backend.remake(runner.model, cuts, settings))
+            errors[Part(corpus)] = self._word_errors(rows, backend.sample_rate)
+            scorer = VoiceScorer(backend, cuts)
+            for row in rows[:: -(-len(rows) // LISTENED)]:
+                for figure, value in ({"mcd": row.figures["mcd"]} | scorer.figures(row)).items():
+                    figures[figure].append(value)
+        means = {figure: statistics.fmean(values) for figure, values in figures.items()}
+        voice, wer = Voice(share, sampling, errors, means), self._shown(self._sample().value(errors))
+        name = (described(share) if self._experiment.start else "the voice") + _with(voice)
+        log.info('Experiment "%s", %s: %s.', self._name, name, ", ".join([wer, *format_figures(means)]))
+        return voice
+
+    def _word_errors(self, rows: list[Resynthesized], rate: int) -> Errors:
+        """Utterances are heard in runs, which is several times as quick with Whisper."""
+        made, judge = {row.cut.id: row.made for row in rows}, self._judge
+        groups = list(joinable([row.cut for row in rows], JOINED_SECONDS))
+        languages = [self._languages[group[0].id] for group in groups]
+        pause = 0, round(PAUSE_SECONDS * rate)
+        joined = (np.concatenate([np.pad(made[cut.id], pause) for cut in group]) for group in groups)
+        texts = judge.texts([resample(samples, rate, judge.rate) for samples in joined], languages)
+        scored, said, records = Normalizer(self._experiment.text).scored, [], []
+        for group, language, text in zip(groups, languages, texts, strict=True):
+            said.append([self._words(cut, language) for cut in group])
+            reference = " ".join(scored(as_written(cut.text), language) for cut in group)
+            records.append(
+                {"reference": reference, "hypothesis": scored(text, language), "language": language}
+            )
+        respell(records)
+        heard = (record["hypothesis"] for record in records)
+        return np.concatenate(list(map(errors_of_each, said, heard)))
+
+
+def _with(voice: Voice) -> str:
+    values = " and ".join(f"`{key}` {value:g}" for key, value in voice.sampling.items())
+    return f" with {values}" * bool(values)

@@ -1,0 +1,54 @@
+"""A fixed filter for each speaker, which gives a voice the long-term spectrum of its recordings."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from voxloom.families.vocoder.spectra import Spectra
+
+REACH = 256  # taps on each side of the middle one
+MAX_GAIN = 1.38  # 12 dB: beyond it lie hum, hiss and the cutoff of a poor recording
+
+
+class Equalizer(nn.Module):
+    """A linear-phase FIR filter. It is fitted after training, and starts as the identity."""
+
+    taps: Tensor
+    places: Tensor
+
+    def __init__(self, speakers: int) -> None:
+        super().__init__()
+        self.register_buffer("taps", F.pad(torch.ones(speakers, 1), (REACH, REACH)))
+        lags = torch.arange(3 * REACH)[:, None] - torch.arange(REACH)
+        self.register_buffer("places", lags.clamp(-1, 2 * REACH + 1) + 1, persistent=False)
+
+    def forward(self, audio_n: Tensor, speaker: Tensor | int) -> Tensor:
+        """By blocks, as one matrix product: a runtime would copy the audio once for each tap."""
+        samples = audio_n.shape[0]
+        blocks = (samples + REACH - 1) // REACH
+        padded = F.pad(audio_n, (REACH, (blocks + 1) * REACH - samples)).view(-1, REACH)
+        windows = torch.cat([padded.narrow(0, first, blocks) for first in range(3)], 1)
+        matrix = F.pad(self.taps[speaker].flatten(), (1, 1))[self.places]
+        return (windows @ matrix).flatten().narrow(0, 0, samples).clamp(-1, 1)
+
+
+def fitted_taps(made: Sequence[Tensor], real: Sequence[Tensor], spectra: Spectra) -> Tensor:
+    """The filter that takes the first audio's mean spectrum to the second's, at the same power."""
+
+    def loud_frames(audio: Sequence[Tensor]) -> Tensor:
+        frames_tf = torch.cat([spectra(samples[None])[0] for samples in audio])
+        levels_t = spectra.log_mel(frames_tf).mean(1)
+        return frames_tf[levels_t >= levels_t.median()]
+
+    made_tf, real_tf = loud_frames(made), loud_frames(real)
+    change_m = spectra.log_mel(real_tf).mean(0) - spectra.log_mel(made_tf).mean(0)
+    shares_fm = spectra.filters_fm[1:-1]  # no triangle reaches the two outer bins
+    gains_f = shares_fm @ (change_m - change_m.median()) / shares_fm.sum(1).clamp(min=1e-9)
+    gains_f = torch.cat([gains_f[:1], gains_f, gains_f[-1:]]).clamp(-MAX_GAIN, MAX_GAIN).exp()
+    powers_f = made_tf.square().mean(0)
+    gains_f *= (powers_f.sum() / (powers_f * gains_f.square()).sum()).sqrt()
+    gains_f = F.interpolate(gains_f[None, None], 2 * REACH + 1, mode="linear", align_corners=True)
+    response = torch.fft.irfft(gains_f[0, 0]).roll(REACH)[: 2 * REACH + 1]
+    return response * torch.hann_window(2 * REACH + 3, periodic=False).to(response)[1:-1]

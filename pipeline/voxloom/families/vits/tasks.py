@@ -1,0 +1,167 @@
+"""What a VITS training step optimises, and the samples of each validation."""
+
+import statistics
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from voxloom.audio.samples import Samples, write_audio
+from voxloom.config.data import Waveform
+from voxloom.data.batches import Batch, collate
+from voxloom.data.features import FULL_SCALE
+from voxloom.data.index import Index
+from voxloom.families.synthesizer import Request
+from voxloom.families.vits.family import ONLY_FOR_TRAINING, VitsArch, VitsDecode
+from voxloom.families.vits.imitation import imitation_loss
+from voxloom.families.vits.model import Encoded, Vits
+from voxloom.families.vocoder.spectra import scaled
+from voxloom.families.vocoder.task import WaveTask
+from voxloom.scoring.distortion import mel_cepstral_distortion
+from voxloom.training.task import Task, Term, tensor_for
+from voxloom.util.files import atomic
+
+REVIEW_SECONDS, REVIEW_SAMPLES = 120, 4
+
+
+class _Encoding(Task):
+    """The pass through all but the decoder, and the samples."""
+
+    model: Vits
+    arch: VitsArch
+    features: Waveform
+    judged_by = "mcd"
+    ignores_filler = True
+
+    def _scaled(self, magnitudes_btf: Tensor) -> Tensor:
+        return scaled(magnitudes_btf.log()) if self.arch.log_spectra else magnitudes_btf
+
+    def _encode(self, batch: Batch) -> Encoded:
+        audio_bth = self.tensor(batch.features_btm).to(self.model.speakers.weight) / FULL_SCALE
+        magnitudes_btf = self.model.spectra(audio_bth.flatten(1)).reshape(*audio_bth.shape[:2], -1)
+        return self.model(
+            *map(self.tensor, (batch.tokens_bu, batch.lengths_b)),
+            self._scaled(magnitudes_btf),
+            *map(self.tensor, (batch.frames_b, batch.speakers_b, batch.keys_b)),
+            self.arch.train_decoder,
+        )
+
+    def _prior_terms(self) -> dict[str, Term]:
+        return {"kl": Term("frames", self.arch.kl_weight), "duration": Term("tokens")}
+
+    def _prior_losses(self, encoded: Encoded, size: int) -> dict[str, Tensor]:
+        return {"kl": encoded.kl_b[:size].sum(), "duration": encoded.duration_b[:size].sum()}
+
+    def _with_imitation(self, terms: dict[str, Term], imitates: bool) -> dict[str, Term]:
+        if not self.arch.catch_up_steps:
+            return terms
+        weighted = {key: t._replace(weight=t.weight * (not imitates)) for key, t in terms.items()}
+        return weighted | {"imitation": Term("utterances", float(imitates))}
+
+    def _zeros(self, step: int) -> dict[str, Tensor]:
+        return dict.fromkeys(self.terms(step), self.model.speakers.weight.new_zeros(()))
+
+    def review(self, index: Index, folder: Path) -> dict[str, float]:
+        """Synthesise held-out texts, always with the same noise, so that steps are comparable."""
+        distortions, paths, rate = [], {}, self.features.sample_rate
+        with atomic(folder) as partial:
+            for row in index.sample(min(REVIEW_SECONDS, self.valid_seconds)):
+                batch = collate(index, np.array([row]), 0, 0)
+                request, speaker = Request(batch.tokens_bu[0].tolist(), 0), int(batch.speakers_b[0])
+                generated = spoken(self.model, request, speaker, VitsDecode())
+                real = batch.features_btm.ravel().astype(np.float32) / FULL_SCALE
+                distortions.append(mel_cepstral_distortion(real, generated, rate))
+                if row < REVIEW_SAMPLES:
+                    write_audio(partial / f"{row + 1}.wav", [generated], rate)
+                    paths[f"{row + 1}.wav"] = self._encode(batch).path_bt[0].cpu().numpy()
+            _plot_alignments(paths, partial / "alignments.png")
+        return {"mcd": statistics.fmean(distortions)}
+
+
+class VitsTask(_Encoding, WaveTask):
+    """Trains all of VITS: the KL and duration losses, plus the decoder's losses on a segment.
+
+    During `catch_up_steps`, the imported weights are held. The first half of those is imitation.
+    """
+
+    def __init__(self, model: Vits, arch: VitsArch, features: Waveform) -> None:
+        super().__init__(model, arch, features)
+        self.features, self._is_held = features, False
+        for name, weight in model.named_parameters() if arch.catch_up_steps else ():
+            if not name.startswith(ONLY_FOR_TRAINING):
+                weight.register_hook(self._unless_held)
+
+    def _unless_held(self, gradient: Tensor) -> Tensor:
+        return torch.zeros_like(gradient) if self._is_held else gradient
+
+    def terms(self, step: int) -> dict[str, Term]:
+        terms = self._prior_terms() | WaveTask.terms(self, step)
+        return self._with_imitation(terms, step <= self.arch.catch_up_steps // 2)
+
+    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        sums, self._is_held = self._zeros(step), step <= self.arch.catch_up_steps
+        if step <= self.arch.catch_up_steps // 2:
+            return sums | {"imitation": imitation_loss(self.model, batch, self._scaled)}
+        encoded = self._encode(batch)
+        latent_btd, real_bth, mask_bt1 = self.segments(batch, encoded.latent_btd, self.audio(batch))
+        inputs = latent_btd, encoded.speaker_b1s
+        sums |= self.wave_losses(batch, inputs, real_bth.flatten(1), mask_bt1, step)
+        return sums | self._prior_losses(encoded, len(batch.names))
+
+    def blocks(self) -> list[nn.Module]:
+        model, durations = self.model, self.model.durations
+        return [
+            *(*model.text.blocks, model.posterior, *model.flow.shifts),
+            *(durations.text, durations.counts),
+            *(*durations.flow.couplings, *durations.posterior.couplings),
+            *model.decoder.compiled_blocks(),
+        ]
+
+
+class PriorTask(_Encoding):
+    """Trains the prior and the durations on fixed latents. The decoder stays as it is, so no step
+    runs it or a discriminator. All of `catch_up_steps` is imitation."""
+
+    def __init__(self, model: Vits, arch: VitsArch, features: Waveform) -> None:
+        self.model, self.arch, self.features = model, arch, features
+        self.modules = {"model": model}
+        durations = model.durations
+        for part in model.decoder, durations.counts, durations.posterior:
+            part.requires_grad_(False)
+
+    def terms(self, step: int) -> dict[str, Term]:
+        return self._with_imitation(self._prior_terms(), step <= self.arch.catch_up_steps)
+
+    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        if step <= self.arch.catch_up_steps:
+            return self._zeros(step) | {"imitation": imitation_loss(self.model, batch, self._scaled)}
+        return self._zeros(step) | self._prior_losses(self._encode(batch), len(batch.names))
+
+    def blocks(self) -> list[nn.Module]:
+        return [*self.model.text.blocks, *self.model.flow.shifts]
+
+
+def request_tensors(model: Vits, request: Request) -> list[Tensor]:
+    return [tensor_for(model, np.array(values)) for values in (request.tokens, request.key)]
+
+
+@torch.no_grad()
+def spoken(model: Vits, request: Request, speaker: int, settings: VitsDecode) -> Samples:
+    tokens_u, key = request_tensors(model, request)
+    controls = settings.speed, settings.noise, settings.duration_noise
+    return model.speak(tokens_u, speaker, key, *controls).float().cpu().numpy()
+
+
+def _plot_alignments(paths: dict[str, NDArray[np.int64]], file: Path) -> None:
+    from matplotlib.figure import Figure  # slow to import, and only one rank needs it
+
+    figure = Figure(figsize=(3 * len(paths), 2.6))
+    margins = {"bottom": 0.2, "left": 0.2 / len(paths), "right": 0.98, "wspace": 0.3}
+    panels = figure.subplots(1, len(paths), squeeze=False, gridspec_kw=margins)[0]
+    for axes, (name, path) in zip(panels, paths.items(), strict=True):
+        axes.step(range(len(path)), path, where="post")
+        axes.set(title=name, xlabel="frame of the real audio", ylabel="token")
+        axes.locator_params(nbins=3)
+    figure.savefig(file, dpi=80)
