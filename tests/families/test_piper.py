@@ -1,6 +1,7 @@
 """Importing Piper's voices, and exporting voices for Piper and sherpa-onnx."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -186,26 +187,68 @@ def test_a_published_voice_equals_its_own_graph_and_is_exported_again(piper, tmp
         assert_same(made, ours)
 
 
-@pytest.mark.long
-@pytest.mark.forks
-def test_the_missing_parts_catch_up_while_the_rest_is_held(workspace):
+def as_from_onnx(workspace):
+    """The weights of a voice in the project's folder `voice`, which lacks its training parts."""
     arch = {"catch_up_steps": 2, "adversarial_from": 100}
     usual = backend_of("vits")
     settings = usual.spec.settings.model_copy(update={"arch": usual.arch.model_copy(update=arch)})
     backend = backend_for(ModelSpec(settings, usual.tokenizer, 5.0, usual.spec.speakers))
     backend.spec.save(folder := workspace.folder / "voice")
-    first = randomized(backend.build()).state_dict()
-    save_tensors(folder / "model.safetensors", first, {})
+    save_tensors(folder / "model.safetensors", first := randomized(backend.build()).state_dict(), {})
+    return first
+
+
+def changed_since(first, workspace):
+    now = load_tensors(workspace.project.paths.model("tuned") / "model.safetensors")[0]
+    kept = (key for key in first if first[key].shape == now[key].shape)
+    return {key for key in kept if not torch.allclose(first[key], now[key], 0, 1e-7)}
+
+
+@pytest.mark.long
+@pytest.mark.forks
+@needs_piper
+@needs_espeak
+def test_by_default_only_the_prior_learns_and_the_export_has_the_chosen_voice(workspace, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{ROOT / '.venv/peers/bin'}")
+    first, judge = as_from_onnx(workspace), saved("ctc", workspace.folder / "judge")
+    train = {"steps": 4, "batch_seconds": 4, "valid_seconds": 2, "blends": 1}
+    decode = {"recognizer": str(judge), "duration_noise": 0.8}
+    tuned = {"pretrained": "voice", "corpus": "digits", "train": train, "decode": decode}
+    workspace.config["experiments"] = {"tuned": tuned | {"deploy": "piper"}}
+    paths = workspace.project.paths
+    workspace.snakemake(paths.deployed_scores("tuned", "piper").relative_to(workspace.folder))
+    parts = {key.partition(".")[0] for key in changed_since(first, workspace)}
+    assert parts - {"speakers"} == {"posterior", "text", "flow", "durations"}
+    assert not (model := paths.model("tuned")).joinpath("critic.safetensors").exists()
+
+    selection = json.loads((model / "selection.json").read_text())
+    tried = [row["decode"] for row in selection["candidates"]]
+    assert [row["noise"] for row in tried] == [0.667, 0.4, 0.2]
+    assert {row["duration_noise"] for row in tried} == {0.8}
+    graph = paths.deployed("tuned", "piper") / "tuned.onnx"
+    exported = json.loads(Path(f"{graph}.json").read_text())["inference"]
+    assert exported["noise_scale"] == selection["decode"]["noise"]
+    assert json.loads(paths.deployed_scores("tuned", "piper").read_text())["utterances"]
+
+    taps = load_tensors(model / "model.safetensors")[0]["equalizer.taps"]
+    assert (taps.count_nonzero(1) > 500).all()
+    ours, tokens = Synthesizer(model, **STILL), ModelSpec.load(model).tokenizer.whole("one two")
+    assert_same(run_graph(graph, tokens, 1), ours.synthesize("one two", speaker=ours.speakers[1]))
+
+
+@pytest.mark.long
+@pytest.mark.forks
+def test_the_missing_parts_catch_up_while_the_rest_is_held(workspace):
+    first = as_from_onnx(workspace)
     (workspace.folder / "words.txt").write_text("zed\tzero\n")
 
     def changed(steps):
         train = {"steps": steps, "batch_seconds": 4, "weight_decay": 0, "valid_seconds": 2}
         tuned = {"pretrained": "voice", "corpus": "digits", "train": train | {"warmup_steps": 0}}
+        tuned |= {"arch": {"train_decoder": True}, "decode": {"recognizer": False}}
         workspace.config["experiments"] = {"tuned": tuned | {"tokens": {"lexicon": "words.txt"}}}
         workspace.snakemake("results/experiments/tuned/model")
-        now = load_tensors(workspace.project.paths.model("tuned") / "model.safetensors")[0]
-        kept = (key for key in first if first[key].shape == now[key].shape)
-        return {key for key in kept if not torch.allclose(first[key], now[key], 0, 1e-7)}
+        return changed_since(first, workspace)
 
     held = changed(2) - {"speakers.weight"}
     assert all(key.startswith(ONLY_FOR_TRAINING) for key in held)

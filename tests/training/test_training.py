@@ -152,6 +152,13 @@ def test_precision_follows_the_card():
         precision.choose("bf16", (7, 0))
 
 
+@pytest.mark.parametrize(("bf16_seconds", "wanted"), [(10, "fp32"), (0.9, "fp32"), (0.3, "bf16")])
+def test_a_cpu_takes_bf16_only_where_it_is_quicker(monkeypatch, bf16_seconds, wanted):
+    seconds = {torch.float32: 1, torch.bfloat16: bf16_seconds}
+    monkeypatch.setattr(precision, "_product_seconds", seconds.get)
+    assert precision.on_a_cpu(10**9) == wanted and precision.on_a_cpu(10**7) == "fp32"
+
+
 def test_a_host_with_little_memory_gets_smaller_micro_batches(prepared, monkeypatch):
     job = job_with(prepared, batch_seconds=60)
     task = backend_for(spec_of(prepared.project, "asr", job.train)).task("", 5)

@@ -19,7 +19,10 @@ TASKS = {
     "codes": "audio-to-audio",
 }
 LIBRARIES = {"faster-whisper": "ctranslate2", "whisper.cpp": "ggml"}
-PIPER_LINES = '```sh\necho "Hello." | piper --model tts.onnx --output-file speech.wav\n```'
+
+
+def piper_lines(config: Path) -> str:
+    return f'```sh\necho "Hello." | piper --model {config.stem} --output-file speech.wav\n```'
 
 
 def model_card(model: Path, settings: ModelSettings, origin: Origin, to: str, lines: str) -> str:

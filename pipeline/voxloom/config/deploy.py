@@ -12,11 +12,13 @@ RuntimeName = Literal[
     "sherpa-onnx",
     "sherpa-onnx-int8",
     "transformers",
+    "piper",
 ]
-WHISPER_CLI = "whisper-cli"
+WHISPER_CLI, PIPER = "whisper-cli", "piper"
 _PACKAGES = {
     "faster-whisper": ("faster_whisper",),
     "sherpa-onnx": ("sherpa_onnx", "onnx", "onnxscript", "onnxruntime"),
+    PIPER: ("onnx", "onnxscript"),
 }
 
 
@@ -33,12 +35,19 @@ class Runtime(NamedTuple):
     @property
     def format(self) -> str:
         """As `voxloom export --to` takes it."""
-        return "onnx" if self.program == "sherpa-onnx" else self.program
+        return "onnx" if self.program in ("sherpa-onnx", PIPER) else self.program
+
+    @property
+    def role(self) -> str:
+        """Of the models that it is scored with."""
+        return "speaks" if self.program == PIPER else "recognizes"
 
     def how_to_install(self) -> str:
         """Empty if it is installed."""
         if self.program == "whisper.cpp" and not shutil.which(WHISPER_CLI):
             return f"Build it, or install conda-forge's, so that {WHISPER_CLI} is on the PATH."
+        if self.program == PIPER and not shutil.which(PIPER):
+            return f"Run `pipx install piper-tts`, so that {PIPER} is on the PATH."
         needed = _PACKAGES.get(self.program, ())
         missing = [name.replace("_", "-") for name in needed if not importlib.util.find_spec(name)]
         return f"Run: pip install {' '.join(missing)}" if missing else ""

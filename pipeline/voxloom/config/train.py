@@ -88,7 +88,8 @@ class Train(Settings):
     node: str | None = None
     """The cluster's node type for this training, in place of the site's choice."""
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = "auto"
-    """`auto` is bf16 where the GPU has it, else fp16 with loss scaling; fp32 on a CPU."""
+    """`auto` is bf16 where the GPU has it, else fp16 with loss scaling. On a CPU it is fp32, unless
+    150M parameters are trained and a trial shows bf16 to be quicker."""
     compile: bool = False
     """Compile the model's repeated blocks with `torch.compile`, and use CUDA graphs if they fit."""
 

@@ -1,4 +1,4 @@
-"""Export a recogniser for a runtime, and score it there against Voxloom's own score."""
+"""Export a model for a runtime, and score it there against Voxloom's own score."""
 
 import logging
 from collections import defaultdict
@@ -7,6 +7,11 @@ import torch
 from rapidfuzz.distance import Levenshtein
 
 from voxloom.api.export import exported
+from voxloom.api.offline_recognizer import OfflineRecognizer
+from voxloom.api.piper_runtime import Piper
+from voxloom.data.index import speaker_number
+from voxloom.families.spec import ModelSpec
+from voxloom.text.g2p.lexicon import as_written
 from voxloom.api.runtimes import Exported
 from voxloom.config.deploy import Runtime
 from voxloom.data.cuts import FORMAT, Cut
@@ -26,6 +31,10 @@ from voxloom.util.terminal import tracked
 log = logging.getLogger(__name__)
 TOLERATED_GAP = 0.01  # of WER, however sure it is
 SHERPA_TOKENS_A_SECOND = 6  # at which it stops a model that writes token by token
+PIPER_CAUSE = (
+    "Piper reads all text with espeak-ng in the voice's one language, and has no lexicon. For "
+    "Mandarin or mixed text, use sherpa-onnx."
+)
 
 
 def run(context: Context, name: str, runtime_name: str) -> None:
@@ -37,12 +46,20 @@ def run(context: Context, name: str, runtime_name: str) -> None:
     if not ours:
         raise VoxloomError(f'Experiment "{name}": {split} has nothing to score. Add other audio.')
     torch.set_num_threads(context.threads)
-    _, export = exported(paths.model(name), folder, runtime.format, runtime.int8)
-    if not export:
-        raise VoxloomError(f'Experiment "{name}": {runtime.program} has no loader for this model.')
-    export.threads = context.threads
+    files, export = exported(paths.model(name), folder, runtime.format, runtime.int8)
     cuts = {cut.id: cut for cut in scored_cuts(project, name, split)}
-    theirs = _transcribed(context, name, export, ours, cuts, f"running {name} in {runtime_name}")
+    label = f"running {name} in {runtime_name}"
+    if runtime.role == "speaks":
+        piper = Piper(next(path for path in files if path.suffix == ".onnx"))
+        texts, seconds = _heard(context, name, piper, ours, cuts, label), piper.seconds
+    elif export:
+        export.threads = context.threads
+        texts, seconds = _transcribed(context, name, export, ours, cuts, label), export.seconds
+    else:
+        raise VoxloomError(f'Experiment "{name}": {runtime.program} has no loader for this model.')
+    scored = Normalizer(project.experiments[name].text).scored
+    theirs = [row | {"hypothesis": scored(texts[row["id"]], row["language"])} for row in ours]
+    respell(theirs)
     rows = (
         [a["id"], a["reference"], b["hypothesis"], a["hypothesis"]]
         for a, b in zip(ours, theirs, strict=True)
@@ -57,11 +74,12 @@ def run(context: Context, name: str, runtime_name: str) -> None:
     changes = [_errors(b) - _errors(a) for a, b in zip(ours, theirs, strict=True)]
     speakers = [cuts[row["id"]].named_speaker for row in ours]
     gap = paired_test(changes, scores["words"]["reference"], speakers)
-    factor = export.seconds / sum(cuts[row["id"]].duration for row in ours)
+    factor = seconds / sum(cuts[row["id"]].duration for row in ours)
     outcome = f"WER {scores['wer']:.2%} in {runtime_name}, against {own['wer']:.2%} in Voxloom"
     if gap["difference"] > TOLERATED_GAP and gap["interval_95"][0] > 0:
         worse = {row["id"]: change for row, change in zip(ours, changes, strict=True)}
-        cause = _cause(context, name, runtime, export, {cuts[key]: worse[key] for key in worse})
+        by_cut = {cuts[key]: worse[key] for key in worse}
+        cause = _cause(context, name, runtime, export, by_cut) if export else PIPER_CAUSE
         raise VoxloomError(
             f'Experiment "{name}", {split}: {outcome}, which is beyond the noise. {cause} The '
             f"export is in {folder}, and both transcripts are in {table}."
@@ -80,8 +98,8 @@ def _transcribed(
     ours: list[Record],
     cuts: dict[str, Cut],
     label: str,
-) -> list[Record]:
-    """A record like each of `ours`. The runtime is told the language that Voxloom used."""
+) -> dict[str, str]:
+    """A text for each of `ours`, by id. The runtime is told the language that Voxloom used."""
     experiment, usage = context.project.experiments[name], export.usage
     by_language, texts = defaultdict[str, list[str]](list), dict[str, str]()
     for row in ours:
@@ -93,11 +111,26 @@ def _transcribed(
         texts |= zip(
             ids, tracked(export.transcribe(audio, language), label, ids.__len__), strict=True
         )
-    scored = Normalizer(experiment.text).scored
-    respell(
-        records := [row | {"hypothesis": scored(texts[row["id"]], row["language"])} for row in ours]
-    )
-    return records
+    return texts
+
+
+def _heard(
+    context: Context, name: str, piper: Piper, ours: list[Record], cuts: dict[str, Cut], label: str
+) -> dict[str, str]:
+    """What the judge hears when Piper speaks each of `ours`, by id."""
+    project, by_speaker = context.project, defaultdict[int, list[Record]](list)
+    judge = OfflineRecognizer(project.references.folder(project.experiments[name].recognizer or ""))
+    speakers = ModelSpec.load(project.paths.model(name)).speakers
+    known = sorted(speakers)
+    for row in ours:
+        by_speaker[speakers.index(known[speaker_number(row["speaker"], known)])].append(row)
+    texts = {}
+    for speaker, rows in by_speaker.items():
+        said = [as_written(cuts[row["id"]].text) for row in rows]
+        audio = tracked(piper.speak(said, speaker, judge.rate), label, rows.__len__)
+        for row, samples in zip(rows, audio, strict=True):
+            texts[row["id"]] = judge.texts([samples], [row["language"]])[0]
+    return texts
 
 
 def _errors(row: Record) -> int:

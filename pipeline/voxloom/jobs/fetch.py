@@ -19,4 +19,5 @@ def run(context: Context, model: str) -> None:
     write_json(project.paths.revision(model), pin)
     with atomic(project.paths.fetched(model)) as folder:
         shutil.copytree(snapshot, folder, copy_function=shutil.copyfile)
-    log.info("Downloaded %s at revision %s.", reference, snapshot.name)
+    at = f" at revision {snapshot.name}" * (snapshot.name != reference)  # a Piper voice has none
+    log.info("Downloaded %s%s.", reference, at)

@@ -143,13 +143,19 @@ class Experiment(ModelSettings):
                 f'is "{self.text.language}", which names no language. Write a code or a name, '
                 "such as de, pt-BR or German.",
             )
-        formats = self.family.export_formats if self.family.role == "recognizes" else ()
-        for name in (name for name in self.deploy if Runtime.named(name).format not in formats):
-            fitting = [n for n in get_args(RuntimeName) if Runtime.named(n).format in formats]
+        fitting = [
+            name
+            for name in get_args(RuntimeName)
+            if (runtime := Runtime.named(name)).role == self.family.role
+            and runtime.format in self.family.export_formats
+        ]
+        for name in (name for name in self.deploy if name not in fitting):
             cure = (
                 f"It runs in {some(fitting, len(fitting))}." if fitting else "Use `voxloom export`."
             )
             raise SettingError("deploy", f"has {name}, which scores no {self.model}. {cure}")
+        if self.deploy and self.family.role == "speaks" and not self.recognizer:
+            raise SettingError("deploy", "needs a judge. Name one as `decode.recognizer`.")
         if Copy() in self.augment:
             raise ValueError(
                 "has an `augment` entry that changes nothing. Remove it: "

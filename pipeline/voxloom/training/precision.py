@@ -1,5 +1,6 @@
 """The number format of a step, and the loss scale that fp16 needs."""
 
+import timeit
 from contextlib import AbstractContextManager
 
 import torch
@@ -8,6 +9,9 @@ from voxloom.util.errors import VoxloomError
 
 FIRST_SCALE = 2.0**14
 GROW_AFTER = 1000  # steps with no overflow
+# On a CPU, bf16 pays only in a large model, and only with instructions for it: without them it is
+# ten times slower. Either side of that is far from this speed-up, so the trial's noise decides nothing.
+BF16_PARAMETERS, BF16_SPEEDUP = 150_000_000, 1.5
 _HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -20,6 +24,19 @@ def choose(wanted: str, capability: tuple[int, int] | None) -> str:
     if capability is None or capability < (7, 0):  # no tensor cores
         return "fp32"
     return "bf16" if capability >= (8, 0) else "fp16"
+
+
+def _product_seconds(dtype: torch.dtype) -> float:
+    values = torch.ones(512, 512, dtype=dtype)
+    return min(timeit.repeat(lambda: values @ values, number=1, repeat=5))
+
+
+def on_a_cpu(trained_parameters: int) -> str:
+    """What `auto` comes to."""
+    if trained_parameters < BF16_PARAMETERS:
+        return "fp32"
+    speedup = _product_seconds(torch.float32) / _product_seconds(torch.bfloat16)
+    return "bf16" if speedup > BF16_SPEEDUP else "fp32"
 
 
 class Precision:

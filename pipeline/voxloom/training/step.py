@@ -18,10 +18,10 @@ from voxloom.data.sampler import deal, micro_batches
 from voxloom.training import memory, memory_saving, param_groups
 from voxloom.training.compile import Compiler
 from voxloom.training.distributed import Ranks
-from voxloom.training.gradients import Bucketed, Gradients
+from voxloom.training.gradients import Bucketed, Gradients, trainable
 from voxloom.training.job import TrainingJob
 from voxloom.training.optimizers import TrainState
-from voxloom.training.precision import Precision
+from voxloom.training.precision import Precision, on_a_cpu
 from voxloom.training.task import EVAL_STEP, Task, tensor_for
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError
@@ -65,6 +65,9 @@ class StepRunner:
             ranks.copy_from_leader(module)
         memory.leave_room_for_nccl(ranks)
         self._frozen_buffers = param_groups.freeze(task.modules, job.settings)
+        if job.settings.precision == "auto" and ranks.device.type == "cpu":
+            trained = sum(weight.numel() for ws in trainable(task.modules).values() for weight in ws)
+            self.precision = Precision(ranks.gather(on_a_cpu(trained))[0], ranks.device)
         self.savings, self.shards = memory_saving.save_memory(
             job, task, ranks, self.precision, savings
         )

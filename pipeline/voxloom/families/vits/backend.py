@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from voxloom.data.index import speaker_number
 from voxloom.families.spec import ModelSpec
 from voxloom.families.synthesizer import Request, SynthesizerBackend, is_long
 from voxloom.families.vits.duration_predictor import DurationPredictor
-from voxloom.families.vits.equalizer import Equalizer, fitted_taps
+from voxloom.families.vits.equalizer import SECONDS, Equalizer, fitted_taps
 from voxloom.families.vits.family import VitsArch, VitsDecode
 from voxloom.families.vits.flows import ShiftFlow, WaveNet
 from voxloom.families.vits.model import Vits
@@ -26,7 +26,6 @@ from voxloom.families.vocoder.task import spectra_for, vocoder_for
 from voxloom.training.job import TrainingJob
 from voxloom.training.task import Task
 
-EQUALIZER_SECONDS = 45  # of each speaker's recordings
 _TYPICAL = VitsDecode(noise=0.4, duration_noise=0.3)
 
 
@@ -63,7 +62,10 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
         new = super().start_from(folder, modules, stage)
         start = VitsBackend(ModelSpec.load(folder))
         if start.arch.catch_up_steps:  # as published, so it knows its own language's sounds only
-            rows, symbols = cast(Vits, modules["model"]).text.embedding.weight, self.tokenizer.symbols
+            model = cast(Vits, modules["model"])
+            if not self.arch.train_decoder:  # the latents must not move when a speaker's vector does
+                cast(Any, model.posterior.speaker).parametrizations.weight.original0.data.zero_()
+            rows, symbols = model.text.embedding.weight, self.tokenizer.symbols
             for sound, nearest in nearest_heard(symbols, start.tokenizer).items():
                 rows.data[symbols.index(sound)] = rows.data[symbols.index(nearest)]
         return new
@@ -74,7 +76,7 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
         model, chosen = self.build().eval(), defaultdict[str, list[Cut]](list)
         model.load_state_dict(weights | {"equalizer.taps": model.state_dict()["equalizer.taps"]})
         for cut in train:
-            is_wanted = sum(known.duration for known in chosen[cut.speaker]) < EQUALIZER_SECONDS
+            is_wanted = sum(known.duration for known in chosen[cut.speaker]) < SECONDS
             if is_wanted and (tokens := self.tokens_of(cut)) and not is_long(cut, tokens):
                 chosen[cut.speaker].append(cut)
         taps = model.state_dict()["equalizer.taps"].clone()

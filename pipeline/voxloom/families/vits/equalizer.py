@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from voxloom.families.vocoder.spectra import Spectra
 
 REACH = 256  # taps on each side of the middle one
+SECONDS = 45  # of each speaker's recordings, for their mean spectrum
 MAX_GAIN = 1.38  # 12 dB: beyond it lie hum, hiss and the cutoff of a poor recording
 
 
@@ -34,19 +35,28 @@ class Equalizer(nn.Module):
         return (windows @ matrix).flatten().narrow(0, 0, samples).clamp(-1, 1)
 
 
-def fitted_taps(made: Sequence[Tensor], real: Sequence[Tensor], spectra: Spectra) -> Tensor:
-    """The filter that takes the first audio's mean spectrum to the second's, at the same power."""
+def loud_frames(magnitudes_tf: Tensor, spectra: Spectra) -> Tensor:
+    levels_t = spectra.log_mel(magnitudes_tf).mean(1)
+    return magnitudes_tf[levels_t >= levels_t.median()]
 
-    def loud_frames(audio: Sequence[Tensor]) -> Tensor:
-        frames_tf = torch.cat([spectra(samples[None])[0] for samples in audio])
-        levels_t = spectra.log_mel(frames_tf).mean(1)
-        return frames_tf[levels_t >= levels_t.median()]
 
-    made_tf, real_tf = loud_frames(made), loud_frames(real)
+def log_gains(made_tf: Tensor, real_tf: Tensor, spectra: Spectra) -> Tensor:
+    """(f,): by how much the second frames' mean mel spectrum exceeds the first's."""
     change_m = spectra.log_mel(real_tf).mean(0) - spectra.log_mel(made_tf).mean(0)
     shares_fm = spectra.filters_fm[1:-1]  # no triangle reaches the two outer bins
-    gains_f = shares_fm @ (change_m - change_m.median()) / shares_fm.sum(1).clamp(min=1e-9)
-    gains_f = torch.cat([gains_f[:1], gains_f, gains_f[-1:]]).clamp(-MAX_GAIN, MAX_GAIN).exp()
+    gains_f = shares_fm @ change_m / shares_fm.sum(1).clamp(min=1e-9)
+    return torch.cat([gains_f[:1], gains_f, gains_f[-1:]])
+
+
+def fitted_taps(made: Sequence[Tensor], real: Sequence[Tensor], spectra: Spectra) -> Tensor:
+    """The filter that takes the first audio's mean spectrum to the second's, at the same power."""
+    made_tf, real_tf = (
+        loud_frames(torch.cat([spectra(samples[None])[0] for samples in audio]), spectra)
+        for audio in (made, real)
+    )
+    gains_f = log_gains(made_tf, real_tf, spectra)
+    level = gains_f[: len(gains_f) // 3].median()  # every recording has those frequencies
+    gains_f = (gains_f - level).clamp(-MAX_GAIN, MAX_GAIN).exp()
     powers_f = made_tf.square().mean(0)
     gains_f *= (powers_f.sum() / (powers_f * gains_f.square()).sum()).sqrt()
     gains_f = F.interpolate(gains_f[None, None], 2 * REACH + 1, mode="linear", align_corners=True)

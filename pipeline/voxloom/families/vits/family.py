@@ -120,10 +120,9 @@ PRESETS = {
 }
 
 
-_PRIOR_BUDGET = Budget(batch_seconds=12, epochs=2.5, steps=(900, 20_000), warmup_steps=(50, 50))
-_PRIOR_TRAIN = {"lr": 6e-4, "weight_decay": 0, "clip": 0, "blends": BLENDS}
-_PRIOR_TRAIN |= {"save_every": 300, "log_every": 25, "valid_seconds": 150}
-_IMITATION_STEPS = 450
+_PRIOR_BUDGET = Budget(batch_seconds=12, epochs=4, steps=(1400, 20_000), warmup_steps=(50, 50))
+_PRIOR_TRAIN = {"lr": 1e-3, "weight_decay": 0, "clip": 0, "blends": BLENDS}
+_PRIOR_TRAIN |= {"save_every": 700, "log_every": 50, "valid_seconds": 150}
 
 
 class Vits(WaveFamily):
@@ -169,8 +168,7 @@ class Vits(WaveFamily):
         if given.get("train_decoder", start.train_decoder and not start.catch_up_steps):
             return None
         arch = {"train_decoder": False, "equalizer": True, "dropout": 0, "duration_dropout": 0}
-        arch["catch_up_steps"] = min(start.catch_up_steps, _IMITATION_STEPS)
-        rates = {"posterior": 6, "text": 0.5, "text.embedding": 3, "speakers": 30}
+        rates = {"posterior": 2.5, "posterior.speaker": 0, "text": 0.5, "text.embedding": 3, "speakers": 30}
         rates |= {f"flow.shifts.{flow}.speaker": 10 for flow in range(start.flows)}
         rates |= {part.rstrip("."): 0 for part in ONLY_FOR_TRAINING[1:]}
         overrides = {"arch": arch, "train": {"lr_scale": rates}, "features": {"trim_silence": True}}

@@ -1,6 +1,7 @@
 """What a VITS training step optimises, and the samples of each validation."""
 
 import statistics
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,9 @@ from voxloom.data.batches import Batch, collate
 from voxloom.data.features import FULL_SCALE
 from voxloom.data.index import Index
 from voxloom.families.synthesizer import Request
+from voxloom.families.vits.equalizer import SECONDS, log_gains, loud_frames
 from voxloom.families.vits.family import ONLY_FOR_TRAINING, VitsArch, VitsDecode
-from voxloom.families.vits.imitation import imitation_loss
+from voxloom.families.vits.imitation import CLIPS, Imitation
 from voxloom.families.vits.model import Encoded, Vits
 from voxloom.families.vocoder.spectra import scaled
 from voxloom.families.vocoder.task import WaveTask
@@ -24,6 +26,7 @@ from voxloom.training.task import Task, Term, tensor_for
 from voxloom.util.files import atomic
 
 REVIEW_SECONDS, REVIEW_SAMPLES = 120, 4
+REFERENCE_CLIPS = 16
 
 
 class _Encoding(Task):
@@ -35,15 +38,24 @@ class _Encoding(Task):
     judged_by = "mcd"
     ignores_filler = True
 
+    @cached_property
+    def _imitation(self) -> Imitation:
+        return Imitation(self.model)
+
+    def adapt(self, index: Index) -> None:
+        self._imitation.read(index)
+
+    def _magnitudes(self, batch: Batch) -> Tensor:
+        audio_bth = self.tensor(batch.features_btm).to(self.model.speakers.weight) / FULL_SCALE
+        return self.model.spectra(audio_bth.flatten(1)).reshape(*audio_bth.shape[:2], -1)
+
     def _scaled(self, magnitudes_btf: Tensor) -> Tensor:
         return scaled(magnitudes_btf.log()) if self.arch.log_spectra else magnitudes_btf
 
     def _encode(self, batch: Batch) -> Encoded:
-        audio_bth = self.tensor(batch.features_btm).to(self.model.speakers.weight) / FULL_SCALE
-        magnitudes_btf = self.model.spectra(audio_bth.flatten(1)).reshape(*audio_bth.shape[:2], -1)
         return self.model(
             *map(self.tensor, (batch.tokens_bu, batch.lengths_b)),
-            self._scaled(magnitudes_btf),
+            self._scaled(self._magnitudes(batch)),
             *map(self.tensor, (batch.frames_b, batch.speakers_b, batch.keys_b)),
             self.arch.train_decoder,
         )
@@ -103,7 +115,7 @@ class VitsTask(_Encoding, WaveTask):
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         sums, self._is_held = self._zeros(step), step <= self.arch.catch_up_steps
         if step <= self.arch.catch_up_steps // 2:
-            return sums | {"imitation": imitation_loss(self.model, batch, self._scaled)}
+            return sums | {"imitation": self._imitation.loss(batch, self._scaled)}
         encoded = self._encode(batch)
         latent_btd, real_bth, mask_bt1 = self.segments(batch, encoded.latent_btd, self.audio(batch))
         inputs = latent_btd, encoded.speaker_b1s
@@ -124,19 +136,49 @@ class PriorTask(_Encoding):
     """Trains the prior and the durations on fixed latents. The decoder stays as it is, so no step
     runs it or a discriminator. All of `catch_up_steps` is imitation."""
 
+    judged_by = "loss"  # the distortion is mostly what the equalizer removes afterwards
+
     def __init__(self, model: Vits, arch: VitsArch, features: Waveform) -> None:
         self.model, self.arch, self.features = model, arch, features
         self.modules = {"model": model}
         durations = model.durations
         for part in model.decoder, durations.counts, durations.posterior:
             part.requires_grad_(False)
+        self._gains_sf: NDArray[np.float32] | None = None
+
+    @torch.no_grad()
+    def adapt(self, index: Index) -> None:
+        """The posterior encoder knows only the voice's own microphone and level, so it is to hear
+        each speaker with the voice's mean spectrum."""
+        super().adapt(index)
+        spectra = self.model.spectra
+
+        def loud(parts: list[Tensor]) -> Tensor:
+            return loud_frames(torch.cat(parts).reshape(-1, spectra.bins), spectra)
+
+        clips = map(self._imitation.clip, range(0, CLIPS, CLIPS // REFERENCE_CLIPS))
+        made_tf = loud([clip.magnitudes_tf for clip in clips])
+        gains_sf, order = [], np.random.default_rng(0).permutation(len(index.seconds))
+        for speaker in range(self.model.speakers.num_embeddings):
+            rows = order[index.speakers[order] == speaker]
+            rows = rows[: 1 + np.searchsorted(index.seconds[rows].cumsum(), SECONDS)]
+            batches = (collate(index, np.array([row]), 0, 0) for row in rows)
+            real_tf = loud([_Encoding._magnitudes(self, batch)[0] for batch in batches])
+            gains_sf.append((-log_gains(made_tf, real_tf, spectra)).exp().repeat(self.arch.subframes))
+        self._gains_sf = torch.stack(gains_sf).float().cpu().numpy()
+
+    def _magnitudes(self, batch: Batch) -> Tensor:
+        magnitudes_btf = super()._magnitudes(batch)
+        if self._gains_sf is None:
+            return magnitudes_btf
+        return magnitudes_btf * self.tensor(self._gains_sf[batch.speakers_b])[:, None]
 
     def terms(self, step: int) -> dict[str, Term]:
         return self._with_imitation(self._prior_terms(), step <= self.arch.catch_up_steps)
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         if step <= self.arch.catch_up_steps:
-            return self._zeros(step) | {"imitation": imitation_loss(self.model, batch, self._scaled)}
+            return self._zeros(step) | {"imitation": self._imitation.loss(batch, self._scaled)}
         return self._zeros(step) | self._prior_losses(self._encode(batch), len(batch.names))
 
     def blocks(self) -> list[nn.Module]:

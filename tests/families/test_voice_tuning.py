@@ -1,0 +1,99 @@
+"""Tuning a voice with its decoder held: the equaliser, new sounds, and which voice is saved."""
+
+import numpy as np
+import pytest
+import scipy.signal
+import torch
+
+from support.untrained import backend_of, randomized
+from support.workspace import needs_espeak
+from voxloom.config.text import Tokens
+from voxloom.evaluation.candidates import Part, Sample
+from voxloom.evaluation.voice_selection import Voice, choose
+from voxloom.families.vits.equalizer import Equalizer, fitted_taps
+from voxloom.families.vits.new_sounds import nearest_heard
+from voxloom.families.vocoder.spectra import Spectra
+from voxloom.text.tokenizers.phonemes import PhonemeTokenizer
+
+SYMBOLS = [*"_^$ ,.;?12345abcdefhijklmnoprstuvwxyzæðøŋœɐɑɒɔəɚɛɜɡɤɪɹɾʂʃʊʌʒʑɕθˈˌː", "\u0327"]
+
+
+def piper_tokenizer(**settings):
+    framed = {"type": "espeak", "language": "en-gb", "reading": 2, "blanks": True, "bounds": True}
+    return PhonemeTokenizer(SYMBOLS, Tokens(**framed | settings))
+
+
+def said(tokenizer, text, language=""):
+    return "".join(tokenizer.symbols[token] for token in tokenizer.encode(text, language) if token)
+
+
+@pytest.mark.parametrize("samples", [1, 255, 256, 1000])
+def test_the_equalizer_is_a_convolution(samples):
+    torch.manual_seed(samples)
+    equalizer, audio = Equalizer(2), 0.1 * torch.randn(samples)
+    equalizer.taps[1] = 0.02 * torch.randn(513)
+    assert equalizer(audio, 0).equal(audio)
+    wanted = scipy.signal.correlate(audio.numpy(), equalizer.taps[1].numpy())[256:-256]
+    np.testing.assert_allclose(equalizer(audio, 1), wanted, atol=1e-5)
+
+
+def test_the_fitted_filter_gives_the_real_spectrum_at_the_same_loudness():
+    made, other = 0.05 * np.random.default_rng(0).standard_normal((2, 160_000))
+    real = 0.2 * scipy.signal.lfilter([1, 0.5], 1, other)
+    audio = ([torch.tensor(samples).float()] for samples in (made, real))
+    equalizer = Equalizer(1)
+    equalizer.taps[0] = fitted_taps(*audio, Spectra(16000, 1024, 256, 80))
+    filtered = equalizer(torch.tensor(made).float(), 0).numpy()
+    decibels = 10 * np.log10(np.divide(*(scipy.signal.welch(x, nperseg=64)[1] for x in (filtered, real))))
+    assert np.ptp(decibels[1:-1]) < 1  # against 9.5 dB before
+    assert filtered.std() == pytest.approx(made.std(), rel=0.05)
+
+
+def test_the_duration_loss_is_least_where_synthesis_gives_the_real_durations():
+    durations = randomized(backend_of("vits").build()).durations.eval()
+    inputs = torch.randn(1, 9, 16), torch.ones(1, 9, 1), torch.randn(1, 1, 4)
+    durations.flow.shift.data -= 3
+    spoken = durations.sample(*inputs, torch.zeros(1, 9, 2)).detach()
+    assert spoken.min() > 1.5
+    less, same, more = (durations.deviance(*inputs, spoken + change) for change in (-0.5, 0.5, 1.5))
+    assert same.abs().max() < 1e-3 < min(less.min(), more.min())
+
+
+@needs_espeak
+def test_new_sounds_start_from_the_nearest_that_the_voice_heard():
+    nearest = nearest_heard(SYMBOLS, piper_tokenizer())
+    assert [nearest[key] for key in "yøœ3"] == list("ieɛː")
+    assert nearest["ʂ"] in "ʃʒ" and not set("θðʒŋhjwɔɜʊʌɒɐ") & set(nearest)
+    assert not nearest_heard(SYMBOLS, piper_tokenizer(language="de"))
+
+
+@needs_espeak
+def test_an_english_voice_reads_mandarin_with_its_tones_and_german_without_question_marks():
+    assert said(piper_tokenizer(pinyin=True), "你好, ten 个") == "^ni2xaʊ3, tˈɛn ɡɤ4$"
+    assert said(piper_tokenizer(pinyin=True), "2个", "zh") == "^ljɑŋ3ɡɤ4$"
+    assert said(piper_tokenizer(), "Burg", "de") == "^bˈʊɐk$"
+
+
+SAMPLE = Sample("wer", {"a": [10] * 60}, {"a": [""] * 60})
+
+
+def voice(share, wrong, similarity, mos=3.8, noise=1):
+    """`wrong` of its 600 words are misheard."""
+    errors = np.bincount(np.arange(wrong) % 60, minlength=60).astype(float)
+    figures = {"similarity": similarity, "mos": mos, "real_mos": 3.7}
+    return Voice(share, {"noise": noise}, {Part("a"): errors}, figures)
+
+
+@pytest.mark.parametrize(
+    ("start", "tuned", "wanted"),
+    [
+        (50, [(90, 0.9), (54, 0.85), (50, 0.8)], 2),  # the likest is less clear than the start
+        (50, [(50, 0.85), (48, 0.855)], 1),  # level, so the more varied speech
+        (50, [(90, 0.9), (80, 0.9)], 0),
+        (50, [(50, 0.9, 3.2), (50, 0.8, 3.5)], 2),  # the first sounds bad
+        (590, [(400, 0.9), (200, 0.85)], 2),  # in a new language, to beat the start is not enough
+    ],
+)
+def test_the_saved_voice_is_the_likest_of_the_clear_ones(start, tuned, wanted):
+    voices = [voice(0, start, 0.7), *(voice(1, *row, noise=n) for n, row in enumerate(tuned))]
+    assert choose(SAMPLE, voices, voices[0]) is voices[wanted]
