@@ -97,12 +97,16 @@ class VoiceSelection(Selection):
             voices += [start] * (0 in shares and not lacks_speakers)
         choices = [choice | experiment.own_sampling for choice in family.sampling_choices(usual)]
         choices = [c for place, c in enumerate(choices) if c not in choices[:place]] or [{}]
-        # A blend is less like the speaker, so it is tried only if more of the tuning is unclear.
         for share in filter(None, reversed(shares)):
             folder = self._write(share)
             runner = ModelRunner(self._project, self._name, folder, usual, self._device, None)
-            voices += [self._voice(runner, share, choice) for choice in choices]
-            if any(voice.share for voice in acceptable(sample, voices, start)):
+            for choice in choices:
+                voices.append(self._voice(runner, share, choice))
+                rivals = acceptable(sample, voices, start)
+                is_start_clear = any(voice is start for voice in rivals)
+                if is_start_clear and rivals[-1] is voices[-1]:  # less noise would only be duller
+                    break
+            if not is_start_clear:  # as in a new language, where a blend with it is of no use
                 break
         chosen = choose(sample, voices, start)
         table = [

@@ -63,7 +63,7 @@ class Imitation:
                 stretches.append((speaker_s[None], latent_td[span], magnitudes_tf[span]))
         like = self._model.speakers.weight
         speaker_b1s, latent_btd, magnitudes_btf = (
-            torch.stack(parts).to(like) for parts in zip(*stretches, strict=True)
+            torch.stack([part.to(like) for part in parts]) for parts in zip(*stretches, strict=True)
         )
         posterior_btd = self._model.posterior(
             scaled(magnitudes_btf), like.new_ones(1, 1, 1), speaker_b1s

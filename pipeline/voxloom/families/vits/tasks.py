@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import softshrink
 
 from voxloom.audio.samples import Samples, write_audio
 from voxloom.config.data import Waveform
@@ -27,6 +28,8 @@ from voxloom.util.files import atomic
 
 REVIEW_SECONDS, REVIEW_SAMPLES = 120, 4
 REFERENCE_CLIPS = 16
+FADING, FADING_STEPS = 0.97, 200
+TIMBRE = 1.0  # nepers; a larger difference between two mean spectra is the recording's
 
 
 class _Encoding(Task):
@@ -66,11 +69,16 @@ class _Encoding(Task):
     def _prior_losses(self, encoded: Encoded, size: int) -> dict[str, Tensor]:
         return {"kl": encoded.kl_b[:size].sum(), "duration": encoded.duration_b[:size].sum()}
 
-    def _with_imitation(self, terms: dict[str, Term], imitates: bool) -> dict[str, Term]:
+    def _with_imitation(self, terms: dict[str, Term], steps_left: int) -> dict[str, Term]:
         if not self.arch.catch_up_steps:
             return terms
-        weighted = {key: t._replace(weight=t.weight * (not imitates)) for key, t in terms.items()}
-        return weighted | {"imitation": Term("utterances", float(imitates))}
+        if steps_left < 0:
+            return terms | {"imitation": Term("utterances", 0)}
+        # A loss that falls faster than Adam's second moment anneals the rate. Without that, the
+        # last step's momentum would carry the encoder far off once nothing corrects it.
+        fading = min(FADING_STEPS, self.arch.catch_up_steps // 4) - steps_left
+        unweighted = {key: term._replace(weight=0) for key, term in terms.items()}
+        return unweighted | {"imitation": Term("utterances", FADING ** max(0, fading))}
 
     def _zeros(self, step: int) -> dict[str, Tensor]:
         return dict.fromkeys(self.terms(step), self.model.speakers.weight.new_zeros(()))
@@ -110,7 +118,7 @@ class VitsTask(_Encoding, WaveTask):
 
     def terms(self, step: int) -> dict[str, Term]:
         terms = self._prior_terms() | WaveTask.terms(self, step)
-        return self._with_imitation(terms, step <= self.arch.catch_up_steps // 2)
+        return self._with_imitation(terms, self.arch.catch_up_steps // 2 - step)
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         sums, self._is_held = self._zeros(step), step <= self.arch.catch_up_steps
@@ -148,8 +156,8 @@ class PriorTask(_Encoding):
 
     @torch.no_grad()
     def adapt(self, index: Index) -> None:
-        """The posterior encoder knows only the voice's own microphone and level, so it is to hear
-        each speaker with the voice's mean spectrum."""
+        """The posterior encoder knows only the voice's own microphone and level, so what a speaker's
+        mean spectrum has beyond a difference of timbre is taken out of its input."""
         super().adapt(index)
         spectra = self.model.spectra
 
@@ -164,7 +172,8 @@ class PriorTask(_Encoding):
             rows = rows[: 1 + np.searchsorted(index.seconds[rows].cumsum(), SECONDS)]
             batches = (collate(index, np.array([row]), 0, 0) for row in rows)
             real_tf = loud([_Encoding._magnitudes(self, batch)[0] for batch in batches])
-            gains_sf.append((-log_gains(made_tf, real_tf, spectra)).exp().repeat(self.arch.subframes))
+            excess_f = softshrink(log_gains(made_tf, real_tf, spectra), TIMBRE)
+            gains_sf.append((-excess_f).exp().repeat(self.arch.subframes))
         self._gains_sf = torch.stack(gains_sf).float().cpu().numpy()
 
     def _magnitudes(self, batch: Batch) -> Tensor:
@@ -174,7 +183,7 @@ class PriorTask(_Encoding):
         return magnitudes_btf * self.tensor(self._gains_sf[batch.speakers_b])[:, None]
 
     def terms(self, step: int) -> dict[str, Term]:
-        return self._with_imitation(self._prior_terms(), step <= self.arch.catch_up_steps)
+        return self._with_imitation(self._prior_terms(), self.arch.catch_up_steps - step)
 
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
         if step <= self.arch.catch_up_steps:
