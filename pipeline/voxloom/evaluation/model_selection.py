@@ -30,6 +30,7 @@ from voxloom.util.terminal import DETAIL
 
 log = logging.getLogger(__name__)
 LONG_SECONDS = 120  # of audio that is joined
+TRUSTED_HOURS = 1  # of train
 ROWS_CHECKED = 16  # of train, for transcripts that are not of their audio
 UNRELATED_WER, RELATED_WER = 0.75, 0.6
 _GAP = ""
@@ -73,10 +74,12 @@ class Selection:
         may_stay = 0 in shares and not lacks_speakers
         for share in filter(None, shares):
             scored[share] = self._scores(share, sample, start if may_stay else None)
-        # A gain that may be chance does not pay for what tuning forgets. A smaller step risks less.
+        # On little audio, a gain that may be chance does not pay for what tuning forgets, and a
+        # smaller step risks less. On more, a few valid speakers must not cost most of a real gain.
         least, best = min(filter(None, shares)), choose(sample, scored, start)
         rivals = [share for share in scored if share or may_stay]
         is_unclear = may_stay and not (best and sample.gains_clearly(scored[best], start))
+        is_unclear &= not best or prepared_hours(self._project, self._name) < TRUSTED_HOURS
         if is_unclear and least < 1 and not sample.harmed(scored[least], start):
             scored[least / 2], rivals = self._scores(least / 2, sample, start), [0, least / 2]
         scored = dict(sorted(scored.items()))
