@@ -22,8 +22,9 @@ def job_seconds(folder: Path) -> dict[str, float]:
     for file in filter(Path.is_file, (folder / ".snakemake" / "metadata").rglob("*")):
         job = json.loads(file.read_bytes())
         name = job["rule"].removeprefix("train_").partition("+")[0]
-        if job["rule"] == "select_model":
-            name = WHISPER  # choosing its model is part of a fine-tuning
+        if job["rule"] == "select_model":  # choosing its model is part of a training
+            finished = next(path for path in job["input"] if path.endswith("finished.json"))
+            name = Path(finished).parts[2]
         if (started := (name, job["starttime"])) not in seen:  # a job has a record for each output
             seconds[name] = seconds.get(name, 0) + job["endtime"] - job["starttime"]
             seen.add(started)

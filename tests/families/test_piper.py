@@ -194,7 +194,9 @@ def as_from_onnx(workspace):
     settings = usual.spec.settings.model_copy(update={"arch": usual.arch.model_copy(update=arch)})
     backend = backend_for(ModelSpec(settings, usual.tokenizer, 5.0, usual.spec.speakers))
     backend.spec.save(folder := workspace.folder / "voice")
-    save_tensors(folder / "model.safetensors", first := randomized(backend.build()).state_dict(), {})
+    save_tensors(
+        folder / "model.safetensors", first := randomized(backend.build()).state_dict(), {}
+    )
     return first
 
 
@@ -208,7 +210,9 @@ def changed_since(first, workspace):
 @pytest.mark.forks
 @needs_piper
 @needs_espeak
-def test_by_default_only_the_prior_learns_and_the_export_has_the_chosen_voice(workspace, monkeypatch):
+def test_by_default_only_the_prior_learns_and_the_export_has_the_chosen_voice(
+    workspace, monkeypatch
+):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{ROOT / '.venv/peers/bin'}")
     first, judge = as_from_onnx(workspace), saved("ctc", workspace.folder / "judge")
     train = {"steps": 4, "batch_seconds": 4, "valid_seconds": 2, "blends": 1}
@@ -219,7 +223,8 @@ def test_by_default_only_the_prior_learns_and_the_export_has_the_chosen_voice(wo
     workspace.snakemake(paths.deployed_scores("tuned", "piper").relative_to(workspace.folder))
     parts = {key.partition(".")[0] for key in changed_since(first, workspace)}
     assert parts - {"speakers"} == {"posterior", "text", "flow", "durations"}
-    assert not (model := paths.model("tuned")).joinpath("critic.safetensors").exists()
+    model = paths.model("tuned")
+    assert not (model / "critic.safetensors").exists()
 
     selection = json.loads((model / "selection.json").read_text())
     tried = [row["decode"] for row in selection["candidates"]]

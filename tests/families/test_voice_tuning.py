@@ -44,7 +44,9 @@ def test_the_fitted_filter_gives_the_real_spectrum_at_the_same_loudness():
     equalizer = Equalizer(1)
     equalizer.taps[0] = fitted_taps(*audio, Spectra(16000, 1024, 256, 80))
     filtered = equalizer(torch.tensor(made).float(), 0).numpy()
-    decibels = 10 * np.log10(np.divide(*(scipy.signal.welch(x, nperseg=64)[1] for x in (filtered, real))))
+    decibels = 10 * np.log10(
+        np.divide(*(scipy.signal.welch(x, nperseg=64)[1] for x in (filtered, real)))
+    )
     assert np.ptp(decibels[1:-1]) < 1  # against 9.5 dB before
     assert filtered.std() == pytest.approx(made.std(), rel=0.05)
 

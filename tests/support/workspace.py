@@ -78,7 +78,11 @@ SMALL = {
             **{"width": 16, "latent": 4, "codebooks": 3, "codebook_size": 32},
         },
     },
-    "valle": {"codec": "saved/codec", "decode": {"recognizer": False}, "arch": {"width": 32, "layers": 2, "codebooks": 3}},
+    "valle": {
+        "codec": "saved/codec",
+        "decode": {"recognizer": False},
+        "arch": {"width": 32, "layers": 2, "codebooks": 3},
+    },
     **{
         name: {"pretrained": f"saved/{name}", "arch": {"spec_augment": {"start": 0}}}
         for name in PUBLISHED

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from voxloom.api.model_card import piper_lines, model_card
+from voxloom.api.model_card import model_card, piper_lines
 from voxloom.api.runtimes import BY_FORMAT, Exported
 from voxloom.families.exporting import FILES, GGML_FILES, HOTWORDS, int8_name
 from voxloom.families.model_folder import (
@@ -82,7 +82,9 @@ def exported(
         runtime = (
             BY_FORMAT[to](output, usage, int8) if usage and (usage.loader or to != "onnx") else None
         )
-        lines = runtime.lines() if runtime else "".join(map(piper_lines, staging.glob("*.onnx.json")))
+        lines = (
+            runtime.lines() if runtime else "".join(map(piper_lines, staging.glob("*.onnx.json")))
+        )
         origin = Origin.of(folder, hub_name)
         if usage and not origin.languages and usage.known_languages:
             origin = replace(origin, languages=sorted(usage.known_languages))

@@ -94,7 +94,9 @@ class ModelRunner:
         self.saved_settings = spec.settings.decode
         if spec.settings.family.role == "speaks":  # a voice has its own noise and speed
             saved = self.saved_settings.model_dump(exclude_defaults=True)
-            self.settings = settings = type(settings)(**saved | project.experiments[name].own_decode)
+            self.settings = settings = type(settings)(
+                **saved | project.experiments[name].own_decode
+            )
         spec = spec.for_decoding(settings)
         self.backend = backend_for(spec, project.references.folder)
         self.backend.layer_cache = LayerCache(project.layer_cache(name))

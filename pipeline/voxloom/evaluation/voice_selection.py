@@ -124,7 +124,7 @@ class VoiceSelection(Selection):
         self, sample: Sample, chosen: Voice, voices: list[Voice], start: Voice | None
     ) -> str:
         def scores(voice: Voice) -> str:
-            shown = {key: voice.figures[key] for key in ("similarity", "mos") if key in voice.figures}
+            shown = {k: v for k, v in voice.figures.items() if k in ("similarity", "mos")}
             return ", ".join([self._shown(sample.value(voice.errors)), *format_figures(shown)])
 
         if chosen.share:
@@ -156,10 +156,13 @@ class VoiceSelection(Selection):
     @cached_property
     def _languages(self) -> dict[str, str]:
         """Of each cut: its own, or else the experiment's, or else what the judge finds."""
-        default, found = self._experiment.tokens.language or self._experiment.text.language, {}
+        default = self._experiment.tokens.language or self._experiment.text.language
+        found: dict[str, str] = {}
         for corpus, cuts in self._cuts.items():
             if not default and not all(is_language(cut.language) for cut in cuts):
-                cuts = list(map(self._judge.with_languages(corpus_sample(self._project, corpus)), cuts))
+                cuts = list(
+                    map(self._judge.with_languages(corpus_sample(self._project, corpus)), cuts)
+                )
             found |= {c.id: c.language if is_language(c.language) else default or "" for c in cuts}
         return found
 
@@ -175,9 +178,14 @@ class VoiceSelection(Selection):
                 for figure, value in ({"mcd": row.figures["mcd"]} | scorer.figures(row)).items():
                     figures[figure].append(value)
         means = {figure: statistics.fmean(values) for figure, values in figures.items()}
-        voice, wer = Voice(share, sampling, errors, means), self._shown(self._sample().value(errors))
+        voice, wer = (
+            Voice(share, sampling, errors, means),
+            self._shown(self._sample().value(errors)),
+        )
         name = (described(share) if self._experiment.start else "the voice") + _with(voice)
-        log.info('Experiment "%s", %s: %s.', self._name, name, ", ".join([wer, *format_figures(means)]))
+        log.info(
+            'Experiment "%s", %s: %s.', self._name, name, ", ".join([wer, *format_figures(means)])
+        )
         return voice
 
     def _word_errors(self, rows: list[Resynthesized], rate: int) -> Errors:
@@ -186,7 +194,9 @@ class VoiceSelection(Selection):
         groups = list(joinable([row.cut for row in rows], JOINED_SECONDS))
         languages = [self._languages[group[0].id] for group in groups]
         pause = 0, round(PAUSE_SECONDS * rate)
-        joined = (np.concatenate([np.pad(made[cut.id], pause) for cut in group]) for group in groups)
+        joined = (
+            np.concatenate([np.pad(made[cut.id], pause) for cut in group]) for group in groups
+        )
         texts = judge.texts([resample(samples, rate, judge.rate) for samples in joined], languages)
         scored, said, records = Normalizer(self._experiment.text).scored, [], []
         for group, language, text in zip(groups, languages, texts, strict=True):

@@ -150,7 +150,7 @@ class Family:
         return None
 
     def sampling_choices(self, decode: Any) -> list[dict[str, float]]:
-        """For a voice: values of `decode` to choose among on valid, the most varied speech first."""
+        """For a voice: values of `decode` to choose among on valid, the liveliest first."""
         return []
 
     def weight_shapes(self, arch: Any) -> dict[str, Any]:
@@ -222,7 +222,7 @@ class Family:
         return preset.for_fine_tuning(self.fine_tuning_rate) if is_fine_tuned else preset
 
     def with_defaults(self, preset: Preset) -> Preset:
-        """They are in the preset so that a run that exists keeps its own: see project/presets.py."""
+        """They are in the preset, so a run that exists keeps its own: see project/presets.py."""
         preset = preset.under({"text": {"rules": 2}})
         if self.role != "speaks":
             return preset

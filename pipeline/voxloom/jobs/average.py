@@ -145,7 +145,9 @@ def _select(context: Context, name: str, spec: ModelSpec, tuned: Modules) -> Rec
     if not project.selects(name):
         (share,) = experiment.blends
         message = f"The saved model has {share:.0%} of the tuned weights, as `blends` asks."
-        return {"format": SELECTION_FORMAT, "share": share, "message": message} if share < 1 else None
+        return (
+            {"format": SELECTION_FORMAT, "share": share, "message": message} if share < 1 else None
+        )
     # Imported here, as other models need no decoding.
     from voxloom.evaluation.model_selection import Selection
     from voxloom.evaluation.voice_selection import VoiceSelection

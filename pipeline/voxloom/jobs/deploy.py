@@ -9,18 +9,18 @@ from rapidfuzz.distance import Levenshtein
 from voxloom.api.export import exported
 from voxloom.api.offline_recognizer import OfflineRecognizer
 from voxloom.api.piper_runtime import Piper
-from voxloom.data.index import speaker_number
-from voxloom.families.spec import ModelSpec
-from voxloom.text.g2p.lexicon import as_written
 from voxloom.api.runtimes import Exported
 from voxloom.config.deploy import Runtime
 from voxloom.data.cuts import FORMAT, Cut
+from voxloom.data.index import speaker_number
 from voxloom.data.preprocess import samples_of
 from voxloom.evaluation.compare import paired_test
 from voxloom.evaluation.decoding import respell, scored_cuts
 from voxloom.families.model_folder import search_settings
+from voxloom.families.spec import ModelSpec
 from voxloom.jobs.runner import Context
 from voxloom.scoring.error_rates import error_rates
+from voxloom.text.g2p.lexicon import as_written
 from voxloom.text.languages import closest_language
 from voxloom.text.normalize import Normalizer
 from voxloom.text.words import split_words

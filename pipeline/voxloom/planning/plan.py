@@ -174,7 +174,7 @@ def _training(
     measured = None if question.hours else own_pace(project, data.name, stage)
     rows = [projected(each, cost_with, full, measured, question.epoch_hours) for each in candidates]
     if is_timed:
-        choices = len(experiment.blends) * project.selects(data.name)
+        choices = project.candidates(data.name)
         window = getattr(backend, "window_seconds", 0.0)
         figures, checkpoint_bytes = _timed_here(data, full, phases, step_cost, choices, window)
     else:
@@ -210,7 +210,8 @@ def _timed_here(
             timing = time_training(data, full, step_cost, phase.arch, 1 / len(phases))
             seconds += (end - phase.first_step) * timing.step_seconds
     saves = math.ceil(full.steps / int(full.settings.save_every))
-    review, chosen = timing.review_seconds, timing.review_seconds
+    review = timing.review_seconds
+    chosen = review * (1 + data.experiment.is_judged)  # judging takes about as long as speaking
     if data.experiment.family.role == "recognizes":
         # The timing run's noise holds no speech to decode, so this goes by a step's forward pass.
         lengths = full.valid.seconds[full.valid.sample(full.settings.valid_seconds)]

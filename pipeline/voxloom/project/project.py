@@ -266,6 +266,12 @@ class Project:
         experiment = self.experiments[name]
         return len(experiment.blends) > 1 or (experiment.is_trained and experiment.is_judged)
 
+    def candidates(self, name: str) -> int:
+        """About how many models are scored on valid for that choice."""
+        experiment = self.experiments[name]
+        ways = len(experiment.family.sampling_choices(experiment.decode)) * experiment.is_judged
+        return (len(experiment.blends) + max(0, ways - 1)) * self.selects(name)
+
     def saves_search(self, name: str) -> bool:
         """Whether its model has a `search` folder. One that is there must be kept up to date."""
         experiment = self.experiments[name]

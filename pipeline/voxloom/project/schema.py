@@ -207,7 +207,9 @@ class Experiment(ModelSettings):
     def own_sampling(self) -> dict[str, Any]:
         """Those of them that are saved with a voice, and not chosen on valid."""
         choices = self.family.sampling_choices(self.decode)
-        return {key: value for key, value in self.own_decode.items() if choices and key in choices[0]}
+        return {
+            key: value for key, value in self.own_decode.items() if choices and key in choices[0]
+        }
 
     @property
     def is_judged(self) -> bool:

@@ -9,8 +9,8 @@ from voxloom.util.errors import VoxloomError
 
 FIRST_SCALE = 2.0**14
 GROW_AFTER = 1000  # steps with no overflow
-# On a CPU, bf16 pays only in a large model, and only with instructions for it: without them it is
-# ten times slower. Either side of that is far from this speed-up, so the trial's noise decides nothing.
+# On a CPU, bf16 pays only in a large model. It is several times as quick with instructions for it
+# and ten times slower without, so the trial's noise decides nothing.
 BF16_PARAMETERS, BF16_SPEEDUP = 150_000_000, 1.5
 _HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -66,7 +66,9 @@ class StepRunner:
         memory.leave_room_for_nccl(ranks)
         self._frozen_buffers = param_groups.freeze(task.modules, job.settings)
         if job.settings.precision == "auto" and ranks.device.type == "cpu":
-            trained = sum(weight.numel() for ws in trainable(task.modules).values() for weight in ws)
+            trained = sum(
+                weight.numel() for ws in trainable(task.modules).values() for weight in ws
+            )
             self.precision = Precision(ranks.gather(on_a_cpu(trained))[0], ranks.device)
         self.savings, self.shards = memory_saving.save_memory(
             job, task, ranks, self.precision, savings

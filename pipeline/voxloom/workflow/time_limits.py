@@ -51,7 +51,7 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
         case "average", (name,) if project.selects(name):
             experiment, corpora = project.experiments[name], project.corpora_with(name, "valid")
             most = len(corpora) * experiment.train.valid_seconds
-            passes = 2 * len(experiment.blends)  # as utterances, and as long audio
+            passes = 2 * project.candidates(name)  # as utterances and as long audio, or to judge
             audio = passes * min(_audio(project, corpora, "valid"), most)
             return audio / _speed(project, name, DECODING_SPEEDS) * slowdown
         case "punctuate", (key, split, _):

@@ -63,7 +63,9 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
         start = VitsBackend(ModelSpec.load(folder))
         if start.arch.catch_up_steps:  # as published, so it knows its own language's sounds only
             model = cast(Vits, modules["model"])
-            if not self.arch.train_decoder:  # the latents must not move when a speaker's vector does
+            if (
+                not self.arch.train_decoder
+            ):  # the latents must not move when a speaker's vector does
                 cast(Any, model.posterior.speaker).parametrizations.weight.original0.data.zero_()
             rows, symbols = model.text.embedding.weight, self.tokenizer.symbols
             for sound, nearest in nearest_heard(symbols, start.tokenizer).items():
@@ -138,5 +140,3 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
         tokens_u, key = request_tensors(model, request)
         *_, frames_u = model.timed(tokens_u, speaker, key, settings.speed, settings.duration_noise)
         return [frames * self.features.hop / self.sample_rate for frames in frames_u.tolist()]
-
-

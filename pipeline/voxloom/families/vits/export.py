@@ -233,7 +233,11 @@ class Runtimes:
         as_ipa = self._tokenizer.type == "espeak"
         has_break = BREAK in self._sherpa_ids()
         for text, words in self._entries().items():
-            spoken = [unit for unit, _ in units_of(words, as_ipa, self._settings.pinyin) if unit not in PAUSES]
+            spoken = [
+                unit
+                for unit, _ in units_of(words, as_ipa, self._settings.pinyin)
+                if unit not in PAUSES
+            ]
             units = self._in_vocabulary(spoken)
             if self._settings.bounds:
                 yield f"{text} || {' '.join(''.join(units).split())}\n" * bool(units)

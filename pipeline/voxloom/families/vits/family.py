@@ -168,13 +168,21 @@ class Vits(WaveFamily):
         if given.get("train_decoder", start.train_decoder and not start.catch_up_steps):
             return None
         arch = {"train_decoder": False, "equalizer": True, "dropout": 0, "duration_dropout": 0}
-        rates = {"posterior": 2.5, "posterior.speaker": 0, "text": 0.25, "text.embedding": 3, "speakers": 30}
+        rates = {
+            "posterior": 2.5,
+            "posterior.speaker": 0,
+            "text": 0.25,
+            "text.embedding": 3,
+            "speakers": 30,
+        }
         rates |= {f"flow.shifts.{flow}.speaker": 10 for flow in range(start.flows)}
         rates |= {part.rstrip("."): 0 for part in ONLY_FOR_TRAINING[1:]}
         overrides = {"arch": arch, "train": {"lr_scale": rates}, "features": {"trim_silence": True}}
         if language_code(language) != "zh":  # a Chinese voice keeps espeak-ng's reading
             overrides["tokens"] = {"pinyin": True}
-        return self.with_defaults(Preset(_PRIOR_BUDGET, {"train": _PRIOR_TRAIN}, overrides=overrides))
+        return self.with_defaults(
+            Preset(_PRIOR_BUDGET, {"train": _PRIOR_TRAIN}, overrides=overrides)
+        )
 
     def sampling_choices(self, decode: VitsDecode) -> list[dict[str, float]]:
         shares = (1, 1), (0.6, 1), (0.3, 1), (0.3, 0.3)

@@ -45,7 +45,9 @@ class Imitation:
         assert self._index
         if number not in self._clips:
             row = number * len(self._index.seconds) // CLIPS
-            self._clips[number] = self._spoken(collate(self._index, np.array([row]), 0, 0), 0, number)
+            self._clips[number] = self._spoken(
+                collate(self._index, np.array([row]), 0, 0), 0, number
+            )
         return self._clips[number]
 
     def loss(self, batch: Batch, scaled: Callable[[Tensor], Tensor]) -> Tensor:

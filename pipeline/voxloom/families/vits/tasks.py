@@ -91,7 +91,7 @@ class _Encoding(Task):
                 batch = collate(index, np.array([row]), 0, 0)
                 request, speaker = Request(batch.tokens_bu[0].tolist(), 0), int(batch.speakers_b[0])
                 generated = spoken(self.model, request, speaker, VitsDecode())
-                real = batch.features_btm.ravel().astype(np.float32) / FULL_SCALE
+                real = (batch.features_btm.ravel() / FULL_SCALE).astype(np.float32)
                 distortions.append(mel_cepstral_distortion(real, generated, rate))
                 if row < REVIEW_SAMPLES:
                     write_audio(partial / f"{row + 1}.wav", [generated], rate)
@@ -105,6 +105,9 @@ class VitsTask(_Encoding, WaveTask):
 
     During `catch_up_steps`, the imported weights are held. The first half of those is imitation.
     """
+
+    model: Vits
+    arch: VitsArch
 
     def __init__(self, model: Vits, arch: VitsArch, features: Waveform) -> None:
         super().__init__(model, arch, features)
@@ -156,8 +159,8 @@ class PriorTask(_Encoding):
 
     @torch.no_grad()
     def adapt(self, index: Index) -> None:
-        """The posterior encoder knows only the voice's own microphone and level, so what a speaker's
-        mean spectrum has beyond a difference of timbre is taken out of its input."""
+        """The posterior encoder knows only the voice's own microphone and level. So its input is
+        rid of what a speaker's mean spectrum differs by, beyond a difference of timbre."""
         super().adapt(index)
         spectra = self.model.spectra
 

@@ -53,7 +53,9 @@ class Reader:
             raise ReadingError(
                 f'"{found[0][:20]}…" has {LONGEST_WORD:,} letters or digits in a row. Add spaces.'
             )
-        overrides = Overrides(lambda words: Reader(self._as_ipa, pinyin=self._pinyin).read(words, language))
+        overrides = Overrides(
+            lambda words: Reader(self._as_ipa, pinyin=self._pinyin).read(words, language)
+        )
         text = overrides.without_markup(_STAND_IN.sub("\ue000", _clean(text)))
         text = tags.spoken_part(text, self._tags == "words")
         words: list[Word] = []
@@ -73,9 +75,13 @@ class Reader:
         if code not in ("", "en", "zh") or (code == "zh" and not has_pinyin):
             return espeak.with_readings(list(_unread(text, overrides)), voice, by_word)
         if self._as_ipa:
-            said = _spelled_out(text, code, overrides) if has_pinyin else normalize_en.spell_out(text)
+            said = (
+                _spelled_out(text, code, overrides) if has_pinyin else normalize_en.spell_out(text)
+            )
             accent = voice if code == "en" and "-" in voice else "en-us"
-            runs = itertools.groupby(_words(said, overrides), lambda w: has_pinyin and w.kind == "pinyin")
+            runs = itertools.groupby(
+                _words(said, overrides), lambda w: has_pinyin and w.kind == "pinyin"
+            )
             return [
                 word
                 for is_own, run in runs

@@ -43,7 +43,9 @@ def by_sentence(words: Sequence[Word]) -> list[list[Word]]:
     return list(filter(None, sentences))
 
 
-def units_of(words: Sequence[Word], as_ipa: bool, with_tones: bool = False) -> list[tuple[str, int | None]]:
+def units_of(
+    words: Sequence[Word], as_ipa: bool, with_tones: bool = False
+) -> list[tuple[str, int | None]]:
     """Each unit, and the place of the word that it is a sound of."""
     found: list[tuple[str, int | None]] = []
     gap, last = " " if as_ipa else BREAK, None
