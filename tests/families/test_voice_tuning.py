@@ -99,3 +99,8 @@ def voice(share, wrong, similarity, mos=3.8, noise=1):
 def test_the_saved_voice_is_the_likest_of_the_clear_ones(start, tuned, wanted):
     voices = [voice(0, start, 0.7), *(voice(1, *row, noise=n) for n, row in enumerate(tuned))]
     assert choose(SAMPLE, voices, voices[0]) is voices[wanted]
+
+
+def test_of_level_voices_the_one_nearer_the_start_is_saved():
+    start, tuned, blend = voice(0, 50, 0.7), voice(1, 50, 0.81), voice(0.5, 50, 0.805)
+    assert choose(SAMPLE, [start, tuned, blend], start) is blend

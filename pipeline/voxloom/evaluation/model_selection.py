@@ -122,6 +122,8 @@ class Selection:
         limit, sample = self._experiment.train_of(self._experiment.trainings[0]).valid_seconds, {}
         for corpus, members in cuts.items():
             members.sort(key=lambda cut: hashing.number(cut.audio_digest))
+            if self._experiment.is_judged:  # a second take of a text would be spoken just the same
+                members = list({(cut.text, cut.speaker): cut for cut in members}.values())
             starts = itertools.accumulate((cut.duration for cut in members), initial=0.0)
             taken = [cut for cut, start in zip(members, starts, strict=False) if start < limit]
             sample[corpus] = sorted(taken, key=lambda cut: (_language(cut), cut.speaker))

@@ -72,11 +72,12 @@ def acceptable(sample: Sample, voices: Sequence[Voice], start: Voice | None) -> 
 
 
 def choose(sample: Sample, voices: Sequence[Voice], start: Voice | None) -> Voice:
-    """Of voices that are level, the earliest in `voices`."""
+    """Of voices that are level: the one nearest the start, and then the earliest in `voices`."""
     rivals = acceptable(sample, voices, start)
     metric = next(key for key in LEVEL if all(key in voice.figures for voice in rivals))
     best = max(voice.likeness(metric) for voice in rivals)
-    return next(voice for voice in rivals if voice.likeness(metric) >= best - LEVEL[metric])
+    level = (voice for voice in rivals if voice.likeness(metric) >= best - LEVEL[metric])
+    return min(level, key=lambda voice: voice.share)
 
 
 class VoiceSelection(Selection):
