@@ -214,7 +214,7 @@ def test_by_default_only_the_prior_learns_and_the_export_has_the_chosen_voice(
     workspace, monkeypatch
 ):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{ROOT / '.venv/peers/bin'}")
-    first, judge = as_from_onnx(workspace), saved("ctc", workspace.folder / "judge")
+    first, judge = as_from_onnx(workspace), saved("conformer_ctc", workspace.folder / "judge")
     train = {"steps": 4, "batch_seconds": 4, "valid_seconds": 2, "blends": 1}
     decode = {"recognizer": str(judge), "duration_noise": 0.8}
     tuned = {"pretrained": "voice", "corpus": "digits", "train": train, "decode": decode}

@@ -30,7 +30,7 @@ from voxloom.util.errors import count
 from voxloom.util.files import Record
 
 log = logging.getLogger(__name__)
-JOINED_SECONDS = 16  # so that a run and its last utterance fit one of Whisper's windows
+JOINED_SECONDS = 16  # so that a run and its last utterance fit a judge's window of 30 s
 LISTENED = 16  # utterances of each corpus whose similarity and MOS are scored
 TOLERATED_MOS = 0.3
 # Less noise gives duller speech, which no score shows, so it must gain more than this.
@@ -56,11 +56,9 @@ def acceptable(sample: Sample, voices: Sequence[Voice], start: Voice | None) -> 
         behind = sample.difference(voice.errors, clearest.errors)
         if behind.mean > max(TOLERATED_WER, behind.margin):
             return False
-        if not start:
-            return True
-        change = sample.difference(voice.errors, start.errors)
-        is_level = change.mean <= max(TOLERATED_WER, change.standard_error)
-        return is_level and not sample.harmed(voice.errors, start.errors)
+        parts = start.errors if start else {}
+        changes = (sample.difference(voice.errors, parts, [part]) for part in parts)
+        return all(change.mean <= max(TOLERATED_WER, change.standard_error) for change in changes)
 
     def sounds_well(voice: Voice) -> bool:
         least = min(start.figures["mos"], voice.figures["real_mos"]) if start else 0
@@ -190,7 +188,7 @@ class VoiceSelection(Selection):
         return voice
 
     def _word_errors(self, rows: list[Resynthesized], rate: int) -> Errors:
-        """Utterances are heard in runs, which is several times as quick with Whisper."""
+        """Utterances are heard in runs, which is several times as quick for a judge with a window."""
         made, judge = {row.cut.id: row.made for row in rows}, self._judge
         groups = list(joinable([row.cut for row in rows], JOINED_SECONDS))
         languages = [self._languages[group[0].id] for group in groups]
