@@ -120,6 +120,7 @@ def test_a_model_that_makes_audio_is_chosen_by_its_distortion(workspace, model, 
         "first": experiment(model, augment=[]),
         "tuned": {"pretrained": "first", "corpus": "digits", "train": ruinous},
     }
+    workspace.config["experiments"]["tuned"]["decode"] = {"recognizer": False}
     workspace.snakemake("results/experiments/tuned/eval/valid.json")
     paths = workspace.project.paths
     selection, scores = map(

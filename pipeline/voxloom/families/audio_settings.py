@@ -15,7 +15,8 @@ def _odd(kernel: int) -> int:
 
 
 def _unless_off(value: object) -> object:
-    return None if str(value).strip().lower() in ("false", "no", "off") else value
+    """Off is empty, as None would give way to the preset's judge."""
+    return "" if str(value).strip().lower() in ("false", "no", "off") else value
 
 
 Kernel = Annotated[PositiveInt, AfterValidator(_odd)]

@@ -195,7 +195,7 @@ class Experiment(ModelSettings):
 
     @property
     def recognizer(self) -> str | None:
-        return getattr(self.decode, "recognizer", None)
+        return getattr(self.decode, "recognizer", None) or None
 
     @property
     def own_decode(self) -> dict[str, Any]:
