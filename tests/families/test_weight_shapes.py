@@ -49,8 +49,9 @@ def test_weight_shapes_change_exactly_when_the_weights_do(model, arch):
         settings = spec.settings.model_copy(update={"arch": arch})
         changed = ModelSpec(settings, spec.tokenizer, 5.0, spec.speakers, spec.codec)
         with torch.random.fork_rng([]):
-            weights = backend_for(changed).build().state_dict()
-        return settings.family.weight_shapes(arch), {k: v.shape for k, v in weights.items()}
+            weights = (backend := backend_for(changed)).build().state_dict()
+        taken = (key for key in weights if not key.startswith(backend.fitted_after_training))
+        return settings.family.weight_shapes(arch), {key: weights[key].shape for key in taken}
 
     (declared, built), changing = declared_and_built({}), set()
     for key, value in spec.settings.arch:
