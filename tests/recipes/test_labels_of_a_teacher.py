@@ -16,7 +16,9 @@ def rows_of(corpus, split):
     if (table := folder / f"{split}.csv").exists():
         with table.open(encoding="utf-8") as file:
             return [(folder / r["audio"], r["text"], r["speaker"]) for r in csv.DictReader(file)]
-    lists = (folder / split.replace("valid", "dev") / name for name in ("wav.scp", "text", "utt2spk"))
+    lists = (
+        folder / split.replace("valid", "dev") / name for name in ("wav.scp", "text", "utt2spk")
+    )
     audio, texts, speakers = (
         dict(line.split(maxsplit=1) for line in path.read_text().splitlines()) for path in lists
     )
@@ -36,7 +38,9 @@ def without_training_text(folder, corpus):
     ("corpus", "language", "real_gain", "share"),
     [("kerstin", "de", 0.044, 0.8), ("speechocean762", "en", 0.165, 0.5)],
 )
-def test_labels_give_much_of_what_real_transcripts_do(workspace, corpus, language, real_gain, share):
+def test_labels_give_much_of_what_real_transcripts_do(
+    workspace, corpus, language, real_gain, share
+):
     """`real_gain` is from the table in docs/fine-tuning.md."""
     small = {"pretrained": "openai/whisper-tiny", "corpus": "mine", "text": {"language": language}}
     corpora = {"mine": without_training_text(workspace.folder, corpus)}
