@@ -188,7 +188,7 @@ class VoiceSelection(Selection):
         return voice
 
     def _word_errors(self, rows: list[Resynthesized], rate: int) -> Errors:
-        """Utterances are heard in runs, which is several times as quick for a judge with a window."""
+        """Utterances are heard in runs, so that a judge with a fixed window pads less."""
         made, judge = {row.cut.id: row.made for row in rows}, self._judge
         groups = list(joinable([row.cut for row in rows], JOINED_SECONDS))
         languages = [self._languages[group[0].id] for group in groups]
