@@ -11,7 +11,7 @@ from voxloom.config.text import Tokens
 from voxloom.evaluation.candidates import Part, Sample
 from voxloom.evaluation.voice_selection import Voice, choose
 from voxloom.families.vits.equalizer import Equalizer, fitted_taps
-from voxloom.families.vits.new_sounds import nearest_heard
+from voxloom.families.vits.unseen_phonemes import nearest_heard
 from voxloom.families.vocoder.spectra import Spectra
 from voxloom.text.tokenizers.phonemes import PhonemeTokenizer
 

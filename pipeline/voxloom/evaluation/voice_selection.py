@@ -90,7 +90,7 @@ class VoiceSelection(Selection):
         usual = family.decode()
         if experiment.start:
             runner = ModelRunner.of_start(self._project, self._name, usual, self._device)
-            usual, start = runner.saved_settings, self._voice(runner, 0, {})
+            usual, start = runner.saved_settings, self._voice(sample, runner, 0, {})
             # Asked for several voices, a model that lacks one of them is no answer.
             lacks_speakers = len(speakers) > 1 and set(speakers) - set(runner.backend.spec.speakers)
             voices += [start] * (0 in shares and not lacks_speakers)
@@ -100,7 +100,7 @@ class VoiceSelection(Selection):
             folder = self._write(share)
             runner = ModelRunner(self._project, self._name, folder, usual, self._device, None)
             for choice in choices:
-                voices.append(self._voice(runner, share, choice))
+                voices.append(self._voice(sample, runner, share, choice))
                 rivals = acceptable(sample, voices, start)
                 is_start_clear = any(voice is start for voice in rivals)
                 if is_start_clear and rivals[-1] is voices[-1]:  # less noise would only be duller
@@ -165,7 +165,9 @@ class VoiceSelection(Selection):
             found |= {c.id: c.language if is_language(c.language) else default or "" for c in cuts}
         return found
 
-    def _voice(self, runner: ModelRunner, share: float, sampling: dict[str, float]) -> Voice:
+    def _voice(
+        self, sample: Sample, runner: ModelRunner, share: float, sampling: dict[str, float]
+    ) -> Voice:
         backend, errors, figures = runner.backend, {}, defaultdict(list)
         assert isinstance(backend, AudioBackend)
         settings = runner.saved_settings.model_copy(update=sampling)
@@ -177,10 +179,7 @@ class VoiceSelection(Selection):
                 for figure, value in ({"mcd": row.figures["mcd"]} | scorer.figures(row)).items():
                     figures[figure].append(value)
         means = {figure: statistics.fmean(values) for figure, values in figures.items()}
-        voice, wer = (
-            Voice(share, sampling, errors, means),
-            self._shown(self._sample().value(errors)),
-        )
+        voice, wer = Voice(share, sampling, errors, means), self._shown(sample.value(errors))
         name = (described(share) if self._experiment.start else "the voice") + _with(voice)
         log.info(
             'Experiment "%s", %s: %s.', self._name, name, ", ".join([wer, *format_figures(means)])

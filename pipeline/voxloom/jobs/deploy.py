@@ -77,8 +77,7 @@ def run(context: Context, name: str, runtime_name: str) -> None:
     factor = seconds / sum(cuts[row["id"]].duration for row in ours)
     outcome = f"WER {scores['wer']:.2%} in {runtime_name}, against {own['wer']:.2%} in Voxloom"
     if gap["difference"] > TOLERATED_GAP and gap["interval_95"][0] > 0:
-        worse = {row["id"]: change for row, change in zip(ours, changes, strict=True)}
-        by_cut = {cuts[key]: worse[key] for key in worse}
+        by_cut = {cuts[row["id"]]: change for row, change in zip(ours, changes, strict=True)}
         cause = _cause(context, name, runtime, export, by_cut) if export else PIPER_CAUSE
         raise VoxloomError(
             f'Experiment "{name}", {split}: {outcome}, which is beyond the noise. {cause} The '

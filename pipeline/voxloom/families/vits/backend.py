@@ -19,9 +19,9 @@ from voxloom.families.vits.equalizer import SECONDS, Equalizer, fitted_taps
 from voxloom.families.vits.family import VitsArch, VitsDecode
 from voxloom.families.vits.flows import ShiftFlow, WaveNet
 from voxloom.families.vits.model import Vits
-from voxloom.families.vits.new_sounds import nearest_heard
 from voxloom.families.vits.tasks import PriorTask, VitsTask, request_tensors, spoken
 from voxloom.families.vits.text_encoder import TextEncoder
+from voxloom.families.vits.unseen_phonemes import nearest_heard
 from voxloom.families.vocoder.task import spectra_for, vocoder_for
 from voxloom.training.job import TrainingJob
 from voxloom.training.task import Task
@@ -63,9 +63,8 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
         start = VitsBackend(ModelSpec.load(folder))
         if start.arch.catch_up_steps:  # as published, so it knows its own language's sounds only
             model = cast(Vits, modules["model"])
-            if (
-                not self.arch.train_decoder
-            ):  # the latents must not move when a speaker's vector does
+            # The latents must not move when a speaker's vector does.
+            if not self.arch.train_decoder:
                 cast(Any, model.posterior.speaker).parametrizations.weight.original0.data.zero_()
             rows, symbols = model.text.embedding.weight, self.tokenizer.symbols
             for sound, nearest in nearest_heard(symbols, start.tokenizer).items():
@@ -76,17 +75,18 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
         if not self.arch.equalizer:
             return weights
         model, chosen = self.build().eval(), defaultdict[str, list[Cut]](list)
-        model.load_state_dict(weights | {"equalizer.taps": model.state_dict()["equalizer.taps"]})
+        taps = model.state_dict()["equalizer.taps"].clone()  # the model's own stay the identity
+        model.load_state_dict(weights | {"equalizer.taps": taps})
         for cut in train:
             is_wanted = sum(known.duration for known in chosen[cut.speaker]) < SECONDS
             if is_wanted and (tokens := self.tokens_of(cut)) and not is_long(cut, tokens):
                 chosen[cut.speaker].append(cut)
-        taps = model.state_dict()["equalizer.taps"].clone()
         for number, speaker in enumerate(self.spec.speakers):
             if cuts := chosen[speaker]:
-                made = self.speak(model, list(self.requests(cuts)), _TYPICAL)
-                audio = (list(map(torch.tensor, kind)) for kind in (made, map(self.real, cuts)))
-                taps[number] = fitted_taps(next(audio), next(audio), model.spectra)
+                spoken_cuts = self.speak(model, list(self.requests(cuts)), _TYPICAL)
+                made = [torch.tensor(samples) for samples in spoken_cuts]
+                real = [torch.tensor(self.real(cut)) for cut in cuts]
+                taps[number] = fitted_taps(made, real, model.spectra)
         return weights | {"equalizer.taps": taps}
 
     def warnings(self, job: TrainingJob) -> list[str]:

@@ -164,7 +164,7 @@ class Vits(WaveFamily):
         return {"lr_scale": rates} if arch.catch_up_steps else {}
 
     def preset_after(self, start: VitsArch, given: dict[str, Any], language: str) -> Preset | None:
-        """A short run with a new discriminator harms a decoder: see docs/synthesis.md."""
+        """A short training of the decoder spoils its sound: see docs/synthesis.md."""
         if given.get("train_decoder", start.train_decoder and not start.catch_up_steps):
             return None
         arch = {"train_decoder": False, "equalizer": True, "dropout": 0, "duration_dropout": 0}

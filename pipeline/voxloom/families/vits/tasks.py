@@ -18,8 +18,8 @@ from voxloom.data.index import Index
 from voxloom.families.synthesizer import Request
 from voxloom.families.vits.equalizer import SECONDS, log_gains, loud_frames
 from voxloom.families.vits.family import ONLY_FOR_TRAINING, VitsArch, VitsDecode
-from voxloom.families.vits.imitation import CLIPS, Imitation
 from voxloom.families.vits.model import Encoded, Vits
+from voxloom.families.vits.posterior_pretraining import CLIPS, Imitation
 from voxloom.families.vocoder.spectra import scaled
 from voxloom.families.vocoder.task import WaveTask
 from voxloom.scoring.distortion import mel_cepstral_distortion
