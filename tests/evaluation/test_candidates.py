@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from voxloom.evaluation.candidates import Part, Sample, choose
-from voxloom.evaluation.model_selection import _errors_of_each
+from voxloom.evaluation.model_selection import errors_of_each
 
 SHORT, LONG, GUARD = Part("mine"), Part("mine", is_long=True), Part("general")
 
@@ -93,12 +93,12 @@ TEXTS = st.lists(st.sampled_from("abc"), min_size=1, max_size=5)
 @given(st.lists(TEXTS, min_size=1, max_size=4), TEXTS)
 def test_the_errors_in_long_audio_add_up_to_its_wer(references, heard):
     said = " ".join(word for words in references for word in words)
-    total = _errors_of_each(references, " ".join(heard)).sum()
+    total = errors_of_each(references, " ".join(heard)).sum()
     assert total == pytest.approx(
         pytest.importorskip("jiwer").wer(said, " ".join(heard)) * len(said.split())
     )
 
 
 def test_an_error_in_long_audio_is_its_own_utterances():
-    found = _errors_of_each([["a", "b"], ["c", "d"], ["e"]], "a b x y z e")
+    found = errors_of_each([["a", "b"], ["c", "d"], ["e"]], "a b x y z e")
     assert found.tolist() in ([0, 3, 0], [1, 2, 0])

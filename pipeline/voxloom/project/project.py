@@ -153,6 +153,7 @@ class Project:
     def _training_keys(self) -> dict[str, str]:
         ignored = {
             "decode",
+            "decode_keys",
             "deploy",
             "model",
             "encoder",
