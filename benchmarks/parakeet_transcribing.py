@@ -1,10 +1,11 @@
-"""`voxloom transcribe` and sherpa-onnx with Parakeet, on the start of four LibriVox chapters.
+"""`voxloom transcribe` and sherpa-onnx with Parakeet, on four LibriVox chapters.
 
 Each is a whole process, in fp32. sherpa-onnx runs Voxloom's export, on windows of fixed length.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import soundfile
 
-MODEL, SECONDS, WINDOW_SECONDS = "nvidia/parakeet-tdt-0.6b-v3", 60, 20
+MODEL, WINDOW_SECONDS = "nvidia/parakeet-tdt-0.6b-v3", 20
 
 
 def peer(folder: str, *recordings: str) -> None:
@@ -33,21 +34,20 @@ def peer(folder: str, *recordings: str) -> None:
             (stream := recognizer.create_stream()).accept_waveform(16000, window)
             recognizer.decode_stream(stream)
             texts.append(stream.result.text)
-        print(json.dumps({"text": " ".join(texts)}))
+        print(json.dumps({"path": path, "text": " ".join(texts)}))
 
 
 def main(folder: str) -> None:
     from corpora import DATA
     from harness import machine
+    from transcribing import wer_of
     from voxloom.audio.samples import read_audio, resample
-    from voxloom.scoring.error_rates import word_error_rate
-    from voxloom.scoring.written_form import Transcripts
-    from voxloom.text.normalize import words
 
     clips = []
     for chapter in sorted(DATA.glob("librivox/*.mp3")):
         clips.append(Path(folder, f"{chapter.stem}.wav"))
-        soundfile.write(clips[-1], resample(*read_audio(chapter), 16000)[: SECONDS * 16000], 16000)
+        soundfile.write(clips[-1], resample(*read_audio(chapter), 16000), 16000)
+        shutil.copy(chapter.with_suffix(".txt"), folder)
     voxloom = [sys.executable, "-m", "voxloom"]
     export = [*voxloom, "export", MODEL, "--output", folder]
     subprocess.run(export, check=True, stdout=subprocess.DEVNULL)
@@ -55,17 +55,15 @@ def main(folder: str) -> None:
         "sherpa-onnx": [sys.executable, __file__, folder, *clips],
         "Voxloom": [*voxloom, "transcribe", MODEL, *clips, "--format", "json"],
     }
-    seconds, texts = {}, {}
+    seconds, outputs = {}, {}
     for side, command in sides.items():
         began = time.perf_counter()
-        lines = subprocess.check_output(command, text=True).splitlines()
+        outputs[side] = subprocess.check_output(command, text=True)
         seconds[side] = time.perf_counter() - began
-        texts[side] = [" ".join(words(json.loads(line)["text"])) for line in lines]
-    print("| | seconds | times ours | words that differ from ours |\n|---|---:|---:|---:|")
+    print("| | WER | seconds | times ours |\n|---|---:|---:|---:|")
     for side, taken in seconds.items():
-        pairs = zip(texts["Voxloom"], texts[side], strict=True)
-        differ = word_error_rate([Transcripts(ours, theirs, "en") for ours, theirs in pairs])
-        print(f"| {side} | {taken:.0f} | {taken / seconds['Voxloom']:.2f} | {differ:.1%} |")
+        ratio = taken / seconds["Voxloom"]
+        print(f"| {side} | {wer_of(outputs[side]):.1%} | {taken:.0f} | {ratio:.2f} |")
     print(f"\n{machine(len(os.sched_getaffinity(0)))}")
 
 

@@ -106,11 +106,17 @@ class Backend(ABC, Generic[A, F]):
         return load_tensors(folder / WEIGHTS)[0]
 
     def load(self, folder: Path, device: str = "cpu") -> nn.Module:
+        return self.filled(self.build, folder, device)
+
+    def filled(
+        self, build: Callable[[], nn.Module], folder: Path, device: str, copies: bool = True
+    ) -> nn.Module:
+        """What `build` gives, with copies of the folder's weights or with those very tensors."""
         if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
             raise VoxloomError(f'Torch has no device "{device}" on this machine. Use "cpu".')
         with torch.inference_mode(False):  # a model may be loaded when it is first called
-            model = self.build()
-            _load_exactly(model, self.saved_weights(folder), folder, "Copy the folder again.")
+            model, cure = build(), "Copy the folder again."
+            _load_exactly(model, self.saved_weights(folder), folder, cure, copies)
         return model.to(device).eval()
 
     def start_from(self, folder: Path, modules: dict[str, nn.Module], stage: str) -> int:
@@ -204,11 +210,13 @@ def _input_signature(spec: ModelSpec) -> tuple[object, ...]:
     return spec.settings.family.label, features
 
 
-def _load_exactly(module: nn.Module, saved: dict[str, Tensor], source: Path, cure: str) -> None:
+def _load_exactly(
+    module: nn.Module, saved: dict[str, Tensor], source: Path, cure: str, copies: bool = True
+) -> None:
     wanted = {key: values.shape for key, values in module.state_dict().items()}
     found = {key: values.shape for key, values in saved.items()}
     if wrong := [key for key in wanted | found if wanted.get(key) != found.get(key)]:
         raise VoxloomError(
             f"The weights in {source} do not fit the model: {some(wrong, 3)}. {cure}"
         )
-    module.load_state_dict(saved)
+    module.load_state_dict(saved, assign=not copies)

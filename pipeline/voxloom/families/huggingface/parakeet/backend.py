@@ -89,19 +89,27 @@ class ParakeetBackend(PublishedBackend[ParakeetArch]):
     @abstractmethod
     def write_graphs(self, model: Any, folder: Path) -> None: ...
 
-    def build(self) -> EncoderModel:
+    def _empty(self) -> EncoderModel:
         # It always starts from saved weights, and drawing 600 million takes longer than loading.
         with no_init_weights():
             encoder = quiet_transformers().AutoModel.from_config(self.config().encoder_config)
-        for weight in encoder.parameters():
-            weight.data.zero_()
         return self.with_head(encoder)
+
+    def build(self) -> EncoderModel:
+        model = self._empty()
+        for weight in *model.lower.parameters(), *model.upper.parameters():
+            weight.data.zero_()
+        return model
 
     def task(self, stage: str, warmup_steps: int) -> ParakeetTask:
         return ParakeetTask(self, self.build(), warmup_steps)
 
     def load(self, folder: Path, device: str = "cpu") -> nn.Module:
         return super().load(folder, device).requires_grad_(False)
+
+    def load_for_recordings(self, folder: Path, device: str) -> nn.Module:
+        """The weights stay mapped from their file: a copy takes as long as a minute of audio."""
+        return self.filled(self._empty, folder, device, copies=False).float().requires_grad_(False)
 
     def published_weights(self, folder: Path) -> dict[str, Tensor]:
         stock = load_stock(published.stock_class(config := self.config()), config, folder)

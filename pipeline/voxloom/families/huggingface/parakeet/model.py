@@ -4,7 +4,6 @@ b: utterances, n: samples, t: 10 ms frames, m: mel bins, s: encoder frames, d: t
 u: tokens so far, j: the joiner's width. Lengths are on the host.
 """
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
@@ -14,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.activations import ACT2FN
 
 from voxloom.families.huggingface.family import HOP
+from voxloom.families.huggingface.parakeet import packing
 from voxloom.families.huggingface.parakeet.family import SUBSAMPLING
 from voxloom.families.layer_cache import LayerCache
 from voxloom.nn.layers import within
@@ -23,7 +23,6 @@ from voxloom.ops.tdt import Joiner
 
 LAYERS_FOR_EACH_UPPER = 6
 LEAST_FRAMES = 2  # for a deviation
-PACKED_FRAMES = 256  # enough for a matrix product at full speed, and attention is still cheap
 State = tuple[Tensor, Tensor]  # of the LSTM, each (layers, b, j)
 
 
@@ -35,15 +34,12 @@ def encoder_frames(frames_b: Tensor) -> Tensor:
     return (frames_b + SUBSAMPLING - 1) // SUBSAMPLING
 
 
-def _packed(sizes: list[int]) -> Iterator[list[tuple[int, int]]]:
-    """Runs of rows, each with its size, that come to about PACKED_FRAMES."""
-    group: list[tuple[int, int]] = []
-    for row, size in enumerate(sizes):
-        if group and sum(kept for _, kept in group) + size / 2 > PACKED_FRAMES:
-            yield group
-            group = []
-        group.append((row, size))
-    yield group
+def _run(
+    layers: nn.ModuleList, hidden_bsd: Tensor, mask: Tensor | list[int], positions: Tensor
+) -> Tensor:
+    for layer in layers:
+        hidden_bsd = layer(hidden_bsd, attention_mask=mask, position_embeddings=positions)
+    return hidden_bsd
 
 
 class LowerLayers(nn.Module):
@@ -57,7 +53,6 @@ class LowerLayers(nn.Module):
         self.subsampling, self.positions = encoder.subsampling, encoder.encode_positions
         self.layers = encoder.layers[: lower_count(len(encoder.layers))]
         self._scale, self._preemphasis = encoder.input_scale, extractor.preemphasis or 0.0
-        self._gap = encoder.config.conv_kernel_size // 2
         self._fft_size, self._window = extractor.n_fft, extractor.win_length
         self.about = self._scale, self._preemphasis, self._fft_size, self._window
         self.register_buffer("filters_mf", extractor.mel_filters.clone(), persistent=False)
@@ -91,27 +86,15 @@ class LowerLayers(nn.Module):
         return self.through(self.layers, self._scale * hidden_bsd, encoder_frames(frames_b))
 
     def through(self, layers: nn.ModuleList, hidden_bsd: Tensor, kept_b: Tensor) -> Tensor:
-        """A CPU pays for padding, and is slow on few frames. There, utterances lie end to end."""
         if not (self.packs and uses_cpu_methods(hidden_bsd)):
             real_bs = within(beside(hidden_bsd, kept_b), hidden_bsd.shape[1])
-            return self._run(layers, hidden_bsd, real_bs[:, None] & real_bs[..., None])
-        outputs: list[Tensor] = []
-        for group in _packed(kept_b.tolist()):
-            # The layers zero a frame that sees no other, so no convolution reaches across a gap.
-            parts = [F.pad(hidden_bsd[row, :kept], (0, 0, 0, self._gap)) for row, kept in group]
-            owners_s = torch.tensor(
-                [n for row, kept in group for n in [row] * kept + [-1] * self._gap]
-            )
-            sees_ss = (owners_s[:, None] == owners_s) & (owners_s >= 0)
-            joined_sd = self._run(layers, torch.cat(parts)[None], sees_ss[None])[0]
-            outputs += joined_sd[owners_s >= 0].split([kept for _, kept in group])
+            sees_b1ss = (real_bs[:, None] & real_bs[..., None])[:, None]
+            return _run(layers, hidden_bsd, sees_b1ss, self.positions(hidden_bsd))
+        rows, outputs = zip(hidden_bsd, kept_b.tolist(), strict=True), list[Tensor]()
+        for group in packing.groups([hidden_sd[:kept] for hidden_sd, kept in rows]):
+            sizes, positions = list(map(len, group)), self.positions(max(group, key=len)[None])
+            outputs += _run(layers, torch.cat(group)[None], sizes, positions)[0].split(sizes)
         return pad_sequence(outputs, batch_first=True)
-
-    def _run(self, layers: nn.ModuleList, hidden_bsd: Tensor, sees_bss: Tensor) -> Tensor:
-        mask, positions = sees_bss[:, None], self.positions(hidden_bsd)
-        for layer in layers:
-            hidden_bsd = layer(hidden_bsd, attention_mask=mask, position_embeddings=positions)
-        return hidden_bsd
 
     def alone(self, samples_n: Tensor) -> Tensor:
         return self(*self.log_mel(samples_n[None], torch.tensor([len(samples_n)])))[0]
@@ -123,6 +106,7 @@ class EncoderModel(nn.Module):
     def __init__(self, encoder: Any, extractor: Any) -> None:
         super().__init__()
         use_fast_linear(encoder)
+        packing.allow_packing(encoder.layers)
         self.lower = LowerLayers(encoder, extractor)
         self.upper = encoder.layers[len(self.lower.layers) :]
 
