@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from voxloom.evaluation.candidates import Part, Sample, choose
+from voxloom.evaluation.candidates import Part, Sample, choose, needs_smaller_step
 from voxloom.evaluation.model_selection import errors_of_each
 
 SHORT, LONG, GUARD = Part("mine"), Part("mine", is_long=True), Part("general")
@@ -70,6 +70,16 @@ def test_with_little_audio_a_gain_must_be_clear_on_every_part():
     for long_rate, wanted in (0.29, 0), (0.21, 1):
         scored = {0: start, 1: {SHORT: errors(20, 0.2), LONG: errors(20, long_rate)}}
         assert [choose(s, scored, start) for s in (sample_of(20), doubted)] == [1, wanted]
+
+
+@pytest.mark.parametrize(
+    ("rate", "hours", "wanted"),
+    [(0.2, 0.5, False), (0.28, 0.5, True), (0.28, 2, False), (0.3, 2, True)],
+)
+def test_a_gain_that_may_be_chance_is_trusted_only_after_an_hour_of_audio(rate, hours, wanted):
+    swings = np.resize([1.0, -1.0], 50)  # so the standard error is 1.4 points
+    scored = {0: {SHORT: np.full(50, 3.0)}, 1: {SHORT: 10 * rate + swings}}
+    assert needs_smaller_step(sample_of(50), scored, hours) == wanted
 
 
 def test_a_model_that_is_two_points_worse_is_seldom_saved():

@@ -13,7 +13,8 @@ from voxloom.evaluation.voice_selection import Voice, choose
 from voxloom.families.vits.equalizer import Equalizer, fitted_taps
 from voxloom.families.vits.unseen_phonemes import nearest_heard
 from voxloom.families.vocoder.spectra import Spectra
-from voxloom.text.tokenizers.phonemes import PhonemeTokenizer
+from voxloom.project.tokenizers import voice_language
+from voxloom.text.tokenizers.phonemes import PhonemeTokenizer, train_phoneme_tokenizer
 
 SYMBOLS = [*"_^$ ,.;?12345abcdefhijklmnoprstuvwxyzæðøŋœɐɑɒɔəɚɛɜɡɤɪɹɾʂʃʊʌʒʑɕθˈˌː", "\u0327"]
 
@@ -74,6 +75,31 @@ def test_an_english_voice_reads_mandarin_with_its_tones_and_german_without_quest
     assert said(piper_tokenizer(pinyin=True), "你好, ten 个") == "^ni2xaʊ3, tˈɛn ɡɤ4$"
     assert said(piper_tokenizer(pinyin=True), "2个", "zh") == "^ljɑŋ3ɡɤ4$"
     assert said(piper_tokenizer(), "Burg", "de") == "^bˈʊɐk$"
+
+
+@needs_espeak
+@pytest.mark.parametrize(("text", "has_tones"), [("ten 个", True), ("ten or 12", False)])
+def test_only_a_voice_that_trained_on_mandarin_reads_its_tones(text, has_tones):
+    wanted = piper_tokenizer(pinyin=True).settings
+    tuned = train_phoneme_tokenizer([(text, "")], wanted, piper_tokenizer())
+    again = train_phoneme_tokenizer([("ten", "")], wanted, tuned)
+    assert tuned.settings.pinyin == again.settings.pinyin == has_tones
+
+
+@pytest.mark.parametrize(
+    ("of_rows", "usual", "wanted"),
+    [
+        (["de", "de", "fr"], "en-gb", "de"),
+        (["de", "de", None], "en-gb", "en-gb"),
+        (["en", "en"], "en-gb", "en-gb"),
+        (["zh-CN"], "en-gb", "en-gb"),
+        (["en"], "de", "en"),
+        (["de"], None, "de"),
+        ([None, "zh"], None, None),
+    ],
+)
+def test_a_voice_takes_the_language_of_its_recordings(of_rows, usual, wanted):
+    assert voice_language(of_rows, usual) == wanted
 
 
 SAMPLE = Sample("wer", {"a": [10] * 60}, {"a": [""] * 60})

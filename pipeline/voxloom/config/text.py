@@ -54,7 +54,7 @@ class Tokens(Settings):
     few pieces; a run that exists keeps its own."""
     language: str | None = None
     """For phonemes: the language of text whose corpus names none. The default is
-    `text.language`."""
+    `text.language`, or else that of the rows or of the voice that it starts from."""
     blanks: bool = False
     """For phonemes: put a blank between each two."""
     bounds: bool = False
@@ -66,7 +66,7 @@ class Tokens(Settings):
     a `lexicon`; a run that exists keeps its own. Every model speaks by the newest."""
     pinyin: bool = False
     """For `espeak`: read Chinese as the `phoneme` type does, and write it as IPA with a digit for
-    each tone. It is on when a Piper voice in another language is fine-tuned."""
+    each tone. It is on when a Piper voice in another language is fine-tuned on Mandarin."""
     retrain: bool = False
     """Train new tokens when fine-tuning, in place of extending the model's."""
 

@@ -18,6 +18,7 @@ from voxloom.evaluation.compare import paired_sums
 CONFIDENCE = 0.95  # one-sided
 TOLERATED_WER = 0.01  # a candidate must be shown not to lose more than this to the start
 USELESS_WER = 0.9  # above this, a lower WER only means that a model writes less
+TRUSTED_HOURS = 1  # of train
 Errors = NDArray[np.float64]  # of each utterance: its word errors, or its distortion
 
 
@@ -97,6 +98,18 @@ def choose(sample: Sample, candidates: Mapping[float, Scores], start: Scores) ->
     best = min(eligible.values(), key=sample.value)
     behind = {share: sample.difference(scores, best) for share, scores in eligible.items()}
     return min(share for share, change in behind.items() if change.mean <= change.standard_error)
+
+
+def needs_smaller_step(sample: Sample, candidates: Mapping[float, Scores], hours: float) -> bool:
+    """Whether only the start and a smaller blend than all of these may be saved.
+
+    On little audio, a gain that may be chance does not pay for what tuning forgets. On more, a few
+    valid speakers must not cost most of a real gain.
+    """
+    start = candidates[0]
+    if not (best := choose(sample, candidates, start)):
+        return True
+    return hours < TRUSTED_HOURS and not sample.gains_clearly(candidates[best], start)
 
 
 def _gains(sample: Sample, scores: Scores, start: Scores) -> bool:

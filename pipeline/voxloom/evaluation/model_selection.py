@@ -10,7 +10,15 @@ import kaldialign
 import numpy as np
 
 from voxloom.data.cuts import Cut, read_cuts
-from voxloom.evaluation.candidates import USELESS_WER, Errors, Part, Sample, Scores, choose
+from voxloom.evaluation.candidates import (
+    USELESS_WER,
+    Errors,
+    Part,
+    Sample,
+    Scores,
+    choose,
+    needs_smaller_step,
+)
 from voxloom.evaluation.decoding import ModelRunner, list_keys, scored_cuts
 from voxloom.families.model_folder import SELECTION_FORMAT
 from voxloom.families.synthesizer import AudioBackend
@@ -30,7 +38,6 @@ from voxloom.util.terminal import DETAIL
 
 log = logging.getLogger(__name__)
 LONG_SECONDS = 120  # of audio that is joined
-TRUSTED_HOURS = 1  # of train
 ROWS_CHECKED = 16  # of train, for transcripts that are not of their audio
 UNRELATED_WER, RELATED_WER = 0.75, 0.6
 _GAP = ""
@@ -74,12 +81,9 @@ class Selection:
         may_stay = 0 in shares and not lacks_speakers
         for share in filter(None, shares):
             scored[share] = self._scores(share, sample, start if may_stay else None)
-        # On little audio, a gain that may be chance does not pay for what tuning forgets, and a
-        # smaller step risks less. On more, a few valid speakers must not cost most of a real gain.
-        least, best = min(filter(None, shares)), choose(sample, scored, start)
-        rivals = [share for share in scored if share or may_stay]
-        is_unclear = may_stay and not (best and sample.gains_clearly(scored[best], start))
-        is_unclear &= not best or prepared_hours(self._project, self._name) < TRUSTED_HOURS
+        least, rivals = min(filter(None, shares)), [share for share in scored if share or may_stay]
+        hours = prepared_hours(self._project, self._name)
+        is_unclear = may_stay and needs_smaller_step(sample, scored, hours)
         if is_unclear and least < 1 and not sample.harmed(scored[least], start):
             scored[least / 2], rivals = self._scores(least / 2, sample, start), [0, least / 2]
         scored = dict(sorted(scored.items()))

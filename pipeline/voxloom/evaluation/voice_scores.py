@@ -26,6 +26,7 @@ class VoiceScorer:
     def __init__(self, backend: AudioBackend[Any, Any], cuts: Sequence[Cut]) -> None:
         self._rate, self._embedder = backend.sample_rate, None
         self._references = defaultdict[str, dict[str, Vectors]](dict)  # by speaker and cut
+        self._real_mos: dict[str, float] = {}  # by cut
         with suppress(VoxloomError):
             self._embedder = SpeakerEmbedder.load()
         if not self._embedder:
@@ -37,7 +38,12 @@ class VoiceScorer:
 
     def figures(self, row: Resynthesized) -> dict[str, float]:
         sounds, known = {"": row.made, "real_": row.real}, self._references[row.cut.speaker]
-        figures = {f"{kind}mos": round(mos(sounds[kind], self._rate), 2) for kind in sounds}
+        if row.cut.id not in self._real_mos:
+            self._real_mos[row.cut.id] = round(mos(row.real, self._rate), 2)
+        figures = {
+            "mos": round(mos(row.made, self._rate), 2),
+            "real_mos": self._real_mos[row.cut.id],
+        }
         others = [embedding for name, embedding in known.items() if name != row.cut.id]
         if self._embedder and others and row.made.any() and np.isfinite(row.made).all():
             speaker_d = unit(np.mean(others, axis=0))

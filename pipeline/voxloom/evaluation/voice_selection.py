@@ -13,17 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxloom.api.offline_recognizer import OfflineRecognizer
-from voxloom.audio.samples import resample
 from voxloom.data.cuts import Cut
 from voxloom.evaluation.candidates import TOLERATED_WER, USELESS_WER, Errors, Part, Sample, Scores
-from voxloom.evaluation.decoding import PAUSE_SECONDS, ModelRunner, corpus_sample, respell
+from voxloom.evaluation.decoding import PAUSE_SECONDS, ModelRunner, respell
+from voxloom.evaluation.judge import Judge
 from voxloom.evaluation.model_selection import Selection, described, errors_of_each, joinable
 from voxloom.evaluation.voice_scores import VoiceScorer
 from voxloom.families.synthesizer import AudioBackend, Resynthesized
 from voxloom.scoring.summary import format_figures
 from voxloom.text.g2p.lexicon import as_written
-from voxloom.text.languages import is_language
 from voxloom.text.normalize import Normalizer
 from voxloom.text.words import split_words
 from voxloom.util.errors import count
@@ -148,22 +146,13 @@ class VoiceSelection(Selection):
         return split_words(scored(as_written(cut.text), language or cut.language))
 
     @cached_property
-    def _judge(self) -> OfflineRecognizer:
-        folder = self._project.references.folder(self._experiment.recognizer or "")
-        return OfflineRecognizer(folder, self._device, may_approximate=True)
+    def _judge(self) -> Judge:
+        return Judge(self._project, self._name, "valid", self._device, may_approximate=True)
 
     @cached_property
-    def _languages(self) -> dict[str, str]:
-        """Of each cut: its own, or else the experiment's, or else what the judge finds."""
-        default = self._experiment.tokens.language or self._experiment.text.language
-        found: dict[str, str] = {}
-        for corpus, cuts in self._cuts.items():
-            if not default and not all(is_language(cut.language) for cut in cuts):
-                cuts = list(
-                    map(self._judge.with_languages(corpus_sample(self._project, corpus)), cuts)
-                )
-            found |= {c.id: c.language if is_language(c.language) else default or "" for c in cuts}
-        return found
+    def _scorers(self) -> dict[str, VoiceScorer]:
+        """By corpus. The first candidate fills it, and all hear the same recordings."""
+        return {}
 
     def _voice(
         self, sample: Sample, runner: ModelRunner, share: float, sampling: dict[str, float]
@@ -174,7 +163,7 @@ class VoiceSelection(Selection):
         for corpus, cuts in self._cuts.items():
             rows = list(backend.remake(runner.model, cuts, settings))
             errors[Part(corpus)] = self._word_errors(rows, backend.sample_rate)
-            scorer = VoiceScorer(backend, cuts)
+            scorer = self._scorers[corpus] = self._scorers.get(corpus) or VoiceScorer(backend, cuts)
             for row in rows[:: -(-len(rows) // LISTENED)]:
                 for figure, value in ({"mcd": row.figures["mcd"]} | scorer.figures(row)).items():
                     figures[figure].append(value)
@@ -190,12 +179,12 @@ class VoiceSelection(Selection):
         """Utterances are heard in runs, so that a judge with a fixed window pads less."""
         made, judge = {row.cut.id: row.made for row in rows}, self._judge
         groups = list(joinable([row.cut for row in rows], JOINED_SECONDS))
-        languages = [self._languages[group[0].id] for group in groups]
+        languages = [judge.language(group[0]) for group in groups]
         pause = 0, round(PAUSE_SECONDS * rate)
         joined = (
             np.concatenate([np.pad(made[cut.id], pause) for cut in group]) for group in groups
         )
-        texts = judge.texts([resample(samples, rate, judge.rate) for samples in joined], languages)
+        texts = judge.texts(list(joined), rate, languages)
         scored, said, records = Normalizer(self._experiment.text).scored, [], []
         for group, language, text in zip(groups, languages, texts, strict=True):
             said.append([self._words(cut, language) for cut in group])

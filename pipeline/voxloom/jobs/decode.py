@@ -5,16 +5,16 @@ import itertools
 import logging
 import time
 from collections.abc import Iterator
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
-from voxloom.api.offline_recognizer import OfflineRecognizer, TranscriptCache
-from voxloom.audio.samples import Samples, resample, write_audio
+from voxloom.api.offline_recognizer import TranscriptCache
+from voxloom.audio.samples import write_audio
 from voxloom.data.cuts import FORMAT, Cut
-from voxloom.evaluation.decoding import ModelRunner, corpus_sample, list_keys, respell, scored_cuts
+from voxloom.evaluation.decoding import ModelRunner, list_keys, respell, scored_cuts
+from voxloom.evaluation.judge import Judge
 from voxloom.evaluation.voice_scores import VoiceScorer
 from voxloom.families.audio_settings import AudioDecode
 from voxloom.families.model_folder import WEIGHTS, kept_start, search_settings
@@ -25,7 +25,6 @@ from voxloom.launch.devices import one_device
 from voxloom.project.leaks import Leaks, saved_data
 from voxloom.project.references import folder_name
 from voxloom.text.g2p.lexicon import as_written
-from voxloom.text.languages import is_language
 from voxloom.text.normalize import Normalizer
 from voxloom.training.provenance import weights_id
 from voxloom.util import hashing
@@ -114,7 +113,10 @@ def _generate(
     assert isinstance(settings, AudioDecode) and isinstance(backend, AudioBackend)
     rate, scored = backend.sample_rate, Normalizer(project.experiments[name].text).scored
     recognizer, folder = settings.recognizer, project.paths.audio(name, split)
-    judge = _Judge(context, name, split, recognizer, runner.device) if recognizer else None
+    judge = Judge(project, name, split, runner.device) if recognizer else None
+    if recognizer:
+        parts = project.paths.judge_cache(folder_name(recognizer))
+        known = TranscriptCache(parts, [_judge_digest(context)])
     speaks = project.experiments[name].family.role == "speaks"
     scorer = VoiceScorer(backend, cuts) if speaks else None
     if keeps_samples:
@@ -122,7 +124,7 @@ def _generate(
     outputs, number, began = backend.remake(runner.model, cuts, settings), 0, time.perf_counter()
     while group := list(itertools.islice(outputs, JUDGE_BATCH_SIZE if judge else 1)):
         seconds = (time.perf_counter() - began) / len(group)
-        transcripts = judge.texts(group, rate) if judge else [{}] * len(group)
+        transcripts = _heard(judge, known, group, rate) if judge else [{}] * len(group)
         for row, texts in zip(group, transcripts, strict=True):
             cut, _, generated, figures = row
             figures = figures | (scorer.figures(row) if scorer else {})
@@ -137,48 +139,23 @@ def _generate(
         began = time.perf_counter()
 
 
-class _Judge:
-    """Transcribes generated audio. Transcripts of the real audio are cached for all experiments."""
-
-    def __init__(
-        self, context: Context, name: str, split: str, reference: str, device: str
-    ) -> None:
-        project = context.project
-        folder, experiment = project.references.folder(reference), project.experiments[name]
-        # With no language model, which would guess at unclear words.
-        self._recognizer = OfflineRecognizer(folder, device)
-        self._default_language = experiment.tokens.language or experiment.text.language
-        self._corpus_of = lambda cut: project.origin_of(name, split, cut.id)[0]
-        self._language_id = cache(
-            lambda corpus: self._recognizer.with_languages(corpus_sample(project, corpus))
+def _heard(
+    judge: Judge, known: TranscriptCache, group: list[Resynthesized], rate: int
+) -> list[dict[str, str]]:
+    """Each row's transcripts. Those of real audio are `known` to all experiments."""
+    languages = [judge.language(row.cut) for row in group]
+    keys = [
+        hashing.key(hashlib.sha256(row.real.tobytes()).hexdigest(), row.cut.text, language)
+        for row, language in zip(group, languages, strict=True)
+    ]
+    if new := {key: place for place, key in enumerate(keys) if key not in known}:
+        real, spoken = (
+            [group[at].real for at in new.values()],
+            [languages[at] for at in new.values()],
         )
-        parts = project.paths.judge_cache(folder_name(reference))
-        self._cache = TranscriptCache(parts, [_judge_digest(context)])
-
-    def _transcribe(self, audio: list[Samples], rate: int, cuts: list[Cut]) -> list[str]:
-        resampled = [resample(samples, rate, self._recognizer.rate) for samples in audio]
-        return self._recognizer.texts(resampled, [cut.language for cut in cuts])
-
-    def language(self, cut: Cut) -> str:
-        if is_language(cut.language):
-            return cut.language
-        return self._default_language or self._language_id(self._corpus_of(cut))(cut).language
-
-    def texts(self, group: list[Resynthesized], rate: int) -> list[dict[str, str]]:
-        group = [
-            row._replace(cut=row.cut._replace(language=self.language(row.cut))) for row in group
-        ]
-        keys = [
-            hashing.key(hashlib.sha256(real.tobytes()).hexdigest(), cut.text, cut.language)
-            for cut, real, *_ in group
-        ]
-        new = {key: row for key, row in zip(keys, group, strict=True) if key not in self._cache}
-        if new:
-            audio, cuts = [row.real for row in new.values()], [row.cut for row in new.values()]
-            self._cache.add(dict(zip(new, self._transcribe(audio, rate, cuts), strict=True)))
-        hypotheses = self._transcribe([row.made for row in group], rate, [row.cut for row in group])
-        pairs = zip(hypotheses, keys, strict=True)
-        return [{"hypothesis": text, "heard_in_real": self._cache[key]} for text, key in pairs]
+        known.add(dict(zip(new, judge.texts(real, rate, spoken), strict=True)))
+    pairs = zip(judge.texts([row.made for row in group], rate, languages), keys, strict=True)
+    return [{"hypothesis": text, "heard_in_real": known[key]} for text, key in pairs]
 
 
 def _clear_samples(folder: Path) -> None:

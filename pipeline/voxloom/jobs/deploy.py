@@ -7,7 +7,6 @@ import torch
 from rapidfuzz.distance import Levenshtein
 
 from voxloom.api.export import exported
-from voxloom.api.offline_recognizer import OfflineRecognizer
 from voxloom.api.piper_runtime import Piper
 from voxloom.api.runtimes import Exported
 from voxloom.config.deploy import Runtime
@@ -16,6 +15,7 @@ from voxloom.data.index import speaker_number
 from voxloom.data.preprocess import samples_of
 from voxloom.evaluation.compare import paired_test
 from voxloom.evaluation.decoding import respell, scored_cuts
+from voxloom.evaluation.judge import Judge
 from voxloom.families.model_folder import search_settings
 from voxloom.families.spec import ModelSpec
 from voxloom.jobs.runner import Context
@@ -118,7 +118,7 @@ def _heard(
 ) -> dict[str, str]:
     """What the judge hears when Piper speaks each of `ours`, by id."""
     project, by_speaker = context.project, defaultdict[int, list[Record]](list)
-    judge = OfflineRecognizer(project.references.folder(project.experiments[name].recognizer or ""))
+    judge = Judge(project, name, project.deployed_split(name), "cpu")
     speakers = ModelSpec.load(project.paths.model(name)).speakers
     known = sorted(speakers)
     for row in ours:
@@ -128,7 +128,7 @@ def _heard(
         said = [as_written(cuts[row["id"]].text) for row in rows]
         audio = tracked(piper.speak(said, speaker, judge.rate), label, rows.__len__)
         for row, samples in zip(rows, audio, strict=True):
-            texts[row["id"]] = judge.texts([samples], [row["language"]])[0]
+            texts[row["id"]] = judge.texts([samples], judge.rate, [row["language"]])[0]
     return texts
 
 

@@ -1,6 +1,7 @@
 """An experiment's tokens: new ones, those of the model that it starts from, or those of its run."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from voxloom.project import runs
 from voxloom.project.project import Project
 from voxloom.project.schema import Experiment
 from voxloom.text.g2p.lexicon import parse_lexicon
+from voxloom.text.languages import is_language, language_code
 from voxloom.text.tokenizers.base import Tokenizer, extend_tokenizer, train_tokenizer, unknown_share
 from voxloom.text.tokenizers.phonemes import (
     PhonemeTokenizer,
@@ -45,10 +47,25 @@ def make_tokenizer(
         start = tokenizer_of(project.references.folder(reference), experiment.family)
     tokens, text = experiment.tokens, experiment.text
     if tokens.are_sounds:
+        inherited = start.settings.language if isinstance(start, PhonemeTokenizer) else None
+        if tokens.type != "symbols" and tokens.language == inherited:
+            named = (language or text.language for _, language in transcripts())
+            tokens = tokens.model_copy(update={"language": voice_language(named, inherited)})
         return train_phoneme_tokenizer(transcripts(), tokens, start, text, lexicon)
     if not start:
         return train_tokenizer(transcripts, tokens, text=text)
     return adapted(start, experiment, transcripts)
+
+
+def voice_language(of_rows: Iterable[str | None], usual: str | None) -> str | None:
+    """What a voice reads unmarked text as: the commonest language, unless a row is in `usual`.
+
+    A voice that has none reads English, and an English one reads Chinese too.
+    """
+    counts = Counter(name if name and is_language(name) else usual or "en" for name in of_rows)
+    own, commonest = language_code(usual or "en"), max(counts, key=counts.__getitem__, default="en")
+    is_read = own in map(language_code, counts) or (own, language_code(commonest)) == ("en", "zh")
+    return usual if is_read or not counts else commonest
 
 
 def adapted(

@@ -238,12 +238,13 @@ def train_phoneme_tokenizer(
     normaliser unless `text` is given.
     """
     symbols: Sequence[str] = SPECIALS
+    knows_tones = isinstance(inherited, PhonemeTokenizer) and inherited.settings.pinyin
     normalizer = Normalizer(text or (inherited.normalizer.settings if inherited else Text()))
     if isinstance(inherited, PhonemeTokenizer):
         symbols, before = SPECIALS if settings.retrain else inherited.symbols, inherited.settings
         lexicon = {**inherited.lexicon, **(lexicon or {})}
         kept: dict[str, object] = {"blanks": before.blanks, "bounds": before.bounds}
-        kept["pinyin"] = settings.pinyin or before.pinyin
+        kept["pinyin"] = settings.pinyin or knows_tones
         kept["language"] = settings.language or before.language
         if settings.type == "phoneme":
             kept["type"] = before.type
@@ -259,6 +260,8 @@ def train_phoneme_tokenizer(
         except ReadingError as error:
             raise VoxloomError(f'In the transcript "{transcript}", {error}') from None
     symbols = [*symbols, *sorted(seen - set(symbols))]
+    if not knows_tones and seen.isdisjoint(ipa.TONES):  # its tones would be noise
+        settings = settings.model_copy(update={"pinyin": False})
     return PhonemeTokenizer(symbols, settings, normalizer, lexicon)
 
 

@@ -38,7 +38,7 @@ def groups(utterances: list[Tensor]) -> Iterator[list[Tensor]]:
 
 
 class _Attention(stock.ParakeetEncoderAttention):
-    def forward(  # type: ignore[override]
+    def forward(
         self, hidden_states: Tensor, position_embeddings: Tensor, attention_mask: Any
     ) -> tuple[Tensor, Tensor | None]:
         if not isinstance(attention_mask, list):
