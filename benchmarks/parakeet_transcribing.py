@@ -39,8 +39,7 @@ def peer(folder: str, *recordings: str) -> None:
 
 def main(folder: str) -> None:
     from corpora import DATA
-    from harness import machine
-    from transcribing import wer_of
+    from transcribing import print_table
     from voxloom.audio.samples import read_audio, resample
 
     clips = []
@@ -60,11 +59,7 @@ def main(folder: str) -> None:
         began = time.perf_counter()
         outputs[side] = subprocess.check_output(command, text=True)
         seconds[side] = time.perf_counter() - began
-    print("| | WER | seconds | times ours |\n|---|---:|---:|---:|")
-    for side, taken in seconds.items():
-        ratio = taken / seconds["Voxloom"]
-        print(f"| {side} | {wer_of(outputs[side]):.1%} | {taken:.0f} | {ratio:.2f} |")
-    print(f"\n{machine(len(os.sched_getaffinity(0)))}")
+    print_table(seconds, outputs)
 
 
 if __name__ == "__main__":

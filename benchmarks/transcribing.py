@@ -37,9 +37,18 @@ def wer_of(output: str) -> float:
     return word_error_rate([Transcripts(scored(said), scored(text), "en") for said, text in pairs])
 
 
+def print_table(seconds: dict[str, float], outputs: dict[str, str]) -> None:
+    from harness import machine
+
+    print("| | WER | seconds | times ours |\n|---|---:|---:|---:|")
+    for side, taken in seconds.items():
+        ratio = taken / seconds["Voxloom"]
+        print(f"| {side} | {wer_of(outputs[side]):.1%} | {taken:.1f} | {ratio:.2f} |")
+    print(f"\n{machine(len(os.sched_getaffinity(0)))}")
+
+
 def main(folder: str) -> None:
     from corpora import DATA
-    from harness import machine
     from voxloom.launch.processes import ALLOCATOR
 
     if not (chapters := sorted(DATA.glob("librivox/*.mp3"))):
@@ -63,12 +72,7 @@ def main(folder: str) -> None:
             began = time.perf_counter()
             outputs[side] = subprocess.check_output(command, env=os.environ | variables, text=True)
             times[side].append(time.perf_counter() - began)
-    seconds = {side: statistics.median(values) for side, values in times.items()}
-    print("| | WER | seconds | times ours |\n|---|---:|---:|---:|")
-    for side, taken in seconds.items():
-        ratio = taken / seconds["Voxloom"]
-        print(f"| {side} | {wer_of(outputs[side]):.1%} | {taken:.1f} | {ratio:.2f} |")
-    print(f"\n{machine(len(os.sched_getaffinity(0)))}")
+    print_table({side: statistics.median(values) for side, values in times.items()}, outputs)
 
 
 if __name__ == "__main__":
