@@ -123,6 +123,7 @@ PRESETS = {
 _PRIOR_BUDGET = Budget(batch_seconds=12, epochs=4, steps=(1400, 20_000), warmup_steps=(50, 50))
 _PRIOR_TRAIN = {"lr": 1e-3, "weight_decay": 0, "clip": 0, "blends": BLENDS}
 _PRIOR_TRAIN |= {"save_every": 700, "log_every": 50, "valid_seconds": 150}
+_PRIOR_TRAIN |= {"ema_age": 0.03}  # a longer average would reach back into `catch_up_steps`
 
 
 class Vits(WaveFamily):
