@@ -18,16 +18,16 @@ WHISPER = "tuned"
 
 def job_seconds(folder: Path) -> dict[str, float]:
     """Of each experiment's training jobs, from Snakemake's own record."""
-    seconds, seen = dict[str, float](), set[tuple[str, float]]()
+    seconds, seen = dict[str, float](), set[tuple[str, str]]()
     for file in filter(Path.is_file, (folder / ".snakemake" / "metadata").rglob("*")):
         job = json.loads(file.read_bytes())
         name = job["rule"].removeprefix("train_").partition("+")[0]
         if job["rule"] == "select_model":  # choosing its model is part of a training
             finished = next(path for path in job["input"] if path.endswith("finished.json"))
             name = Path(finished).parts[2]
-        if (started := (name, job["starttime"])) not in seen:  # a job has a record for each output
+        if (key := (name, job["rule"])) not in seen:  # a job has a record for each output
             seconds[name] = seconds.get(name, 0) + job["endtime"] - job["starttime"]
-            seen.add(started)
+            seen.add(key)
     return seconds
 
 
