@@ -19,7 +19,8 @@ from voxloom.families.vits.equalizer import SECONDS, Equalizer, fitted_taps
 from voxloom.families.vits.family import VitsArch, VitsDecode
 from voxloom.families.vits.flows import ShiftFlow, WaveNet
 from voxloom.families.vits.model import Vits
-from voxloom.families.vits.tasks import PriorTask, VitsTask, request_tensors, spoken
+from voxloom.families.vits.speaking import request_tensors, spoken
+from voxloom.families.vits.tasks import PriorTask, VitsTask
 from voxloom.families.vits.text_encoder import TextEncoder
 from voxloom.families.vits.unseen_phonemes import nearest_heard
 from voxloom.families.vocoder.task import spectra_for, vocoder_for

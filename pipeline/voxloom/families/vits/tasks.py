@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import softshrink
 
-from voxloom.audio.samples import Samples, write_audio
+from voxloom.audio.samples import write_audio
 from voxloom.config.data import Waveform
 from voxloom.data.batches import Batch, collate
 from voxloom.data.features import FULL_SCALE
@@ -20,10 +20,11 @@ from voxloom.families.vits.equalizer import SECONDS, log_gains, loud_frames
 from voxloom.families.vits.family import ONLY_FOR_TRAINING, VitsArch, VitsDecode
 from voxloom.families.vits.model import Encoded, Vits
 from voxloom.families.vits.posterior_pretraining import CLIPS, Imitation
+from voxloom.families.vits.speaking import spoken
 from voxloom.families.vocoder.spectra import scaled
 from voxloom.families.vocoder.task import WaveTask
 from voxloom.scoring.distortion import mel_cepstral_distortion
-from voxloom.training.task import Task, Term, tensor_for
+from voxloom.training.task import Task, Term
 from voxloom.util.files import atomic
 
 REVIEW_SECONDS, REVIEW_SAMPLES = 120, 4
@@ -195,17 +196,6 @@ class PriorTask(_Encoding):
 
     def blocks(self) -> list[nn.Module]:
         return [*self.model.text.blocks, *self.model.flow.shifts]
-
-
-def request_tensors(model: Vits, request: Request) -> list[Tensor]:
-    return [tensor_for(model, np.array(values)) for values in (request.tokens, request.key)]
-
-
-@torch.no_grad()
-def spoken(model: Vits, request: Request, speaker: int, settings: VitsDecode) -> Samples:
-    tokens_u, key = request_tensors(model, request)
-    controls = settings.speed, settings.noise, settings.duration_noise
-    return model.speak(tokens_u, speaker, key, *controls).float().cpu().numpy()
 
 
 def _plot_alignments(paths: dict[str, NDArray[np.int64]], file: Path) -> None:
