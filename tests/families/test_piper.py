@@ -64,9 +64,10 @@ def save_checkpoint(piper, folder):
     return model
 
 
-def save_voice(folder, text):
-    usual, lexicon = backend_of("vits").spec, {"Okafor": "JH OW1"}
-    tokenizer = train_phoneme_tokenizer([(text, "")], usual.tokenizer.settings, None, None, lexicon)
+def save_voice(folder, text, **tokens):
+    usual, lexicon = backend_of("vits").spec, {"Okafor": "Joe" if tokens else "JH OW1"}
+    settings = usual.tokenizer.settings.model_copy(update=tokens)
+    tokenizer = train_phoneme_tokenizer([(text, "")], settings, None, None, lexicon)
     backend = backend_for(ModelSpec(usual.settings, tokenizer, 5.0, usual.speakers))
     backend.spec.save(folder)
     save_tensors(folder / "model.safetensors", randomized(backend.build()).state_dict(), {})
@@ -161,6 +162,20 @@ def test_an_exported_voice_speaks_in_both_runtimes(piper, tmp_path):
     assert_same(by_piper(piper, graph, text, 1), ours.synthesize(text, speaker="bo"))
     wanted = ours.synthesize("Joe 你好银行。", speaker="ann")
     assert_same(by_sherpa(graph, "okafor你好银行。"), wanted)
+
+
+@pytest.mark.long
+@needs_piper
+@needs_espeak
+def test_a_piper_voice_that_learned_mandarin_speaks_it_in_sherpa_onnx(piper, tmp_path, monkeypatch):
+    monkeypatch.setattr("voxloom.text.g2p.english.words", lambda: ["joe"])  # espeak-ng is slow
+    framed = {"type": "espeak", "language": "en-us", "reading": 2, "bounds": True, "pinyin": True}
+    save_voice(folder := tmp_path / "voice", "Hi, Joe. 你好银行", **framed)
+    graph, *_ = export(folder, tmp_path / "onnx")
+    ours = Synthesizer(folder, **STILL)
+    assert_same(by_piper(piper, graph, "Joe.", 1), ours.synthesize("Joe.", speaker="bo"))
+    wanted = ours.synthesize("Joe 你好银行。", speaker="ann")
+    assert_same(by_sherpa(graph, "joe你好银行。"), wanted)
 
 
 @pytest.mark.slow

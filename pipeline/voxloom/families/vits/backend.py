@@ -110,7 +110,9 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
 
         path = output / self.export_names(folder)[0]
         runtimes = Runtimes(self.spec, self.tokenizer, self.sample_rate)
-        write_graph(cast(Vits, self.load(folder)), runtimes.metadata(), path)
+        write_graph(
+            cast(Vits, self.load(folder)), runtimes.metadata(), runtimes.bounds_in_graph, path
+        )
         return [path, *runtimes.write(path)]
 
     def export_names(self, folder: Path) -> list[str]:

@@ -85,9 +85,9 @@ class _GriffinLim(nn.Module):
 
 
 class _Inference(nn.Module):
-    def __init__(self, model: Vits) -> None:
+    def __init__(self, model: Vits, bounds: Sequence[int]) -> None:
         super().__init__()
-        self.model, decoder = model, model.decoder
+        self.model, self.bounds, decoder = model, bounds, model.decoder
         if isinstance(decoder, SpectralDecoder):
             self.griffin_lim = _GriffinLim(decoder.spectra, decoder.iterations)
 
@@ -95,6 +95,9 @@ class _Inference(nn.Module):
         self, tokens_1u: Tensor, lengths_1: Tensor, scales: Tensor, speaker_1: Tensor | None = None
     ) -> Tensor:
         model, (noise, length, duration_noise) = self.model, scales.unbind()
+        if self.bounds:
+            start_11, end_11 = (tokens_1u.new_full((1, 1), token) for token in self.bounds)
+            tokens_1u, lengths_1 = torch.cat([start_11, tokens_1u, end_11], 1), lengths_1 + 2
         speaker_1s = model.speakers.weight if speaker_1 is None else model.speakers(speaker_1)
         speaker_b1s = speaker_1s[None]
         like_bu2 = tokens_1u[..., None].expand(-1, -1, 2).float()
@@ -117,7 +120,10 @@ class _Inference(nn.Module):
         return audio_n[None, None]
 
 
-def write_graph(model: Vits, metadata: dict[str, object], path: Path) -> None:
+def write_graph(
+    model: Vits, metadata: dict[str, object], bounds: Sequence[int], path: Path
+) -> None:
+    """If there are `bounds`, the graph puts those two tokens around its input."""
     for layer in list(model.modules()):
         if parametrize.is_parametrized(layer):
             parametrize.remove_parametrizations(layer, "weight")
@@ -125,7 +131,9 @@ def write_graph(model: Vits, metadata: dict[str, object], path: Path) -> None:
     inputs["scales"] = torch.ones(3)
     if model.speakers.num_embeddings > 1:
         inputs["sid"] = torch.tensor([0])
-    save_graph(model, _Inference(model).eval(), inputs, {"input": [1]}, ["output"], metadata, path)
+    save_graph(
+        model, _Inference(model, bounds).eval(), inputs, {"input": [1]}, ["output"], metadata, path
+    )
 
 
 class Runtimes:
@@ -140,8 +148,12 @@ class Runtimes:
         is_usual = tokenizer.type == "phoneme" and language_code(self._language) in ("", "en", "zh")
         is_american = is_usual or (self._is_english and "-" not in self._language)
         self._voice = "en-us" if is_american else self._language
-        self._has_pinyin = is_usual and not self._ids.keys().isdisjoint(TONES)
-        self._reads_pinyin = self._has_pinyin or self._settings.pinyin
+        has_tones = is_usual and not self._ids.keys().isdisjoint(TONES)
+        self._has_pinyin = has_tones or self._settings.pinyin
+        # sherpa-onnx's front end for Piper finds no Chinese words, and its others mark no bounds.
+        self._is_pipers = self._settings.bounds and not self._has_pinyin
+        graph_marks_bounds = self._settings.bounds and not self._is_pipers
+        self.bounds_in_graph = [self._ids[START], self._ids[END]] if graph_marks_bounds else []
         self._has_english = tokenizer.type != "symbols" and (is_usual or self._is_english)
 
     def metadata(self) -> dict[str, object]:
@@ -150,7 +162,7 @@ class Runtimes:
         One marks a sentence's bounds as Piper does. `jieba` finds Chinese words, but knows English
         ones only in lower case. "Chinese" takes any case, and keeps every punctuation mark.
         """
-        is_pipers = self._settings.bounds
+        is_pipers = self._is_pipers
         return {
             **{"model_type": "vits", "comment": "piper", "sample_rate": self._rate},
             **{"language": self._language if is_pipers else "Chinese", "voice": self._voice},
@@ -187,7 +199,7 @@ class Runtimes:
         ids = {symbol: [token] for symbol, token in self._ids.items() if len(symbol) == 1}
         if self._tokenizer.type == "phoneme":
             ids |= self._from_ipa()
-        ids |= {"_": [0] * settings.blanks} | ({} if settings.bounds else {START: [], END: []})
+        ids |= {"_": [0] * settings.blanks} | ({} if self._is_pipers else {START: [], END: []})
         speakers = self._spec.speakers
         return {
             "audio": {"sample_rate": self._rate},
@@ -223,7 +235,7 @@ class Runtimes:
         return [nearest for unit in units for nearest in substitute(unit) or ()]
 
     def _sherpa_ids(self) -> dict[str, int]:
-        if self._settings.bounds:
+        if self._is_pipers:
             return {symbol: token for symbol, token in self._ids.items() if len(symbol) == 1}
         ids = {BREAK if symbol == " " else symbol: token for symbol, token in self._ids.items()}
         marks = {mark: ids.get(PAUSES[mark], ids.get(BREAK)) for mark in MARKS}
@@ -239,7 +251,7 @@ class Runtimes:
                 if unit not in PAUSES
             ]
             units = self._in_vocabulary(spoken)
-            if self._settings.bounds:
+            if self._is_pipers:
                 yield f"{text} || {' '.join(''.join(units).split())}\n" * bool(units)
             elif units and " " not in text:
                 is_apart = has_break and words[-1].kind != "pinyin"
@@ -255,7 +267,7 @@ class Runtimes:
             log.info("espeak-ng reads %s words for the lexicon, which takes a minute.", size)
             ipa = zip(arpabet, espeak.each_alone(list(arpabet), self._voice), strict=True)
             entries = {text: [Word(text, phonemes, "ipa")] for text, phonemes in ipa}
-        if self._reads_pinyin:
+        if self._has_pinyin:
             from voxloom.text.g2p import mandarin
 
             for text, readings in mandarin.dictionary():
