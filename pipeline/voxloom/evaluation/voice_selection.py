@@ -81,6 +81,7 @@ class VoiceSelection(Selection):
 
     def run(self, speakers: tuple[str, ...]) -> Record:
         experiment, self._metric = self._experiment, "wer"
+        self._scorers: dict[str, VoiceScorer] = {}  # by corpus, for all candidates
         shares, family = experiment.blends, experiment.family
         if not self._cuts:
             return self._record(shares[-1], "Valid has no audio that was not trained on")
@@ -148,11 +149,6 @@ class VoiceSelection(Selection):
     @cached_property
     def _judge(self) -> Judge:
         return Judge(self._project, self._name, "valid", self._device, may_approximate=True)
-
-    @cached_property
-    def _scorers(self) -> dict[str, VoiceScorer]:
-        """By corpus. The first candidate fills it, and all hear the same recordings."""
-        return {}
 
     def _voice(
         self, sample: Sample, runner: ModelRunner, share: float, sampling: dict[str, float]

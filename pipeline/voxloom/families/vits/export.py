@@ -162,12 +162,11 @@ class Runtimes:
         One marks a sentence's bounds as Piper does. `jieba` finds Chinese words, but knows English
         ones only in lower case. "Chinese" takes any case, and keeps every punctuation mark.
         """
-        is_pipers = self._is_pipers
         return {
             **{"model_type": "vits", "comment": "piper", "sample_rate": self._rate},
-            **{"language": self._language if is_pipers else "Chinese", "voice": self._voice},
+            **{"language": self._language if self._is_pipers else "Chinese", "voice": self._voice},
             **{"n_speakers": len(self._spec.speakers), "jieba": int(self._has_pinyin)},
-            "add_blank": int(self._settings.blanks and not is_pipers),
+            "add_blank": int(self._settings.blanks and not self._is_pipers),
             "punctuation": " ".join(MARKS),
         }
 
