@@ -77,8 +77,12 @@ if (split) {
   split.onchange = load;
   search.oninput = order.onchange = () => draw(AT_ONCE);
   more.onclick = () => draw(shown * 4);
-  // After Back, a browser puts the old choices into the fields only once the page has loaded.
-  addEventListener("pageshow", () => setTimeout(load));
+  // The page keeps its own choices for Back: a browser would refill the fields at no set time, and with no event.
+  const fields = [split, search, order];
+  for (const kind of ["input", "hashchange"]) addEventListener(kind, () => history.replaceState(fields.map((field) => field.value), ""));
+  history.state?.forEach((value, index) => (fields[index].value = value));
+  if (!split.value) split.selectedIndex = 0; // the report was written again, without that split
+  load();
 }
 for (const audio of document.querySelectorAll("[data-clip]")) withClip(audio, audio.dataset.clip);
 const pauseOthers = ({ target }) => document.querySelectorAll("audio").forEach((audio) => audio === target || audio.pause());
