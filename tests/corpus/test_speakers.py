@@ -24,7 +24,7 @@ from voxloom.cli.transcribe import Request
 from voxloom.config.corpus import Corpus
 from voxloom.corpus.segmenting.recordings import recordings_of
 from voxloom.corpus.speakers.channels import Channels
-from voxloom.corpus.speakers.clustering import best_path, speaker_centres, unit
+from voxloom.corpus.speakers.clustering import Windows, best_path, speaker_centres, unit
 from voxloom.corpus.speakers.turns import SpeakerLinker, Timeline, Turn
 from voxloom.inference import Recognizer
 from voxloom.util.errors import VoxloomError
@@ -62,10 +62,23 @@ def test_it_counts_clusters_or_takes_the_number(speakers, turns):
     generator = np.random.default_rng(0)
     voices = unit(generator.normal(1, 0.8, (speakers, 64)))
     said = np.repeat(np.arange(turns) % speakers, 10)
-    windows = unit(voices[said] + generator.normal(0, 0.06, (len(said), 64))).astype(np.float32)
+    embeddings = unit(voices[said] + generator.normal(0, 0.06, (len(said), 64))).astype(np.float32)
+    windows = Windows(embeddings, np.full(50 * len(said) + 100, 0.05, np.float32), 150)
     centres = speaker_centres(windows)
     assert len(centres) == speakers and (centres @ voices.T).max(0).min() > 0.98
     assert len(speaker_centres(windows, 2)) == 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_speaker_of_two_seconds_is_found_and_a_window_with_two_voices_is_none(seed):
+    generator = np.random.default_rng(seed)
+    voices, said = unit(generator.normal(1, 1, (3, 256))), np.repeat([0, 1, 2], [600, 200, 600])
+    heard = np.array([voices[said[first:][:150]].mean(0) for first in range(0, 1251, 50)])
+    embeddings = unit(heard + generator.normal(0, 0.02, heard.shape)).astype(np.float32)
+    costs = np.where(np.diff(said, prepend=0), 0.02, 0.25).astype(np.float32)
+    windows = Windows(embeddings, costs, 150)
+    labels = windows.labels(speaker_centres(windows))
+    assert len(set(labels)) == 3 and np.flatnonzero(np.diff(labels)).tolist() == [599, 799]
 
 
 def test_a_person_has_one_name_in_all_recordings():

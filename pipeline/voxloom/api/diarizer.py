@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from voxloom.api.speaker_embedding import WINDOW, SpeakerEmbedder
 from voxloom.audio.samples import Samples
-from voxloom.corpus.speakers.clustering import OVERLAP, Vectors, best_path, speaker_centres
+from voxloom.corpus.speakers.clustering import OVERLAP, Vectors, Windows, speaker_centres
 from voxloom.corpus.speakers.turns import Turn, speaker_name
 from voxloom.families.long_audio import vad
 from voxloom.families.long_audio.speech import FRAME_RATE, find_speech, levels_of
 
 HOP, FRAME = WINDOW // OVERLAP, vad.RATE // FRAME_RATE  # in samples
 BLOCK = 60 * vad.RATE
-# A change of speaker costs less in a pause. The costs are in cosine, times seconds.
-CHANGE_COST, COST_IN_PAUSE, CLEAR_PAUSE_FRAMES = 0.25, 0.03, 20
+# A change of speaker costs less in a pause. The costs are in cosine, times windows' lengths.
+CHANGE_COST, COST_IN_PAUSE, CLEAR_PAUSE_FRAMES = 0.25, 0.02, 20
 JOINED_FRAMES = 100  # a shorter pause is part of the turn
 
 
@@ -82,15 +82,10 @@ class Embedded(NamedTuple):
         """With no number of `speakers`, it is estimated."""
         if not len(frames_t := self.frames_t):
             return Diarization([], {})
-        centres_kd = speaker_centres(self.embeddings_wd, speakers)
-        scores_kw = centres_kd @ self.embeddings_wd.T / FRAME_RATE
-        middles_w = (np.arange(scores_kw.shape[1]) * HOP + WINDOW / 2) / FRAME
-        scores_tk = np.empty((len(frames_t), len(centres_kd)), np.float32)
-        for label, scores_w in enumerate(scores_kw):
-            scores_tk[:, label] = np.interp(np.arange(len(frames_t)), middles_w, scores_w)
         pauses_t = np.diff(frames_t, prepend=frames_t[0] - 1) - 1
         costs_t = np.interp(pauses_t, [0, CLEAR_PAUSE_FRAMES], [CHANGE_COST, COST_IN_PAUSE])
-        labels_t = best_path(scores_tk, costs_t.astype(np.float32))
+        windows = Windows(self.embeddings_wd, costs_t.astype(np.float32), WINDOW / FRAME)
+        labels_t = windows.labels(centres_kd := speaker_centres(windows, speakers))
 
         firsts = np.flatnonzero((np.diff(labels_t, prepend=-1) != 0) | (pauses_t >= JOINED_FRAMES))
         lasts, labels = np.append(firsts[1:], len(frames_t)) - 1, labels_t[firsts].tolist()

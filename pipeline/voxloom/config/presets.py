@@ -29,12 +29,15 @@ class Budget:
     full_rate_hours: float = 0
     # Parts that stay frozen with less audio than this, unless `lr_scale` names them.
     trained_from_hours: dict[str, float] = field(default_factory=dict)
+    # While such a part stays frozen, the rest bears this many times the rate.
+    rate_while_frozen: dict[str, float] = field(default_factory=dict)
     hours_for_a_gain: float = 0  # with less, a fine-tuning seldom beats its start
 
-    def rate_for(self, hours: float) -> float:
+    def rate_for(self, hours: float, frozen: Collection[str] = ()) -> float:
         """It grows with the root of the amount of audio."""
         share = (hours / self.full_rate_hours) ** 0.5 if hours < self.full_rate_hours else 1
-        return float(f"{self.rate * max(LOWEST_RATE_SHARE, share):.2g}")
+        scale = max((self.rate_while_frozen.get(part, 1) for part in frozen), default=1)
+        return float(f"{scale * self.rate * max(LOWEST_RATE_SHARE, share):.2g}")
 
 
 @dataclass(frozen=True)

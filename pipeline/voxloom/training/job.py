@@ -46,8 +46,7 @@ class TrainingJob:
         resolved: dict[str, Any] = {"lr": self.peak_rate}
         if self.settings.save_every == "auto":
             resolved["save_every"] = self._validation_interval()
-        named = {*self.settings.freeze, *self.settings.lr_scale}
-        if frozen := [part for part in self._frozen_by_default if part not in named]:
+        if frozen := self._left_frozen:
             resolved["lr_scale"] = self.settings.lr_scale | dict.fromkeys(frozen, 0.0)
         self.settings = self.settings.model_copy(update=resolved)
 
@@ -66,13 +65,18 @@ class TrainingJob:
     def peak_rate(self) -> float:
         if self.settings.lr != "auto":
             return self.settings.lr
-        rate = self.pinned.get("lr") or self.preset.budget.rate_for(self.hours)
+        rate = self.pinned.get("lr") or self.preset.budget.rate_for(self.hours, self._left_frozen)
         return rate or self.preset.settings.get("train", {}).get("lr", Train().lr)
 
     @cached_property
     def _frozen_by_default(self) -> list[str]:
         needed = self.preset.budget.trained_from_hours
         return self.pinned.get("frozen", [part for part in needed if self.hours < needed[part]])
+
+    @property
+    def _left_frozen(self) -> list[str]:
+        named = {*self.settings.freeze, *self.settings.lr_scale}
+        return [part for part in self._frozen_by_default if part not in named]
 
     def _validation_interval(self) -> int:
         valid = min(self.settings.valid_seconds, float(self.valid.seconds.sum(dtype=np.float64)))

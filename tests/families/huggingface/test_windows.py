@@ -166,3 +166,7 @@ def test_the_rate_the_length_and_the_frozen_parts_follow_the_amount_of_data(prep
         pinned=jobs[0].auto,
     )
     assert resumed.settings.lr == 3e-5
+    budget = replace(small.preset.budget, rate_while_frozen={"decoder.embed_tokens": 3})
+    small = replace(small, preset=replace(small.preset, budget=budget))
+    bold = job_of(10), job_of(10, lr_scale={"decoder.embed_tokens": 1}), job_of(1000)
+    assert [job.settings.lr for job in bold] == [3e-4, 1e-4, 1e-4]

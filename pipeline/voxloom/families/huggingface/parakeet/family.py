@@ -33,11 +33,13 @@ _BUDGET = replace(
     batch_seconds=240,
     # On less, Adam would push down every token that the corpus lacks, at the full rate.
     trained_from_hours={"lower": 10, "head": 100},
+    rate_while_frozen={"lower": 3},
 )
 _SETTINGS = {
     "tokens": {"type": "bpe"},
     "arch": {"spec_augment": {"frequency_width": 0.15, "time_masks": 0.5}},
-    "train": {"restore_punctuation": True},
+    # It makes few errors, so it takes more audio to tell its candidates apart.
+    "train": {"restore_punctuation": True, "valid_seconds": 1200},
 }
 _PRESET = replace(fine_tuning_preset(1e-4, _BUDGET, _SETTINGS, NEW_HEAD), new_head_tokens=20)
 
