@@ -20,7 +20,7 @@ from support.workspace import experiment
 from voxloom.families.vits.duration_predictor import SplineFlow
 from voxloom.families.vits.flows import ShiftFlow
 from voxloom.families.vocoder.discriminator import Discriminator
-from voxloom.families.vocoder.spectra import Spectra, slaney_filters
+from voxloom.families.vocoder.spectra import Spectra
 from voxloom.nn.convolutions import Conv, Upsample
 from voxloom.ops import noise, winograd
 from voxloom.ops.alignment import monotonic_alignment
@@ -211,7 +211,7 @@ def test_the_generators_turn_skips_the_real_audio_and_the_discriminators_weights
 
 def test_spectra_equal_torchaudios_and_griffin_lim_rebuilds_them():
     wanted = torchaudio.functional.melscale_fbanks(513, 0, 11025, 80, 22050, "slaney", "slaney")
-    torch.testing.assert_close(slaney_filters(22050, 1024, 80), wanted)
+    torch.testing.assert_close(Spectra(22050, 1024, 256, 80).filters_fm, wanted)
     spectra, audio = Spectra(8000, 256, 64, 20), torch.sin(torch.arange(4096.0) ** 1.2 / 9)[None]
     window, magnitudes = torch.hann_window(256), spectra(audio)
     wanted = torch.stft(

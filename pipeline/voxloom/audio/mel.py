@@ -26,13 +26,13 @@ def mel_spectrogram(samples: Samples, size: int, bins: int) -> Samples:
 
 
 @cache
-def mel_filters(size: int, bins: int) -> Samples:
+def mel_filters(size: int, bins: int, rate: int = RATE) -> Samples:
     """(frequencies, bins) triangles of equal area."""
-    mels = np.linspace(0, KNEE_MELS + np.log(RATE / 2 / KNEE_HZ) / LOG_STEP, bins + 2)
+    mels = np.linspace(0, KNEE_MELS + np.log(rate / 2 / KNEE_HZ) / LOG_STEP, bins + 2)
     edges = KNEE_HZ * np.where(
         mels < KNEE_MELS, mels / KNEE_MELS, np.exp(LOG_STEP * (mels - KNEE_MELS))
     )
-    hertz, (low, middle, high) = np.fft.rfftfreq(size, 1 / RATE), sliding_window_view(edges, 3).T
+    hertz, (low, middle, high) = np.fft.rfftfreq(size, 1 / rate), sliding_window_view(edges, 3).T
     rising, falling = (
         (hertz[:, None] - low) / (middle - low),
         (high - hertz[:, None]) / (high - middle),

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from more_itertools import constrained_batches
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -122,7 +123,11 @@ class RecognizerBackend(Backend[A, Any]):
         self, model: nn.Module, cuts: Iterable[Cut], settings: Settings
     ) -> Iterator[tuple[Cut, str]]:
         """Each cut with its transcript."""
-        for group in _groups(cuts, lambda cut: max(cut.duration, self.window_seconds)):
+
+        def seconds(cut: Cut) -> int:
+            return math.ceil(max(cut.duration, self.window_seconds))
+
+        for group in constrained_batches(cuts, SORTED_SECONDS, get_len=seconds, strict=False):
             audio = [samples_of(cut, self.sample_rate, self.features) for cut in group]
             texts = self.texts(model, audio, [cut.language for cut in group], settings)
             yield from zip(group, texts, strict=True)
@@ -170,11 +175,13 @@ class RecognizerBackend(Backend[A, Any]):
     ) -> Decoded:
         """The tokens of audio of any length. `progress` gets the seconds that are done."""
 
-        def seconds(piece: Piece) -> float:
-            return max(len(piece) * FRAME_SECONDS, self.window_seconds)
+        def seconds(piece: Piece) -> int:
+            return math.ceil(max(len(piece) * FRAME_SECONDS, self.window_seconds))
 
-        checker, parts = None, list[Decoded]()
-        for group in _groups(self.splitter.pieces(blocks), seconds, SORTED_SECONDS / 2):
+        checker, parts, pieces = None, list[Decoded](), self.splitter.pieces(blocks)
+        for group in constrained_batches(
+            pieces, SORTED_SECONDS // 2, get_len=seconds, strict=False
+        ):
             if not checker:
                 settings = self.for_recording(model, settings, sum(map(seconds, group)))
                 checker = self._checker(self.transcribe_with_times, model, settings)
@@ -326,16 +333,3 @@ class RecognizerBackend(Backend[A, Any]):
             if (frames := frames + len(fbank_tm)) * FRAME_SECONDS > TIMED_STREAM_SECONDS:
                 break
         return seconds / (frames * FRAME_SECONDS)
-
-
-def _groups(
-    items: Iterable[Any], seconds_of: Callable[[Any], float], most: float = SORTED_SECONDS
-) -> Iterator[list[Any]]:
-    group, seconds = list[Any](), 0.0
-    for item in items:
-        if group and seconds + seconds_of(item) > most:
-            yield group
-            group, seconds = [], 0.0
-        group.append(item)
-        seconds += seconds_of(item)
-    yield from [group] * bool(group)

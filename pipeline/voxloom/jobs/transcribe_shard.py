@@ -1,12 +1,14 @@
 """Transcribe one shard of a corpus for its audit. Transcripts are cached by audio digest."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
+from more_itertools import constrained_batches, ilen
 
 from voxloom.api.offline_recognizer import OfflineRecognizer, TranscriptCache
 from voxloom.audio.samples import Samples
@@ -70,7 +72,13 @@ def transcripts(
     with one_device(context.project.paths.output) as device:
         recognizer = OfflineRecognizer(model, device, **options)
         with_language = cache(lambda: recognizer.with_languages(corpus))  # it loads the model
-        for group in _groups(tracked(pending(), label, lambda: sum(1 for _ in pending()))):
+        shown, limits = (
+            tracked(pending(), label, lambda: ilen(pending())),
+            (MAX_GROUP_SECONDS, MAX_GROUP_SIZE),
+        )
+        for group in constrained_batches(
+            shown, *limits, lambda cut: math.ceil(cut.duration), False
+        ):
             audio = [samples_of(cut, recognizer.rate, Settings()) for cut in group]
             texts = decode(recognizer, audio, [with_language()(cut).language for cut in group])
             known.add(dict(zip(map(_key, group), texts, strict=True)))
@@ -83,14 +91,3 @@ def transcripts(
 
 def _key(cut: Cut) -> str:
     return f"{cut.audio_digest}:{cut.language}"
-
-
-def _groups(cuts: Iterator[Cut]) -> Iterator[list[Cut]]:
-    group: list[Cut] = []
-    for cut in cuts:
-        group.append(cut)
-        seconds = sum(member.duration for member in group)
-        if len(group) == MAX_GROUP_SIZE or seconds > MAX_GROUP_SECONDS:
-            yield group
-            group = []
-    yield from [group] * bool(group)

@@ -81,7 +81,11 @@ def speaker_centres(windows: Windows, speakers: int | None = None) -> Vectors:
             shares_kw, found_k = steps.shares(unit(sums_kd))
             if len(found_k) >= fewest:
                 weights_kw = shares_kw**PURITY_POWER + 1e-9
-                sums_kd, weights_k, speech_k = weights_kw @ embeddings_wd, weights_kw.sum(1), found_k
+                sums_kd, weights_k, speech_k = (
+                    weights_kw @ embeddings_wd,
+                    weights_kw.sum(1),
+                    found_k,
+                )
         if len(sums_kd) <= fewest:
             return unit(sums_kd)
         alike_kk = _similarities(sums_kd, weights_k, speech_k)

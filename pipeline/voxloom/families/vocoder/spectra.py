@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from voxloom.audio.mel import mel_filters
 from voxloom.ops import noise
 from voxloom.ops.devices import at_least_fp32, full_precision
 
@@ -24,7 +25,7 @@ class Spectra(nn.Module):
         self.size, self.hop, self.bins = size, hop, size // 2 + 1
         self._margins = (size - hop) // 2, (size - hop + 1) // 2
         self.register_buffer("window", torch.hann_window(size), persistent=False)
-        filters_fm = slaney_filters(sample_rate, size, mel_bins)
+        filters_fm = torch.tensor(mel_filters(size, mel_bins, sample_rate))
         self.register_buffer("filters_fm", filters_fm, persistent=False)
 
     def forward(self, audio_bn: Tensor) -> Tensor:
@@ -74,14 +75,3 @@ def first_phases(frames: int, bins: int, device: torch.device) -> Tensor:
 
 def scaled(logs: Tensor) -> Tensor:
     return (logs - LOG_MEAN) / LOG_DEVIATION
-
-
-def slaney_filters(sample_rate: int, size: int, mel_bins: int) -> Tensor:
-    """(f, m) triangles of equal area, on a scale that is linear below 1 kHz."""
-    step = math.log(6.4) / 27
-    mels = torch.linspace(0, 15 + math.log(sample_rate / 2000) / step, mel_bins + 2)
-    edges = torch.where(mels < 15, mels * 200 / 3, 1000 * torch.exp((mels - 15) * step))
-    hertz_f1 = torch.fft.rfftfreq(size, 1 / sample_rate)[:, None]
-    low, middle, high = edges[:-2], edges[1:-1], edges[2:]
-    slopes = torch.minimum((hertz_f1 - low) / (middle - low), (high - hertz_f1) / (high - middle))
-    return slopes.clamp(min=0) * 2 / (high - low)

@@ -26,7 +26,6 @@ from voxloom.families.huggingface.wav2vec2.family import (
     read_alphabet,
 )
 from voxloom.util.files import Record, reading
-from voxloom.util.plugins import load_object
 
 PROCESSOR_FILES = "processor_config.json", "tokenizer_config.json", "special_tokens_map.json"
 CHAT_TEMPLATE = "chat_template.jinja"
@@ -131,8 +130,7 @@ class LetterCtc(AutoFamily):
         return ctc_frames_needed(tokens) <= frames // 2  # none has over 50 frames a second
 
     def published_tokenizer(self, folder: Path) -> Any:
-        symbols = list(read_alphabet(folder).rows)
-        return load_object("voxloom.text.tokenizers.base:Tokenizer")(symbols)
+        return read_alphabet(folder).tokenizer()
 
 
 class SubwordCtc(AutoFamily):

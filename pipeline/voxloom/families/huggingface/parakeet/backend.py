@@ -22,7 +22,7 @@ from voxloom.families.asr.task import real_sums
 from voxloom.families.exporting import SherpaLoader, Usage
 from voxloom.families.huggingface.backend import PublishedBackend, PublishedTask, load_stock
 from voxloom.families.huggingface.family import HOP, quiet_transformers
-from voxloom.families.huggingface.parakeet import onnx, published
+from voxloom.families.huggingface.parakeet import conversion, onnx
 from voxloom.families.huggingface.parakeet.family import SUBSAMPLING, ParakeetArch, ParakeetDecode
 from voxloom.families.huggingface.parakeet.model import CtcModel, EncoderModel, TransducerModel
 from voxloom.families.huggingface.parakeet.search import BeamSearch, greedy
@@ -112,13 +112,13 @@ class ParakeetBackend(PublishedBackend[ParakeetArch]):
         return self.filled(self._empty, folder, device, copies=False).float().requires_grad_(False)
 
     def published_weights(self, folder: Path) -> dict[str, Tensor]:
-        stock = load_stock(published.stock_class(config := self.config()), config, folder)
-        return published.from_stock(stock, list(published_rows(folder).values()))
+        stock = load_stock(conversion.stock_class(config := self.config()), config, folder)
+        return conversion.from_stock(stock, list(published_rows(folder).values()))
 
     def write_published(self, model: Any, folder: Path) -> None:
         config = quiet_transformers().AutoConfig.for_model(**self.arch.about)
         parts = config, self.spec.tokenizer, self.feature_extractor
-        published.write_stock(model.state_dict(), *parts, folder)
+        conversion.write_stock(model.state_dict(), *parts, folder)
 
     @cached_property
     def plan(self) -> Planner:

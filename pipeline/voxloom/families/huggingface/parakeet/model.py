@@ -7,6 +7,7 @@ u: tokens so far, j: the joiner's width. Lengths are on the host.
 from typing import Any, Self
 
 import torch
+from more_itertools import constrained_batches
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
@@ -91,7 +92,8 @@ class LowerLayers(nn.Module):
             sees_b1ss = (real_bs[:, None] & real_bs[..., None])[:, None]
             return _run(layers, hidden_bsd, sees_b1ss, self.positions(hidden_bsd))
         rows, outputs = zip(hidden_bsd, kept_b.tolist(), strict=True), list[Tensor]()
-        for group in packing.groups([hidden_sd[:kept] for hidden_sd, kept in rows]):
+        utterances = [hidden_sd[:kept] for hidden_sd, kept in rows]
+        for group in constrained_batches(utterances, packing.PACKED_FRAMES, strict=False):
             sizes, positions = list(map(len, group)), self.positions(max(group, key=len)[None])
             outputs += _run(layers, torch.cat(group)[None], sizes, positions)[0].split(sizes)
         return pad_sequence(outputs, batch_first=True)

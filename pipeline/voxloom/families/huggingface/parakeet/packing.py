@@ -7,7 +7,6 @@ its `attention_mask` to both, and here that is a list of the utterances' sizes.
 s: frames, d: the width, h: heads, k: a head's width, p: relative positions.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -17,24 +16,13 @@ from transformers.models.parakeet import modeling_parakeet as stock
 
 from voxloom.ops.linear import linear
 
-PACKED_FRAMES = 1024  # enough for a matrix product at full speed
+PACKED_FRAMES = 1200  # enough for a matrix product at full speed
 
 
 def allow_packing(layers: nn.ModuleList) -> None:
     for layer in layers:
         layer.get_submodule("self_attn").__class__ = _Attention
         layer.get_submodule("conv").__class__ = _Convolution
-
-
-def groups(utterances: list[Tensor]) -> Iterator[list[Tensor]]:
-    """Runs of utterances that come to about PACKED_FRAMES."""
-    group: list[Tensor] = []
-    for frames_sd in utterances:
-        if group and sum(map(len, group)) + len(frames_sd) / 2 > PACKED_FRAMES:
-            yield group
-            group = []
-        group.append(frames_sd)
-    yield group
 
 
 class _Attention(stock.ParakeetEncoderAttention):

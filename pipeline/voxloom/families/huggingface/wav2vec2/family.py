@@ -52,6 +52,9 @@ class Alphabet(NamedTuple):
     rows: dict[str, int | None]  # each of our symbols, and its row in the published head
     capitals: bool = False
 
+    def tokenizer(self) -> Any:
+        return load_object("voxloom.text.tokenizers.base:Tokenizer")(list(self.rows))
+
 
 def _language_of(folder: Path) -> str:
     """For MMS, which has an alphabet and an adapter for each."""
@@ -139,8 +142,7 @@ class Wav2Vec2(PublishedFamily):
         }
 
     def published_tokenizer(self, folder: Path) -> Any:
-        symbols = list(read_alphabet(folder).rows)
-        return load_object("voxloom.text.tokenizers.base:Tokenizer")(symbols)
+        return read_alphabet(folder).tokenizer()
 
     def can_emit(self, frames: int, tokens: Sequence[int]) -> bool:
         return ctc_frames_needed(tokens) <= (frames - 1) // 2
