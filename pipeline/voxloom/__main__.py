@@ -10,8 +10,8 @@ if sys.argv[1:2] == ["job"]:
 from voxloom.cli.app import main
 
 if sys.argv[1:2] == [fork_client.SERVER_OPTION]:
-    from voxloom.jobs.runner import preload
+    from voxloom.jobs.runner import import_for, preload
     from voxloom.launch.fork_server import serve
 
-    serve(int(sys.argv[2]), preload, main)
+    serve(int(sys.argv[2]), lambda: import_for(*sys.argv[3:]), preload, main)
 main()

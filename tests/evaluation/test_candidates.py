@@ -82,12 +82,23 @@ def test_a_gain_that_may_be_chance_is_trusted_only_after_an_hour_of_audio(rate, 
     assert needs_smaller_step(sample_of(50), scored, hours) == wanted
 
 
-def test_a_model_that_is_two_points_worse_is_seldom_saved():
+@pytest.mark.parametrize("speakers", [1, 8])
+def test_a_model_that_is_two_points_worse_is_seldom_saved(speakers):
     generator, saved = np.random.default_rng(0), 0
     for size in [5, 20, 80] * 200:
+        names = {"mine": [f"s{row % speakers}" for row in range(size)]}
         start, tuned = ({SHORT: generator.poisson(10 * rate, size)} for rate in (0.2, 0.22))
-        saved += choose(sample_of(size), {0: start, 1: tuned}, start)
+        sample = dataclasses.replace(sample_of(size), speakers=names)
+        saved += choose(sample, {0: start, 1: tuned}, start)
     assert saved < 0.05 * 600
+
+
+@pytest.mark.parametrize("gain", [22, 65, 200])
+def test_one_speakers_large_gain_does_not_make_a_model_unsafe(gain):
+    sample = Sample("wer", {"mine": [290] * 8}, {"mine": list("abcdefgh")})
+    start = {SHORT: np.full(8, 250.0)}
+    tuned = {SHORT: start[SHORT] + [-15, 3, 0, -2, 1, 0, -22, -gain]}
+    assert choose(sample, {0: start, 1: tuned}, start) == 1
 
 
 def test_the_margin_is_that_of_a_paired_t_test():

@@ -57,6 +57,6 @@ def test_tuning_it_lowers_the_wer_here_and_in_sherpa_onnx(workspace):
     paths = workspace.project.paths
     workspace.snakemake(paths.deployed_scores("tuned", "sherpa-onnx").relative_to(workspace.folder))
     scores = read_json(paths.scores("tuned", "test"))
-    assert scores["wer"] <= 0.8 * scores["start"]["wer"]
+    assert scores["wer"] <= 0.75 * scores["start"]["wer"]
     exported = read_json(paths.deployed_scores("tuned", "sherpa-onnx"))
     assert exported["wer"] == pytest.approx(scores["wer"], abs=0.01)

@@ -42,6 +42,15 @@ class Difference(NamedTuple):
     standard_error: float
     margin: float  # the truth lies within this of the mean, on either side with CONFIDENCE
 
+    @classmethod
+    def of(cls, changes: Errors, size: int) -> "Difference":
+        """From independent changes in the errors, which are out of `size` in all."""
+        mean = float(changes.sum()) / size
+        if len(changes) < 2:
+            return cls(mean, np.inf, np.inf)
+        error = float(changes.std(ddof=1)) * len(changes) ** 0.5 / size
+        return cls(mean, error, error * float(stdtrit(len(changes) - 1, CONFIDENCE)))
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -66,17 +75,28 @@ class Sample:
         return max(1, sum(sum(self.sizes[part.corpus]) for part in parts))
 
     def difference(self, scores: Scores, other: Scores, parts: Sequence[Part] = ()) -> Difference:
+        parts = parts or self.targets(scores)
+        return Difference.of(self._changes(scores, other, parts)[0], self._size(parts))
+
+    def _changes(self, scores: Scores, other: Scores, parts: Sequence[Part]) -> tuple[Errors, bool]:
         """An utterance is one observation, though it is heard both alone and in long audio."""
-        parts, changes = parts or self.targets(scores), dict[str, Errors]()
+        changes = dict[str, Errors]()
         for part in parts:
             changes[part.corpus] = changes.get(part.corpus, 0) + scores[part] - other[part]
         speakers = [name and f"{c}/{name}" for c in changes for name in self.speakers[c]]
-        sums, _ = paired_sums(np.concatenate(list(changes.values())).tolist(), speakers)
-        mean = float(sums.sum()) / self._size(parts)
-        if len(sums) < 2:
-            return Difference(mean, np.inf, np.inf)
-        error = float(sums.std(ddof=1)) * len(sums) ** 0.5 / self._size(parts)
-        return Difference(mean, error, error * float(stdtrit(len(sums) - 1, CONFIDENCE)))
+        return paired_sums(np.concatenate(list(changes.values())).tolist(), speakers)
+
+    def most_loss(self, scores: Scores, start: Scores) -> float:
+        """An upper bound on how much worse it is than the start.
+
+        One speaker's large gain widens a t interval on both sides, though it makes no loss
+        likelier. A bound that holds with the gains capped holds without that too.
+        """
+        parts = self.targets(scores)
+        changes, is_by_speaker = self._changes(scores, start, parts)
+        caps = np.unique(changes[changes < 0]) if is_by_speaker else ()
+        capped = (Difference.of(changes.clip(cap), self._size(parts)) for cap in (-np.inf, *caps))
+        return min(change.mean + change.margin for change in capped)
 
     def gains_clearly(self, scores: Scores, start: Scores, parts: Sequence[Part] = ()) -> bool:
         change = self.difference(scores, start, parts)
@@ -118,5 +138,5 @@ def _gains(sample: Sample, scores: Scores, start: Scores) -> bool:
         return False
     if sample.is_doubted:
         return all(sample.gains_clearly(scores, start, [part]) for part in sample.targets(scores))
-    is_safe = change.mean + change.margin < TOLERATED_WER * is_wer
+    is_safe = sample.most_loss(scores, start) < TOLERATED_WER * is_wer
     return is_safe and change.mean < -change.standard_error

@@ -105,17 +105,24 @@ def _message(error: Exception, kind: str, names: list[str], log: Path | None) ->
     )
 
 
+def import_for(kind: str = "", model: str = "") -> None:
+    """For the fork server: import what a job of this kind needs for this model."""
+    if kind in KINDS:
+        keep_on_this_node()
+        job = importlib.import_module(f"voxloom.jobs.{kind}")
+        if hasattr(job, "backend_for") and model in BUILT_IN:  # a user's code is run by jobs only
+            load_object(family_class(model).backend)
+
+
 def preload(arguments: list[str]) -> None:
     """For the fork server: import what `voxloom job KIND SETTINGS NAME ...` would."""
     if len(arguments) < 3 or arguments[1] not in KINDS:
         return
-    keep_on_this_node()
-    job = importlib.import_module(f"voxloom.jobs.{arguments[1]}")
+    model = ""
     # The job may be of no experiment; and it says itself what is wrong with its settings.
     with suppress(OSError, ValueError, LookupError):
         model = read_json(Path(arguments[2]))["config"]["experiments"][arguments[3]]["model"]
-        if hasattr(job, "backend_for") and model in BUILT_IN:  # a user's code is run by jobs only
-            load_object(family_class(model).backend)
+    import_for(arguments[1], model)
     with suppress(OSError, ValueError, LookupError, ImportError):
         corpora = json.dumps(read_json(Path(arguments[2]))["config"]["corpora"])
         for scheme in set(re.findall(r'"([a-z0-9]+)://', corpora)):

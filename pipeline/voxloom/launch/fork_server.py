@@ -46,8 +46,11 @@ MALLOPT = {"MALLOC_TRIM_THRESHOLD_": -1, "MALLOC_MMAP_THRESHOLD_": -3}  # from m
 PR_SET_PDEATHSIG = 1
 
 
-def start() -> None:
-    """Serve the jobs that this process starts from now on, for as long as it lives."""
+def start(*expected: str) -> None:
+    """Serve the jobs that this process starts from now on, for as long as it lives.
+
+    The server at once imports for the job that is `expected`: its kind, and its model.
+    """
     if os.environ.get(fork_client.ADDRESS) == "" or sys.platform != "linux":
         return  # turned off; and macOS's own libraries do not survive a fork
     with suppress(OSError), socket.socket(socket.AF_UNIX) as listener:  # jobs can do without
@@ -58,8 +61,9 @@ def start() -> None:
         # OpenBLAS starts its threads as it loads. Torch starts none, and takes as many from
         # MKL_NUM_THREADS as it would ever give a job.
         threads = dict.fromkeys(THREAD_LIMITS, "1") | {"MKL_NUM_THREADS": str(os.cpu_count())}
+        command = sys.executable, "-m", "voxloom", fork_client.SERVER_OPTION
         server = subprocess.Popen(
-            [sys.executable, "-m", "voxloom", fork_client.SERVER_OPTION, str(listener.fileno())],
+            [*command, str(listener.fileno()), *expected],
             env=os.environ | threads,
             stdin=subprocess.PIPE,  # which closes however this process ends
             stdout=subprocess.DEVNULL,
@@ -76,9 +80,13 @@ def _stop(server: subprocess.Popen[bytes]) -> None:
 
 
 def serve(
-    descriptor: int, preload: Callable[[list[str]], None], command: Callable[[], None]
+    descriptor: int,
+    prepare: Callable[[], None],
+    preload: Callable[[list[str]], None],
+    command: Callable[[], None],
 ) -> NoReturn:
-    """`preload` imports what a job with these arguments needs, and `command` runs `sys.argv`."""
+    """`prepare` runs before any job. `preload` imports what a job with these arguments needs, and
+    `command` runs `sys.argv`."""
     listener, at_start = socket.socket(fileno=descriptor), dict(os.environ)
     folder = Path(listener.getsockname()).parent
     tune_this_process()
@@ -87,6 +95,7 @@ def serve(
     pools, modules_seen = ThreadpoolController(), 0
     # After a failed import, or one that starts a thread (as CUDA does), each job runs by itself.
     with suppress(Exception):
+        prepare()
         while 0 not in select.select([0, descriptor], [], [])[0]:
             with listener.accept()[0] as client, ExitStack() as held:
                 if not (request := _receive(client, held)):

@@ -62,8 +62,9 @@ def plan(project: Project, question: Question) -> Record:
     }
     shared: dict[object, float] = {}  # bytes of what experiments may share
     experiments: dict[str, Record] = {}
-    if question.times_this_machine:
-        fork_server.start()  # as in a real run; and it loads while the corpora are read
+    if question.times_this_machine and (first := next(iter(project.trained), None)):
+        # As in a real run; and it loads while the corpora are read.
+        fork_server.start("rank", project.experiments[first].model)
     with TemporaryDirectory() as scratch:
         sampler = CorpusSampler(project, Path(scratch, "+audio"), not question.times_this_machine)
         for name in project.trained:
