@@ -45,7 +45,7 @@ class ParakeetTask(PublishedTask):
     def __init__(self, backend: "ParakeetBackend", model: EncoderModel, warmup_steps: int) -> None:
         super().__init__(backend, model, warmup_steps)
         self.model, self._parakeet = model.train(), backend
-        self._term = published.head_of(backend.config())
+        self._term = conversion.head_of(backend.config())
         self.watch = Watch(term=self._term, compares_with_start=True)
 
     def terms(self, step: int) -> dict[str, Term]:
@@ -205,7 +205,7 @@ class TransducerBackend(ParakeetBackend):
         return TransducerModel(encoder, self.feature_extractor, vocabulary, self.config())
 
     def tables(self) -> dict[str, list[str]]:
-        return dict.fromkeys(published.TOKEN_TABLES, self.spec.tokenizer.symbols)
+        return dict.fromkeys(conversion.TOKEN_TABLES, self.spec.tokenizer.symbols)
 
     def loss(
         self, model: Any, hidden_bsd: Tensor, kept_b: Tensor, tokens_bu: Tensor, lengths_b: Tensor
@@ -238,7 +238,7 @@ class CtcBackend(ParakeetBackend):
         return CtcModel(encoder, self.feature_extractor, len(self.spec.tokenizer))
 
     def tables(self) -> dict[str, list[str]]:
-        return dict.fromkeys(published.TOKEN_TABLES[:2], self.spec.tokenizer.symbols)
+        return dict.fromkeys(conversion.TOKEN_TABLES[:2], self.spec.tokenizer.symbols)
 
     def loss(
         self, model: Any, hidden_bsd: Tensor, kept_b: Tensor, tokens_bu: Tensor, lengths_b: Tensor
