@@ -1,7 +1,6 @@
 """Who spoke when: on conversations that are joined from read speech, and on real meetings.
 
-The thresholds were set on other corpora. A quarter of a second on each side of a true boundary is
-not scored, and overlapping speech is.
+A quarter of a second on each side of a true boundary is not scored, and overlapping speech is.
 """
 
 import sys
