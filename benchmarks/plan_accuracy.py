@@ -46,6 +46,12 @@ def main(folder: Path) -> None:
     began = time.perf_counter()
     plan = json.loads(subprocess.check_output([*python, "voxloom", "plan", "--json"], cwd=folder))
     each = (time.perf_counter() - began) / len(experiments)
+    alone = config | {"experiments": {WHISPER: experiments[WHISPER]}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(alone))
+    began = time.perf_counter()
+    subprocess.check_output([*python, "voxloom", "plan"], cwd=folder)
+    longest = time.perf_counter() - began
+    (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     subprocess.run([*python, "snakemake"], cwd=folder, check=True, stdout=sys.stderr)
     used = sum(path.stat().st_size for path in (folder / "results").rglob("*") if path.is_file())
     real = job_seconds(folder)
@@ -57,8 +63,9 @@ def main(folder: Path) -> None:
     for name, (planned, found) in rows.items():
         print(f"| {name} | {planned:.0f} | {found:.0f} | {planned / found - 1:+.0%} |")
     print(
-        f"\nThe plan took {each:.0f} s for each experiment. {machine(len(os.sched_getaffinity(0)))}"
+        f"\nThe plan took {each:.0f} s for each experiment, and {longest:.0f} s for whisper-tiny alone."
     )
+    print(machine(len(os.sched_getaffinity(0))))
 
 
 if __name__ == "__main__":

@@ -103,6 +103,7 @@ class Family:
     # Whether it takes `train.packing`, and so has `packed`; and `train.restore_punctuation`.
     packs = writes_punctuation = False
     decode_threads = 1
+    late_imports: ClassVar[tuple[str, ...]] = ()  # slow ones that a run's jobs can share
     version: ClassVar[int] = 1  # raise it when old checkpoints must not be resumed
 
     def __init__(

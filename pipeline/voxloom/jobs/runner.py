@@ -111,7 +111,9 @@ def import_for(kind: str = "", model: str = "") -> None:
         keep_on_this_node()
         job = importlib.import_module(f"voxloom.jobs.{kind}")
         if hasattr(job, "backend_for") and model in BUILT_IN:  # a user's code is run by jobs only
-            load_object(family_class(model).backend)
+            load_object((family := family_class(model)).backend)
+            for module in family.late_imports:
+                importlib.import_module(module)
 
 
 def preload(arguments: list[str]) -> None:

@@ -44,6 +44,7 @@ MAY_DIFFER = {
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 MALLOPT = {"MALLOC_TRIM_THRESHOLD_": -1, "MALLOC_MMAP_THRESHOLD_": -3}  # from malloc.h
 PR_SET_PDEATHSIG = 1
+_started_in: dict[str, str] = {}
 
 
 def start(*expected: str) -> None:
@@ -72,6 +73,16 @@ def start(*expected: str) -> None:
         )
         atexit.register(_stop, server)
         os.environ[fork_client.ADDRESS] = address
+        _started_in.clear()
+        _started_in.update(os.environ)
+
+
+def job_environment() -> dict[str, str]:
+    """For a job that the server is to take: this process's imports have since set variables."""
+    address = os.environ.get(fork_client.ADDRESS)
+    return dict(
+        _started_in if address and address == _started_in.get(fork_client.ADDRESS) else os.environ
+    )
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from voxloom.config.base import merged
 from voxloom.config.train import CPUS_PER_DEVICE
 from voxloom.launch import gpus
-from voxloom.launch.fork_server import THREAD_LIMITS
+from voxloom.launch.fork_server import THREAD_LIMITS, job_environment
 from voxloom.launch.processes import TIMING
 from voxloom.planning.roofline import StepCost
 from voxloom.planning.synthetic_data import SyntheticData
@@ -20,6 +20,7 @@ from voxloom.util.files import Record, read_json, remove, write_json
 
 TIMED_SECONDS, LONGEST_CPU_STEP, MOST_STEPS = 10.0, 3.0, 400
 VALIDATED_BATCHES = 0.5
+LOADING_SECONDS = 4.0  # of the time for timing go to loading a published model
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,10 @@ def time_training(
         cost = step_cost.cpu_seconds / min(cores, CPUS_PER_DEVICE)
         batch, devices = min(batch, LONGEST_CPU_STEP / cost), min(devices, cores)
     valid = min(full.settings.valid_seconds, VALIDATED_BATCHES * batch)
+    seconds = share * TIMED_SECONDS - LOADING_SECONDS * data.experiment.family.is_published
     train = full.settings.model_dump(mode="json") | {
         **{"steps": MOST_STEPS, "epochs": None, "batch_seconds": batch, "devices": devices},
-        **{"save_minutes": share * TIMED_SECONDS / 60, "valid_seconds": valid},
+        **{"save_minutes": seconds / 60, "valid_seconds": valid},
         **{"warmup_steps": 0, "lr": 1e-6, "init_from": None, "drop_margin": None},
     }
     config = data.project.config.model_dump(mode="json")
@@ -72,16 +74,16 @@ def time_training(
     threads = min(cores, CPUS_PER_DEVICE * devices)
     variables = dict.fromkeys(THREAD_LIMITS, str(threads)) | {TIMING: "1"}  # as Snakemake does
     command = [sys.executable, "-m", "voxloom", "job", "train", *names, f"--threads={threads}"]
-    began = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+    variables, began = job_environment() | variables, time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
     if done.returncode:
         raise VoxloomError(f"The timing run failed. {done.stderr.strip().rpartition(chr(10))[2]}")
     pace = read_json(small.paths.pace)
     timed, validated = (
         pace["timed"],
         [
-            float(job.valid.seconds[job.valid.sample(seconds)].sum())
-            for job, seconds in ((full, full.settings.valid_seconds), (small, valid))
+            float(job.valid.seconds[job.valid.sample(most)].sum())
+            for job, most in ((full, full.settings.valid_seconds), (small, valid))
         ],
     )
     more = validated[0] / max(validated[1], 1e-9)

@@ -192,6 +192,7 @@ class PublishedFamily(Family):
     arch: type[PublishedArch] = PublishedArch
     new_text: ClassVar[NewText] = "spell"
     decode_threads = 8
+    late_imports = ("transformers.modeling_utils", "transformers.generation.utils")
     example: ClassVar[str] = "OWNER/NAME"  # a model on the hub, for messages
 
     def describe(self, folder: Path) -> dict[str, Any]:
