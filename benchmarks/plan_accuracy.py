@@ -62,9 +62,8 @@ def main(folder: Path) -> None:
     print("| | plan | real | error |\n|---|---:|---:|---:|")
     for name, (planned, found) in rows.items():
         print(f"| {name} | {planned:.0f} | {found:.0f} | {planned / found - 1:+.0%} |")
-    print(
-        f"\nThe plan took {each:.0f} s for each experiment, and {longest:.0f} s for whisper-tiny alone."
-    )
+    costs = f"{each:.0f} s for each experiment, and {longest:.0f} s for whisper-tiny alone"
+    print(f"\nThe plan took {costs}.")
     print(machine(len(os.sched_getaffinity(0))))
 
 
