@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from support.workspace import ROOT, load_example, needs_shared
+from support.workspace import ROOT, load_example, needs_espeak, needs_shared
 from voxloom.util.files import read_json
 
-pytestmark = [pytest.mark.slow, needs_shared]
+pytestmark = [pytest.mark.slow, needs_shared, needs_espeak]
 
 
 def test_it_stays_as_clear_and_comes_nearer_its_speaker(workspace, monkeypatch):
