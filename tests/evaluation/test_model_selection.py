@@ -127,6 +127,7 @@ def test_a_model_that_makes_audio_is_chosen_by_its_distortion(workspace, model, 
         read_json, (paths.model("tuned") / "selection.json", paths.scores("tuned", "valid"))
     )
     values = {row["share"]: row["score"] for row in selection["candidates"]}
-    assert selection["metric"] == metric and len(set(values.values())) == 3
+    assert selection["metric"] == metric and len(set(values.values())) == len(values)
+    assert values.keys() - {0.25} == {0, 0.5, 1}  # the smaller blend is tried if no gain is clear
     assert scores[metric] == pytest.approx(values[selection["share"]], rel=1e-3)
     assert scores[metric] <= scores["start"][metric] == pytest.approx(values[0], rel=1e-3)
