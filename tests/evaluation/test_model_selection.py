@@ -9,6 +9,7 @@ import torch
 from support import published
 from support.workspace import experiment
 from voxloom.families.backend import backend_for
+from voxloom.families.origin import Origin
 from voxloom.families.spec import ModelSpec
 from voxloom.project.references import folder_name
 from voxloom.util.files import read_json, read_records
@@ -111,6 +112,8 @@ def test_a_gain_is_saved_and_slipped_rows_give_it_back(workspace):
         f"bad: {KEPT}, good, unchanged. The transcripts seem to have slipped by one row" in output
     )
     assert bad["wer"] == bad["start"]["wer"] == good["wer"]
+    note = Origin.of(paths.model("bad")).note
+    assert f"{KEPT}, unchanged." in note and "first rows of train in a corpus is" in note
 
 
 @pytest.mark.parametrize(("model", "metric"), [("vits", "mcd"), ("codec", "mel_distance")])

@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import kaldialign
 import numpy as np
@@ -41,6 +42,13 @@ LONG_SECONDS = 120  # of audio that is joined
 ROWS_CHECKED = 16  # of train, for transcripts that are not of their audio
 UNRELATED_WER, RELATED_WER = 0.75, 0.6
 _GAP = ""
+
+
+class Cause(NamedTuple):
+    """Why the start was kept. A model card names no corpus, which may bear its speaker's name."""
+
+    text: str  # `{corpora}` stands for those at fault
+    corpora: str = ""
 
 
 class Selection:
@@ -92,20 +100,26 @@ class Selection:
             log.info('Experiment "%s", %s: %s.', self._name, described(share), ", ".join(values))
         chosen = choose(sample, {share: scored[share] for share in rivals}, start)
         now, before = (self._shown(sample.value(scored[share])) for share in (chosen, 0))
-        message = f"The saved model is {described(chosen)}: on valid, {now} against {before}."
+        said = {
+            "message": f"The saved model is {described(chosen)}: on valid, {now} against {before}."
+        }
         if not chosen:
-            message = (
-                f"Fine-tuning gave no clearly better model, so the saved model is its start, "
-                f"{self._label}, unchanged. {self._cause(sample, scored)}"
-            )
+            said = self._start_kept("clearly better model", self._cause(sample, scored))
         table = [
             {"share": share, "corpus": part.corpus, "long_audio": part.is_long}
             | {"score": round(sample.value(scores, [part]), 6)}
             for share, scores in scored.items()
             for part in scores
         ]
-        outcome = {"message": message, "metric": sample.metric, "candidates": table}
-        return self._record(chosen, "") | outcome
+        return self._record(chosen, "") | said | {"metric": sample.metric, "candidates": table}
+
+    def _start_kept(self, lacking: str, cause: Cause) -> Record:
+        kept = f"Fine-tuning gave no {lacking}, so the saved model is its start"
+        named, nameless = (cause.text.format(corpora=c) for c in (cause.corpora, "a corpus"))
+        return {
+            "message": f"{kept}, {self._label}, unchanged. {named}",
+            "card_note": f"{kept}, unchanged. {nameless}",
+        }
 
     def _record(self, share: float, why: str) -> Record:
         message = f"{why}, so the saved model is {described(share)}."
@@ -189,7 +203,7 @@ class Selection:
     def _shown(self, value: float) -> str:
         return FIGURES[self._metric].format(value)
 
-    def _cause(self, sample: Sample, scored: dict[float, Scores]) -> str:
+    def _cause(self, sample: Sample, scored: dict[float, Scores]) -> Cause:
         """The likeliest reason why nothing beat the start, and what to try."""
         start, tuned = scored[0], {share: scored[share] for share in scored if share}
         if self._is_recognizer and (mismatch := self._mismatch(sample.value(start))):
@@ -199,31 +213,36 @@ class Selection:
         values = [sample.value(scores) for share, scores in tuned.items() if not harmed[share]]
         before, hours = sample.value(start), prepared_hours(self._project, self._name)
         if not values and (guards := {part.corpus for part in parts} & sample.guards):
-            return (
-                f"Tuning made it clearly worse on {some(sorted(guards))}, which is not trained on. "
-                "Give that corpus a share above 0, or lower `lr`."
+            return Cause(
+                "Tuning made it clearly worse on {corpora}, which is not trained on. "
+                "Give that corpus a share above 0, or lower `lr`.",
+                some(sorted(guards)),
             )
         if sample.metric == "wer" and min([before, *values]) >= USELESS_WER:
-            return (
+            return Cause(
                 "Neither it nor the tuned model can transcribe valid yet. Check the transcripts, "
                 "then raise `epochs` or add audio."
             )
         if values and min(values) < before:
             size = count(sum(map(len, self._cuts.values())), "utterance")
-            return (
+            return Cause(
                 f"The best candidate has {self._shown(min(values))} against {self._shown(before)}, "
                 f"which on {size} may be chance. Add audio to train and to valid."
             )
         if hours < self._experiment.preset.budget.hours_for_a_gain:
-            return f"{duration(3600 * hours)} of audio is too little to expect a gain. Add more."
+            little = f"{duration(3600 * hours)} of audio is too little to expect a gain."
+            return Cause(f"{little} Add more.")
         if not values:
-            return (
-                f"Tuning made it clearly worse on {some(sorted(map(str, parts)))}. Check that "
-                "train is like valid and that its transcripts are right, then try a lower `lr`."
+            return Cause(
+                "Tuning made it clearly worse on {corpora}. Check that train is like valid and "
+                "that its transcripts are right, then try a lower `lr`.",
+                some(sorted(map(str, parts))),
             )
-        return "Nothing that it learned from train helps on valid. Add audio that is like valid."
+        return Cause(
+            "Nothing that it learned from train helps on valid. Add audio that is like valid."
+        )
 
-    def _mismatch(self, valid_wer: float) -> str:
+    def _mismatch(self, valid_wer: float) -> Cause | None:
         """Whether the start hears in train's first rows what their transcripts say."""
         project, name = self._project, self._name
         runner = ModelRunner.of_start(project, name, self._settings, self._device)
@@ -237,20 +256,22 @@ class Selection:
             texts, heard = ([row[key] for row in records] for key in ("reference", "hypothesis"))
             if (in_place := _wer(texts, heard)) < UNRELATED_WER:
                 continue
-            found = f'Its WER on the first rows of train in corpus "{corpus}" is {in_place:.0%}'
+            found = f"Its WER on the first rows of train in {{corpora}} is {in_place:.0%}"
             slips = {"next": _wer(texts[:-1], heard[1:]), "previous": _wer(texts[1:], heard[:-1])}
             if slips[side := min(slips, key=slips.__getitem__)] < RELATED_WER:
-                return (
+                return Cause(
                     f"The transcripts seem to have slipped by one row. {found}, and "
                     f"{slips[side]:.0%} when each text is paired with the {side} row's audio. "
-                    "Mend the list, and run again."
+                    "Mend the list, and run again.",
+                    f'corpus "{corpus}"',
                 )
             if valid_wer < RELATED_WER:
-                return (
+                return Cause(
                     f"The transcripts of train seem not to belong to their audio. {found}, and "
-                    f"{valid_wer:.0%} on valid. `audit` finds such rows."
+                    f"{valid_wer:.0%} on valid. `audit` finds such rows.",
+                    f'corpus "{corpus}"',
                 )
-        return ""
+        return None
 
 
 def described(share: float) -> str:

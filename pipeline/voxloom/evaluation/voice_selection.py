@@ -17,7 +17,7 @@ from voxloom.data.cuts import Cut
 from voxloom.evaluation.candidates import TOLERATED_WER, USELESS_WER, Errors, Part, Sample, Scores
 from voxloom.evaluation.decoding import PAUSE_SECONDS, ModelRunner, respell
 from voxloom.evaluation.judge import Judge
-from voxloom.evaluation.model_selection import Selection, described, errors_of_each, joinable
+from voxloom.evaluation.model_selection import Cause, Selection, described, errors_of_each, joinable
 from voxloom.evaluation.voice_scores import VoiceScorer
 from voxloom.families.synthesizer import AudioBackend, Resynthesized
 from voxloom.scoring.summary import format_figures
@@ -114,13 +114,13 @@ class VoiceSelection(Selection):
             for voice in voices
             for part in voice.errors
         ]
-        message = self._message(sample, chosen, voices, start)
-        outcome = {"message": message, "metric": "wer", "candidates": table}
-        return self._record(chosen.share, "") | outcome | {"decode": chosen.sampling}
+        outcome = {"metric": "wer", "candidates": table, "decode": chosen.sampling}
+        said = self._messages(sample, chosen, voices, start)
+        return self._record(chosen.share, "") | said | outcome
 
-    def _message(
+    def _messages(
         self, sample: Sample, chosen: Voice, voices: list[Voice], start: Voice | None
-    ) -> str:
+    ) -> Record:
         def scores(voice: Voice) -> str:
             shown = {k: v for k, v in voice.figures.items() if k in ("similarity", "mos")}
             return ", ".join([self._shown(sample.value(voice.errors)), *format_figures(shown)])
@@ -128,19 +128,19 @@ class VoiceSelection(Selection):
         if chosen.share:
             what = f"is {described(chosen.share)}" if start else "speaks"
             before = f" Its start has {scores(start)}." if start else ""
-            return f"The saved voice {what}{_with(chosen)}: on valid, {scores(chosen)}.{before}"
-        kept = f"Fine-tuning gave no better voice, so the saved model is its start, {self._label}."
+            saved = f"The saved voice {what}{_with(chosen)}"
+            return {"message": f"{saved}: on valid, {scores(chosen)}.{before}"}
         if not (tuned := [voice for voice in voices if voice.share]):
-            return kept
+            return self._start_kept("better voice", Cause("`blends` names no other."))
         best = min(tuned, key=lambda voice: sample.value(voice.errors))
         cure = "Check the transcripts, add audio, or start from a voice nearer the speaker's pitch."
         if sample.value(best.errors) >= USELESS_WER:
             cure = "The judge understands neither. Check `text.language`, then train for longer."
         size = count(sum(map(len, self._cuts.values())), "utterance")
-        return (
-            f"{kept} On {size} it has {scores(chosen)}, and the clearest tuned voice has "
-            f"{scores(best)}. {cure}"
+        found = (
+            f"On {size} it has {scores(chosen)}, and the clearest tuned voice has {scores(best)}."
         )
+        return self._start_kept("better voice", Cause(f"{found} {cure}"))
 
     def _words(self, cut: Cut, language: str = "") -> list[str]:
         scored = Normalizer(self._experiment.text).scored

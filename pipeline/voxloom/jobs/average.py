@@ -5,7 +5,6 @@ A fine-tuning's average competes with its start, and with blends of the two.
 
 import json
 import logging
-import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -118,12 +117,9 @@ def _origin(project: Project, name: str, selection: Record | None) -> Origin:
         named.add(cut.language or experiment.text.language or "")
     codes = sorted({language_code(language) for language in named if is_language(language)})
     start = origin_of(project, experiment.start) if experiment.start else Origin()
-    note = selection["message"] if selection and not selection["share"] else ""
-    if note and selection:  # a corpus or a folder may be named after its speaker
-        note = note.replace(f", {selection.get('start')},", ",", 1)
-        for corpus in map(re.escape, experiment.corpus):
-            note = re.sub(rf'corpus "{corpus}"', "a corpus", note)
-            note = re.sub(rf"((?:\bo[fn]|,|\band) ){corpus}\b", r"\1a corpus", note)
+    note = ""
+    if selection and not selection["share"]:
+        note = selection.get("card_note", "The saved model is its start.")
     return Origin(start.base_model, start.license, codes, round(seconds / 3600, 3), note)
 
 
