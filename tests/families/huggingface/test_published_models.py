@@ -149,10 +149,16 @@ def test_audio_of_any_length_is_transcribed_with_rising_times(folders, name):
 
 
 def test_a_loop_is_cut_to_one_turn_and_real_repeats_stay(folders, monkeypatch):
-    assert decoding.without_loop([1, 2, *[3, 4, 5] * 11, 3]) == [1, 2, 3, 4, 5]
-    assert decoding.without_loop([1, *[7] * 32]) == [1, 7]
+    symbols = [*map(str, range(20)), "Ġne", "ĠNe", ",", "."]
+    assert decoding.without_loop([1, 2, *[3, 4, 5] * 11, 3], symbols) == [1, 2, 3, 4, 5]
+    assert decoding.without_loop([1, *[7] * 32], symbols) == [1, 7]
+    assert decoding.without_loop([1, *[20, 22] * 9, 20, 23, 21, *[22, 20] * 9], symbols) == [
+        1,
+        20,
+        22,
+    ]
     for said in [1, *[7] * 16], list(range(20)) * 3, []:
-        assert decoding.without_loop(said) == said
+        assert decoding.without_loop(said, symbols) == said
     cut = Recognizer(folders["plain"]).transcribe(AUDIO[0]).tokens
     monkeypatch.setattr(decoding, "LOOP_TOKENS", 1000)
     whole = Recognizer(folders["plain"]).transcribe(AUDIO[0]).tokens

@@ -148,7 +148,9 @@ class Seq2SeqBackend(AutoBackend):
     ) -> list[Emission]:
         """The model gives no times, so its tokens are spread evenly over the audio."""
         end = next((place for place, token in enumerate(tokens) if token in ends), len(tokens))
-        written = list(zip(without_loop(tokens[:end]), probs, strict=False))
+        spell = self.processor.tokenizer.convert_ids_to_tokens  # None for a row that only pads
+        symbols = {token: spell(token) or str(token) for token in tokens}
+        written = list(zip(without_loop(tokens[:end], symbols), probs, strict=False))
         if self._asked_language(language) is None:  # it writes the language first, then a marker
             markers = self.processor.tokenizer.added_tokens_decoder
             first = next((n + 1 for n, (token, _) in enumerate(written) if token in markers), 0)

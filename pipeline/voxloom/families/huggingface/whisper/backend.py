@@ -270,7 +270,8 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
     ) -> "TorchWindows | CTranslateWindows":
         if settings.engine != "ctranslate2":
             model = model.built() if isinstance(model, Unbuilt) else model
-            return TorchWindows(model, *self._encode(model, samples_bn, lengths_b), self.generation)
+            encoded = self._encode(model, samples_bn, lengths_b)
+            return TorchWindows(model, *encoded, self.generation, self.tokenizer.symbols)
         from voxloom.families.huggingface.whisper.ctranslate import CTranslateWindows
 
         mels = [model.log_mel(part, model.window)[0] for part in samples_bn.split(1)]

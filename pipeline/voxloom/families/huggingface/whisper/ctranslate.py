@@ -104,7 +104,7 @@ class CTranslateWindows:
         # It writes at most half of `max_length`, and never more than is left of it.
         options = {"beam_size": beam, "max_length": self._limit}
         results = self._engine.generate(_stored(self._encoded_bsd), prompts, **options)
-        texts = [without_loop(result.sequences_ids[0]) for result in results]
+        texts = [without_loop(result.sequences_ids[0], self._symbols) for result in results]
         return list(map(self._timed, range(len(texts)), prompts, texts, frames))
 
     def _timed(self, row: int, prompt: list[int], tokens: list[int], frames: int) -> list[Emission]:

@@ -4,7 +4,7 @@ b: windows, k: hypotheses of each, n: b * k, s: encoder frames, u: tokens, v: th
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -20,13 +20,16 @@ from voxloom.util.files import Record
 
 # A loop is a phrase that repeats at least this often in a row, over at least this many tokens.
 LOOP_REPEATS, LOOP_TOKENS, LONGEST_PHRASE = 4, 32, 50
+_AS_COMMA = str.maketrans(".!?;", ",,,,")
 
 
-def without_loop(tokens: Sequence[int]) -> list[int]:
+def without_loop(tokens: Sequence[int], symbols: Sequence[str] | Mapping[int, str]) -> list[int]:
     """If the tokens end in a repetition loop, keep the repeated phrase only once."""
+    # A loop now and then starts a new sentence, so case and the kind of mark do not count.
+    keys = [symbols[token].lower().translate(_AS_COMMA) for token in tokens]
     for period in range(1, min(LONGEST_PHRASE, len(tokens) // LOOP_REPEATS) + 1):
         start = len(tokens) - period
-        while start and tokens[start - 1] == tokens[start - 1 + period]:
+        while start and keys[start - 1] == keys[start - 1 + period]:
             start -= 1
         if len(tokens) - start >= max(LOOP_TOKENS, LOOP_REPEATS * period):
             return list(tokens[: start + period])
@@ -111,8 +114,14 @@ class TorchWindows:
     """A batch of encoded windows, and what the decoder makes of them."""
 
     def __init__(
-        self, model: WhisperModel, encoded_bsd: Tensor, bias: Tensor | None, generation: Record
+        self,
+        model: WhisperModel,
+        encoded_bsd: Tensor,
+        bias: Tensor | None,
+        generation: Record,
+        symbols: Sequence[str],
     ) -> None:
+        self._symbols = symbols
         self._model, self._generation, self._device = model, generation, encoded_bsd.device
         self._decoder, self._size = _CachedDecoder(model, encoded_bsd, bias), len(encoded_bsd)
 
@@ -130,7 +139,7 @@ class TorchWindows:
         """`frames` are those of each window's audio, after the encoder."""
         results = []
         for row, best in enumerate(self._search(prompts, beam, hotwords)):
-            tokens = without_loop(best.tokens)
+            tokens = without_loop(best.tokens, self._symbols)
             starts = self._starts(row, prompts[row], tokens, frames[row]) if tokens else []
             probs = torch.tensor(best.log_probs).exp().tolist()
             results.append(list(map(Emission, tokens, starts, probs)))
@@ -189,7 +198,7 @@ class TorchWindows:
                     new = _Hypothesis(
                         score, (*old.tokens, token), (*old.log_probs, log_prob), match
                     )
-                    if length == steps or len(without_loop(new.tokens)) < length:
+                    if length == steps or len(without_loop(new.tokens, self._symbols)) < length:
                         ended[row] += [new._replace(score=score / length)] * (rank < beam)
                     elif len(kept) < beam:
                         kept.append(new)
