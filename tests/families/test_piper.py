@@ -19,6 +19,7 @@ from voxloom.families.registry import import_model
 from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec
 from voxloom.families.vits.family import ONLY_FOR_TRAINING
+from voxloom.project.inputs import training_job
 from voxloom.synthesis import Synthesizer
 from voxloom.text.tokenizers.phonemes import train_phoneme_tokenizer
 from voxloom.training.checkpoints import load_tensors, save_tensors
@@ -254,6 +255,22 @@ def test_by_default_only_the_prior_learns_and_the_export_has_the_chosen_voice(
     assert (taps.count_nonzero(1) > 500).all()
     ours, tokens = Synthesizer(model, **STILL), ModelSpec.load(model).tokenizer.whole("one two")
     assert_same(run_graph(graph, tokens, 1), ours.synthesize("one two", speaker=ours.speakers[1]))
+
+
+@pytest.mark.slow
+@needs_espeak
+def test_a_voice_trains_for_longer_in_a_new_language(workspace):
+    clips = sorted((ROOT / "sample/audio").glob("train-*"))[:12]
+    rows = (f"{clip},Nummer {number}\n" for number, clip in enumerate(clips))
+    (workspace.folder / "all.csv").write_text("audio,text\n" + "".join(rows))
+    workspace.config["corpora"] = {"mine": {"format": "table", "path": "all.csv"}}
+    tuned = {"pretrained": "en_US-ljspeech-medium", "corpus": "mine"}
+    workspace.config["experiments"] = {
+        code: tuned | {"text": {"language": code}} for code in ("en", "de")
+    }
+    workspace.snakemake("prepare")
+    steps = [training_job(workspace.project, code, "").steps for code in ("en", "de")]
+    assert steps == [1400, 2800]
 
 
 @pytest.mark.long

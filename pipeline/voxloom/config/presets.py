@@ -47,7 +47,7 @@ class Preset:
     budget: Budget = Budget()
     settings: dict[str, Any] = field(default_factory=dict)  # the user's keys override these
     rate_scale: float = 1.0  # on the learning rate, unless the user sets one
-    new_head_budget: Budget | None = None  # for a fine-tuning whose tokens are mostly new
+    new_head_budget: Budget | None = None  # if the tokens are mostly new, or a voice's language is
     new_head_tokens: int = 0  # if set, also for one with at least this many new tokens
     # What a `pretrained` model's own settings give way to. The user's keys override these too.
     overrides: dict[str, Any] = field(default_factory=dict)
@@ -66,7 +66,10 @@ class Preset:
         """For a model with the tokens `symbols` that starts from one with the tokens `known`."""
         new = len(set(symbols) - set(known))
         is_new = new > len(symbols) / 2 or 0 < self.new_head_tokens <= new
-        return replace(self, budget=self.new_head_budget or self.budget) if is_new else self
+        return self.for_new_head() if is_new else self
+
+    def for_new_head(self) -> "Preset":
+        return replace(self, budget=self.new_head_budget or self.budget)
 
     def for_fine_tuning(self, rate_scale: float) -> "Preset":
         """A trained model needs a lower rate, and fewer steps."""

@@ -19,7 +19,7 @@ from voxloom.families.spec import ModelSpec, tokenizer_of
 from voxloom.planning.corpus_stats import CorpusStats, Utterance
 from voxloom.project.inputs import training_job
 from voxloom.project.project import Project
-from voxloom.project.tokenizers import adapted
+from voxloom.project.tokenizers import adapted, preset_for, voice_tokens
 from voxloom.text.tokenizers.base import MAX_AUTO_SIZE, WORDS_PER_PIECE, Tokenizer, train_tokenizer
 from voxloom.text.tokenizers.phonemes import UnspeakableError, train_phoneme_tokenizer
 from voxloom.training.job import TrainingJob
@@ -61,12 +61,16 @@ class SyntheticData:
         train, experiment = self.stats["train"], self.experiment
         texts = [(utterance.text, utterance.language) for utterance in train]
         if experiment.tokens.are_sounds:
-            phonemes = train_phoneme_tokenizer(texts, experiment.tokens, None, experiment.text)
-            return phonemes, experiment.preset
+            voice, start_is_saved = None, not real.references.experiment(experiment.start or "")
+            if experiment.preset.new_head_budget and start_is_saved:
+                voice = tokenizer_of(_first_model(real, self.name), experiment.family)
+            tokens = voice_tokens(experiment, voice, texts)
+            phonemes = train_phoneme_tokenizer(texts, tokens, None, experiment.text)
+            return phonemes, preset_for(experiment, phonemes, voice or phonemes)
         if experiment.family.is_published:
             start = tokenizer_of(_first_model(real, self.name), experiment.family)
             tokenizer = adapted(start, experiment, lambda: texts)
-            return tokenizer, experiment.preset.for_tokens(tokenizer.symbols, start.symbols)
+            return tokenizer, preset_for(experiment, tokenizer, start)
         tokens, words = experiment.tokens, sum(text.count(" ") + 1 for text, _ in texts)
         repeats = min(20, round(train[0].stands_for))
         if tokens.size == "auto" and repeats > 1:  # that size follows the amount of text

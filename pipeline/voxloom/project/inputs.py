@@ -8,6 +8,7 @@ from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec, tokenizer_of
 from voxloom.project.project import Project
 from voxloom.project.runs import own_record
+from voxloom.project.tokenizers import preset_for
 from voxloom.text.tokenizers.phonemes import load_tokenizer
 from voxloom.training.job import TrainingJob
 
@@ -45,9 +46,9 @@ def training_job(project: Project, name: str, stage: str) -> TrainingJob:
     folder, record = paths.index(project.index_name(name)), own_record(project, name, stage)
     preset, start = experiment.preset, experiment.start_of(stage)
     if start and preset.new_head_budget:
-        known = tokenizer_of(project.references.folder(start), experiment.family).symbols
-        symbols = load_tokenizer(paths.tokenizer(project.tokens_name(name))).symbols
-        preset = preset.for_tokens(symbols, known)
+        known = tokenizer_of(project.references.folder(start), experiment.family)
+        tokenizer = load_tokenizer(paths.tokenizer(project.tokens_name(name)))
+        preset = preset_for(experiment, tokenizer, known)
     settings, seed = experiment.train_of(stage), project.seed_of(name)
     train = Index(folder, "train", paths.output, experiment.needs_partners)
     if settings.packing:

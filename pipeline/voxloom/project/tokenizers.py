@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from voxloom.config.presets import Preset
+from voxloom.config.text import Tokens
 from voxloom.corpus.formats.lists import filled_lines
 from voxloom.families.spec import tokenizer_of
 from voxloom.project import runs
@@ -47,14 +49,29 @@ def make_tokenizer(
         start = tokenizer_of(project.references.folder(reference), experiment.family)
     tokens, text = experiment.tokens, experiment.text
     if tokens.are_sounds:
-        inherited = start.settings.language if isinstance(start, PhonemeTokenizer) else None
-        if tokens.type != "symbols" and tokens.language == inherited:
-            named = (language or text.language for _, language in transcripts())
-            tokens = tokens.model_copy(update={"language": voice_language(named, inherited)})
+        tokens = voice_tokens(experiment, start, transcripts())
         return train_phoneme_tokenizer(transcripts(), tokens, start, text, lexicon)
     if not start:
         return train_tokenizer(transcripts, tokens, text=text)
     return adapted(start, experiment, transcripts)
+
+
+def preset_for(experiment: Experiment, tokenizer: Tokenizer, start: Tokenizer) -> Preset:
+    """A new alphabet trains for longer, and so does a voice in a new language."""
+    if isinstance(tokenizer, PhonemeTokenizer) and isinstance(start, PhonemeTokenizer):
+        ours, theirs = (language_code(t.settings.language or "en") for t in (tokenizer, start))
+        return experiment.preset if ours == theirs else experiment.preset.for_new_head()
+    return experiment.preset.for_tokens(tokenizer.symbols, start.symbols)
+
+
+def voice_tokens(experiment: Experiment, start: Tokenizer | None, rows: Transcripts) -> Tokens:
+    """Its `tokens`, in the language of its rows unless it names one."""
+    tokens = experiment.tokens
+    inherited = start.settings.language if isinstance(start, PhonemeTokenizer) else None
+    if tokens.type == "symbols" or tokens.language != inherited:
+        return tokens
+    named = (language or experiment.text.language for _, language in rows)
+    return tokens.model_copy(update={"language": voice_language(named, inherited)})
 
 
 def voice_language(of_rows: Iterable[str | None], usual: str | None) -> str | None:

@@ -1,6 +1,7 @@
 """The `vits` family: its settings and sizes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -121,6 +122,7 @@ PRESETS = {
 
 
 _PRIOR_BUDGET = Budget(batch_seconds=12, epochs=4, steps=(1400, 20_000), warmup_steps=(50, 50))
+_NEW_LANGUAGE_BUDGET = replace(_PRIOR_BUDGET, steps=(2800, 20_000))
 _PRIOR_TRAIN = {"lr": 1e-3, "weight_decay": 0, "clip": 0, "blends": BLENDS}
 _PRIOR_TRAIN |= {"save_every": 700, "log_every": 50, "valid_seconds": 150}
 _PRIOR_TRAIN |= {"ema_age": 0.03}  # a longer average would reach back into `catch_up_steps`
@@ -181,9 +183,8 @@ class Vits(WaveFamily):
         overrides = {"arch": arch, "train": {"lr_scale": rates}, "features": {"trim_silence": True}}
         if language_code(language) != "zh":  # a Chinese voice keeps espeak-ng's reading
             overrides["tokens"] = {"pinyin": True}
-        return self.with_defaults(
-            Preset(_PRIOR_BUDGET, {"train": _PRIOR_TRAIN}, overrides=overrides)
-        )
+        preset = Preset(_PRIOR_BUDGET, {"train": _PRIOR_TRAIN}, overrides=overrides)
+        return self.with_defaults(replace(preset, new_head_budget=_NEW_LANGUAGE_BUDGET))
 
     def sampling_choices(self, decode: VitsDecode) -> list[dict[str, float]]:
         shares = (1, 1), (0.6, 1), (0.3, 1), (0.3, 0.3)
