@@ -48,7 +48,7 @@ class Preset:
     settings: dict[str, Any] = field(default_factory=dict)  # the user's keys override these
     rate_scale: float = 1.0  # on the learning rate, unless the user sets one
     new_head_budget: Budget | None = None  # if the tokens are mostly new, or a voice's language is
-    new_head_tokens: int = 0  # if set, also for one with at least this many new tokens
+    new_head_tokens: int = 0  # if set, this many new tokens also count as a new head
     # What a `pretrained` model's own settings give way to. The user's keys override these too.
     overrides: dict[str, Any] = field(default_factory=dict)
 

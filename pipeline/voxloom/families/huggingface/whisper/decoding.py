@@ -5,6 +5,7 @@ b: windows, k: hypotheses of each, n: b * k, s: encoder frames, u: tokens, v: th
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -23,10 +24,15 @@ LOOP_REPEATS, LOOP_TOKENS, LONGEST_PHRASE = 4, 32, 50
 _AS_COMMA = str.maketrans(".!?;", ",,,,")
 
 
+@cache  # a search asks for every token of every hypothesis, at each step
+def _folded(symbol: str) -> str:
+    """A loop now and then starts a new sentence, so case and the kind of mark do not count."""
+    return symbol.lower().translate(_AS_COMMA)
+
+
 def without_loop(tokens: Sequence[int], symbols: Sequence[str] | Mapping[int, str]) -> list[int]:
     """If the tokens end in a repetition loop, keep the repeated phrase only once."""
-    # A loop now and then starts a new sentence, so case and the kind of mark do not count.
-    keys = [symbols[token].lower().translate(_AS_COMMA) for token in tokens]
+    keys = [_folded(symbols[token]) for token in tokens]
     for period in range(1, min(LONGEST_PHRASE, len(tokens) // LOOP_REPEATS) + 1):
         start = len(tokens) - period
         while start and keys[start - 1] == keys[start - 1 + period]:
