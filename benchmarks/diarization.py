@@ -20,7 +20,7 @@ from voxloom.corpus.speakers.turns import Turn
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import conversations
 
-FILES = 30
+FILES = 150
 Recording = tuple[Samples, list[Turn]]
 
 
@@ -49,13 +49,14 @@ def row(name: str, recordings: list[Recording], diarizer: Diarizer) -> str:
 def growth(recordings: list[Recording], diarizer: Diarizer) -> str:
     """Embedding takes the same time for each minute, so a long file reuses a short one's."""
     began, samples = time.process_time(), np.concatenate([audio for audio, _ in recordings])
-    frames, embeddings = Embedded.of([samples], diarizer.embedder)
+    frames, spans, embeddings = Embedded.of([samples], diarizer.embedder)
     hours = len(samples) / 16000 / 3600
     seconds, embedding = [], (time.process_time() - began) / hours
     for wanted in 1, 10:
         times, size, began = round(wanted / hours), len(samples) // 160, time.process_time()
         long_frames = (frames + size * np.arange(times, dtype=np.int32)[:, None]).ravel()
-        Embedded(long_frames, np.tile(embeddings, (times, 1))).diarized()
+        long_spans = (spans + len(frames) * np.arange(times)[:, None, None]).reshape(-1, 2)
+        Embedded(long_frames, long_spans, np.tile(embeddings, (times, 1))).diarized()
         seconds.append(time.process_time() - began)
     ratio = (10 * embedding + seconds[1]) / (embedding + seconds[0])
     return (
@@ -67,7 +68,9 @@ def growth(recordings: list[Recording], diarizer: Diarizer) -> str:
 def main() -> None:
     torch.set_num_threads(1)
     diarizer, corpora = Diarizer("auto"), {"LibriSpeech": conversations.librispeech(DATA)}
-    corpora |= {f"Common Voice, {n}": conversations.common_voice(DATA, n) for n in ("en", "zh-CN")}
+    for language in "en", "zh-CN":
+        clips = corpora[f"Common Voice, {language}"] = conversations.common_voice(DATA, language)
+        corpora[f"Common Voice, {language}, held out"] = dict(sorted(clips.items())[1::2])
     sets = {
         name: [conversations.conversation(clips, 2 + seed % 3, seed) for seed in range(FILES)]
         for name, clips in corpora.items()

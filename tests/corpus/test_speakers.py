@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support import conversations, published
 from support.recordings import told
 from support.workspace import SAMPLE, SHARED, needs_shared
-from voxloom.api.diarizer import Diarizer
+from voxloom.api.diarizer import Diarizer, Embedded
 from voxloom.api.offline_recognizer import Label
 from voxloom.api.segmenter import Model, Segmenter
 from voxloom.audio.mel import mel_spectrogram
@@ -24,7 +24,13 @@ from voxloom.cli.transcribe import Request
 from voxloom.config.corpus import Corpus
 from voxloom.corpus.segmenting.recordings import recordings_of
 from voxloom.corpus.speakers.channels import Channels
-from voxloom.corpus.speakers.clustering import Windows, best_path, speaker_centres, unit
+from voxloom.corpus.speakers.clustering import (
+    Windows,
+    best_path,
+    speaker_centres,
+    unit,
+    window_spans,
+)
 from voxloom.corpus.speakers.turns import SpeakerLinker, Timeline, Turn
 from voxloom.inference import Recognizer
 from voxloom.util.errors import VoxloomError
@@ -63,22 +69,53 @@ def test_it_counts_clusters_or_takes_the_number(speakers, turns):
     voices = unit(generator.normal(1, 0.8, (speakers, 64)))
     said = np.repeat(np.arange(turns) % speakers, 10)
     embeddings = unit(voices[said] + generator.normal(0, 0.06, (len(said), 64))).astype(np.float32)
-    windows = Windows(embeddings, np.full(50 * len(said) + 100, 0.05, np.float32), 150)
+    spans = window_spans(77 * len(said) + 77)
+    windows = Windows(embeddings, spans, np.full(spans.max(), 0.05, np.float32))
     centres = speaker_centres(windows)
     assert len(centres) == speakers and (centres @ voices.T).max(0).min() > 0.98
     assert len(speaker_centres(windows, 2)) == 2
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_speaker_of_two_seconds_is_found_and_a_window_with_two_voices_is_none(seed):
-    generator = np.random.default_rng(seed)
-    voices, said = unit(generator.normal(1, 1, (3, 256))), np.repeat([0, 1, 2], [600, 200, 600])
-    heard = np.array([voices[said[first:][:150]].mean(0) for first in range(0, 1251, 50)])
+@given(st.integers(1, 3000))
+def test_windows_cover_a_phrase_and_overlap_by_half(frames):
+    firsts, ends = window_spans(frames).T
+    assert (firsts[0], ends[-1]) == (0, frames) and set(ends - firsts) == {min(frames, 154)}
+    assert all(0 < step <= 77 for step in np.diff(firsts))
+
+
+def labels_of(voices, said, phrases, generator):
+    """Each frame's found speaker. `said` has the true one, and `phrases` their lengths."""
+    firsts = np.cumsum([0, *phrases[:-1]])
+    spans = np.concatenate([a + window_spans(n) for a, n in zip(firsts, phrases, strict=True)])
+    heard = np.array([voices[said[first:end]].mean(0) for first, end in spans])
     embeddings = unit(heard + generator.normal(0, 0.02, heard.shape)).astype(np.float32)
-    costs = np.where(np.diff(said, prepend=0), 0.02, 0.25).astype(np.float32)
-    windows = Windows(embeddings, costs, 150)
-    labels = windows.labels(speaker_centres(windows))
-    assert len(set(labels)) == 3 and np.flatnonzero(np.diff(labels)).tolist() == [599, 799]
+    costs = np.where(np.diff(said, prepend=0), 0.02, 0.4).astype(np.float32)
+    windows = Windows(embeddings, spans, costs)
+    return windows.labels(speaker_centres(windows))
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("frames", "phrases"), [(300, [1500]), (70, [600, 70, 600])])
+def test_a_short_turn_is_found_and_a_window_with_two_voices_is_none(seed, frames, phrases):
+    generator = np.random.default_rng(seed)
+    voices = unit(generator.normal(0.5, 1, (3, 256)))
+    labels = labels_of(voices, np.repeat([0, 1, 2], [600, frames, 600]), phrases, generator)
+    assert len(set(labels)) == 3 and np.flatnonzero(np.diff(labels)).tolist() == [599, 599 + frames]
+
+
+def test_single_words_that_resemble_each_other_are_no_speaker():
+    generator, phrases = np.random.default_rng(0), [2000, 40] * 10
+    voices = np.pad([[1, 0], [0.6, 0.8]], ((0, 0), (0, 254)))
+    assert len(set(labels_of(voices, np.repeat([0, 1] * 10, phrases), phrases, generator))) == 1
+
+
+def test_no_window_crosses_a_pause_and_a_phrase_goes_on_across_blocks():
+    samples = np.concatenate([np.zeros(59 * 16000, np.float32), *SPEECH[:2]])
+    embedder = Diarizer("auto").embedder
+    late, early = (Embedded.of([samples[first * 16000 :]], embedder) for first in (0, 58))
+    spans = late.frames_t[late.spans_w2 - [0, 1]]
+    assert len(spans) == len(early.spans_w2) and any(a < 6000 < b for a, b in spans)
+    assert all(np.diff(late.frames_t[first:end]).max() <= 10 for first, end in late.spans_w2)
 
 
 def test_a_person_has_one_name_in_all_recordings():
