@@ -1,4 +1,4 @@
-"""A published Piper voice, tuned to a real speaker with defaults, and then run in Piper."""
+"""Voices of a real speaker, with defaults: a tuned Piper voice, and one from scratch."""
 
 import os
 
@@ -24,3 +24,11 @@ def test_it_stays_as_clear_and_comes_nearer_its_speaker(workspace, monkeypatch):
     assert saved["wer"] <= start["wer"] + 0.02 and closed >= 0.5
     assert saved["mos"] >= min(start["mos"], saved["real_mos"]) - 0.3
     assert read_json(paths.deployed_scores(name, "piper"))["wer"] <= saved["wer"] + 0.03
+
+
+def test_from_scratch_it_is_understood(workspace):
+    name = load_example(workspace, "piper-voice", "kathleen")
+    workspace.config["experiments"][name] = {"model": "vits", "corpus": "kathleen"}
+    scores = workspace.project.paths.scores(name, "test")
+    workspace.snakemake(scores.relative_to(workspace.folder))
+    assert read_json(scores)["wer"] <= 0.18
