@@ -71,7 +71,7 @@ def window_spans(frames: int) -> Labels:
     """(w, 2): windows that cover a phrase, and overlap by at least half."""
     room = max(0, frames - WINDOW_FRAMES)
     firsts_w = np.linspace(0, room, 1 + -(-2 * room // WINDOW_FRAMES)).round().astype(np.intp)
-    return firsts_w[:, None] + [0, min(frames, WINDOW_FRAMES)]
+    return np.stack([firsts_w, firsts_w + min(frames, WINDOW_FRAMES)], 1)
 
 
 def speaker_centres(windows: Windows, speakers: int | None = None) -> Vectors:
