@@ -39,4 +39,4 @@ experiments:
     arch: {width: 96, layers: 3}
     train: {batch_seconds: 15, warmup_steps: 100}
     stages: {ar: {steps: 600}, nar: {steps: 200}}
-    decode: {recognizer: asr, later_codes: mean}
+    decode: {recognizer: asr}

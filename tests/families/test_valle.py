@@ -20,6 +20,7 @@ from voxloom.families.spec import ModelSpec
 from voxloom.families.synthesizer import Request
 from voxloom.families.valle.model import Continuation, Sampling, sample
 from voxloom.families.valle.transformer import Span
+from voxloom.jobs.rank import first_task
 from voxloom.project.inputs import spec_of, training_job
 from voxloom.project.references import download
 from voxloom.project.schema import Experiment
@@ -140,6 +141,18 @@ def test_an_utterances_loss_is_its_own_in_every_prompt_mode(prepared, mode):
             torch.testing.assert_close(sum(sums[term] for sums in alone), total)
 
 
+def test_codes_that_are_alike_in_the_codec_are_alike_in_a_new_model(prepared):
+    prepared.train("tts/ar", "valle", arch={"width": 256}, steps=2)
+    project = prepared.project
+    codec = load_coder(project.paths.codec(project.codec_name("tts")), 3, "cpu").vectors()
+    weights = prepared.checkpoint("tts/ar", 2)
+    job, backend = job_and_recipe(prepared, "nar", width=256)
+    nar = first_task(prepared.project, "tts", backend, job).model.tables_qkd
+    ar = (weights[f"weights/model/{name}.weight"][:-1] for name in ("codes", "head"))
+    for table, vectors in zip([*ar, *nar.detach()], codec[[0, 0, 0, 1, 2]], strict=True):
+        assert np.corrcoef(torch.pdist(table), torch.pdist(vectors))[0, 1] > 0.9
+
+
 def test_a_partner_is_another_utterance_of_the_same_voice(prepared):
     index = job_and_recipe(prepared, "nar")[0].train
     for row in range(len(index)):
@@ -151,6 +164,7 @@ def test_a_partner_is_another_utterance_of_the_same_voice(prepared):
 
 def test_overfitted_on_ten_utterances_it_reproduces_their_codes(prepared):
     plain = {"dropout": 0, "history_dropout": 0, "guide_weight": 0, "width": 64} | MODES[0]
+    plain |= {"codec_vectors": False}
     job, backend = job_and_recipe(prepared, "ar", **plain)
     by_text = {job.train.tokens(row).tobytes(): row for row in np.argsort(-job.train.seconds)}
     rows = np.array(sorted(by_text.values(), key=lambda row: job.train.seconds[row])[:10])

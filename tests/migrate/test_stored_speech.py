@@ -27,7 +27,8 @@ def assert_is_golden(made, name):
     ("model", "decode", "voice"),
     [
         ("vits", {}, {"speaker": "bo"}),
-        ("valle", {"top_k": 1, "repetition_window": 0}, {}),  # greedy: rounding can turn a draw
+        # Greedy, since rounding can turn a draw.
+        ("valle", {"top_k": 1, "repetition_window": 0, "later_codes": "likeliest"}, {}),
     ],
 )
 def test_a_stored_model_speaks_the_same_samples(model, decode, voice):

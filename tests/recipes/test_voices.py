@@ -1,4 +1,4 @@
-"""Voices of a real speaker, with defaults: a tuned Piper voice, and one from scratch."""
+"""Voices of a real speaker, with defaults: a tuned Piper voice, and two from scratch."""
 
 import os
 
@@ -32,3 +32,12 @@ def test_from_scratch_it_is_understood(workspace):
     scores = workspace.project.paths.scores(name, "test")
     workspace.snakemake(scores.relative_to(workspace.folder))
     assert read_json(scores)["wer"] <= 0.18
+
+
+def test_valle_on_mimi_is_understood_in_part(workspace):
+    name = load_example(workspace, "piper-voice", "kathleen")
+    valle = {"model": "valle", "corpus": "kathleen", "codec": "kyutai/mimi"}
+    workspace.config["experiments"][name] = valle
+    scores = workspace.project.paths.scores(name, "test")
+    workspace.snakemake(scores.relative_to(workspace.folder))
+    assert read_json(scores)["wer"] <= 0.55

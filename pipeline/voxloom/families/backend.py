@@ -153,6 +153,9 @@ class Backend(ABC, Generic[A, F]):
                 _load_exactly(module, load_tensors(path)[0], path, cure)
         return len(new_names)
 
+    def start_from_codec(self, folder: Path, modules: dict[str, nn.Module]) -> None:
+        """For a new model over the tokens of the codec in `folder`: take what it needs of that."""
+
     def finished(self, weights: dict[str, Tensor], train: Iterable[Cut]) -> dict[str, Tensor]:
         """The averaged or blended weights, with whatever is then fitted to the training data."""
         return weights

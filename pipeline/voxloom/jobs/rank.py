@@ -71,4 +71,7 @@ def first_task(project: Project, name: str, backend: Backend[Any, Any], job: Tra
         new = backend.start_from(project.references.folder(start), task.modules, job.stage)
         log.info("The first weights are from %s; %d tokens or speakers are new.", start, new)
         task.token_tables = [key.removeprefix(prefix) for key in backend.tables()]
+    elif backend.spec.codec and TIMING not in os.environ:  # `plan` may not have the codec yet
+        codec = project.paths.codec(project.codec_name(name))
+        backend.start_from_codec(codec, task.modules)
     return task

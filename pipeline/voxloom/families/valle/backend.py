@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -65,6 +65,12 @@ class ValleBackend(SynthesizerBackend[ValleArch, Conditioning]):
         if stage == "ar":
             return ArTask(self._ar(), self.arch, longest_prompt)
         return NarTask(self._nar(), self.arch, longest_prompt)
+
+    def start_from_codec(self, folder: Path, modules: dict[str, nn.Module]) -> None:
+        if self.arch.codec_vectors:
+            vectors_qkd = load_coder(folder, self.arch.codebooks, "cpu").vectors()
+            model = cast(Autoregressive | NonAutoregressive, modules["model"])
+            model.take_vectors(vectors_qkd[: self.arch.codebooks])
 
     def tables(self) -> dict[str, list[str]]:
         return {f"{stage}.text.embedding.weight": self.tokenizer.symbols for stage in ("ar", "nar")}

@@ -52,6 +52,9 @@ class ValleArch(Settings):
     """The share of the AR model's input codes that training masks, so that it reads the text."""
     guide_weight: NonNegativeFloat = 0.0
     """Weight of a guided attention loss on one head of each AR layer. It helps on little data."""
+    codec_vectors: bool = False
+    """Start the embeddings and heads from the codec's own vectors, so that codes that sound alike
+    are alike to the model. The AR model's then stay fixed. It helps on little data."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -77,9 +80,9 @@ class ValleDecode(AudioDecode):
     """How often a code may occur within `repetition_window`."""
     seconds_per_token: Annotated[float, Field(gt=0, le=5)] = 0.3
     """Speech is cut off after one second plus this long for each token."""
-    later_codes: Literal["likeliest", "mean"] = "likeliest"
-    """What the codec decodes: the NAR model's likeliest codes, as in the paper, or their expected
-    vector. `mean` is less noisy when the model is unsure, as `tiny` is."""
+    later_codes: Literal["likeliest", "mean"] = "mean"
+    """What the codec decodes: the NAR model's likeliest codes, as in the paper, or a mean of
+    their vectors that favours the likelier. `mean` is far clearer when the model is unsure."""
 
 
 PRESETS = {
@@ -90,7 +93,7 @@ PRESETS = {
             "arch": {
                 **{"width": 128, "layers": 4, "heads": 4, "text_kernel": 5},
                 **{"prompt": "speaker", "prompt_seconds": 1.0, "continues_prompt": False},
-                **{"history_dropout": 0.2, "guide_weight": 0.2},
+                **{"history_dropout": 0.2, "guide_weight": 0.2, "codec_vectors": True},
             },
             "train": {"lr": 3e-3, "weight_decay": 0.05, "valid_seconds": 300},
         },
@@ -130,6 +133,12 @@ class Valle(Family):
 
     def stored_features(self, features: Conditioning, arch: ValleArch, codec: str) -> Codes:
         return Codes(**dict(features), codec=codec, codebooks=arch.codebooks)
+
+    def sampling_choices(self, decode: ValleDecode) -> list[dict[str, float]]:
+        """An unsure AR model strays from the text when it samples freely."""
+        usual = {"temperature": decode.temperature, "repetition_window": decode.repetition_window}
+        cooler = max(0.01, round(0.3 * decode.temperature, 2))
+        return [usual, {"temperature": cooler, "repetition_window": 0}]
 
     def needs_partners(self, arch: ValleArch) -> bool:
         return arch.prompt == "speaker"

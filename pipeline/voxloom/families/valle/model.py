@@ -11,6 +11,14 @@ from voxloom.nn.layers import within
 from voxloom.ops import noise
 from voxloom.ops.devices import at_least_fp32
 
+
+def _projected(vectors_qkd: Tensor, width: int) -> Tensor:
+    """Each codebook with a variance of 1. A random projection keeps the codes' distances."""
+    centred_qkd = vectors_qkd - vectors_qkd.mean(1, keepdim=True)
+    tables_qkd = centred_qkd @ torch.randn(vectors_qkd.shape[2], width)
+    return tables_qkd / tables_qkd.std((1, 2), keepdim=True).clamp(min=1e-9)
+
+
 # The autoregressive (AR) model: the first codebook's codes, one frame after another.
 
 
@@ -36,6 +44,12 @@ class Autoregressive(nn.Module):
         self.positions = Positions(shape.dropout)
         self.transformer = Transformer(shape, adaptive=False)
         self.head = nn.Linear(shape.width, codebook_size + 1, bias=False)
+
+    @torch.no_grad()
+    def take_vectors(self, vectors_qkd: Tensor) -> None:
+        width = self.head.in_features
+        self.codes.weight[: self.end] = table_kd = _projected(vectors_qkd[:1], width)[0]
+        self.head.weight[: self.end] = table_kd * width**-0.5 / 2
 
     def forward(
         self,
@@ -113,6 +127,14 @@ class NonAutoregressive(nn.Module):
         self.positions = Positions(shape.dropout)
         self.transformer = Transformer(shape, adaptive=True)
 
+    @torch.no_grad()
+    def take_vectors(self, vectors_qkd: Tensor) -> None:
+        # Mimi's first codebook lies in a space of its own.
+        parts = (
+            _projected(part, self.tables_qkd.shape[2]) for part in vectors_qkd.tensor_split([1])
+        )
+        self.tables_qkd.copy_(torch.cat(list(parts)) / 2)
+
     def forward(
         self, text: Span, prompt: Span, speech: Span, prefix_b: Tensor, stage_b: Tensor
     ) -> Tensor:
@@ -142,6 +164,7 @@ class NonAutoregressive(nn.Module):
 
 
 STEPS_BETWEEN_CHECKS = 8  # asking whether all have ended makes the host wait for the GPU
+MEAN_TEMPERATURE = 0.7  # the plain mean of the later codes is muffled, and less like the speaker
 
 
 class Sampling(NamedTuple):
@@ -198,7 +221,8 @@ class Valle(nn.Module):
             filled = Span(codes_btq, speech.lengths_b)
             logits_btk = self.nar(text, prompt, filled, prefix_b, torch.full_like(prefix_b, stage))
             codes_btq[..., stage] = codes_btq[..., stage].where(is_given_bt, logits_btk.argmax(2))
-            means_btd += logits_btk.softmax(2).to(vectors_qkd) @ vectors_qkd[stage]
+            shares_btk = (logits_btk / MEAN_TEMPERATURE).softmax(2)
+            means_btd += shares_btk.to(vectors_qkd) @ vectors_qkd[stage]
         return codes_btq, means_btd
 
 

@@ -59,6 +59,8 @@ class ArTask(_CodesTask):
 
     def __init__(self, model: Autoregressive, arch: ValleArch, longest_prompt: int) -> None:
         super().__init__(model, arch, 0 if arch.continues_prompt else longest_prompt)
+        for table in model.codes, model.head:
+            table.requires_grad_(not arch.codec_vectors)
 
     def terms(self, step: int) -> dict[str, Term]:
         terms = {"codes": Term("predictions"), "top10_accuracy": Term("predictions", 0)}
