@@ -83,6 +83,13 @@ def voxloom() -> Callable[[], None]:
     return training_step(base_recipe("vits", VOCABULARY), samples, TEXT.cpu().numpy())
 
 
+def without_cpu_methods() -> Callable[[], None]:
+    from voxloom.ops.devices import as_on_gpu
+
+    return as_on_gpu()(voxloom())
+
+
 if __name__ == "__main__":
-    steps = {"ESPnet": espnet, "Coqui": coqui, "Voxloom": voxloom}
+    steps = {"ESPnet": espnet, "Coqui": coqui}
+    steps |= {"Voxloom, with only a GPU's methods": without_cpu_methods, "Voxloom": voxloom}
     take_turns(steps, "seconds a step", peers=["ESPnet", "Coqui"])
