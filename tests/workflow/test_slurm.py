@@ -197,11 +197,9 @@ def test_the_libritts_example_dry_runs_with_its_node_types(workspace):
         "-n", "--profile=slurm", "--configfile=examples/libritts-valle.yaml"
     )
     asked = requested(output)
-    wanted = dict.fromkeys(
-        ["import_corpus", "manifest", "tokens", "filter", "average", "score"], "cpu"
-    )
+    wanted = dict.fromkeys(["import_corpus", "manifest", "tokens", "filter", "score"], "cpu")
     wanted |= {"draw_splits": "cpu", "list_utterances": "cpu"}
-    wanted |= {"codes": "gpu-small", "decode": "gpu-small"}
+    wanted |= {"codes": "gpu-small", "select_model": "gpu-small", "decode": "gpu-small"}
     wanted |= {"train_valle+ar": "gpu-big", "train_valle+nar": "gpu-big"}
     found = {rule: re.search(r"slurm_partition=([\w-]+)", text) for rule, text in asked.items()}
     assert {rule: partition[1] for rule, partition in found.items() if partition} == wanted
