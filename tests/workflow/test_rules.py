@@ -68,6 +68,7 @@ def workspace(tmp_path_factory):
         "copied": {"pretrained": "asr", "corpus": "subtitled", "train": False},
         "codec": experiment("codec", **voice),
         "valle": experiment("valle", codec="codec", **voice),
+        "unjudged": experiment("valle", codec="codec", seed=1),
     }
     for name in "tuned", "blended", "chosen":
         del made.config["experiments"][name]["arch"]
