@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from voxloom.families.backend import Backend, backend_for
+from voxloom.families.backend import WEIGHTS, Backend, backend_for
 from voxloom.families.layer_cache import LayerCache
 from voxloom.families.spec import ModelSpec
 from voxloom.jobs.runner import Context, add_log_file
@@ -71,7 +71,8 @@ def first_task(project: Project, name: str, backend: Backend[Any, Any], job: Tra
         new = backend.start_from(project.references.folder(start), task.modules, job.stage)
         log.info("The first weights are from %s; %d tokens or speakers are new.", start, new)
         task.token_tables = [key.removeprefix(prefix) for key in backend.tables()]
-    elif backend.spec.codec and TIMING not in os.environ:  # `plan` may not have the codec yet
+    elif backend.spec.codec:
         codec = project.paths.codec(project.codec_name(name))
-        backend.start_from_codec(codec, task.modules)
+        if (codec / WEIGHTS).exists():  # a timing on made-up data has only the codec's shape
+            backend.start_from_codec(codec, task.modules)
     return task
