@@ -95,10 +95,12 @@ def labels_of(voices, said, phrases, generator):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize(("frames", "phrases"), [(300, [1500]), (70, [600, 70, 600])])
+@pytest.mark.parametrize(
+    ("frames", "phrases"), [(300, [1500]), (200, [600, 200, 600]), (70, [600, 70, 600])]
+)
 def test_a_short_turn_is_found_and_a_window_with_two_voices_is_none(seed, frames, phrases):
     generator = np.random.default_rng(seed)
-    voices = unit(generator.normal(0.5, 1, (3, 256)))
+    voices = unit(generator.normal(1 if frames >= 200 else 0.5, 1, (3, 256)))
     labels = labels_of(voices, np.repeat([0, 1, 2], [600, frames, 600]), phrases, generator)
     assert len(set(labels)) == 3 and np.flatnonzero(np.diff(labels)).tolist() == [599, 599 + frames]
 
