@@ -8,6 +8,7 @@ from hypothesis import settings
 from support.forking import ForkingWorkspace
 from support.untrained import saved
 from support.workspace import EVERY_TRAINING, Workspace, experiment
+from voxloom.launch import gpus
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -36,6 +37,14 @@ def _no_real_cluster(tmp_path_factory):
     (empty := tmp_path_factory.mktemp("slurm") / "slurm.conf").touch()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLURM_CONF", str(empty))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_gpu_locks(tmp_path_factory):
+    """The tests' models are tiny, so the workers need not take turns on a card."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(gpus.LOCKS, str(tmp_path_factory.mktemp("gpus")))
         yield
 
 

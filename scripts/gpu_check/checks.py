@@ -42,7 +42,6 @@ def gpu_tests(runner: Runner, on_gpu: bool) -> str:
     files = [f for f in sorted(ROOT.glob("tests/**/test_*.py")) if b"mark.gpu" in f.read_bytes()]
     workers = min(MOST_TEST_WORKERS, len(os.sched_getaffinity(0)) // 2) if on_gpu else 0
     options = "-m", "gpu", "-v", "--tb=short", "-rfE", "--color=no", "-p", "no:cacheprovider"
-    # A training waits for the card's lock, so the workers mostly overlap their CPU references.
     options += f"--numprocesses={workers}", "--dist=load", f"--basetemp={runner.folder / 'tests'}"
     options += ("--continue-on-collection-errors",)
     try:

@@ -11,10 +11,11 @@ class Timed(NamedTuple):
     utterances: int
     seconds: float  # of each utterance
     on_cpu: dict[str, Any] | None = None  # its `arch` there; with none, it is timed only on a card
+    encoder: str = ""
 
     @property
     def name(self) -> str:
-        return f"{self.model}-{self.stage}" if self.stage else self.model
+        return "-".join(filter(None, [self.encoder, self.model, self.stage]))
 
     def for_cpu(self) -> "Timed":
         return self._replace(utterances=2, seconds=2.0)
@@ -23,7 +24,9 @@ class Timed(NamedTuple):
 # In the order of their claim on the time. The plain Conformer is set beside the first.
 TIMED = [
     Timed("conformer_ctc", "", 48, 12.5, on_cpu={"layers": 1, "decoder_layers": 1}),
+    Timed("whisper", "", 8, 29.0),
     Timed("transducer", "", 48, 12.5),
+    Timed("transducer", "", 48, 12.5, encoder="zipformer"),
     Timed("vits", "", 32, 6.5),
     Timed("valle", "ar", 24, 6.5, on_cpu={"layers": 1}),
     Timed("streaming_transducer", "", 48, 12.5),

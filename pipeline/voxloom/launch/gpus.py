@@ -15,6 +15,7 @@ from voxloom.util.locks import BusyError, locked
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.5
+LOCKS = "VOXLOOM_GPU_LOCKS"  # jobs that name different folders share the cards
 
 
 def visible() -> list[str]:
@@ -54,7 +55,7 @@ def wait_for(uuids: list[str], wanted: int) -> Iterator[list[str]]:
 def claim(uuids: list[str], wanted: int) -> Iterator[list[str]]:
     """Lock `wanted` free GPUs, or none: holding some while waiting for more could deadlock."""
     # Not TMPDIR, which may differ between the jobs of one machine.
-    folder = Path("/tmp") / f"voxloom-gpus-{os.getuid()}"
+    folder = Path(os.environ.get(LOCKS) or f"/tmp/voxloom-gpus-{os.getuid()}")
     with ExitStack() as locks:
         taken: list[str] = []
         for uuid in uuids:
