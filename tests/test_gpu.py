@@ -4,16 +4,17 @@ import warnings
 
 import pytest
 import torch
-from torch._dynamo.utils import counters
+import torch.distributed as dist
 
-from support.batches import FAMILIES, SHAPES, batch_for, compiled_sum, gradients_of, summed, task_of
+from support.batches import FAMILIES, SHAPES, batch_for, gradients_of, summed, task_of
 from support.training import PLAIN, first_gradient
 from support.workspace import EVERY_TRAINING, RECOGNIZERS, SAMPLE, TRAININGS
+from voxloom.data.batches import ReadAhead
 from voxloom.data.buckets import pad
 from voxloom.families.backend import backend_for
 from voxloom.inference import Recognizer
 from voxloom.project.inputs import spec_of, training_job
-from voxloom.training.compile import Compiler
+from voxloom.training import gradients
 from voxloom.training.distributed import Ranks
 from voxloom.training.rank_status import Reporter
 from voxloom.training.step import StepRunner
@@ -77,6 +78,7 @@ def test_a_real_out_of_memory_error_is_redone_in_pieces(prepared):
     runner = stepper_of(
         prepared, "conformer_ctc", arch, batch_seconds=60, precision="fp32", lr=1e-12
     )
+    torch.cuda.reset_peak_memory_stats()
     wanted = runner.step(1, False, False)
     torch.cuda.empty_cache()
     idle, peak = torch.cuda.memory_reserved(), torch.cuda.max_memory_allocated()
@@ -122,8 +124,8 @@ def is_near(found, wanted):
 
 @pytest.mark.parametrize("name", [*FAMILIES, "transducer"])
 def test_padding_changes_no_gradient_on_a_gpu(name):
-    gradients, batch = gradients_of(on_gpu(name)), batch_for(name)
-    assert is_near(summed(gradients, pad(batch, SHAPES[0])), summed(gradients, batch))
+    added, batch = gradients_of(on_gpu(name)), batch_for(name)
+    assert is_near(summed(added, pad(batch, SHAPES[0])), summed(added, batch))
 
 
 @pytest.mark.parametrize("name", ["conformer_ctc", "valle/ar/prefix"])
@@ -137,20 +139,59 @@ def test_attention_is_fused_and_not_cudnns(name):
     assert "efficient_attention" in names and "cudnn_attention" not in names
 
 
-def test_cuda_graphs_replay_accumulate_and_can_be_given_up():
-    task = on_gpu("conformer_ctc")
-    gradients, compiler = gradients_of(task), Compiler(task.blocks(), True, lambda: None)
-    counters.clear()
-    for turn in range(4):  # a shape is warmed up, recorded, and then replayed
-        batch = batch_for("conformer_ctc", (23 - turn, 14, 9))
-        batches = [pad(batch, shape) for shape in (*SHAPES[:2], SHAPES[0])]
-        with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
-            found = compiled_sum(compiler, gradients, *batches)
-        assert is_near(found, summed(gradients, *batches))
-        with torch.no_grad():
-            for weight in task.model.parameters():
-                weight.mul_(0.9)
-    assert not counters["inductor"]["cudagraph_skips"]
-    assert torch._inductor.cudagraph_trees.get_manager(0, False).new_graph_id().id > 0
-    assert compiler.fall_back("a test")
-    assert is_near(compiled_sum(compiler, gradients, *batches), summed(gradients, *batches))
+def weights_after(runner, steps):
+    """Each batch comes three times, so that its shape is run, recorded and replayed."""
+    runner._reader = ReadAhead(lambda step: runner._load(1 + step % 2))
+    losses = [runner.step(step, False, False).losses for step in range(1, steps + 1)]
+    modules = runner.task.modules.values()
+    return losses, torch.cat([w.detach().flatten() for m in modules for w in m.parameters()])
+
+
+def assert_same_steps(workspace, model, stage="", arch=None, change=lambda runner: None, **train):
+    """With dropout, whose draws must follow the step, and not the recording."""
+    runners = []
+    for is_on in False, True:
+        torch.manual_seed(0)
+        runners.append(stepper_of(workspace, model, arch, stage, cuda_graphs=is_on, **train))
+    change(runners[1])
+    start = weights_after(runners[0], 0)[1]
+    (wanted_losses, wanted), (losses, found) = (weights_after(runner, 8) for runner in runners)
+    assert losses == [pytest.approx(row, rel=2e-3, abs=1e-5) for row in wanted_losses]
+    assert (found - wanted).norm() < 0.05 * (wanted - start).norm()
+    return runners[1].graphs
+
+
+@pytest.mark.parametrize(("model", "stage"), [*TRAININGS, ("zipformer", "")])
+def test_graphs_take_the_same_steps(prepared, model, stage):
+    graphs = assert_same_steps(prepared, model, stage, precision="fp64", micro_batch_seconds=4)
+    assert graphs.is_on and graphs.replays > 8
+
+
+def test_graphs_hold_compiled_blocks(prepared):
+    graphs = assert_same_steps(prepared, "conformer_ctc", precision="fp32", compile=True)
+    assert graphs.is_on and graphs.replays > 8
+
+
+def test_a_step_that_cannot_be_recorded_is_taken_plainly(prepared, caplog):
+    def make_it_wait(runner):
+        losses = runner.task.device_losses
+        runner.task.device_losses = lambda given: given.frames_b[0].item() and losses(given)
+
+    graphs = assert_same_steps(prepared, "conformer_ctc", change=make_it_wait, precision="fp64")
+    assert not graphs.is_on and caplog.text.count("without CUDA graphs") == 1
+
+
+def test_graphs_work_beside_nccl(prepared, monkeypatch, tmp_path):
+    """One rank still has NCCL's thread, its stream and the buckets."""
+
+    def in_buckets(runner):
+        shared = runner.task, runner.precision, len(runner.gradients.figures)
+        runner.gradients = gradients.Bucketed(*shared, runner.ranks)
+
+    monkeypatch.setattr(gradients, "BUCKET_BYTES", 1 << 14)
+    dist.init_process_group("nccl", f"file://{tmp_path / 'store'}", rank=0, world_size=1)
+    try:
+        graphs = assert_same_steps(prepared, "conformer_ctc", change=in_buckets, precision="fp64")
+    finally:
+        dist.destroy_process_group()
+    assert graphs.is_on and graphs.replays > 8

@@ -25,7 +25,7 @@ def runner_for(folder, seconds):
 def test_every_family_is_run_and_timed():
     experiments = yaml.safe_load(checks.CONFIG.read_bytes())["experiments"].values()
     assert sorted(experiment["model"] for experiment in experiments) == sorted(FAMILIES)
-    assert sorted((timed.model, timed.stage) for timed in TIMED) == sorted(TRAININGS)
+    assert {(timed.model, timed.stage) for timed in TIMED} == {*TRAININGS, ("whisper", "")}
 
 
 def test_the_tests_are_collected_without_the_oracles_that_a_gpu_host_lacks():

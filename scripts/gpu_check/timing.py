@@ -16,7 +16,7 @@ from voxloom.util.files import Record, read_json, remove
 
 # The first row of metrics holds the steps that compile, tune and record graphs.
 WARM_ROWS, LEAST_ROWS, LEAST_SECONDS = 1, 3, 2.0
-FALLBACK = "A compiled step failed"  # training then goes on, at another speed
+FALLBACK = "raining goes on without"  # compiling or CUDA graphs, and so at another speed
 
 
 class Timing:

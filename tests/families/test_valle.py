@@ -184,8 +184,8 @@ def test_overfitted_on_ten_utterances_it_reproduces_their_codes(prepared):
 
     batch = collate(job.train, rows, 0, 0)
     text, real = (
-        task.span(batch.tokens_bu, batch.lengths_b),
-        task.span(batch.features_btm, batch.frames_b),
+        Span(task.tensor(batch.tokens_bu), task.tensor(batch.lengths_b)),
+        Span(task.tensor(batch.features_btm).long(), task.tensor(batch.frames_b)),
     )
     assert len(real.values[..., 0].unique()) > 5
     none, keys = Span(real.values[:, :0], 0 * real.lengths_b), torch.arange(10)

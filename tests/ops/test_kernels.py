@@ -12,6 +12,7 @@ import torch
 from support.lattices import Case, JoinerCase
 from voxloom.ops import devices
 from voxloom.ops.alignment import monotonic_alignment
+from voxloom.ops.ctc import ctc_loss
 
 triton = pytest.importorskip("triton")
 build = pytest.importorskip("triton.runtime.build")
@@ -31,7 +32,20 @@ def results(device="cpu"):
     scores = torch.randn(4, 30, 19, generator=torch.Generator().manual_seed(0)).to(device)
     frames, lengths = torch.tensor([[30, 1, 19, 12], [19, 1, 19, 1]], device=device)
     found.append(monotonic_alignment(scores, frames, lengths))
-    return [values.detach().cpu() for values in found]
+    return [values.detach().cpu() for values in (*found, *ctc_results(device))]
+
+
+def ctc_results(device):
+    """With repeated tokens, an empty text, one that just fits, and two that cannot."""
+    draws = torch.Generator().manual_seed(0)
+    logits = torch.randn(7, 24, 4, generator=draws).to(device).requires_grad_()
+    tokens = torch.randint(1, 4, (7, 11), generator=draws)
+    tokens[2, :3], tokens[3, :2] = torch.tensor([1, 1, 2]), 3
+    frames, lengths = torch.tensor([[24, 5, 4, 2, 1, 17, 3], [11, 0, 3, 2, 1, 6, 9]])
+    losses = ctc_loss(logits.log_softmax(2), tokens.to(device), frames, lengths, for_graph=True)
+    assert (losses > 0).tolist() == [True, True, True, False, True, True, False]
+    weighted = losses * torch.arange(1, 8, device=device)
+    return losses, *torch.autograd.grad(weighted.sum(), logits)
 
 
 def test_the_interpreted_kernels_equal_the_cpu_paths(tmp_path):
@@ -51,6 +65,7 @@ def test_the_interpreted_kernels_equal_the_cpu_paths(tmp_path):
     [
         ("_sweep", "*fp32 *fp32 *i64 *i64 *fp32 i32 i32 i32 constexpr constexpr"),
         ("_duration_sweep", "*fp32 *fp32 *i64 *i64 *fp32 i32 i32 i32 i32 constexpr constexpr"),
+        ("_ctc_sweep", "*fp32 *i64 *i64 *i64 *fp32 i32 i32 i32 constexpr constexpr"),
         ("_search", "*fp32 *i64 *i64 *i8 *i64 i32 i32 constexpr"),
     ],
 )

@@ -35,7 +35,7 @@ def assert_compiles(name, backend, monkeypatch):
     monkeypatch.setattr(compile, "BACKEND", backend)
     task, pings = task_of(name), []
     gradients = gradients_of(task)
-    compiler = compile.Compiler(task.blocks(), False, lambda: pings.append(1))
+    compiler = compile.Compiler(task.blocks(), lambda: pings.append(1))
     first = pad(batch_for(name), SHAPES[0])
     later = [pad(batch_for(name, (20, 11), (5, 1)), shape) for shape in SHAPES]
     compiled_sum(compiler, gradients, first)
@@ -66,7 +66,7 @@ def test_inductor_gives_the_eager_gradient(name, monkeypatch):
 @pytest.mark.slow
 def test_inductor_compiles_convolutions_once_for_all_lengths():
     block = nn.Sequential(Conv(4, 4, 3, dilation=3, groups=4), Conv(4, 6, 5))
-    compiler = compile.Compiler([block], False, lambda: None)
+    compiler = compile.Compiler([block], lambda: None)
     for size, length in (2, 19), (3, 26):
         inputs = torch.randn(size, length, 4, requires_grad=True), *block.parameters()
         with compiler.active():
@@ -79,10 +79,11 @@ def test_inductor_compiles_convolutions_once_for_all_lengths():
 @pytest.mark.parametrize("name", ENCODERS)
 def test_a_whole_encoder_has_no_graph_break(name):
     task, batch = task_of(name), batch_for(name)
-    wanted = task.encode(batch, 1)
+    given = task.placed(task.inputs(batch, 1))
+    wanted = task.encode(given)
     task.model.encoder.compile(backend="eager", fullgraph=True)
     with as_on_gpu():
-        torch.testing.assert_close(task.encode(batch, 1), wanted)
+        torch.testing.assert_close(task.encode(given), wanted)
 
 
 def stepper_of(workspace, **train):
@@ -94,25 +95,19 @@ def stepper_of(workspace, **train):
 
 
 @pytest.mark.slow
-def test_a_failed_compiler_falls_back_step_by_step_and_says_so(prepared, monkeypatch, caplog):
-    asked = []
-
+def test_a_failed_compiler_is_given_up_and_says_so(prepared, monkeypatch, caplog):
     def no_compiler(graph, inputs, options):
-        asked.append(options["triton.cudagraphs"])
         raise RuntimeError("Failed to find C compiler.")
 
     monkeypatch.setattr(compile, "BACKEND", no_compiler)
-    monkeypatch.setattr("voxloom.training.memory.has_room_for_graphs", lambda device: True)
     plain, compiled = stepper_of(prepared), stepper_of(prepared, compile=True)
     for step in 1, 2:
         wanted, found = plain.step(step, False, False), compiled.step(step, False, False)
         assert found.losses == pytest.approx(wanted.losses, rel=1e-4)
         assert found.figures["frames"] == wanted.figures["frames"]
         assert found.figures["padded_frames"] % MULTIPLE == 0
-    assert asked == [True, False] and compiled.compiler is None
-    first, second = (record.message for record in caplog.records if record.name == compile.log.name)
-    assert "without CUDA graphs" in first and "without `train.compile`" in second
-    assert "Failed to find C compiler" in second
+    assert compiled.compiler is None and caplog.text.count("without `train.compile`") == 1
+    assert "Failed to find C compiler" in caplog.text
 
 
 def test_a_padded_step_that_runs_out_of_memory_is_redone_in_smaller_shapes(prepared, monkeypatch):

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from voxloom.config.base import AutoFloat, AutoInt, Fraction, Settings, Share, as_list
+from voxloom.config.base import Auto, AutoFloat, AutoInt, Fraction, Settings, Share, as_list
 
 # What a run may do to fit in memory, in the order in which it tries them.
 CHECKPOINTING, SHARDING = "gradient checkpointing", "sharding"
@@ -24,6 +24,7 @@ USUAL_RATE = {"adamw": 2e-3, "scaled_adam": 0.03}
 FREE_TO_CHANGE = frozenset(
     {
         *("steps", "epochs", "devices", "node", "precision", "compile", "micro_batch_seconds"),
+        "cuda_graphs",
         *("save_every", "save_minutes", "keep", "average", "log_every", "valid_seconds"),
         *("watchdog", "watchdog_step", "max_skipped", "stall_minutes"),
         *("patience", "early_stop", "best_margin", "drop_margin", "on_new_data"),
@@ -91,7 +92,10 @@ class Train(Settings):
     """`auto` is bf16 where the GPU has it, else fp16 with loss scaling. On a CPU it is fp32, unless
     150M parameters are trained and a trial shows bf16 to be quicker."""
     compile: bool = False
-    """Compile the model's repeated blocks with `torch.compile`, and use CUDA graphs if they fit."""
+    """Compile the model's repeated blocks with `torch.compile`."""
+    cuda_graphs: bool | Auto = "auto"
+    """On a GPU that is half empty, record each shape's kernels once and launch them as one. `auto`
+    follows `compile`."""
 
     optimizer: Literal["adamw", "scaled_adam"] = "adamw"
     """The optimiser. Each module, such as a generator and its discriminator, gets its own."""
@@ -137,9 +141,10 @@ class Train(Settings):
     init_from: str | None = None
     """A model to take the first weights from: an experiment, a folder or a hub name. Unlike with
     `pretrained`, the experiment must describe the same model."""
-    blends: Shares = (1.0,)
+    blends: Shares | Auto = (1.0,)
     """When fine-tuning: the models that compete on valid to be saved, each as its share of the
-    tuned weights. 0 is the starting model, and 1 the tuned one. A single share is not compared."""
+    tuned weights. 0 is the starting model, and 1 the tuned one. A single share is not compared.
+    `auto` is those two and a blend of 0.5, or of up to 0.75 with under an hour of audio."""
     packing: Share = 0.0
     """For a model with a fixed window: the share of the utterances that are packed to fill it."""
     restore_punctuation: bool = False
@@ -198,6 +203,16 @@ class Train(Settings):
     def may_freeze(self) -> bool:
         """Whether some weights may go untrained."""
         return bool(self.freeze or self.lora or self.fit_memory) or 0 in self.lr_scale.values()
+
+    @property
+    def wants_graphs(self) -> bool:
+        return self.compile if self.cuda_graphs == "auto" else self.cuda_graphs
+
+    def blends_for(self, hours: float = 1) -> tuple[float, ...]:
+        """A shorter tuning moves the weights less, so a larger share of it goes about as far."""
+        if self.blends != "auto":
+            return self.blends
+        return 0.0, round(10 / min(1, max(hours, 2 / 3))) / 20, 1.0
 
     def is_validated(self, step: int) -> bool:
         """Whether `save_every` falls on this step. `TrainingJob` has resolved its `auto`."""

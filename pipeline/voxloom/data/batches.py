@@ -33,6 +33,11 @@ class Batch:
     def arrays(self) -> dict[str, Any]:
         return {key: values for key, values in vars(self).items() if key not in ("names", "extra")}
 
+    @property
+    def is_real_b(self) -> NDArray[np.bool_]:
+        """False for filler rows."""
+        return np.arange(len(self.frames_b)) < len(self.names)
+
     def uniform(self, purpose: str, count: int) -> NDArray[np.float64]:
         """(b, count) random numbers in [0, 1), independent of the other rows and of `count`."""
         return _uniform(self.keys_b, purpose, count)
@@ -110,3 +115,8 @@ class ReadAhead(Generic[T]):
             if upcoming not in self._pending:
                 self._pending[upcoming] = self._pool.submit(self._load, upcoming)
         return self._pending.pop(step).result()
+
+    def if_loaded(self, step: int) -> T | None:
+        """What `take` will return, if that needs no wait."""
+        future = self._pending.get(step)
+        return future.result() if future and future.done() and not future.exception() else None

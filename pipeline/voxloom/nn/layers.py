@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from voxloom.ops.attention import attend
 
@@ -29,16 +28,6 @@ def blank_head(inputs: int, vocabulary: int) -> nn.Linear:
     with torch.no_grad():
         head.bias[0] = math.log(10 * vocabulary)
     return head
-
-
-def ctc_loss(
-    log_probs_btv: Tensor, tokens_bu: Tensor, frames_b: Tensor, lengths_b: Tensor
-) -> Tensor:
-    """Each utterance's loss, or 0 where its text cannot fit. The lengths are on the host."""
-    log_probs_tbv = log_probs_btv.transpose(0, 1)
-    return F.ctc_loss(
-        log_probs_tbv, tokens_bu, frames_b, lengths_b, reduction="none", zero_infinity=True
-    )
 
 
 class FeedForward(nn.Sequential):

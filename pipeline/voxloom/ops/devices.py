@@ -45,26 +45,38 @@ def amd_cpu_family() -> int:
     return int(family[1]) if family else 0
 
 
-def run_kernel(name: str, on_cpu: Callable[..., Any], *inputs: Tensor) -> Any:
-    """Call a function of `triton_kernels`, or else `on_cpu`. Results are on the inputs' device.
+def uses_triton(values: Tensor) -> bool:
+    return (values.is_cuda or os.environ.get("TRITON_INTERPRET") == "1") and not _triton_has_failed
+
+
+def try_kernel(name: str, *inputs: Tensor) -> Any:
+    """Call a function of `triton_kernels`, or return None.
 
     Triton fails in many ways, each with its own exception: it may be missing, find no C compiler
     or `Python.h`, or have a cache that cannot be written. So the launch itself is the test.
     """
     global _triton_has_failed
-    if (inputs[0].is_cuda or os.environ.get("TRITON_INTERPRET") == "1") and not _triton_has_failed:
-        try:
-            return getattr(importlib.import_module("voxloom.ops.triton_kernels"), name)(*inputs)
-        except Exception as error:
-            if "out of memory" in str(error):  # the trainer redoes the step in smaller pieces
-                raise
-            _triton_has_failed = True
-            log.warning(
-                "Triton cannot run its kernels, so losses and alignments use slower code with the "
-                "same results. It needs a C compiler (gcc, or one named by CC) and Python.h; "
-                "`voxloom doctor` checks both. The error was %s: %.300s",
-                *(type(error).__name__, str(error).strip().partition("\n")[0]),
-            )
+    if not uses_triton(inputs[0]):
+        return None
+    try:
+        return getattr(importlib.import_module("voxloom.ops.triton_kernels"), name)(*inputs)
+    except Exception as error:
+        if "out of memory" in str(error):  # the trainer redoes the step in smaller pieces
+            raise
+        _triton_has_failed = True
+        log.warning(
+            "Triton cannot run its kernels, so losses and alignments use slower code with the "
+            "same results. It needs a C compiler (gcc, or one named by CC) and Python.h; "
+            "`voxloom doctor` checks both. The error was %s: %.300s",
+            *(type(error).__name__, str(error).strip().partition("\n")[0]),
+        )
+        return None
+
+
+def run_kernel(name: str, on_cpu: Callable[..., Any], *inputs: Tensor) -> Any:
+    """`try_kernel`, or else `on_cpu`. Results are on the inputs' device."""
+    if (found := try_kernel(name, *inputs)) is not None:
+        return found
     found, device = on_cpu(*(values.cpu() for values in inputs)), inputs[0].device
     return found.to(device) if isinstance(found, Tensor) else [part.to(device) for part in found]
 
@@ -92,6 +104,6 @@ def for_each_utterance(work: Callable[[int], None], lattice_btu: Tensor) -> None
 
 def beside(values: Tensor, from_host: Tensor) -> Tensor:
     """Copy to the device of `values`, through pinned memory so that the host does not wait."""
-    return (
-        from_host.pin_memory().to(values.device, non_blocking=True) if values.is_cuda else from_host
-    )
+    if not (values.is_cuda and from_host.is_cpu):
+        return from_host
+    return from_host.pin_memory().to(values.device, non_blocking=True)

@@ -1,7 +1,7 @@
 """The pruned RNN-T loss (Kuang et al. 2022, arXiv 2206.13236). Token 0 is the blank.
 
-b: utterances, t: frames, u: tokens so far, s: places in the band, v: vocabulary. Lengths are on
-the host, so that nothing here waits for a GPU. All of it runs in fp32 under mixed precision.
+b: utterances, t: frames, u: tokens so far, s: places in the band, v: vocabulary. Nothing here
+waits for a GPU. All of it runs in fp32 under mixed precision.
 """
 
 from collections.abc import Callable
@@ -23,6 +23,11 @@ class Losses(NamedTuple):
     writes_b: Tensor  # whether a token beats the blank anywhere in the band
 
 
+def bands(frames_b: Tensor, lengths_b: Tensor, band: int) -> Tensor:
+    """A band of s moves on by s - 1 tokens a frame at most. A text that needs more gets it."""
+    return ((lengths_b + frames_b - 1) // frames_b + 1).clamp(min=band)
+
+
 def pruned_rnnt_loss(
     acoustic_btv: Tensor,
     language_buv: Tensor,
@@ -34,16 +39,17 @@ def pruned_rnnt_loss(
     lm_smoothing: float = 0.25,
     acoustic_smoothing: float = 0.0,
     one_token: bool = False,
+    widest: int = 0,
 ) -> Losses:
     """`join` takes (b, t, s) places in the text, and gives the joiner's (b, t, s, v) logits.
 
     With `one_token`, paths emit at most one token a frame, as the searches do (arXiv 2211.00484).
+    `widest` is the largest of the `bands`. Without it, the lengths should be on the host.
     """
     sum_paths = one_token_lattice if one_token else lattice
     device, places = acoustic_btv.device, language_buv.shape[1]
-    # A band of s moves on by s - 1 tokens a frame at most. An utterance that needs more gets it.
-    band_b = ((lengths_b + frames_b - 1) // frames_b + 1).clamp(min=band)
-    widest = min(int(band_b.max()), places)
+    band_b = bands(frames_b, lengths_b, band)
+    widest = min(widest or int(band_b.max()), places)
     frames_b, lengths_b, band_b = (beside(acoustic_btv, v) for v in (frames_b, lengths_b, band_b))
     next_bu = F.pad(tokens_bu, (0, 1))
     with full_precision(acoustic_btv):

@@ -1,6 +1,6 @@
-"""The GPU kernels of the RNN-T and TDT lattices, and of monotonic alignment search.
+"""The GPU kernels of the RNN-T, TDT and CTC lattices, and of monotonic alignment search.
 
-Only `devices.run_kernel` imports this, since Triton may be missing.
+Only `devices.try_kernel` imports this, since Triton may be missing.
 """
 
 import torch
@@ -140,6 +140,56 @@ def _duration_sweep(
         in_frame = emit + (node - forward) * durations
         arcs = tl.load(in_frame, mask=inside & (lane > 0), other=0.0)
         row, _ = tl.associative_scan((row, arcs), 0, _chain)
+        row = tl.maximum(row, impossible, propagate_nan=tl.PropagateNan.ALL)
+        tl.store(sums + node, row, mask=inside)
+        done += 1
+
+
+def ctc_sums(
+    scores_bts: Tensor, states_bs: Tensor, frames_b: Tensor, lengths_b: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The forward and backward sums: a program for each utterance and direction."""
+    size, frames, states = scores_bts.shape
+    sums_2bts = scores_bts.new_full((2, size, frames, states), IMPOSSIBLE)
+    inputs = [values.contiguous() for values in (scores_bts, states_bs, frames_b, lengths_b)]
+    block = max(16, triton.next_power_of_2(states))
+    with torch.cuda.device_of(scores_bts):
+        _ctc_sweep[size, 2](*inputs, sums_2bts, size, frames, states, IMPOSSIBLE, block)
+    return sums_2bts[0], sums_2bts[1]
+
+
+@triton.jit  # type: ignore[untyped-decorator,unused-ignore]
+def _ctc_sweep(
+    scores: tl.tensor,
+    tokens: tl.tensor,
+    frames_b: tl.tensor,
+    lengths_b: tl.tensor,
+    sums: tl.tensor,
+    size: tl.tensor,
+    most_frames: tl.tensor,
+    states: tl.tensor,
+    impossible: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    utterance, backward = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    frames, last = tl.load(frames_b + utterance), 2 * tl.load(lengths_b + utterance)
+    scores += utterance * most_frames * states
+    sums += (backward * size + utterance) * most_frames * states
+
+    # The backward sums are the forward ones with time and states reversed.
+    lane = tl.arange(0, block)
+    inside, one_back, two_back = lane <= last, tl.maximum(lane - 1, 0), tl.maximum(lane - 2, 0)
+    s = tl.where(backward == 1, last - lane, lane)
+    token = tl.load(tokens + utterance * states + s, mask=inside, other=0)
+    may_skip = (lane > 1) & (token != tl.gather(token, two_back, 0))
+    row = tl.where(lane == 0, 0.0, impossible).to(sums.dtype.element_ty)
+    done = 0
+    while done < frames:
+        node = tl.where(backward == 1, frames - 1 - done, done) * states + s
+        score = tl.load(scores + node, mask=inside, other=0.0)
+        stepped = tl.where(lane > 0, tl.gather(row, one_back, 0), impossible)
+        skipped = tl.where(may_skip, tl.gather(row, two_back, 0), impossible)
+        row = _log_add(row, _log_add(stepped, skipped)) + score
         row = tl.maximum(row, impossible, propagate_nan=tl.PropagateNan.ALL)
         tl.store(sums + node, row, mask=inside)
         done += 1

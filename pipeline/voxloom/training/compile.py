@@ -1,11 +1,9 @@
-"""`train.compile`: a task's repeated blocks through `torch.compile`, with CUDA graphs if they fit.
+"""`train.compile`: a task's repeated blocks through `torch.compile`.
 
 Blocks are compiled with symbolic sizes, so all layers and all batch shapes share a few
-compilations, where static sizes would need one for each shape. A CUDA graph is recorded for each
-shape, which costs far less, and all graphs share one memory pool.
+compilations, where static sizes would need one for each shape.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,7 +12,6 @@ from typing import Any
 import torch
 from torch import nn
 
-log = logging.getLogger(__name__)
 BACKEND = "inductor"
 DYNAMO_SETTINGS = {
     # Blocks of one class share the limit, and past it they would run uncompiled. torch's is 8.
@@ -24,7 +21,6 @@ DYNAMO_SETTINGS = {
 }
 INDUCTOR_OPTIONS: dict[str, Any] = {
     "layout_optimization": False,  # it fails on symbolic sizes, and ours are channels-last already
-    "triton.cudagraph_dynamic_shape_warn_limit": None,  # padding keeps the shapes few
 }
 
 
@@ -43,33 +39,22 @@ def _keep_convolutions_symbolic() -> None:
 class Compiler:
     """Runs blocks compiled inside `active`. Elsewhere, as in validation, they run eagerly."""
 
-    def __init__(self, blocks: list[nn.Module], graphs: bool, on_work: Callable[[], None]) -> None:
+    def __init__(self, blocks: list[nn.Module], on_work: Callable[[], None]) -> None:
         """`on_work` is called at each compilation, to show that the process has not stalled."""
         self._blocks = list(dict.fromkeys(blocks))  # a shared layer may be listed twice
-        self.graphs, self._on_work = graphs, on_work
-        self._compile()
-
-    def _compile(self) -> None:
-        options = INDUCTOR_OPTIONS | {"triton.cudagraphs": self.graphs}
         self._forwards = [
-            torch.compile(block.forward, backend=BACKEND, dynamic=True, options=options)
+            torch.compile(block.forward, backend=BACKEND, dynamic=True, options=INDUCTOR_OPTIONS)
             for block in self._blocks
         ]
-        torch._dynamo.callback.on_compile_start(lambda *_: self._on_work())
+        torch._dynamo.callback.on_compile_start(lambda *_: on_work())
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Enclose one micro-batch's forward and backward passes.
-
-        The next one overwrites its graphs' outputs. Gradients are safe from that, because they
-        are added to a buffer that exists already.
-        """
+        """Enclose one micro-batch's forward and backward passes."""
         from torch.fx.experimental import _config as shape_config  # imports the compiler
 
         if BACKEND == "inductor":
             _keep_convolutions_symbolic()
-        if self.graphs:
-            torch.compiler.cudagraph_mark_step_begin()
         # A block has a `forward` of its own under gradient checkpointing.
         before = [vars(block).get("forward") for block in self._blocks]
         for block, forward in zip(self._blocks, self._forwards, strict=True):
@@ -88,18 +73,3 @@ class Compiler:
                 del vars(block)["forward"]
                 if earlier:
                     vars(block)["forward"] = earlier
-
-    def fall_back(self, cause: str) -> bool:
-        """Give up the graphs, or else compiling. Returns whether anything is still compiled."""
-        had_graphs, self.graphs = self.graphs, False
-        log.warning(
-            "A compiled step failed, so training goes on without %s. That changes only the time. "
-            "%sThe error was %.300s",
-            "CUDA graphs" if had_graphs else "`train.compile`",
-            "" if had_graphs else "Compiling needs gcc, g++ and Python.h. ",
-            " ".join(cause.split()),
-        )
-        torch.compiler.reset()  # frees the graphs' memory
-        if had_graphs:
-            self._compile()
-        return had_graphs

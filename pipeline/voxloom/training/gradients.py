@@ -4,11 +4,12 @@
 whole model, and `sharding.Sharded` a part of it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -16,9 +17,10 @@ from torch import Tensor, nn
 from voxloom.data.batches import Batch
 from voxloom.training import checkpoints
 from voxloom.training.distributed import Ranks
+from voxloom.training.graphs import Graphs, Packed
 from voxloom.training.optimizers import Sums
 from voxloom.training.precision import Precision
-from voxloom.training.task import STATISTICS, Task
+from voxloom.training.task import STATISTICS, GraphTask, Inputs, Task
 
 ALIGN = 16  # elements; fused kernels are slower on a tensor whose start is not aligned
 BUCKET_BYTES = 1 << 24
@@ -67,6 +69,7 @@ class Gradients:
         *parts, self.statistics, self.totals, self.figures = self.buffer.split(
             [*sizes, extra_figures]
         )
+        self._placed_factors = torch.zeros_like(self.totals)  # where a graph reads them
         self._tail = self.buffer[sum(map(len, parts)) :]
         self.of = dict(zip(self.weights, parts, strict=True))
         for name, weights in self.weights.items():
@@ -87,13 +90,41 @@ class Gradients:
 
         One that is not `counted` adds nothing, and only keeps this rank in step with the others.
         """
-        totals, scale = self.losses(batch, step), self._precision.scale * counted
+        factors = self._factors(counts, step, self._precision.scale * counted)
+        self._add_losses(self.losses(batch, step), factors, step, counted)
+
+    def add_by_graph(
+        self, graphs: Graphs, inputs: Packed, counts: dict[str, int], step: int
+    ) -> None:
+        """As `add`, for a `GraphTask`."""
+        task, factors = self._task, self._factors(counts, step, self._precision.scale)
+        assert isinstance(task, GraphTask)
+        placed = self._placed_factors[: len(factors)]
+        placed.copy_(task.tensor(np.array([*factors.values()])))
+
+        def add(given: Inputs) -> None:
+            with self._precision.autocast():
+                totals = task.device_losses(task.placed(given, for_graph=True))
+            self._add_losses(totals, dict(zip(factors, placed, strict=True)), step, True)
+
+        graphs.run(tuple(factors), add, inputs)
+
+    def _factors(self, counts: dict[str, int], step: int, scale: float) -> dict[str, float]:
+        """On the sum of each term that has a weight."""
+        terms = self._task.terms(step).items()
+        return {name: scale * t.weight / max(1, counts[t.per]) for name, t in terms if t.weight}
+
+    def _add_losses(
+        self,
+        totals: dict[str, Tensor],
+        factors: Mapping[str, float | Tensor],
+        step: int,
+        counted: bool,
+    ) -> None:
         terms, trained = self._task.terms(step), self.trained_at(step)
         for name in trained:
-            shares: list[Tensor] = [
-                totals[term] * (scale * weight / max(1, counts[per]))
-                for term, (per, weight, trains) in terms.items()
-                if weight and trains == name
+            shares = [
+                totals[t] * factor for t, factor in factors.items() if terms[t].trains == name
             ]
             loss = torch.stack(shares).sum()
             if loss.requires_grad:  # this batch may pass through frozen parts only

@@ -4,12 +4,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
 from voxloom.config.train import Train
+from voxloom.training.graphs import Graphs, Packed
 from voxloom.training.param_groups import parameter_groups
+from voxloom.training.task import Inputs
 
 SCALE_RATE = 0.1  # eta in the ScaledAdam paper
 # A tensor moves in proportion to its RMS, so one that starts at zero needs a floor to move at all.
@@ -119,6 +122,22 @@ def make_optimizer(
     return AdamW(groups, *shared, settings.weight_decay, fused=True)
 
 
+def _step_by_graph(optimizer: torch.optim.Optimizer, graphs: Graphs) -> None:
+    groups = optimizer.param_groups
+
+    def step(given: Inputs) -> None:
+        for group, rate in zip(groups, given.rates, strict=True):
+            group |= {"lr": rate, "capturable": torch.cuda.is_current_stream_capturing()}
+        try:
+            optimizer.step()
+        finally:
+            for group in groups:
+                group["capturable"] = False
+
+    rates = np.array([group["lr"] for group in groups], np.float32)
+    graphs.run(id(optimizer), step, Packed(Inputs(rates=rates)))
+
+
 class TrainState:
     """The tensors that a checkpoint holds: weights, optimiser state and the weight average (EMA).
 
@@ -152,12 +171,17 @@ class TrainState:
             if weight.requires_grad and self._ema_age
         }
 
-    def update(self, trained: list[str], rate: float, step: int) -> None:
+    def update(
+        self, trained: list[str], rate: float, step: int, graphs: Graphs | None = None
+    ) -> None:
         """Step the optimisers of the `trained` modules at this learning rate, then the average."""
         for name in trained:
             for group in self.optimizers[name].param_groups:
                 group["lr"] = rate * group["lr_scale"]
-            self.optimizers[name].step()
+            if graphs:
+                _step_by_graph(self.optimizers[name], graphs)
+            else:
+                self.optimizers[name].step()
         if self._ema:
             # Polynomial-decay averaging (Shamir and Zhang 2013): its window grows with the run,
             # so it does not depend on the total number of steps.

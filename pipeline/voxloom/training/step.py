@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,10 +20,11 @@ from voxloom.training import memory, memory_saving, param_groups
 from voxloom.training.compile import Compiler
 from voxloom.training.distributed import Ranks
 from voxloom.training.gradients import Bucketed, Gradients, trainable
+from voxloom.training.graphs import Graphs, Packed
 from voxloom.training.job import TrainingJob
 from voxloom.training.optimizers import TrainState
 from voxloom.training.precision import Precision, on_a_cpu
-from voxloom.training.task import EVAL_STEP, Task, tensor_for
+from voxloom.training.task import EVAL_STEP, GraphTask, Task, tensor_for
 from voxloom.util import hashing
 from voxloom.util.errors import VoxloomError
 
@@ -78,6 +80,7 @@ class StepRunner:
         self.micro_seconds = math.inf
         self.current_batch: Batch | None = None  # what to save if this rank fails
         self.compiler: Compiler | None = None
+        self.graphs: Graphs | None = None
         self._shapes: Shapes | None = None
         self._reader = ReadAhead(self._load)
         if has_steps_left:
@@ -87,6 +90,9 @@ class StepRunner:
         self.state = TrainState(held, job.settings, job.is_fine_tuned, self.gradients.sums)
         if has_steps_left and job.settings.compile:
             self._start_compiler()
+        may_record = isinstance(task, GraphTask) and self.shards == 1 and job.settings.wants_graphs
+        if has_steps_left and may_record and memory.has_room_for_graphs(ranks.device):
+            self.graphs = Graphs(ranks.device)
 
     def _make_gradients(self) -> Gradients:
         shared = self.task, self.precision, len(FIGURES)
@@ -115,17 +121,9 @@ class StepRunner:
         if not (blocks := self.task.blocks()):
             log.warning("`train.compile` does nothing here: the model has no repeated blocks.")
             return
-        graphs = (
-            bool(self._shapes)
-            and self.shards == 1
-            and memory.has_room_for_graphs(self.ranks.device)
-        )
-        self.compiler = Compiler(blocks, graphs, lambda: self.ranks.reporter.enter("computing"))
+        self.compiler = Compiler(blocks, lambda: self.ranks.reporter.enter("computing"))
         if self.ranks.leads:
-            log.info(
-                "The first steps are slow: they compile %d blocks, %s CUDA graphs.",
-                *(len(blocks), "and record" if graphs else "with no"),
-            )
+            log.info("The first steps are slow: they compile %d blocks.", len(blocks))
 
     def _load(self, step: int) -> tuple[Rows, Rows, list[Batch]]:
         share = self.job.share(step, self.ranks.rank, self.ranks.size)
@@ -151,6 +149,7 @@ class StepRunner:
         first_scale = self.precision.scale
         while True:
             batches, is_whole = self._accumulate(share, batches, counts, step)
+            self._pack_ahead(step + 1)
             frames = sum(int(batch.frames_b[: len(batch.names)].sum()) for batch in batches)
             padded = sum(math.prod(batch.features_btm.shape[:2]) for batch in batches)
             totals, figures, norms = self._reduce(
@@ -178,7 +177,7 @@ class StepRunner:
     def _accumulate(
         self, share: Rows, batches: list[Batch], counts: dict[str, int], step: int
     ) -> tuple[list[Batch], bool]:
-        """Accumulate this rank's gradients, and start over if compiling or memory fails.
+        """Accumulate this rank's gradients, and start over if graphs, compiling or memory fail.
 
         Returns the micro-batches, and False if it was too late for this rank to start over alone.
         """
@@ -188,7 +187,7 @@ class StepRunner:
             try:
                 if self._add(batches, counts, step):
                     return batches, True
-                cause = "out of memory" if self.compiler and self.compiler.graphs else None
+                cause = None
             except Exception as error:  # if compiling is not its cause, the next try raises it
                 if not self.compiler or self.gradients.is_in_lockstep:
                     raise
@@ -200,13 +199,42 @@ class StepRunner:
                     f"{self.micro_seconds / 2:.0f}`, and run `snakemake` to go on from the last "
                     "checkpoint."
                 )
-            if self.compiler and cause:
-                self.compiler = self.compiler if self.compiler.fall_back(cause) else None
+            if cause:
+                self._give_up_compiling(cause)
+            elif self.graphs and self.graphs.is_on:
+                self.graphs.give_up("out of memory")
             else:
                 self._halve_micro_batch(share, step)
                 batches = self._collate(share, step)
             if self.gradients.has_sent:
                 return batches, False
+
+    def _give_up_compiling(self, cause: str) -> None:
+        self.compiler = None
+        torch.compiler.reset()
+        if self.graphs:  # the plain kernels must run once before a graph can hold them
+            self.graphs = Graphs(self.ranks.device)
+        log.warning(
+            "A compiled step failed, so training goes on without `train.compile`. That changes "
+            "only the time. Compiling needs gcc, g++ and Python.h. The error was %.300s",
+            " ".join(cause.split()),
+        )
+
+    def _graphs_at(self, step: int) -> Graphs | None:
+        is_usable = isinstance(self.task, GraphTask) and self.task.has_inputs(step)
+        return self.graphs if is_usable and self.graphs and self.graphs.is_on else None
+
+    def _packed(self, batch: Batch, step: int) -> Packed:
+        if "packed" not in batch.extra:
+            batch.extra["packed"] = Packed(cast(GraphTask, self.task).inputs(batch, step))
+        return batch.extra["packed"]
+
+    def _pack_ahead(self, step: int) -> None:
+        """While the GPU runs the step before. Not on the loader's threads, which may run while
+        the model is being validated."""
+        if self._graphs_at(step) and (loaded := self._reader.if_loaded(step)):
+            for batch in loaded[2]:
+                self._packed(batch, step)
 
     def _halve_micro_batch(self, share: Rows, step: int) -> None:
         index, batch = self.job.train, self.current_batch
@@ -229,18 +257,20 @@ class StepRunner:
 
     def _add(self, batches: list[Batch], counts: dict[str, int], step: int) -> bool:
         """Compute the gradients of these micro-batches. Returns False if memory ran out."""
-        gradients = self.gradients
+        gradients, graphs = self.gradients, self._graphs_at(step)
         gradients.clear()
         fillers = self._fillers(
             len(batches), self.job.train, partial(self.job.share, step, 0, 1), step
         )
         try:
             for number, self.current_batch in enumerate([*batches, *fillers], start=1):
-                with (
-                    self.compiler.active() if self.compiler else nullcontext(),
-                    gradients.last_micro_batch() if number == len(batches) else nullcontext(),
-                ):
-                    gradients.add(self.current_batch, counts, step, counted=number <= len(batches))
+                with self.compiler.active() if self.compiler else nullcontext():
+                    if graphs:
+                        inputs = self._packed(self.current_batch, step)
+                        gradients.add_by_graph(graphs, inputs, counts, step)
+                        continue
+                    with gradients.last_micro_batch() if number == len(batches) else nullcontext():
+                        gradients.add(self.current_batch, counts, step, number <= len(batches))
         except (RuntimeError, MemoryError) as error:
             if not memory.is_out_of_memory(error):
                 raise
@@ -277,7 +307,8 @@ class StepRunner:
             factor = (clip / norm if 0 < clip < norm else 1) / self.precision.scale
             if factor != 1:
                 self.gradients.of[name].mul_(factor)
-        self.state.update(self.gradients.trained_at(step), self.job.learning_rate(step), step)
+        trained, rate = self.gradients.trained_at(step), self.job.learning_rate(step)
+        self.state.update(trained, rate, step, self._graphs_at(step))
         frozen = [(buffer, buffer.clone()) for buffer in self._frozen_buffers]
         self.task.update_buffers(self.gradients.statistics, step)
         for buffer, before in frozen:

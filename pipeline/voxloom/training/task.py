@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -114,6 +115,48 @@ class Task(ABC):
 
     def tensor(self, values: NDArray[Any]) -> Tensor:
         return tensor_for(self.modules["model"], values)
+
+
+class Inputs(SimpleNamespace):
+    """Arrays, which become tensors on the device, and plain values that choose a path."""
+
+
+class GraphTask(Task):
+    """A task whose work on the host is apart from its kernels, so a CUDA graph can hold those."""
+
+    ignores_filler = True
+
+    @abstractmethod
+    def inputs(self, batch: Batch, step: int) -> Inputs:
+        """All that `device_losses` needs. Each shape and plain value costs a graph."""
+
+    @abstractmethod
+    def device_losses(self, given: Inputs) -> dict[str, Tensor]:
+        """As `losses`. With `given.for_graph`, it copies nothing to or from the host."""
+
+    def has_inputs(self, step: int) -> bool:
+        """False at steps for which a subclass's `losses` goes its own way."""
+        return True
+
+    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        return self.device_losses(self.placed(self.inputs(batch, step)))
+
+    def placed(self, inputs: Inputs, for_graph: bool = False) -> Inputs:
+        """With tensors for arrays, and floats in the model's dtype."""
+        like = next(self.modules["model"].parameters())
+
+        def placed(value: Any) -> Any:
+            value = self.tensor(value) if isinstance(value, np.ndarray) else value
+            is_float = isinstance(value, Tensor) and value.is_floating_point()
+            return value.to(like.dtype) if is_float else value
+
+        values = {field: placed(value) for field, value in vars(inputs).items()}
+        return Inputs(**values, for_graph=for_graph)
+
+
+def sum_of_real(values_b: Tensor, is_real_b: Tensor) -> Tensor:
+    """Filler rows count for nothing, whatever they hold."""
+    return values_b.masked_fill(~is_real_b, 0).sum()
 
 
 def _listed(module: nn.Module) -> Iterator[nn.Module]:

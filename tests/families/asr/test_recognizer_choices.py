@@ -180,7 +180,7 @@ def test_empty_targets_give_finite_losses_and_gradients(label, arch, texts):
         assert losses["consistency"] > 0
         return
     # With no tokens, the only path is a blank at each frame.
-    hidden_bsd, _ = task.encode(batch.only(0), 1)
+    hidden_bsd, _ = task.encode(task.placed(task.inputs(batch.only(0), 1)))
     paths = {"ctc": task.model.ctc(hidden_bsd)}
     if "pruned" in losses:
         text_bj = task.model.predict(torch.tensor([task.model.predictor.start]))
@@ -198,7 +198,10 @@ def test_consistency_is_the_divergence_between_two_masked_copies():
     randomized(task.model)
     task.model.train()
     copies = batch, dataclasses.replace(batch, keys_b=~batch.keys_b)
-    first, second = (task.model.log_probs(task.encode(copy, 5)[0]) for copy in copies)
+    first, second = (
+        task.model.log_probs(task.encode(task.placed(task.inputs(copy, 5)))[0][:1])
+        for copy in copies
+    )
     both = ((first.exp() - second.exp()) * (first - second)).sum()
     assert task.losses(batch, 5)["consistency"].item() == pytest.approx(both.item() / 2, rel=1e-4)
     assert both > 0 and task.terms(5)["consistency"].weight == pytest.approx(0.1 * 0.7)

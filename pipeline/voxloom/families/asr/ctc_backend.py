@@ -7,7 +7,6 @@ from torch.nn.utils.rnn import pad_sequence
 from voxloom.audio.fbank import FRAME_SECONDS
 from voxloom.audio.samples import Samples
 from voxloom.config.base import Settings
-from voxloom.data.batches import Batch
 from voxloom.families.asr.backend import AsrBackend
 from voxloom.families.asr.export import Graph, encoder_graphs
 from voxloom.families.asr.heads.ctc import AttentionDecoder, CtcModel
@@ -15,8 +14,9 @@ from voxloom.families.asr.search.beam_search import CtcSearch
 from voxloom.families.asr.settings import CtcArch, CtcDecode, EncoderArch, StreamingCtcDecode
 from voxloom.families.asr.task import RecognitionTask
 from voxloom.families.recognizer import Emission
-from voxloom.nn.layers import ctc_loss, within
-from voxloom.training.task import Term, Watch
+from voxloom.nn.layers import within
+from voxloom.ops.ctc import ctc_loss
+from voxloom.training.task import Inputs, Term, Watch
 
 MAX_RESCORED = 16
 
@@ -38,12 +38,13 @@ class CtcTask(RecognitionTask):
         return {"ctc": Term("tokens", share), **attention, "all_blank": Term("utterances", 0)}
 
     def head_losses(
-        self, batch: Batch, hidden_bsd: Tensor, kept_b: Tensor
+        self, given: Inputs, hidden_bsd: Tensor, kept_b: Tensor
     ) -> tuple[dict[str, Tensor], Tensor]:
-        log_probs_bsv, tokens_bu = self.model.log_probs(hidden_bsd), self.tensor(batch.tokens_bu)
-        terms_b = {"ctc": ctc_loss(log_probs_bsv, tokens_bu, *self.host_lengths(batch))}
+        log_probs_bsv = self.model.log_probs(hidden_bsd)
+        tokens_bu, lengths_b = given.tokens_bu, given.lengths_b
+        terms_b = {"ctc": ctc_loss(log_probs_bsv, tokens_bu, kept_b, lengths_b, given.for_graph)}
         if decoder := self.model.decoder:
-            lengths_b, smoothing = self.tensor(batch.lengths_b), self.arch.label_smoothing
+            smoothing = self.arch.label_smoothing
             terms_b["attention"] = decoder.loss(hidden_bsd, kept_b, tokens_bu, lengths_b, smoothing)
         emits_bs = (log_probs_bsv.argmax(-1) > 0) & within(kept_b, hidden_bsd.shape[1])
         return terms_b | {"all_blank": ~emits_bs.any(1)}, log_probs_bsv

@@ -17,7 +17,7 @@ from voxloom.families.asr.encoders.base import Draws, Encoder
 from voxloom.families.asr.encoders.frontend import Masks
 from voxloom.families.asr.settings import EncoderArch, SpecAugment
 from voxloom.nn.layers import within
-from voxloom.training.task import Task, Term
+from voxloom.training.task import GraphTask, Inputs, Term, sum_of_real
 
 Mask = NDArray[np.bool_]
 CALIBRATION_SECONDS = 1800
@@ -60,10 +60,8 @@ def real_sums(batch: Batch, **terms_b: Tensor) -> dict[str, Tensor]:
     return {name: values_b[: len(batch.names)].sum() for name, values_b in terms_b.items()}
 
 
-class RecognitionTask(Task):
+class RecognitionTask(GraphTask):
     """The part of a recogniser's `Task` that does not depend on its head."""
-
-    ignores_filler = True
 
     def __init__(
         self, model: nn.Module, encoder: Encoder, arch: EncoderArch, warmup_steps: int
@@ -73,13 +71,14 @@ class RecognitionTask(Task):
         more = {"time_masks": masking.time_masks * CR_CTC_MASK_FACTOR} if arch.consistency else {}
         self._masking = masking.model_copy(update=more)
         self._masks_from, self._warmup_steps = masking.start * warmup_steps, warmup_steps
+        self._turns = max(1, len(arch.segments))
 
     @abstractmethod
     def head_terms(self, step: int) -> dict[str, Term]: ...
 
     @abstractmethod
     def head_losses(
-        self, batch: Batch, hidden_bsd: Tensor, kept_b: Tensor
+        self, given: Inputs, hidden_bsd: Tensor, kept_b: Tensor
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         """Each term for each row, and the CTC head's log-probabilities if there is one."""
 
@@ -93,20 +92,41 @@ class RecognitionTask(Task):
             terms["consistency"] = Term("tokens", share * terms["ctc"].weight)
         return terms
 
-    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        is_doubled = bool(self._consistency) and self._encoder.training
+    def inputs(self, batch: Batch, step: int) -> Inputs:
+        is_training = self._encoder.training
+        is_doubled = bool(self._consistency) and is_training
         batch = _doubled(batch) if is_doubled else batch
-        hidden_bsd, kept_b = self.encode(batch, step)
-        terms_b, log_probs_bsv = self.head_losses(batch, hidden_bsd, kept_b)
-        if is_doubled and log_probs_bsv is not None:
+        is_masked = is_training and step > self._masks_from
+        time_bt, frequency_bm = draw_masks(batch, self._masking) if is_masked else (None, None)
+        return Inputs(
+            features_btm=batch.features_btm,
+            frames_b=batch.frames_b,
+            tokens_bu=batch.tokens_bu,
+            lengths_b=batch.lengths_b,
+            is_real_b=batch.is_real_b,
+            keys_b=batch.keys_b if is_training else None,
+            time_bt=time_bt,
+            frequency_bm=frequency_bm,
+            turn=step % self._turns,
+            is_doubled=is_doubled,
+            **self.head_inputs(batch),
+        )
+
+    def head_inputs(self, batch: Batch) -> dict[str, object]:
+        return {}
+
+    def device_losses(self, given: Inputs) -> dict[str, Tensor]:
+        hidden_bsd, kept_b = self.encode(given)
+        terms_b, log_probs_bsv = self.head_losses(given, hidden_bsd, kept_b)
+        if given.is_doubled and log_probs_bsv is not None:
             terms_b["consistency"] = _divergence(log_probs_bsv, kept_b)
-            return {name: total / 2 for name, total in real_sums(batch, **terms_b).items()}
-        if self._consistency:
+            terms_b = {name: values_b / 2 for name, values_b in terms_b.items()}
+        elif self._consistency:
             terms_b["consistency"] = torch.zeros_like(terms_b["ctc"])
-        return real_sums(batch, **terms_b)
+        return {name: sum_of_real(values_b, given.is_real_b) for name, values_b in terms_b.items()}
 
     def host_lengths(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Frame and token counts on the CPU, so that the losses need not wait for a GPU."""
+        """The encoder's frames, and the tokens."""
         lost = self._encoder.lost_frames
         kept = [encoder_frames(frames, lost) for frames in batch.frames_b.tolist()]
         return torch.tensor(kept), torch.from_numpy(batch.lengths_b)
@@ -126,14 +146,10 @@ class RecognitionTask(Task):
         frontend.mean.copy_(torch.from_numpy(frames.mean(axis=0)))
         frontend.deviation.copy_(torch.from_numpy(frames.std(axis=0).clip(min=MIN_DEVIATION)))
 
-    def encode(self, batch: Batch, step: int) -> tuple[Tensor, Tensor]:
-        masks = draws = None
-        if self._encoder.training:
-            draws = Draws(self.tensor(batch.keys_b), step)
-            if step > self._masks_from:
-                masks = Masks(*map(self.tensor, draw_masks(batch, self._masking)))
-        audio = self.tensor(batch.features_btm), self.tensor(batch.frames_b)
-        return self._encoder(*audio, masks, draws)
+    def encode(self, given: Inputs) -> tuple[Tensor, Tensor]:
+        masks = None if given.time_bt is None else Masks(given.time_bt, given.frequency_bm)
+        draws = None if given.keys_b is None else Draws(given.keys_b, given.turn)
+        return self._encoder(given.features_btm, given.frames_b, masks, draws)
 
 
 def _doubled(batch: Batch) -> Batch:

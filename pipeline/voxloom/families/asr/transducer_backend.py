@@ -13,11 +13,11 @@ from voxloom.families.asr.heads.transducer import NOTHING, TransducerModel
 from voxloom.families.asr.search.beam_search import Search, TransducerSearch
 from voxloom.families.asr.settings import EncoderArch, TransducerArch, TransducerDecode
 from voxloom.families.asr.task import RecognitionTask
-from voxloom.nn.layers import ctc_loss
+from voxloom.ops.ctc import ctc_loss
 from voxloom.ops.devices import at_least_fp32
-from voxloom.ops.rnnt import pruned_rnnt_loss
+from voxloom.ops.rnnt import bands, pruned_rnnt_loss
 from voxloom.training.job import TrainingJob
-from voxloom.training.task import Term, Watch
+from voxloom.training.task import Inputs, Term, Watch
 
 SMALL_BATCH = 1 / 3  # a batch below this share of the preset's gets a warning
 RATE_CUT = 1.4  # the warning advises a learning rate this much lower (k2-fsa/icefall#342)
@@ -51,16 +51,24 @@ class TransducerTask(RecognitionTask):
             "all_blank": Term("utterances", 0),
         } | ({"ctc": Term("tokens", self.arch.ctc_weight)} if self.arch.ctc_weight else {})
 
+    def head_inputs(self, batch: Batch) -> dict[str, object]:
+        arch, masked_bu = self.arch, None
+        if self.model.training and arch.context_dropout:
+            masked_bu = (
+                batch.uniform("context", batch.tokens_bu.shape[1] + 1) < arch.context_dropout
+            )
+        widest = int(bands(*self.host_lengths(batch), arch.band).max())
+        return {"masked_bu": masked_bu, "widest": widest}
+
     def head_losses(
-        self, batch: Batch, hidden_bsd: Tensor, kept_b: Tensor
+        self, given: Inputs, hidden_bsd: Tensor, kept_b: Tensor
     ) -> tuple[dict[str, Tensor], Tensor | None]:
-        model, arch, tokens_bu = self.model, self.arch, self.tensor(batch.tokens_bu)
+        model, arch, tokens_bu = self.model, self.arch, given.tokens_bu
         contexts_buc = model.predictor.contexts(tokens_bu)
-        if model.training and arch.context_dropout:
-            masked_bu = batch.uniform("context", contexts_buc.shape[1]) < arch.context_dropout
-            contexts_buc = contexts_buc.masked_fill(self.tensor(masked_bu)[..., None], NOTHING)
+        if given.masked_bu is not None:
+            contexts_buc = contexts_buc.masked_fill(given.masked_bu[..., None], NOTHING)
         text_bud = model.predictor(contexts_buc)
-        joiner, lengths = model.joiner, self.host_lengths(batch)
+        joiner, lengths = model.joiner, (kept_b, given.lengths_b)
         simple_b, pruned_b, emits_b = pruned_rnnt_loss(
             model.simple_audio(hidden_bsd),
             model.simple_text(text_bud),
@@ -71,12 +79,14 @@ class TransducerTask(RecognitionTask):
             arch.lm_smoothing,
             arch.acoustic_smoothing,
             arch.one_token,
+            given.widest,
         )
         terms_b = {"simple": simple_b, "pruned": pruned_b, "all_blank": ~emits_b}
         if not model.ctc:
             return terms_b, None
         log_probs_bsv = at_least_fp32(model.ctc(hidden_bsd)).log_softmax(-1)
-        return terms_b | {"ctc": ctc_loss(log_probs_bsv, tokens_bu, *lengths)}, log_probs_bsv
+        ctc_b = ctc_loss(log_probs_bsv, tokens_bu, *lengths, given.for_graph)
+        return terms_b | {"ctc": ctc_b}, log_probs_bsv
 
 
 class TransducerBackend(AsrBackend[TransducerArch]):

@@ -20,7 +20,7 @@ from voxloom.families.spec import ModelSpec
 from voxloom.families.synthesizer import Resynthesized
 from voxloom.families.vocoder.task import WaveTask, spectra_for, vocoder_for
 from voxloom.nn.convolutions import ConvNext
-from voxloom.training.task import STATISTICS, Term, tensor_for
+from voxloom.training.task import STATISTICS, Inputs, Term, tensor_for
 from voxloom.util import hashing
 
 ENCODER_KERNEL = 3
@@ -56,16 +56,16 @@ class CodecTask(WaveTask):
     def terms(self, step: int) -> dict[str, Term]:
         return {"commitment": Term("utterances", self.arch.commitment_weight)} | super().terms(step)
 
-    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        model, arch = self.model, self.arch
-        real_bth, mask_bt1 = self.segments(batch, self.audio(batch))
-        drops_b, share_b = batch.uniform("codebooks", 2).T
-        is_dropped_b = (drops_b < arch.codebook_dropout) & model.training
+    def inputs(self, batch: Batch, step: int) -> Inputs:
+        arch, (drops_b, share_b) = self.arch, batch.uniform("codebooks", 2).T
+        is_dropped_b = (drops_b < arch.codebook_dropout) & self.model.training
         used_b = np.where(is_dropped_b, 1 + share_b * arch.codebooks, arch.codebooks)
-        real_bn = real_bth.flatten(1)
-        latent_btd = model.latents(real_bn, mask_bt1)
-        coded = model.quantizer(latent_btd, mask_bt1, self.tensor(used_b.astype(np.int64)))
-        sums = self.wave_losses(batch, (coded.latent_btd,), real_bn, mask_bt1, step)
+        return Inputs(**self.wave_inputs(batch, step), used_b=used_b.astype(np.int64))
+
+    def device_losses(self, given: Inputs) -> dict[str, Tensor]:
+        latent_btd = self.model.latents(self.real_segment(given), given.mask_bt1)
+        coded = self.model.quantizer(latent_btd, given.mask_bt1, given.used_b)
+        sums = self.wave_losses(given, coded.latent_btd)
         sums["commitment"] = coded.commitment_bt.mean(1).sum()
         return sums | {STATISTICS: coded.statistics}
 

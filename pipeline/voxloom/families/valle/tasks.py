@@ -12,14 +12,14 @@ from voxloom.families.valle.family import ValleArch
 from voxloom.families.valle.model import Autoregressive, guide_loss
 from voxloom.families.valle.transformer import Span
 from voxloom.nn.layers import within
-from voxloom.training.task import Task, Term
+from voxloom.training.task import GraphTask, Inputs, Term
 
 Numbers = NDArray[np.int64]
+Codes = NDArray[np.int16]
+Prompt = tuple[Codes, Numbers]  # and each row's frames
 
 
-class _CodesTask(Task):
-    ignores_filler = True
-
+class _CodesTask(GraphTask):
     def __init__(self, model: nn.Module, arch: ValleArch, longest_prompt: int) -> None:
         self.model, self.modules = model, {"model": model}
         self.arch, self._longest_prompt = arch, longest_prompt
@@ -27,12 +27,28 @@ class _CodesTask(Task):
     def blocks_to_shard(self) -> list[nn.Module]:
         return self.blocks()
 
-    def span(self, values: NDArray[np.integer], lengths_b: Numbers) -> Span:
-        return Span(self.tensor(values).long(), self.tensor(lengths_b))
+    @staticmethod
+    def _inputs(batch: Batch, codes_btq: Codes, prompt: Prompt, **more: object) -> Inputs:
+        return Inputs(
+            tokens_bu=batch.tokens_bu,
+            lengths_b=batch.lengths_b,
+            codes_btq=codes_btq,
+            frames_b=batch.frames_b,
+            prompt_btq=prompt[0],
+            prompt_frames_b=prompt[1],
+            **more,
+        )
 
-    def prompt(
-        self, batch: Batch, codes_btq: NDArray[np.int16], firsts_b: Numbers, sizes_b: Numbers
-    ) -> Span:
+    @staticmethod
+    def spans(given: Inputs) -> tuple[Span, Span, Span]:
+        """The text, the prompt and the speech."""
+        return (
+            Span(given.tokens_bu, given.lengths_b),
+            Span(given.prompt_btq.long(), given.prompt_frames_b),
+            Span(given.codes_btq.long(), given.frames_b),
+        )
+
+    def prompt(self, batch: Batch, codes_btq: Codes, firsts_b: Numbers, sizes_b: Numbers) -> Prompt:
         """A part of each row of codes. In a padded batch, its shape does not depend on draws."""
         parts = [
             codes_tq[first : first + n]
@@ -42,9 +58,9 @@ class _CodesTask(Task):
         if isinstance(batch, PaddedBatch) and self.arch.prompt in ("segment", "speaker"):
             spare = self._longest_prompt - parts_btq.shape[1]
             parts_btq = np.pad(parts_btq, ((0, 0), (0, spare), (0, 0)))
-        return self.span(parts_btq, sizes_b)
+        return parts_btq, sizes_b
 
-    def partner(self, batch: Batch) -> Span:
+    def partner(self, batch: Batch) -> Prompt:
         """A slice of another utterance by the speaker; empty unless the prompt mode asks for
         one."""
         sizes_b = batch.partner_frames_b.clip(max=self._longest_prompt)
@@ -70,17 +86,21 @@ class ArTask(_CodesTask):
     def counts(self, index: Index, rows: Rows, step: int) -> dict[str, int]:
         return {"predictions": int(index.frames[rows].sum()) + len(rows)}
 
-    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        model, frames = self.model, batch.features_btm.shape[1]
-        text = self.span(batch.tokens_bu, batch.lengths_b)
-        speech, masked_bt = self.span(batch.features_btm[..., :1], batch.frames_b), None
-        if model.training and self.arch.history_dropout:
-            masked_bt = self.tensor(batch.uniform("history", frames) < self.arch.history_dropout)
-        predicted = model(text, self.partner(batch), speech, masked_bt)
+    def inputs(self, batch: Batch, step: int) -> Inputs:
+        codes_bt1, masked_bt = batch.features_btm[..., :1], None
+        if self.model.training and self.arch.history_dropout:
+            masked_bt = batch.uniform("history", codes_bt1.shape[1]) < self.arch.history_dropout
+        prompt = self.partner(batch)
+        return self._inputs(
+            batch, codes_bt1, prompt, masked_bt=masked_bt, is_real_b=batch.is_real_b
+        )
+
+    def device_losses(self, given: Inputs) -> dict[str, Tensor]:
+        (text, prompt, speech), model = self.spans(given), self.model
+        predicted = model(text, prompt, speech, given.masked_bt)
         ends_b1 = speech.lengths_b[:, None]
         targets_bt = F.pad(speech.values[..., 0], (0, 1)).scatter(1, ends_b1, model.end)
-        counted_bt = within(speech.lengths_b + 1, frames + 1)
-        counted_bt[len(batch.names) :].fill_(False)
+        counted_bt = within(speech.lengths_b + 1, targets_bt.shape[1]) & given.is_real_b[:, None]
         sums = _loss_and_accuracy(predicted.logits_btk, targets_bt, counted_bt)
         if self.arch.guide_weight:
             sums["guide"] = (guide_loss(predicted, text, speech.lengths_b) * counted_bt).sum()
@@ -93,7 +113,7 @@ class NarTask(_CodesTask):
     def terms(self, step: int) -> dict[str, Term]:
         return {"codes": Term("frames"), "top10_accuracy": Term("frames", 0)}
 
-    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
+    def inputs(self, batch: Batch, step: int) -> Inputs:
         mode, frames_b = self.arch.prompt, batch.frames_b
         # The frames of the utterance that the prompt reveals: between a quarter and a half.
         sizes_b = (frames_b + _random_below(batch, "prompt", frames_b)) // 4
@@ -107,17 +127,22 @@ class NarTask(_CodesTask):
         weights_bt = is_scored_bt * (frames_b / (frames_b - sizes_b))[:, None]
         weights_bt[len(batch.names) :] = 0
 
-        speech = self.span(batch.features_btm, frames_b)
-        stage_b = self.tensor(1 + _random_below(batch, "stage", self.arch.codebooks - 1))
-        text = self.span(batch.tokens_bu, batch.lengths_b)
         if mode == "segment":
             prompt = self.prompt(batch, batch.features_btm, firsts_b, sizes_b)
         else:
             prompt = self.partner(batch)
-        prefix_b = self.tensor(sizes_b * (mode == "prefix"))
-        logits_btk = self.model(text, prompt, speech, prefix_b, stage_b)
-        targets_bt = speech.values.take_along_dim(stage_b[:, None, None], 2).squeeze(2)
-        return _loss_and_accuracy(logits_btk, targets_bt, self.tensor(weights_bt))
+        return self._inputs(
+            *(batch, batch.features_btm, prompt),
+            prefix_b=sizes_b * (mode == "prefix"),
+            stage_b=1 + _random_below(batch, "stage", self.arch.codebooks - 1),
+            weights_bt=weights_bt,
+        )
+
+    def device_losses(self, given: Inputs) -> dict[str, Tensor]:
+        text, prompt, speech = self.spans(given)
+        logits_btk = self.model(text, prompt, speech, given.prefix_b, given.stage_b)
+        targets_bt = speech.values.take_along_dim(given.stage_b[:, None, None], 2).squeeze(2)
+        return _loss_and_accuracy(logits_btk, targets_bt, given.weights_bt)
 
 
 def _random_below(batch: Batch, purpose: str, ends_b: Numbers | int) -> Numbers:

@@ -24,7 +24,7 @@ from voxloom.families.vits.speaking import spoken
 from voxloom.families.vocoder.spectra import scaled
 from voxloom.families.vocoder.task import WaveTask
 from voxloom.scoring.distortion import mel_cepstral_distortion
-from voxloom.training.task import Task, Term
+from voxloom.training.task import GraphTask, Inputs, Term, sum_of_real
 from voxloom.util.files import atomic
 
 REVIEW_SECONDS, REVIEW_SAMPLES = 120, 4
@@ -33,14 +33,13 @@ FADING, FADING_STEPS = 0.97, 200
 TIMBRE = 1.0  # nepers; a larger difference between two mean spectra is the recording's
 
 
-class _Encoding(Task):
+class _Encoding(GraphTask):
     """The pass through all but the decoder, and the samples."""
 
     model: Vits
     arch: VitsArch
     features: Waveform
     judged_by = "mcd"
-    ignores_filler = True
 
     @cached_property
     def _imitation(self) -> Imitation:
@@ -49,26 +48,45 @@ class _Encoding(Task):
     def adapt(self, index: Index) -> None:
         self._imitation.read(index)
 
-    def _magnitudes(self, batch: Batch) -> Tensor:
-        audio_bth = self.tensor(batch.features_btm).to(self.model.speakers.weight) / FULL_SCALE
+    def _magnitudes(self, features_bth: Tensor) -> Tensor:
+        audio_bth = features_bth.to(self.model.speakers.weight) / FULL_SCALE
         return self.model.spectra(audio_bth.flatten(1)).reshape(*audio_bth.shape[:2], -1)
 
     def _scaled(self, magnitudes_btf: Tensor) -> Tensor:
         return scaled(magnitudes_btf.log()) if self.arch.log_spectra else magnitudes_btf
 
-    def _encode(self, batch: Batch) -> Encoded:
+    def inputs(self, batch: Batch, step: int) -> Inputs:
+        return Inputs(
+            tokens_bu=batch.tokens_bu,
+            lengths_b=batch.lengths_b,
+            features_bth=batch.features_btm,
+            frames_b=batch.frames_b,
+            speakers_b=batch.speakers_b,
+            keys_b=batch.keys_b,
+            is_real_b=batch.is_real_b,
+            gains_b1f=None,
+        )
+
+    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        if self.has_inputs(step):
+            return super().losses(batch, step)
+        return self._zeros() | {"imitation": self._imitation.loss(batch, self._scaled)}
+
+    def _encode(self, given: Inputs) -> Encoded:
+        magnitudes_btf = self._magnitudes(given.features_bth)
+        if given.gains_b1f is not None:
+            magnitudes_btf = magnitudes_btf * given.gains_b1f
         return self.model(
-            *map(self.tensor, (batch.tokens_bu, batch.lengths_b)),
-            self._scaled(self._magnitudes(batch)),
-            *map(self.tensor, (batch.frames_b, batch.speakers_b, batch.keys_b)),
-            self.arch.train_decoder,
+            *(given.tokens_bu, given.lengths_b, self._scaled(magnitudes_btf)),
+            *(given.frames_b, given.speakers_b, given.keys_b, self.arch.train_decoder),
         )
 
     def _prior_terms(self) -> dict[str, Term]:
         return {"kl": Term("frames", self.arch.kl_weight), "duration": Term("tokens")}
 
-    def _prior_losses(self, encoded: Encoded, size: int) -> dict[str, Tensor]:
-        return {"kl": encoded.kl_b[:size].sum(), "duration": encoded.duration_b[:size].sum()}
+    def _prior_losses(self, encoded: Encoded, given: Inputs) -> dict[str, Tensor]:
+        terms_b = {"kl": encoded.kl_b, "duration": encoded.duration_b}
+        return {name: sum_of_real(values_b, given.is_real_b) for name, values_b in terms_b.items()}
 
     def _with_imitation(self, terms: dict[str, Term], steps_left: int) -> dict[str, Term]:
         if not self.arch.catch_up_steps:
@@ -81,8 +99,8 @@ class _Encoding(Task):
         unweighted = {key: term._replace(weight=0) for key, term in terms.items()}
         return unweighted | {"imitation": Term("utterances", FADING ** max(0, fading))}
 
-    def _zeros(self, step: int) -> dict[str, Tensor]:
-        return dict.fromkeys(self.terms(step), self.model.speakers.weight.new_zeros(()))
+    def _zeros(self) -> dict[str, Tensor]:
+        return dict.fromkeys(self.terms(1), self.model.speakers.weight.new_zeros(()))
 
     def review(self, index: Index, folder: Path) -> dict[str, float]:
         """Synthesise held-out texts, always with the same noise, so that steps are comparable."""
@@ -96,7 +114,8 @@ class _Encoding(Task):
                 distortions.append(mel_cepstral_distortion(real, generated, rate))
                 if row < REVIEW_SAMPLES:
                     write_audio(partial / f"{row + 1}.wav", [generated], rate)
-                    paths[f"{row + 1}.wav"] = self._encode(batch).path_bt[0].cpu().numpy()
+                    encoded = self._encode(self.placed(self.inputs(batch, 0)))
+                    paths[f"{row + 1}.wav"] = encoded.path_bt[0].cpu().numpy()
             _plot_alignments(paths, partial / "alignments.png")
         return {"mcd": statistics.fmean(distortions)}
 
@@ -124,15 +143,22 @@ class VitsTask(_Encoding, WaveTask):
         terms = self._prior_terms() | WaveTask.terms(self, step)
         return self._with_imitation(terms, self.arch.catch_up_steps // 2 - step)
 
+    def has_inputs(self, step: int) -> bool:
+        return step > self.arch.catch_up_steps // 2
+
+    def inputs(self, batch: Batch, step: int) -> Inputs:
+        given = vars(super().inputs(batch, step)) | self.wave_inputs(batch, step)
+        return Inputs(**given, is_held=step <= self.arch.catch_up_steps)
+
     def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        sums, self._is_held = self._zeros(step), step <= self.arch.catch_up_steps
-        if step <= self.arch.catch_up_steps // 2:
-            return sums | {"imitation": self._imitation.loss(batch, self._scaled)}
-        encoded = self._encode(batch)
-        latent_btd, real_bth, mask_bt1 = self.segments(batch, encoded.latent_btd, self.audio(batch))
-        inputs = latent_btd, encoded.speaker_b1s
-        sums |= self.wave_losses(batch, inputs, real_bth.flatten(1), mask_bt1, step)
-        return sums | self._prior_losses(encoded, len(batch.names))
+        self._is_held = step <= self.arch.catch_up_steps
+        return super().losses(batch, step)
+
+    def device_losses(self, given: Inputs) -> dict[str, Tensor]:
+        self._is_held, encoded = given.is_held, self._encode(given)
+        latent_btd = self.segment_of(given, encoded.latent_btd)
+        sums = self._zeros() | self.wave_losses(given, latent_btd, encoded.speaker_b1s)
+        return sums | self._prior_losses(encoded, given)
 
     def blocks(self) -> list[nn.Module]:
         model, durations = self.model, self.model.durations
@@ -175,24 +201,25 @@ class PriorTask(_Encoding):
             rows = order[index.speakers[order] == speaker]
             rows = rows[: 1 + np.searchsorted(index.seconds[rows].cumsum(), SECONDS)]
             batches = (collate(index, np.array([row]), 0, 0) for row in rows)
-            real_tf = loud([_Encoding._magnitudes(self, batch)[0] for batch in batches])
+            real_tf = loud([self._magnitudes(self.tensor(b.features_btm))[0] for b in batches])
             excess_f = softshrink(log_gains(made_tf, real_tf, spectra), TIMBRE)
             gains_sf.append((-excess_f).exp().repeat(self.arch.subframes))
         self._gains_sf = torch.stack(gains_sf).float().cpu().numpy()
 
-    def _magnitudes(self, batch: Batch) -> Tensor:
-        magnitudes_btf = super()._magnitudes(batch)
-        if self._gains_sf is None:
-            return magnitudes_btf
-        return magnitudes_btf * self.tensor(self._gains_sf[batch.speakers_b])[:, None]
-
     def terms(self, step: int) -> dict[str, Term]:
         return self._with_imitation(self._prior_terms(), self.arch.catch_up_steps - step)
 
-    def losses(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        if step <= self.arch.catch_up_steps:
-            return self._zeros(step) | {"imitation": self._imitation.loss(batch, self._scaled)}
-        return self._zeros(step) | self._prior_losses(self._encode(batch), len(batch.names))
+    def has_inputs(self, step: int) -> bool:
+        return step > self.arch.catch_up_steps
+
+    def inputs(self, batch: Batch, step: int) -> Inputs:
+        given = super().inputs(batch, step)
+        if self._gains_sf is not None:
+            given.gains_b1f = self._gains_sf[batch.speakers_b, None]
+        return given
+
+    def device_losses(self, given: Inputs) -> dict[str, Tensor]:
+        return self._zeros() | self._prior_losses(self._encode(given), given)
 
     def blocks(self) -> list[nn.Module]:
         return [*self.model.text.blocks, *self.model.flow.shifts]

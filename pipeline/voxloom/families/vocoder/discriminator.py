@@ -30,23 +30,25 @@ class Discriminator(nn.Module):
         super().__init__()
         self.judges = nn.ModuleList([_on_scale(width), *(_on_period(width, p) for p in periods)])
 
-    def forward(self, real_bn: Tensor, fake_bn: Tensor, utterances: int | None = None) -> GanLosses:
+    def forward(
+        self, real_bn: Tensor, fake_bn: Tensor, is_real_b: Tensor | None = None
+    ) -> GanLosses:
         """The discriminator's loss trains only its weights, and the other two only `fake_bn`.
 
-        Rows after the first `utterances` are filler. They must be silent in both, so that their
-        features are equal.
+        Filler rows must be silent in both, so that their features are equal.
         """
         with parametrize.cached():
             outputs = [part(real_bn, fake_bn) for part in self.judges]
         both, fooling, gaps = zip(*outputs, strict=True)
         # s: the scores of all parts. Each is weighted so that a part gives its mean.
-        real_bs, fake_bs = at_least_fp32(torch.cat(both, 2))[:, :utterances]
-        fooling_bs = at_least_fp32(torch.cat(fooling, 1))[:utterances]
+        real_bs, fake_bs = at_least_fp32(torch.cat(both, 2))
+        fooling_bs = at_least_fp32(torch.cat(fooling, 1))
         sizes = [scores.shape[1] for scores in fooling]
-        weights_s = torch.cat([real_bs.new_full((size,), 1 / size) for size in sizes])
+        weights = torch.cat([real_bs.new_full((size,), 1 / size) for size in sizes])
+        weights = weights if is_real_b is None else weights * is_real_b[:, None]
         return GanLosses(
-            (((1 - real_bs).square() + fake_bs.square()) * weights_s).sum(),
-            ((1 - fooling_bs).square() * weights_s).sum(),
+            (((1 - real_bs).square() + fake_bs.square()) * weights).sum(),
+            ((1 - fooling_bs).square() * weights).sum(),
             len(real_bn) * torch.cat(gaps).sum(),
         )
 

@@ -14,7 +14,7 @@ from voxloom.families.vocoder.decoders import HifiGan, SpectralDecoder, Vocoder
 from voxloom.families.vocoder.discriminator import Discriminator
 from voxloom.families.vocoder.settings import WaveArch
 from voxloom.families.vocoder.spectra import Spectra
-from voxloom.training.task import Task, Term
+from voxloom.training.task import GraphTask, Inputs, Term
 
 FEATURE_WEIGHT = 2.0
 SPECTRUM_SHARE = 1 / 3  # of the mel weight
@@ -37,11 +37,10 @@ def vocoder_for(arch: WaveArch, features: Waveform, inputs: int, speaker_width: 
     return HifiGan(*sizes, upsampling, blocks, arch.light_blocks)
 
 
-class WaveTask(Task):
+class WaveTask(GraphTask):
     """Trains a waveform decoder on random segments, with spectral and adversarial losses."""
 
     model: Any  # it has a `decoder` and `spectra`
-    ignores_filler = True
 
     def __init__(self, model: nn.Module, arch: WaveArch, features: Waveform) -> None:
         self.model, self.arch = model, arch
@@ -61,39 +60,42 @@ class WaveTask(Task):
             "critic": Term("utterances", float(is_adversarial), trains="critic"),
         }
 
-    def audio(self, batch: Batch) -> Tensor:
-        """(b, t, hop) samples."""
-        like = next(self.modules["model"].parameters())
-        return self.tensor(batch.features_btm).to(like.dtype) / FULL_SCALE
-
-    def segments(self, batch: Batch, *whole_btd: Tensor) -> list[Tensor]:
-        """One random segment for each row, cut from each tensor, and then its mask.
+    def wave_inputs(self, batch: Batch, step: int) -> dict[str, object]:
+        """One random segment for each row, and its mask.
 
         The mask hides all of a filler row, and so keeps it out of the losses.
         """
         room_b = (batch.frames_b - self.segment_frames).clip(min=0) + 1
         firsts_b1 = (batch.uniform("segment", 1) * room_b[:, None]).astype(np.int64)
-        frames_bt1 = (firsts_b1 + np.arange(self.segment_frames))[..., None]
-        places_bt1 = self.tensor(frames_bt1)
-        short = max(0, self.segment_frames - whole_btd[0].shape[1])
-        mask_bt1 = (frames_bt1 < batch.frames_b[:, None, None]).astype(np.float32)
-        mask_bt1[len(batch.names) :] = 0
-        return [
-            *(F.pad(whole, (0, 0, 0, short)).take_along_dim(places_bt1, 1) for whole in whole_btd),
-            self.tensor(mask_bt1),
-        ]
+        places_bt1 = (firsts_b1 + np.arange(self.segment_frames))[..., None]
+        is_heard_bt1 = places_bt1 < (batch.frames_b * batch.is_real_b)[:, None, None]
+        inside_bt = places_bt1[..., 0].clip(max=batch.features_btm.shape[1] - 1)
+        samples_bth = batch.features_btm[np.arange(len(room_b))[:, None], inside_bt]
+        return {
+            "places_bt1": places_bt1,
+            "mask_bt1": is_heard_bt1.astype(np.float32),
+            "segment_bn": (samples_bth * is_heard_bt1).reshape(len(room_b), -1),
+            "is_real_b": batch.is_real_b,
+            "is_adversarial": step >= self.arch.adversarial_from,
+        }
 
-    def wave_losses(
-        self, batch: Batch, inputs: tuple[Tensor, ...], real_bn: Tensor, mask_bt1: Tensor, step: int
-    ) -> dict[str, Tensor]:
-        decoder, spectra = self.model.decoder, self.model.spectra
-        is_adversarial, real_btf = step >= self.arch.adversarial_from, spectra(real_bn)
-        mask_bt1 = mask_bt1.repeat_interleave(self.arch.subframes, dim=1)
+    def segment_of(self, given: Inputs, whole_btd: Tensor) -> Tensor:
+        short = max(0, self.segment_frames - whole_btd.shape[1])
+        return F.pad(whole_btd, (0, 0, 0, short)).take_along_dim(given.places_bt1, 1)
+
+    def real_segment(self, given: Inputs) -> Tensor:
+        return given.segment_bn.to(given.mask_bt1.dtype) / FULL_SCALE
+
+    def wave_losses(self, given: Inputs, *inputs: Tensor) -> dict[str, Tensor]:
+        """`inputs` are the decoder's."""
+        decoder, spectra, real_bn = self.model.decoder, self.model.spectra, self.real_segment(given)
+        is_adversarial, real_btf = given.is_adversarial, spectra(real_bn)
+        mask_bt1 = given.mask_bt1.repeat_interleave(self.arch.subframes, dim=1)
 
         def distance(generated_btf: Tensor, wanted_btf: Tensor) -> Tensor:
             return ((generated_btf - wanted_btf).abs() * mask_bt1).mean((1, 2)).sum()
 
-        sums = dict.fromkeys(self.terms(step), real_bn.new_zeros(()))
+        sums = dict.fromkeys(self.terms(1), real_bn.new_zeros(()))
         if isinstance(decoder, SpectralDecoder):
             logs_btf = decoder.log_magnitudes(*inputs)
             generated_btf, sums["spectrum"] = logs_btf.exp(), distance(logs_btf, real_btf.log())
@@ -104,6 +106,6 @@ class WaveTask(Task):
         sums["mel"] = distance(spectra.log_mel(generated_btf), spectra.log_mel(real_btf))
         if is_adversarial:
             mask_bn = mask_bt1.expand(-1, -1, spectra.hop).flatten(1)
-            gan = self.discriminator(real_bn, generated_bn * mask_bn, len(batch.names))
+            gan = self.discriminator(real_bn, generated_bn * mask_bn, given.is_real_b)
             sums.update(critic=gan.discriminator, adversarial=gan.adversarial, feature=gan.feature)
         return sums

@@ -14,7 +14,7 @@ class Draws(NamedTuple):
     """What an encoder's own random choices in training follow, so that hardware changes none."""
 
     keys_b: Tensor  # of the seed, the step and the utterance
-    step: int
+    turn: int  # which of `arch.segments` this step trains
 
 
 class Encoder(nn.Module, ABC):

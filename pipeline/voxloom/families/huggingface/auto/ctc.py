@@ -16,7 +16,7 @@ from voxloom.families.huggingface.auto.family import AutoArch
 from voxloom.families.huggingface.family import HOP, quiet_transformers
 from voxloom.families.huggingface.wav2vec2.letters import LetterBackend, load_with_head
 from voxloom.families.recognizer import Emission
-from voxloom.nn.layers import ctc_loss
+from voxloom.ops.ctc import ctc_loss
 from voxloom.ops.devices import at_least_fp32
 from voxloom.training.task import tensor_for
 

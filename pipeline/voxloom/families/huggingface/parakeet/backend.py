@@ -30,7 +30,7 @@ from voxloom.families.huggingface.parakeet.tokenizer import published_rows
 from voxloom.families.layer_cache import LayerCache
 from voxloom.families.letter_posteriors import LetterPosteriors
 from voxloom.families.recognizer import Emission
-from voxloom.nn.layers import ctc_loss
+from voxloom.ops.ctc import ctc_loss
 from voxloom.ops.tdt import tdt_loss
 from voxloom.text.tags import is_tag
 from voxloom.text.tokenizers.base import Tokenizer

@@ -23,7 +23,8 @@ from voxloom.families.huggingface.wav2vec2.letters import LetterBackend, load_wi
 from voxloom.families.layer_cache import LayerCache
 from voxloom.families.onnx_export import save_graph
 from voxloom.families.recognizer import Emission
-from voxloom.nn.layers import ctc_loss, within
+from voxloom.nn.layers import within
+from voxloom.ops.ctc import ctc_loss
 from voxloom.ops.devices import at_least_fp32, beside
 from voxloom.ops.linear import use_fast_linear
 from voxloom.text.tokenizers.files import SPECIALS

@@ -282,7 +282,7 @@ class StreamingZipformer(Zipformer, StreamingEncoder[State]):
 
     def _span(self, kept_b: Tensor, draws: Draws | None) -> Span:
         sizes = self.arch.segments
-        segment = sizes[draws.step % len(sizes)] if draws else self.arch.segment
+        segment = sizes[draws.turn % len(sizes)] if draws else self.arch.segment
         return Span(kept_b, 2 * segment, self._left(segment))
 
     def start(self, size: int) -> State:
