@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from voxloom.config.train import Train
 from voxloom.evaluation.candidates import Part, Sample, choose, needs_smaller_step
 from voxloom.evaluation.model_selection import errors_of_each
 
@@ -25,14 +26,14 @@ def errors(size, rate):
     return 10 * rate + noise - noise.mean()
 
 
-def chosen(rates, size=100):
+def chosen(rates, size=100, **more):
     parts = SHORT, LONG, GUARD
     scores = {
         share: {part: errors(size, rate) for part, rate in zip(parts, each, strict=False)}
         for share, each in rates.items()
     }
     start = scores.pop("start", None) or scores[0]
-    return choose(sample_of(size), scores, start)
+    return choose(dataclasses.replace(sample_of(size), **more), scores, start)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +58,20 @@ def chosen(rates, size=100):
 )
 def test_the_choice(rates, wanted):
     assert chosen(rates) == wanted
+
+
+@pytest.mark.parametrize(
+    ("blend", "tuned", "wanted"), [(0.25, 0.21, 0.5), (0.25, 0.19, 1), (0.45, 0.37, 1)]
+)
+def test_weights_that_forget_must_make_a_fifth_fewer_errors_than_a_blend(blend, tuned, wanted):
+    rates = {0: [0.4], 0.5: [blend], 1: [tuned]}
+    assert chosen(rates) == 1 and chosen(rates, may_forget=True) == wanted
+
+
+@pytest.mark.parametrize(("hours", "share"), [(0, 0.75), (0.65, 0.75), (0.9, 0.55), (1000, 0.5)])
+def test_a_shorter_tuning_is_blended_less(hours, share):
+    assert Train(blends="AUTO").blends_for(hours) == (0, share, 1)
+    assert Train(blends=[1, 0.5]).blends_for(hours) == (0.5, 1)
 
 
 def test_a_small_valid_needs_a_larger_gain():

@@ -46,6 +46,10 @@ def test_a_start_that_is_not_beaten_is_saved_and_said_first(workspace):
     name = "encoder.conv1.weight"
     assert not before[name].equal(whole[name])
     torch.testing.assert_close(half[name], (before[name] + whole[name]) / 2)
+    name = "decoder.layers.0.fc1.weight"
+    change = whole[name] - before[name]
+    assert change.abs().max() > 1e-5
+    torch.testing.assert_close(half[name] - before[name], change / 4, rtol=0, atol=1e-7)
     stock = read_json(paths.scores("stock", "test"))
     for name in "asr", "half", "whole":
         found = read_json(paths.scores(name, "test"))["start"]

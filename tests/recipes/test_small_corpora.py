@@ -62,7 +62,7 @@ def test_slipped_rows_give_the_start_back(workspace, model):
     assert selection["share"] == 0 and "slipped by one row" in selection["message"]
 
 
-@pytest.mark.parametrize(("minutes", "gain"), [(10, 0), (45, 0.1)])
+@pytest.mark.parametrize(("minutes", "gain"), [(10, 0), (45, 0.15)])
 def test_german_gains(workspace, minutes, gain):
     before, after, _ = tune(
         workspace, "whisper", first_minutes(workspace, "kerstin", minutes), "de"

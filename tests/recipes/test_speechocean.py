@@ -65,7 +65,7 @@ def check_long_audio(folder):
         for runtime, pair in runtimes.items():
             before, after = (long_audio.figures(transcribe, recordings) for transcribe in pair)
             print(f"{len(recordings)} recordings in {runtime}: {before} to {after}")
-            assert after["wer"] <= before["wer"] + 0.02
+            assert after["wer"] <= before["wer"] + 0.015
             assert all(after[mark] >= 0.7 * before[mark] for mark in ("stops", "commas"))
 
 

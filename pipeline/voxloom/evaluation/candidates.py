@@ -19,6 +19,8 @@ CONFIDENCE = 0.95  # one-sided
 TOLERATED_WER = 0.01  # a candidate must be shown not to lose more than this to the start
 USELESS_WER = 0.9  # above this, a lower WER only means that a model writes less
 TRUSTED_HOURS = 1  # of train
+BROAD_HOURS = 10  # with less, train is taken to be narrower than what the model will hear
+UNBLENDED_ERRORS = 0.8  # of a blend's, at most, to be worth what the tuned weights have forgotten
 Errors = NDArray[np.float64]  # of each utterance: its word errors, or its distortion
 
 
@@ -61,6 +63,7 @@ class Sample:
     speakers: Mapping[str, Sequence[str]]
     guards: frozenset[str] = frozenset()  # corpora that are not trained on
     is_doubted: bool = False  # train is so small that a gain on valid is more likely chance
+    may_forget: bool = False  # the tuned weights lose much on other speech, and no guard shows it
 
     def targets(self, parts: Iterable[Part]) -> list[Part]:
         """The parts on which the tuning is meant to gain."""
@@ -115,6 +118,10 @@ def choose(sample: Sample, candidates: Mapping[float, Scores], start: Scores) ->
         eligible = {s: scores for s, scores in eligible.items() if _gains(sample, scores, start)}
     if not eligible:
         return min(candidates)
+    blended = [sample.value(scores) for share, scores in eligible.items() if 0 < share < 1]
+    if sample.may_forget and blended and 1 in eligible:
+        is_worth_it = sample.value(eligible[1]) <= UNBLENDED_ERRORS * min(blended)
+        eligible = {share: eligible[share] for share in eligible if share < 1 or is_worth_it}
     best = min(eligible.values(), key=sample.value)
     behind = {share: sample.difference(scores, best) for share, scores in eligible.items()}
     return min(share for share, change in behind.items() if change.mean <= change.standard_error)

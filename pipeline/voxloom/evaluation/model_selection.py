@@ -12,6 +12,7 @@ import numpy as np
 
 from voxloom.data.cuts import Cut, read_cuts
 from voxloom.evaluation.candidates import (
+    BROAD_HOURS,
     USELESS_WER,
     Errors,
     Part,
@@ -63,13 +64,16 @@ class Selection:
         self._settings = experiment.family.decode()
         self._is_recognizer = experiment.family.role == "recognizes"
         self._metric = "wer" if self._is_recognizer else ""
-        self._cuts = self._valid_sample()
+        self._cuts, self._hours = self._valid_sample(), prepared_hours(project, name)
+        self._shares = experiment.blends
+        if experiment.start:
+            self._shares = experiment.train_of(experiment.trainings[0]).blends_for(self._hours)
         reference = experiment.start or ""
         self._label = reference if project.references.is_on_hub(reference) else Path(reference).name
 
     def run(self, speakers: tuple[str, ...]) -> Record:
         """The contents of selection.json. `speakers` are those that the tuned model has."""
-        shares = self._experiment.blends
+        shares = self._shares
         if not self._cuts:
             return self._record(
                 shares[-1], "Valid has no transcribed audio that was not trained on"
@@ -90,8 +94,7 @@ class Selection:
         for share in filter(None, shares):
             scored[share] = self._scores(share, sample, start if may_stay else None)
         least, rivals = min(filter(None, shares)), [share for share in scored if share or may_stay]
-        hours = prepared_hours(self._project, self._name)
-        is_unclear = may_stay and needs_smaller_step(sample, scored, hours)
+        is_unclear = may_stay and needs_smaller_step(sample, scored, self._hours)
         if is_unclear and least < 1 and not sample.harmed(scored[least], start):
             scored[least / 2], rivals = self._scores(least / 2, sample, start), [0, least / 2]
         scored = dict(sorted(scored.items()))
@@ -158,10 +161,10 @@ class Selection:
         for corpus, cuts in self._cuts.items():
             sizes[corpus] = [len(self._words(cut)) if self._metric == "wer" else 1 for cut in cuts]
             speakers[corpus] = [cut.named_speaker for cut in cuts]
-        least = self._experiment.preset.budget.hours_for_a_gain
-        is_doubted = prepared_hours(self._project, self._name) < least
+        is_doubted = self._hours < self._experiment.preset.budget.hours_for_a_gain
         guards = frozenset(self._cuts.keys() - trained)
-        return Sample(self._metric, sizes, speakers, guards, is_doubted)
+        may_forget = self._experiment.family.forgets and not guards and self._hours < BROAD_HOURS
+        return Sample(self._metric, sizes, speakers, guards, is_doubted, may_forget)
 
     def _words(self, cut: Cut, language: str = "") -> list[str]:
         scored = Normalizer(self._experiment.text).scored
@@ -211,7 +214,7 @@ class Selection:
         harmed = {share: sample.harmed(scores, start) for share, scores in tuned.items()}
         parts = {part for parts in harmed.values() for part in parts}
         values = [sample.value(scores) for share, scores in tuned.items() if not harmed[share]]
-        before, hours = sample.value(start), prepared_hours(self._project, self._name)
+        before, hours = sample.value(start), self._hours
         if not values and (guards := {part.corpus for part in parts} & sample.guards):
             return Cause(
                 "Tuning made it clearly worse on {corpora}, which is not trained on. "

@@ -82,7 +82,7 @@ class VoiceSelection(Selection):
     def run(self, speakers: tuple[str, ...]) -> Record:
         experiment, self._metric = self._experiment, "wer"
         self._scorers: dict[str, VoiceScorer] = {}  # by corpus, for all candidates
-        shares, family = experiment.blends, experiment.family
+        shares, family = self._shares, experiment.family
         if not self._cuts:
             return self._record(shares[-1], "Valid has no audio that was not trained on")
         sample, voices, start = self._sample(), list[Voice](), None

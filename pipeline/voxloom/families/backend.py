@@ -177,8 +177,12 @@ class Backend(ABC, Generic[A, F]):
             if is_used and values.is_floating_point() and before[key].shape == values.shape:
                 start_values = before[key].to(values)
                 if not start_values.equal(values):  # a frozen weight needs no second copy
-                    blended[key] = start_values.lerp(values, share)
+                    blended[key] = start_values.lerp(values, self.share_of(key, share))
         return blended
+
+    def share_of(self, key: str, share: float) -> float:
+        """How much of this tuned weight a blend takes."""
+        return share
 
 
 def backend_for(spec: ModelSpec, find_model: Finder = Path) -> Backend[Any, Any]:

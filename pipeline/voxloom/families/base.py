@@ -84,6 +84,7 @@ class Family:
     presets: dict[str, Preset] = {"tiny": Preset()}
     stages: tuple[str, ...] = ("",)  # separate trainings, which are joined into one model
     fine_tuning_rate = 0.1  # the share of the preset's learning rate that fine-tuning starts from
+    forgets = False  # whether, tuned on a few hours and not blended, it loses much on other speech
     has_speakers = False  # whether the model learns a vector for each speaker
     default_codec: str | None = None  # set by a family that works on codec tokens
     default_codec_shape: CodecShape | None = None  # for planning before it is downloaded

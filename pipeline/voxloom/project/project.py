@@ -17,7 +17,7 @@ from voxloom.project.references import References, folder_name
 from voxloom.project.schema import Config
 from voxloom.util import hashing
 
-VERSIONS = {"import": 2, "tokens": 1, "index": 1, "decode": 5, "segment": 3, "audit": 1, "lm": 1}
+VERSIONS = {"import": 2, "tokens": 1, "index": 1, "decode": 6, "segment": 3, "audit": 1, "lm": 1}
 # An audit's transcripts decide what is trained on, so a new number here may retrain users' models.
 VERSIONS["transcribe"] = 3
 

@@ -196,7 +196,7 @@ def averaging_of(train: Train) -> Record:
         "best_margin": train.best_margin,
         "length": length_of(train),
     }
-    return chosen | ({} if train.blends == (1,) else {"blends": list(train.blends)})
+    return chosen | ({} if train.blends == (1,) else {"blends": list(train.blends_for())})
 
 
 def is_complete(run: Run, train: Train) -> bool:

@@ -252,8 +252,8 @@ class Experiment(ModelSettings):
 
     @property
     def blends(self) -> tuple[float, ...]:
-        """The shares of the tuned weights that compete to be saved."""
-        return self.train_of(self.trainings[0]).blends if self.start else (1.0,)
+        """The shares of the tuned weights that compete to be saved, given ample audio."""
+        return self.train_of(self.trainings[0]).blends_for() if self.start else (1.0,)
 
     @property
     def restores_punctuation(self) -> bool:

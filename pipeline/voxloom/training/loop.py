@@ -109,8 +109,8 @@ class Trainer:
     @property
     def _judges_checkpoints(self) -> bool:
         """False for a run that is validated only at its end, and whose `blends` are scored then."""
-        settings = self.job.settings
-        is_judged_later = self.job.is_fine_tuned and settings.blends[0] == 0 < settings.blends[-1]
+        settings, shares = self.job.settings, self.job.settings.blends_for()
+        is_judged_later = self.job.is_fine_tuned and shares[0] == 0 < shares[-1]
         is_short = int(settings.save_every) >= self.job.steps and settings.watchdog != "stop"
         return not (is_judged_later and is_short) or self.task.judged_by == "loss"
 

@@ -126,6 +126,10 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
     def task(self, stage: str, warmup_steps: int) -> WhisperTask:
         return WhisperTask(self, self.build(), warmup_steps)
 
+    def share_of(self, key: str, share: float) -> float:
+        """The decoder learns a corpus's wording, which helps little on it and harms elsewhere."""
+        return share**2 if key.startswith("decoder.") else share
+
     def published_weights(self, folder: Path) -> dict[str, Tensor]:
         stock = load_stock(
             quiet_transformers().WhisperForConditionalGeneration, self.config(), folder

@@ -6,6 +6,7 @@ b: windows, k: hypotheses of each, n: b * k, s: encoder frames, u: tokens, v: th
 import copy
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -21,6 +22,8 @@ from voxloom.util.files import Record
 
 # A loop is a phrase that repeats at least this often in a row, over at least this many tokens.
 LOOP_REPEATS, LOOP_TOKENS, LONGEST_PHRASE = 4, 32, 50
+# Or it drops a word now and then, and this many tokens hold at most this many different pairs.
+UNEVEN_LOOP_TOKENS, UNEVEN_LOOP_PAIRS = 128, 16
 _AS_COMMA = str.maketrans(".!?;", ",,,,")
 
 
@@ -39,7 +42,19 @@ def without_loop(tokens: Sequence[int], symbols: Sequence[str] | Mapping[int, st
             start -= 1
         if len(tokens) - start >= max(LOOP_TOKENS, LOOP_REPEATS * period):
             return list(tokens[: start + period])
-    return list(tokens)
+    return list(tokens[: _before_uneven_loop(keys)])
+
+
+def _before_uneven_loop(keys: list[str]) -> int:
+    """How many tokens to keep: those up to the first pair that the loop repeats."""
+    pairs = list(pairwise(keys))
+    looped = set(pairs[-UNEVEN_LOOP_TOKENS:])
+    if len(pairs) < UNEVEN_LOOP_TOKENS or len(looped) > UNEVEN_LOOP_PAIRS:
+        return len(keys)
+    start = len(pairs) - UNEVEN_LOOP_TOKENS
+    while start and pairs[start - 1] in looped:
+        start -= 1
+    return next(end for end in range(start, len(pairs)) if pairs[end] in pairs[start:end])
 
 
 def alignment_heads(config: Any, generation: Record) -> list[tuple[int, int]]:

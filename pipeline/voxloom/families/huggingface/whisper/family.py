@@ -36,7 +36,7 @@ _SETTINGS = {
     "tokens": {"type": "bpe"},
     "text": {"case": "keep", "punctuation": "keep"},
     "arch": {"spec_augment": {"frequency_width": 0.15, "time_masks": 0.5}},
-    "train": {"packing": 0.5, "restore_punctuation": True},
+    "train": {"packing": 0.5, "restore_punctuation": True, "blends": "auto"},
 }
 
 
@@ -85,7 +85,7 @@ class Whisper(PublishedFamily):
     export_formats = "faster-whisper", "whisper.cpp", "onnx", "transformers"
     published_types, example = ("whisper",), "openai/whisper-small"
     arch, decode = WhisperArch, WhisperDecode
-    packs = writes_punctuation = True
+    packs = writes_punctuation = forgets = True
     presets = {size: fine_tuning_preset(rate, _BUDGET, _SETTINGS) for size, rate in _RATES.items()}
     documented = {
         "`arch` of `whisper` and `wav2vec2`": SpecAugmentArch,
