@@ -41,7 +41,7 @@ def without_training_text(folder, corpus):
 def test_labels_give_much_of_what_real_transcripts_do(
     workspace, corpus, language, real_gain, share
 ):
-    """`real_gain` is from the table in docs/fine-tuning.md."""
+    """`real_gain` is from the table in docs/labelling.md."""
     small = {"pretrained": "openai/whisper-tiny", "corpus": "mine", "text": {"language": language}}
     corpora = {"mine": without_training_text(workspace.folder, corpus)}
     workspace.config = {"corpora": corpora, "experiments": {"small": small}}

@@ -158,7 +158,7 @@ def test_a_loop_is_cut_to_one_turn_and_real_repeats_stay(folders, monkeypatch):
         22,
     ]
     uneven = [token for turns in (7, 5, 6, 7, 4) for token in (*[3, 4, 5, 22] * turns, 3, 4, 22)]
-    assert decoding.without_loop([1, 2, *uneven], symbols) == [1, 2, 3, 4, 5, 22]
+    assert decoding.without_loop([1, 2, 1, 2, *uneven[:125]], symbols) == [1, 2, 1, 2, *uneven[:4]]
     digits = np.random.default_rng(0).integers(10, size=200).tolist()
     listed = [token for digit in digits for token in (digit, 22)]
     for said in [1, *[7] * 16], list(range(20)) * 3, [], uneven[:100], digits, listed:

@@ -46,7 +46,7 @@ def without_loop(tokens: Sequence[int], symbols: Sequence[str] | Mapping[int, st
 
 
 def _before_uneven_loop(keys: list[str]) -> int:
-    """How many tokens to keep: those up to the first pair that the loop repeats."""
+    """How many tokens to keep: those up to the loop's second turn."""
     pairs = list(pairwise(keys))
     looped = set(pairs[-UNEVEN_LOOP_TOKENS:])
     if len(pairs) < UNEVEN_LOOP_TOKENS or len(looped) > UNEVEN_LOOP_PAIRS:
@@ -54,7 +54,8 @@ def _before_uneven_loop(keys: list[str]) -> int:
     start = len(pairs) - UNEVEN_LOOP_TOKENS
     while start and pairs[start - 1] in looped:
         start -= 1
-    return next(end for end in range(start, len(pairs)) if pairs[end] in pairs[start:end])
+    repeated = (end for end in range(start, len(pairs)) if pairs[end] in pairs[start:end])
+    return next(end for end in repeated if pairs[end:].count(pairs[end]) >= LOOP_REPEATS)
 
 
 def alignment_heads(config: Any, generation: Record) -> list[tuple[int, int]]:
