@@ -28,6 +28,12 @@ def test_every_family_is_run_and_timed():
     assert {(timed.model, timed.stage) for timed in TIMED} == {*TRAININGS, ("whisper", "")}
 
 
+def test_no_voice_downloads_its_judge():
+    experiments = yaml.safe_load(checks.CONFIG.read_bytes())["experiments"]
+    for name in "vits", "valle":
+        assert experiments[name]["decode"]["recognizer"] in experiments
+
+
 def test_the_tests_are_collected_without_the_oracles_that_a_gpu_host_lacks():
     for file in [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("tests/support/*.py")]:
         for node in ast.parse(file.read_bytes()).body:

@@ -68,6 +68,9 @@ def workflow(runner: Runner, on_gpu: bool) -> str:
     names = list(yaml.safe_load(CONFIG.read_bytes())["experiments"])
     scores = {name: f"results/experiments/{name}/eval/test.json" for name in names}
 
+    # As on a node with no network, so that a trial elsewhere shows a need for it.
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(runner.folder / "hub")}
+
     def progress() -> str:
         left = [name for name in names if not (project / scores[name]).exists()]
         return f"Not scored: {some(left, len(left))}." if left else ""
@@ -75,7 +78,7 @@ def workflow(runner: Runner, on_gpu: bool) -> str:
     try:
         # These jobs mostly import, which more threads do not speed up.
         options = *scores.values(), "--max-threads=1", "--keep-going", "--quiet", "rules", "host"
-        status = runner.run("workflow", "-m", "snakemake", *options, cwd=project)
+        status = runner.run("workflow", "-m", "snakemake", *options, cwd=project, variables=offline)
     except OutOfTimeError as error:
         raise OutOfTimeError(f"{error} {progress()}", error.details) from None
     if status or progress():

@@ -35,10 +35,9 @@ class Check:
     def run(self) -> None:
         self.write()
         self._share_the_card()
-        for timing in self.timings:
-            for mode in self._modes(timing):
-                part = "plain Conformer" if mode == "plain" else f"`{timing.timed.name}`, {mode}"
-                self.add(part, partial(self._measure, timing, mode))
+        for timing, mode in self._measurements():
+            part = "plain Conformer" if mode == "plain" else f"`{timing.timed.name}`, {mode}"
+            self.add(part, partial(self._measure, timing, mode))
         self.write(is_done=not self._runner.stop.is_set())
 
     def add(self, part: str, work: Callable[[], str]) -> None:
@@ -75,10 +74,12 @@ class Check:
             finally:
                 meanwhile.stop.set()
 
-    def _modes(self, timing: Timing) -> list[str]:
-        if timing is self.timings[0]:
-            return ["eager", "plain", "compiled"]
-        return ["eager", "compiled"] if self._on_gpu else ["eager"]
+    def _measurements(self) -> list[tuple[Timing, str]]:
+        """Compiling takes long, so it waits until every model has a figure."""
+        first, *others = self.timings
+        modes = ["eager", "compiled"] if self._on_gpu else ["eager"]
+        later = [(timing, mode) for mode in modes for timing in others]
+        return [(first, mode) for mode in ("eager", "plain", "compiled")] + later
 
     def _measure(self, timing: Timing, mode: str) -> str:
         try:

@@ -25,11 +25,11 @@ class Timed(NamedTuple):
 TIMED = [
     Timed("conformer_ctc", "", 48, 12.5, on_cpu={"layers": 1, "decoder_layers": 1}),
     Timed("whisper", "", 8, 29.0),
-    Timed("transducer", "", 48, 12.5),
-    Timed("transducer", "", 48, 12.5, encoder="zipformer"),
-    Timed("vits", "", 32, 6.5),
     Timed("valle", "ar", 24, 6.5, on_cpu={"layers": 1}),
-    Timed("streaming_transducer", "", 48, 12.5),
-    Timed("codec", "", 32, 6.5),
+    Timed("transducer", "", 48, 12.5),
     Timed("valle", "nar", 24, 6.5),
+    Timed("vits", "", 32, 6.5),
+    Timed("streaming_transducer", "", 48, 12.5),
+    Timed("transducer", "", 48, 12.5, encoder="zipformer"),
+    Timed("codec", "", 32, 6.5),
 ]

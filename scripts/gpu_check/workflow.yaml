@@ -14,4 +14,8 @@ experiments:
   streaming_transducer: {<<: *brief, model: streaming_transducer}
   vits: {<<: *brief, model: vits, arch: {adversarial_from: 3}, decode: {recognizer: conformer_ctc}}
   codec: {<<: *brief, model: codec, arch: {adversarial_from: 3}}
-  valle: {<<: *brief, model: valle, codec: codec, decode: {seconds_per_token: 0.05}}
+  valle:
+    <<: *brief
+    model: valle
+    codec: codec
+    decode: {seconds_per_token: 0.05, recognizer: conformer_ctc}

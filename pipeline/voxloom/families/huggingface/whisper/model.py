@@ -119,7 +119,8 @@ class WhisperModel(FrontEnd):
         return torch.cat([hidden_1sd[0], bias.exp().round().view(-1, 1)], 1)
 
     def _layers(self, hidden_bsd: Tensor, bias: Tensor | None) -> Tensor:
-        hidden_bsd = F.dropout(hidden_bsd, self.encoder.dropout, self.training)
+        # Each sum would keep the convolution's layout, and each layer would then copy it twice.
+        hidden_bsd = F.dropout(hidden_bsd.contiguous(), self.encoder.dropout, self.training)
         for layer in self.encoder.layers:
             hidden_bsd = layer(hidden_bsd, bias)
         return self.encoder.layer_norm(hidden_bsd)
