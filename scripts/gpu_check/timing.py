@@ -16,7 +16,7 @@ from voxloom.util.files import Record, read_json, remove
 
 # The first row of metrics holds the steps that compile, tune and record graphs.
 WARM_ROWS, LEAST_ROWS, LEAST_SECONDS = 1, 3, 2.0
-FALLBACK = "raining goes on without"  # compiling or CUDA graphs, and so at another speed
+FALLBACK = "training goes on without"  # compiling or CUDA graphs, and so at another speed
 
 
 class Timing:
@@ -96,7 +96,7 @@ class Timing:
             said = "".join(status.message for status in read_statuses(paths.live).values())
             raise CheckError(said or f"It ended with status {status}.", runner.tail(name))
         for line in runner.output(name).splitlines():
-            if FALLBACK in line:
+            if FALLBACK in line.lower():
                 raise CheckError(line, runner.tail(name))
         if least_rows:
             pace = read_json(paths.pace)

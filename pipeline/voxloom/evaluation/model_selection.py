@@ -65,9 +65,7 @@ class Selection:
         self._is_recognizer = experiment.family.role == "recognizes"
         self._metric = "wer" if self._is_recognizer else ""
         self._cuts, self._hours = self._valid_sample(), prepared_hours(project, name)
-        self._shares = experiment.blends
-        if experiment.start:
-            self._shares = experiment.train_of(experiment.trainings[0]).blends_for(self._hours)
+        self._shares = experiment.blends_for(self._hours)
         reference = experiment.start or ""
         self._label = reference if project.references.is_on_hub(reference) else Path(reference).name
 

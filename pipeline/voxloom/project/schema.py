@@ -253,7 +253,10 @@ class Experiment(ModelSettings):
     @property
     def blends(self) -> tuple[float, ...]:
         """The shares of the tuned weights that compete to be saved, given ample audio."""
-        return self.train_of(self.trainings[0]).blends_for() if self.start else (1.0,)
+        return self.blends_for()
+
+    def blends_for(self, hours: float = 1) -> tuple[float, ...]:
+        return self.train_of(self.trainings[0]).blends_for(hours) if self.start else (1.0,)
 
     @property
     def restores_punctuation(self) -> bool:

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from voxloom.data.batches import Batch
 from voxloom.training import checkpoints
+from voxloom.training.cuda_graphs import Graphs, Packed
 from voxloom.training.distributed import Ranks
-from voxloom.training.graphs import Graphs, Packed
 from voxloom.training.optimizers import Sums
 from voxloom.training.precision import Precision
 from voxloom.training.task import STATISTICS, GraphTask, Inputs, Task

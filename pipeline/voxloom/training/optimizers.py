@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
 from voxloom.config.train import Train
-from voxloom.training.graphs import Graphs, Packed
+from voxloom.training.cuda_graphs import Graphs, Packed
 from voxloom.training.param_groups import parameter_groups
 from voxloom.training.task import Inputs
 

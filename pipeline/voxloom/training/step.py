@@ -18,9 +18,9 @@ from voxloom.data.index import Index, Rows
 from voxloom.data.sampler import deal, micro_batches
 from voxloom.training import memory, memory_saving, param_groups
 from voxloom.training.compile import Compiler
+from voxloom.training.cuda_graphs import Graphs, Packed
 from voxloom.training.distributed import Ranks
 from voxloom.training.gradients import Bucketed, Gradients, trainable
-from voxloom.training.graphs import Graphs, Packed
 from voxloom.training.job import TrainingJob
 from voxloom.training.optimizers import TrainState
 from voxloom.training.precision import Precision, on_a_cpu

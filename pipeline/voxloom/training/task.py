@@ -120,6 +120,12 @@ class Task(ABC):
 class Inputs(SimpleNamespace):
     """Arrays, which become tensors on the device, and plain values that choose a path."""
 
+    @classmethod
+    def of(cls, batch: Batch, **more: object) -> "Inputs":
+        """The batch's text, its lengths and which rows are real, and `more`."""
+        names = "tokens_bu", "lengths_b", "frames_b", "is_real_b"
+        return cls(**{name: getattr(batch, name) for name in names}, **more)
+
 
 class GraphTask(Task):
     """A task whose work on the host is apart from its kernels, so a CUDA graph can hold those."""
@@ -154,9 +160,9 @@ class GraphTask(Task):
         return Inputs(**values, for_graph=for_graph)
 
 
-def sum_of_real(values_b: Tensor, is_real_b: Tensor) -> Tensor:
-    """Filler rows count for nothing, whatever they hold."""
-    return values_b.masked_fill(~is_real_b, 0).sum()
+def real_sums(is_real_b: Tensor, **terms_b: Tensor) -> dict[str, Tensor]:
+    """Each term's sum. Filler rows count for nothing, whatever they hold."""
+    return {name: values_b.masked_fill(~is_real_b, 0).sum() for name, values_b in terms_b.items()}
 
 
 def _listed(module: nn.Module) -> Iterator[nn.Module]:

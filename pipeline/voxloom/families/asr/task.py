@@ -17,7 +17,7 @@ from voxloom.families.asr.encoders.base import Draws, Encoder
 from voxloom.families.asr.encoders.frontend import Masks
 from voxloom.families.asr.settings import EncoderArch, SpecAugment
 from voxloom.nn.layers import within
-from voxloom.training.task import GraphTask, Inputs, Term, sum_of_real
+from voxloom.training.task import GraphTask, Inputs, Term, real_sums
 
 Mask = NDArray[np.bool_]
 CALIBRATION_SECONDS = 1800
@@ -53,11 +53,6 @@ def _cover(
     first = np.floor(starts_bn * (ends_b[:, None] - widths_bn + 1))[..., None]
     positions = np.arange(size)
     return np.any((first <= positions) & (positions < first + widths_bn[..., None]), axis=1)
-
-
-def real_sums(batch: Batch, **terms_b: Tensor) -> dict[str, Tensor]:
-    """Each term's sum over the batch's utterances, which come before any filler rows."""
-    return {name: values_b[: len(batch.names)].sum() for name, values_b in terms_b.items()}
 
 
 class RecognitionTask(GraphTask):
@@ -98,12 +93,9 @@ class RecognitionTask(GraphTask):
         batch = _doubled(batch) if is_doubled else batch
         is_masked = is_training and step > self._masks_from
         time_bt, frequency_bm = draw_masks(batch, self._masking) if is_masked else (None, None)
-        return Inputs(
+        return Inputs.of(
+            batch,
             features_btm=batch.features_btm,
-            frames_b=batch.frames_b,
-            tokens_bu=batch.tokens_bu,
-            lengths_b=batch.lengths_b,
-            is_real_b=batch.is_real_b,
             keys_b=batch.keys_b if is_training else None,
             time_bt=time_bt,
             frequency_bm=frequency_bm,
@@ -123,7 +115,7 @@ class RecognitionTask(GraphTask):
             terms_b = {name: values_b / 2 for name, values_b in terms_b.items()}
         elif self._consistency:
             terms_b["consistency"] = torch.zeros_like(terms_b["ctc"])
-        return {name: sum_of_real(values_b, given.is_real_b) for name, values_b in terms_b.items()}
+        return real_sums(given.is_real_b, **terms_b)
 
     def host_lengths(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The encoder's frames, and the tokens."""

@@ -29,15 +29,8 @@ class _CodesTask(GraphTask):
 
     @staticmethod
     def _inputs(batch: Batch, codes_btq: Codes, prompt: Prompt, **more: object) -> Inputs:
-        return Inputs(
-            tokens_bu=batch.tokens_bu,
-            lengths_b=batch.lengths_b,
-            codes_btq=codes_btq,
-            frames_b=batch.frames_b,
-            prompt_btq=prompt[0],
-            prompt_frames_b=prompt[1],
-            **more,
-        )
+        prompted = {"prompt_btq": prompt[0], "prompt_frames_b": prompt[1]}
+        return Inputs.of(batch, codes_btq=codes_btq, **prompted, **more)
 
     @staticmethod
     def spans(given: Inputs) -> tuple[Span, Span, Span]:
@@ -90,10 +83,7 @@ class ArTask(_CodesTask):
         codes_bt1, masked_bt = batch.features_btm[..., :1], None
         if self.model.training and self.arch.history_dropout:
             masked_bt = batch.uniform("history", codes_bt1.shape[1]) < self.arch.history_dropout
-        prompt = self.partner(batch)
-        return self._inputs(
-            batch, codes_bt1, prompt, masked_bt=masked_bt, is_real_b=batch.is_real_b
-        )
+        return self._inputs(batch, codes_bt1, self.partner(batch), masked_bt=masked_bt)
 
     def device_losses(self, given: Inputs) -> dict[str, Tensor]:
         (text, prompt, speech), model = self.spans(given), self.model

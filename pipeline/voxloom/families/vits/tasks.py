@@ -24,7 +24,7 @@ from voxloom.families.vits.speaking import spoken
 from voxloom.families.vocoder.spectra import scaled
 from voxloom.families.vocoder.task import WaveTask
 from voxloom.scoring.distortion import mel_cepstral_distortion
-from voxloom.training.task import GraphTask, Inputs, Term, sum_of_real
+from voxloom.training.task import GraphTask, Inputs, Term, real_sums
 from voxloom.util.files import atomic
 
 REVIEW_SECONDS, REVIEW_SAMPLES = 120, 4
@@ -56,14 +56,11 @@ class _Encoding(GraphTask):
         return scaled(magnitudes_btf.log()) if self.arch.log_spectra else magnitudes_btf
 
     def inputs(self, batch: Batch, step: int) -> Inputs:
-        return Inputs(
-            tokens_bu=batch.tokens_bu,
-            lengths_b=batch.lengths_b,
+        return Inputs.of(
+            batch,
             features_bth=batch.features_btm,
-            frames_b=batch.frames_b,
             speakers_b=batch.speakers_b,
             keys_b=batch.keys_b,
-            is_real_b=batch.is_real_b,
             gains_b1f=None,
         )
 
@@ -85,8 +82,7 @@ class _Encoding(GraphTask):
         return {"kl": Term("frames", self.arch.kl_weight), "duration": Term("tokens")}
 
     def _prior_losses(self, encoded: Encoded, given: Inputs) -> dict[str, Tensor]:
-        terms_b = {"kl": encoded.kl_b, "duration": encoded.duration_b}
-        return {name: sum_of_real(values_b, given.is_real_b) for name, values_b in terms_b.items()}
+        return real_sums(given.is_real_b, kl=encoded.kl_b, duration=encoded.duration_b)
 
     def _with_imitation(self, terms: dict[str, Term], steps_left: int) -> dict[str, Term]:
         if not self.arch.catch_up_steps:

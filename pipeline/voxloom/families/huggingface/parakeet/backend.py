@@ -18,7 +18,6 @@ from voxloom.data.batches import Batch
 from voxloom.data.features import FULL_SCALE, Waveforms
 from voxloom.families.asr.backend import Planner
 from voxloom.families.asr.search.beam_search import CtcSearch
-from voxloom.families.asr.task import real_sums
 from voxloom.families.exporting import SherpaLoader, Usage
 from voxloom.families.huggingface.backend import PublishedBackend, PublishedTask, load_stock
 from voxloom.families.huggingface.family import HOP, quiet_transformers
@@ -34,7 +33,7 @@ from voxloom.ops.ctc import ctc_loss
 from voxloom.ops.tdt import tdt_loss
 from voxloom.text.tags import is_tag
 from voxloom.text.tokenizers.base import Tokenizer
-from voxloom.training.task import Term, Watch, tensor_for
+from voxloom.training.task import Term, Watch, real_sums, tensor_for
 
 
 class ParakeetTask(PublishedTask):
@@ -67,7 +66,10 @@ class ParakeetTask(PublishedTask):
         audio = self.samples(batch), torch.from_numpy(batch.frames_b * HOP)
         encoded = self.model.encode(*audio, self.backend.layer_cache, masked_btm)
         text = self.tensor(batch.tokens_bu), torch.from_numpy(batch.lengths_b)
-        return real_sums(batch, **{self._term: self._parakeet.loss(self.model, *encoded, *text)})
+        return real_sums(
+            self.tensor(batch.is_real_b),
+            **{self._term: self._parakeet.loss(self.model, *encoded, *text)},
+        )
 
 
 class ParakeetBackend(PublishedBackend[ParakeetArch]):

@@ -12,7 +12,6 @@ from torch.nn import functional as F
 
 from voxloom.audio.samples import Samples
 from voxloom.data.batches import Batch
-from voxloom.families.asr.task import real_sums
 from voxloom.families.exporting import SherpaLoader, Usage
 from voxloom.families.huggingface.backend import (
     PublishedTask,
@@ -28,7 +27,7 @@ from voxloom.ops.ctc import ctc_loss
 from voxloom.ops.devices import at_least_fp32, beside
 from voxloom.ops.linear import use_fast_linear
 from voxloom.text.tokenizers.files import SPECIALS
-from voxloom.training.task import Term, Watch, tensor_for
+from voxloom.training.task import Term, Watch, real_sums, tensor_for
 from voxloom.util.files import write_text
 
 CLASSES = {"wav2vec2": "Wav2Vec2ForCTC", "hubert": "HubertForCTC", "wavlm": "WavLMForCTC"}
@@ -160,7 +159,7 @@ class Wav2Vec2Task(PublishedTask):
         ctc_b = ctc_loss(log_probs_bsv, self.tensor(batch.tokens_bu), kept_b, lengths_b)
         real_bs = within(beside(log_probs_bsv, kept_b), log_probs_bsv.shape[1])
         emits_b = ((log_probs_bsv.argmax(-1) > 0) & real_bs).any(1)
-        return real_sums(batch, ctc=ctc_b, all_blank=~emits_b)
+        return real_sums(self.tensor(batch.is_real_b), ctc=ctc_b, all_blank=~emits_b)
 
 
 class Wav2Vec2Backend(LetterBackend[Wav2Vec2Arch]):

@@ -5,7 +5,7 @@ import torch
 
 from support.batches import COUNTS, FAMILIES, SHAPES, batch_for, gradients_of, summed, task_of
 from voxloom.data.buckets import pad
-from voxloom.training.graphs import Packed
+from voxloom.training.cuda_graphs import Packed
 
 TASKS = [*FAMILIES, "transducer", "valle/nar/segment"]
 
