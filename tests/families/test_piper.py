@@ -251,8 +251,9 @@ def test_by_default_only_the_prior_learns_and_the_export_has_the_chosen_voice(
     assert exported["noise_scale"] == selection["decode"]["noise"]
     assert json.loads(paths.deployed_scores("tuned", "piper").read_text())["utterances"]
 
-    taps = load_tensors(model / "model.safetensors")[0]["equalizer.taps"]
-    assert (taps.count_nonzero(1) > 500).all()
+    weights = load_tensors(model / "model.safetensors")[0]
+    assert (weights["equalizer.taps"].count_nonzero(1) > 500).all()
+    assert weights["postfilter.is_fitted"].all()
     ours, tokens = Synthesizer(model, **STILL), ModelSpec.load(model).tokenizer.whole("one two")
     assert_same(run_graph(graph, tokens, 1), ours.synthesize("one two", speaker=ours.speakers[1]))
 

@@ -6,6 +6,7 @@ A fine-tuning's average competes with its start, and with blends of the two.
 import json
 import logging
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,6 +40,7 @@ from voxloom.util.files import Record, read_json, remove, write_json, write_text
 
 log = logging.getLogger(__name__)
 Modules = dict[str, dict[str, Tensor]]
+Candidates = Callable[[float], dict[str, Tensor]]  # what to save, by its share of the tuned weights
 
 
 def run(context: Context, name: str) -> None:
@@ -74,9 +76,11 @@ def run(context: Context, name: str) -> None:
     if len(stand_ins) == len(sources):  # the choice was made when they were saved
         selection = stand_ins[0].selection
     else:
-        selection = _select(context, name, spec, modules)
+        torch.set_num_threads(context.threads)
+        candidate = _candidates(project, name, spec, modules)
+        selection = _select(project, name, spec, candidate)
         if share := selection["share"] if selection else 1:
-            modules = _candidate(project, name, spec, modules, share)
+            modules = modules | {"model": candidate(share)}
     with replacing_model(paths.model(name)) as folder:
         if selection and not selection["share"]:
             write_copy(project, name, project.experiments[name].start or "", folder)
@@ -123,21 +127,27 @@ def _origin(project: Project, name: str, selection: Record | None) -> Origin:
     return Origin(start.base_model, start.license, codes, round(seconds / 3600, 3), note)
 
 
-def _candidate(
-    project: Project, name: str, spec: ModelSpec, tuned: Modules, share: float
-) -> Modules:
-    """The weights that would be saved with this share of the tuned ones."""
-    backend, weights = backend_for(spec, project.references.folder), tuned["model"]
-    if share < 1:
-        start = project.references.folder(project.experiments[name].start or "")
-        weights = backend.blend(start, weights, share)
-    train = read_cuts(*filter(Path.exists, project.manifests(name, "train")))
-    return tuned | {"model": backend.finished(weights, train)}
+def _candidates(project: Project, name: str, spec: ModelSpec, tuned: Modules) -> Candidates:
+    backend = backend_for(spec, project.references.folder)
+    fitted: dict[float, dict[str, Tensor]] = {}  # kept, as fitting may take minutes
+
+    def candidate(share: float) -> dict[str, Tensor]:
+        weights = tuned["model"]
+        if share < 1:
+            start = project.references.folder(project.experiments[name].start or "")
+            weights = backend.blend(start, weights, share)
+        if share not in fitted:
+            train = read_cuts(*filter(Path.exists, project.manifests(name, "train")))
+            finished = backend.finished(weights, train).items()
+            fitted[share] = {k: v for k, v in finished if v is not weights.get(k)}
+        return weights | fitted[share]
+
+    return candidate
 
 
-def _select(context: Context, name: str, spec: ModelSpec, tuned: Modules) -> Record | None:
+def _select(project: Project, name: str, spec: ModelSpec, candidate: Candidates) -> Record | None:
     """What selection.json is to hold, if there is more to choose from than the tuned weights."""
-    project, experiment = context.project, context.project.experiments[name]
+    experiment = project.experiments[name]
     if not project.selects(name):
         (share,) = experiment.blends
         message = f"The saved model has {share:.0%} of the tuned weights, as `blends` asks."
@@ -148,15 +158,13 @@ def _select(context: Context, name: str, spec: ModelSpec, tuned: Modules) -> Rec
     from voxloom.evaluation.model_selection import Selection
     from voxloom.evaluation.voice_selection import VoiceSelection
 
-    torch.set_num_threads(context.threads)
     scratch = project.paths.experiment(name) / "candidate"
     with one_device(project.paths.output) as device, staging_for(scratch) as staging:
 
         def write(share: float) -> Path:
             remove(folder := staging / "model")
             folder.mkdir()
-            model = _candidate(project, name, spec, tuned, share)["model"]
-            _write(project, name, spec, {"model": model}, folder, {})
+            _write(project, name, spec, {"model": candidate(share)}, folder, {})
             return folder
 
         kind = VoiceSelection if experiment.is_judged else Selection

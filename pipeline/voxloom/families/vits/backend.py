@@ -15,10 +15,18 @@ from voxloom.data.index import speaker_number
 from voxloom.families.spec import ModelSpec
 from voxloom.families.synthesizer import Request, SynthesizerBackend, is_long
 from voxloom.families.vits.duration_predictor import DurationPredictor
-from voxloom.families.vits.equalizer import SECONDS, Equalizer, fitted_taps
+from voxloom.families.vits.equalizer import SECONDS, Equalizer
 from voxloom.families.vits.family import VitsArch, VitsDecode
+from voxloom.families.vits.filter_fitting import (
+    POSTFILTER_SECONDS,
+    Recording,
+    example_of,
+    fit_equalizer,
+    fit_postfilter,
+)
 from voxloom.families.vits.flows import ShiftFlow, WaveNet
 from voxloom.families.vits.model import Vits
+from voxloom.families.vits.postfilter import Postfilter
 from voxloom.families.vits.speaking import request_tensors, spoken
 from voxloom.families.vits.tasks import PriorTask, VitsTask
 from voxloom.families.vits.text_encoder import TextEncoder
@@ -27,13 +35,11 @@ from voxloom.families.vocoder.task import spectra_for, vocoder_for
 from voxloom.training.job import TrainingJob
 from voxloom.training.task import Task
 
-_TYPICAL = VitsDecode(noise=0.4, duration_noise=0.3)
-
 
 class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
     """Builds VITS, and speaks with it in the voice of a named speaker."""
 
-    fitted_after_training = ("equalizer.",)
+    fitted_after_training = "equalizer.", "postfilter."
 
     @property
     def sample_rate(self) -> int:
@@ -42,22 +48,26 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
     def build(self) -> Vits:
         arch, vocabulary = self.arch, len(self.spec.tokenizer)
         width, latent, voice = arch.width, arch.latent, arch.speaker_width
-        spectra = spectra_for(arch, self.features)
+        spectra, speakers = spectra_for(arch, self.features), len(self.spec.speakers)
         text_shape = arch.layers, arch.heads, arch.feed_forward, arch.kernel, arch.dropout
+        filter_shape = self.sample_rate, arch.subframes, vocabulary, speakers
         return Vits(
             spectra,
-            nn.Embedding(len(self.spec.speakers), voice),
+            nn.Embedding(speakers, voice),
             TextEncoder(vocabulary, latent, width, *text_shape),
             DurationPredictor(width, arch.duration_flows, voice, arch.duration_dropout),
             WaveNet(arch.subframes * spectra.bins, width, 2 * latent, arch.posterior_layers, voice),
             ShiftFlow(latent, width, arch.flows, arch.flow_layers, voice),
             vocoder_for(arch, self.features, latent, voice),
-            Equalizer(len(self.spec.speakers)) if arch.equalizer else None,
+            Equalizer(speakers) if arch.equalizer else None,
+            Postfilter(spectra, *filter_shape) if arch.postfilter else None,
         )
 
     def task(self, stage: str, warmup_steps: int) -> Task:
         kind = VitsTask if self.arch.train_decoder else PriorTask
-        return kind(self.build(), self.arch, self.features)
+        model = self.build()
+        model.postfilter = None  # `finished` fits it, so no checkpoint holds it
+        return kind(model, self.arch, self.features)
 
     def start_from(self, folder: Path, modules: dict[str, nn.Module], stage: str) -> int:
         new = super().start_from(folder, modules, stage)
@@ -73,22 +83,41 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
         return new
 
     def finished(self, weights: dict[str, Tensor], train: Iterable[Cut]) -> dict[str, Tensor]:
-        if not self.arch.equalizer:
+        arch, speakers = self.arch, self.spec.speakers
+        if not (arch.equalizer or arch.postfilter):
             return weights
-        model, chosen = self.build().eval(), defaultdict[str, list[Cut]](list)
-        taps = model.state_dict()["equalizer.taps"].clone()  # the model's own stay the identity
-        model.load_state_dict(weights | {"equalizer.taps": taps})
-        for cut in train:
-            is_wanted = sum(known.duration for known in chosen[cut.speaker]) < SECONDS
+        seconds = max(SECONDS, arch.postfilter * POSTFILTER_SECONDS / len(speakers))
+        chosen, examples = self._first_cuts(train, seconds), []
+        with torch.random.fork_rng(devices=()):
+            torch.manual_seed(0)
+            model, fitted = self.build().eval(), self.fitted_after_training
+            trained = {k: values for k, values in weights.items() if not k.startswith(fitted)}
+            model.load_state_dict(model.state_dict() | trained)
+            for number, speaker in enumerate(speakers):
+                if not (cuts := chosen[speaker]):
+                    continue
+                first = self._first_cuts(cuts, SECONDS)[speaker]
+                gains_f = fit_equalizer(model, arch, number, list(self._recordings(first)))
+                for recording in self._recordings(cuts) if arch.postfilter else ():
+                    if example := example_of(model, arch, number, recording, gains_f):
+                        examples.append(example)
+            if model.postfilter and examples:
+                fit_postfilter(model.postfilter, examples)
+        return trained | {k: v for k, v in model.state_dict().items() if k.startswith(fitted)}
+
+    def _first_cuts(self, cuts: Iterable[Cut], seconds: float) -> dict[str, list[Cut]]:
+        """This much of each speaker, in cuts that the voice can speak whole."""
+        chosen, totals = defaultdict[str, list[Cut]](list), defaultdict[str, float](float)
+        for cut in cuts:
+            is_wanted = totals[cut.speaker] < seconds
             if is_wanted and (tokens := self.tokens_of(cut)) and not is_long(cut, tokens):
                 chosen[cut.speaker].append(cut)
-        for number, speaker in enumerate(self.spec.speakers):
-            if cuts := chosen[speaker]:
-                spoken_cuts = self.speak(model, list(self.requests(cuts)), _TYPICAL)
-                made = [torch.tensor(samples) for samples in spoken_cuts]
-                real = [torch.tensor(self.real(cut)) for cut in cuts]
-                taps[number] = fitted_taps(made, real, model.spectra)
-        return weights | {"equalizer.taps": taps}
+                totals[cut.speaker] += cut.duration
+        return chosen
+
+    def _recordings(self, cuts: Sequence[Cut]) -> Iterator[Recording]:
+        for cut, request in zip(cuts, self.requests(cuts), strict=True):
+            yield Recording(request, torch.tensor(self.real(cut)), self.sample_rate)
 
     def warnings(self, job: TrainingJob) -> list[str]:
         found, first = [], self.arch.catch_up_steps

@@ -11,6 +11,7 @@ from voxloom.families.vocoder.spectra import Spectra
 REACH = 256  # taps on each side of the middle one
 SECONDS = 45  # of each speaker's recordings, for their mean spectrum
 MAX_GAIN = 1.38  # 12 dB: beyond it lie hum, hiss and the cutoff of a poor recording
+TIMBRE = 1.0  # nepers; a larger difference between two mean spectra is the recording's
 
 
 class Equalizer(nn.Module):
@@ -40,20 +41,32 @@ def loud_frames(magnitudes_tf: Tensor, spectra: Spectra) -> Tensor:
     return magnitudes_tf[levels_t >= levels_t.median()]
 
 
+def all_loud_frames(audio: Sequence[Tensor], spectra: Spectra) -> Tensor:
+    return loud_frames(torch.cat([spectra(samples[None])[0] for samples in audio]), spectra)
+
+
+def on_linear_bins(gains_tm: Tensor, spectra: Spectra) -> Tensor:
+    """(t, f): gains for each mel bin, interpolated."""
+    shares_fm = spectra.filters_fm[1:-1]  # no triangle reaches the two outer bins
+    gains_tf = gains_tm @ shares_fm.T / shares_fm.sum(1).clamp(min=1e-9)
+    return torch.cat([gains_tf[:, :1], gains_tf, gains_tf[:, -1:]], 1)
+
+
 def log_gains(made_tf: Tensor, real_tf: Tensor, spectra: Spectra) -> Tensor:
     """(f,): by how much the second frames' mean mel spectrum exceeds the first's."""
     change_m = spectra.log_mel(real_tf).mean(0) - spectra.log_mel(made_tf).mean(0)
-    shares_fm = spectra.filters_fm[1:-1]  # no triangle reaches the two outer bins
-    gains_f = shares_fm @ change_m / shares_fm.sum(1).clamp(min=1e-9)
-    return torch.cat([gains_f[:1], gains_f, gains_f[-1:]])
+    return on_linear_bins(change_m[None], spectra)[0]
+
+
+def posterior_gains(made_tf: Tensor, real_tf: Tensor, spectra: Spectra) -> Tensor:
+    """(f,): a posterior encoder that is held knows only the voice's own microphone and level. These
+    rid its input of what a speaker's mean spectrum differs by, beyond a difference of timbre."""
+    return (-F.softshrink(log_gains(made_tf, real_tf, spectra), TIMBRE)).exp()
 
 
 def fitted_taps(made: Sequence[Tensor], real: Sequence[Tensor], spectra: Spectra) -> Tensor:
     """The filter that takes the first audio's mean spectrum to the second's, at the same power."""
-    made_tf, real_tf = (
-        loud_frames(torch.cat([spectra(samples[None])[0] for samples in audio]), spectra)
-        for audio in (made, real)
-    )
+    made_tf, real_tf = all_loud_frames(made, spectra), all_loud_frames(real, spectra)
     gains_f = log_gains(made_tf, real_tf, spectra)
     level = gains_f[: len(gains_f) // 3].median()  # every recording has those frequencies
     gains_f = (gains_f - level).clamp(-MAX_GAIN, MAX_GAIN).exp()

@@ -1,13 +1,11 @@
 """VITS as one ONNX graph, and the files that Piper and sherpa-onnx need to read text for it."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
 from voxloom.families.onnx_export import save_graph
@@ -15,7 +13,7 @@ from voxloom.families.spec import ModelSpec
 from voxloom.families.vits.family import VitsDecode
 from voxloom.families.vits.model import Vits
 from voxloom.families.vocoder.decoders import SpectralDecoder
-from voxloom.families.vocoder.spectra import MOMENTUM, Spectra, first_phases
+from voxloom.families.vocoder.matrix_stft import GriffinLim
 from voxloom.text.g2p import english, espeak, heteronyms
 from voxloom.text.g2p.ipa import FROM_IPA, TONES
 from voxloom.text.g2p.words import BREAK, PAUSES, Word, units_of
@@ -25,63 +23,7 @@ from voxloom.util.files import Record, write_json, write_text
 
 log = logging.getLogger(__name__)
 
-KEPT_PHASES = 2048  # frames whose initial phases match `Spectra`'s; later ones repeat them
 MARKS = ",.?!;:"
-
-
-class _GriffinLim(nn.Module):
-    """`Spectra.waveform` by matrix products, since runtimes differ in their complex numbers."""
-
-    analysis: Tensor
-    synthesis: Tensor
-    squares: Tensor
-    phases: Tensor
-
-    def __init__(self, spectra: Spectra, iterations: int) -> None:
-        super().__init__()
-        size, self.hop, self.iterations = spectra.size, spectra.hop, iterations
-        self.parts, self.margin = -(-size // self.hop), (size - self.hop) // 2
-        spare, window = (0, self.parts * self.hop - size), spectra.window.double()
-        waves = torch.fft.rfft(torch.diag(window))
-        units = torch.eye(spectra.bins, dtype=waves.dtype)
-        inverse = torch.fft.irfft(torch.cat([units, 1j * units]), size) * window
-        angles = 2 * math.pi * first_phases(KEPT_PHASES, spectra.bins, window.device)[0]
-        buffers = {
-            "analysis": F.pad(torch.cat([waves.real, waves.imag], 1).T, spare).T,
-            "synthesis": F.pad(inverse, spare),
-            "squares": F.pad(window.square(), spare),
-            "phases": angles,
-        }
-        for name, values in buffers.items():
-            self.register_buffer(name, values.float().contiguous())
-
-    def forward(self, magnitudes_tf: Tensor) -> Tensor:
-        frames = magnitudes_tf.shape[0]
-        envelope = self._overlap(self.squares.expand(frames, -1))
-        positions = torch.arange(envelope.numel()).view_as(envelope) - self.margin
-        is_inside = (positions >= 0) & (positions < frames * self.hop)
-        weights = torch.where(is_inside, 1 / envelope, 0)
-        angles_tf = self.phases[torch.arange(frames) % KEPT_PHASES]
-        phases_t2f = torch.stack([angles_tf.cos(), angles_tf.sin()], 1)
-        before_t2f = torch.zeros_like(phases_t2f)
-
-        def inverse(phases_t2f: Tensor) -> Tensor:
-            spectra = (phases_t2f * magnitudes_tf[:, None]).flatten(1)
-            return self._overlap(spectra @ self.synthesis) * weights
-
-        for _ in range(self.iterations):
-            hops = inverse(phases_t2f)
-            windows = torch.cat([hops.narrow(0, part, frames) for part in range(self.parts)], 1)
-            rebuilt_t2f = (windows @ self.analysis).view_as(phases_t2f)
-            ahead_t2f = rebuilt_t2f + MOMENTUM * (rebuilt_t2f - before_t2f)
-            phases_t2f = ahead_t2f / ahead_t2f.square().sum(1, keepdim=True).sqrt().clamp(min=1e-18)
-            before_t2f = rebuilt_t2f
-        return inverse(phases_t2f).flatten().narrow(0, self.margin, frames * self.hop)
-
-    def _overlap(self, frames_tn: Tensor) -> Tensor:
-        parts = enumerate(frames_tn.split(self.hop, dim=1))
-        first, *rest = (F.pad(part, (0, 0, shift, self.parts - 1 - shift)) for shift, part in parts)
-        return sum(rest, first)
 
 
 class _Inference(nn.Module):
@@ -89,7 +31,7 @@ class _Inference(nn.Module):
         super().__init__()
         self.model, self.bounds, decoder = model, bounds, model.decoder
         if isinstance(decoder, SpectralDecoder):
-            self.griffin_lim = _GriffinLim(decoder.spectra, decoder.iterations)
+            self.griffin_lim = GriffinLim(decoder.spectra, decoder.iterations)
 
     def forward(
         self, tokens_1u: Tensor, lengths_1: Tensor, scales: Tensor, speaker_1: Tensor | None = None
@@ -103,7 +45,8 @@ class _Inference(nn.Module):
         like_bu2 = tokens_1u[..., None].expand(-1, -1, 2).float()
         noise_bu2 = duration_noise * torch.randn_like(like_bu2)
         prior_bud, frames_u = model.prior(tokens_1u[0], speaker_b1s, noise_bu2, 1 / length)
-        ends_u = (frames_u * (torch.arange(tokens_1u.shape[1]) < lengths_1)).cumsum(0)
+        frames_u = frames_u * (torch.arange(tokens_1u.shape[1]) < lengths_1)
+        ends_u = frames_u.cumsum(0)
         frames = ends_u[-1].clamp(min=2).item()
         torch._check(frames >= 2)
         path_t = (torch.arange(frames)[:, None] >= ends_u[:-1]).sum(1)
@@ -115,8 +58,11 @@ class _Inference(nn.Module):
             audio_n = self.griffin_lim(logs_btf[0].exp())
         else:
             audio_n = model.decoder(latent_btd, speaker_b1s)[0]
+        speaker_1 = tokens_1u.new_zeros(1) if speaker_1 is None else speaker_1
         if model.equalizer:
-            audio_n = model.equalizer(audio_n, 0 if speaker_1 is None else speaker_1)
+            audio_n = model.equalizer(audio_n, speaker_1)
+        if model.postfilter:
+            audio_n = model.postfilter(audio_n, tokens_1u[0], frames_u, speaker_1)
         return audio_n[None, None]
 
 

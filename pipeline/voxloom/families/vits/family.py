@@ -68,6 +68,9 @@ class VitsArch(WaveArch):
     equalizer: bool = False
     """End in a filter that gives each speaker the mean spectrum of their recordings. It is on when
     a voice from an ONNX file is fine-tuned."""
+    postfilter: bool = False
+    """End in a filter that gives each frame the speaker's spectral envelope, as a small network
+    predicts it. It is on when a voice from an ONNX file is fine-tuned."""
 
     @model_validator(mode="after")
     def _shapes_fit(self) -> Self:
@@ -170,7 +173,8 @@ class Vits(WaveFamily):
         """A short training of the decoder spoils its sound: see docs/synthesis.md."""
         if given.get("train_decoder", start.train_decoder and not start.catch_up_steps):
             return None
-        arch = {"train_decoder": False, "equalizer": True, "dropout": 0, "duration_dropout": 0}
+        arch: dict[str, Any] = {"train_decoder": False, "equalizer": True, "postfilter": True}
+        arch |= {"dropout": 0, "duration_dropout": 0}
         rates = {
             "posterior": 2.5,
             "posterior.speaker": 0,

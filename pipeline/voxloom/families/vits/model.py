@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from voxloom.families.vits.duration_predictor import DurationPredictor
 from voxloom.families.vits.equalizer import Equalizer
 from voxloom.families.vits.flows import ShiftFlow, WaveNet
+from voxloom.families.vits.postfilter import Postfilter
 from voxloom.families.vits.text_encoder import TextEncoder
 from voxloom.families.vocoder.decoders import Vocoder
 from voxloom.families.vocoder.spectra import Spectra
@@ -43,12 +44,13 @@ class Vits(nn.Module):
         flow: ShiftFlow,
         decoder: Vocoder,
         equalizer: Equalizer | None = None,
+        postfilter: Postfilter | None = None,
     ) -> None:
         super().__init__()
         self.spectra = spectra
         self.speakers, self.text, self.durations = speakers, text, durations
         self.posterior, self.flow, self.decoder = posterior, flow, decoder
-        self.equalizer = equalizer
+        self.equalizer, self.postfilter = equalizer, postfilter
 
     def forward(
         self,
@@ -99,7 +101,17 @@ class Vits(nn.Module):
         duration_noise: float,
     ) -> Tensor:
         """One utterance's samples."""
-        speaker_b1s, prior_bud, frames_u = self.timed(tokens_u, speaker, key, speed, duration_noise)
+        _, prior_bud, frames_u = self.timed(tokens_u, speaker, key, speed, duration_noise)
+        audio_n = self.decoded(prior_bud, frames_u, speaker, key, noise_scale)
+        if self.postfilter:
+            return self.postfilter(audio_n, tokens_u, frames_u, tokens_u.new_tensor([speaker]))
+        return audio_n
+
+    def decoded(
+        self, prior_bud: Tensor, frames_u: Tensor, speaker: int, key: Tensor, noise_scale: float
+    ) -> Tensor:
+        """The samples for tokens that last this long, before the postfilter."""
+        speaker_b1s = self.speakers.weight[speaker].view(1, 1, -1)
         prior_btd = prior_bud.repeat_interleave(frames_u, dim=1)
         noise_btd = noise.normal(key.view(1), prior_btd.shape[1], prior_btd.shape[2] // 2)
         latent_btd = self.latent(prior_btd, speaker_b1s, noise_scale * noise_btd)

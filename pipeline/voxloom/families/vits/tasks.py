@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import softshrink
 
 from voxloom.audio.samples import write_audio
 from voxloom.config.data import Waveform
@@ -16,7 +15,7 @@ from voxloom.data.batches import Batch, collate
 from voxloom.data.features import FULL_SCALE
 from voxloom.data.index import Index
 from voxloom.families.synthesizer import Request
-from voxloom.families.vits.equalizer import SECONDS, log_gains, loud_frames
+from voxloom.families.vits.equalizer import SECONDS, loud_frames, posterior_gains
 from voxloom.families.vits.family import ONLY_FOR_TRAINING, VitsArch, VitsDecode
 from voxloom.families.vits.model import Encoded, Vits
 from voxloom.families.vits.posterior_pretraining import CLIPS, Imitation
@@ -30,7 +29,6 @@ from voxloom.util.files import atomic
 REVIEW_SECONDS, REVIEW_SAMPLES = 120, 4
 REFERENCE_CLIPS = 16
 FADING, FADING_STEPS = 0.97, 200
-TIMBRE = 1.0  # nepers; a larger difference between two mean spectra is the recording's
 
 
 class _Encoding(GraphTask):
@@ -170,7 +168,7 @@ class PriorTask(_Encoding):
     """Trains the prior and the durations on fixed latents. The decoder stays as it is, so no step
     runs it or a discriminator. All of `catch_up_steps` is imitation."""
 
-    judged_by = "loss"  # the distortion is mostly what the equalizer removes afterwards
+    judged_by = "loss"  # the distortion is mostly what the filters remove afterwards
 
     def __init__(self, model: Vits, arch: VitsArch, features: Waveform) -> None:
         self.model, self.arch, self.features = model, arch, features
@@ -182,8 +180,6 @@ class PriorTask(_Encoding):
 
     @torch.no_grad()
     def adapt(self, index: Index) -> None:
-        """The posterior encoder knows only the voice's own microphone and level. So its input is
-        rid of what a speaker's mean spectrum differs by, beyond a difference of timbre."""
         super().adapt(index)
         spectra = self.model.spectra
 
@@ -198,8 +194,7 @@ class PriorTask(_Encoding):
             rows = rows[: 1 + np.searchsorted(index.seconds[rows].cumsum(), SECONDS)]
             batches = (collate(index, np.array([row]), 0, 0) for row in rows)
             real_tf = loud([self._magnitudes(self.tensor(b.features_btm))[0] for b in batches])
-            excess_f = softshrink(log_gains(made_tf, real_tf, spectra), TIMBRE)
-            gains_sf.append((-excess_f).exp().repeat(self.arch.subframes))
+            gains_sf.append(posterior_gains(made_tf, real_tf, spectra).repeat(self.arch.subframes))
         self._gains_sf = torch.stack(gains_sf).float().cpu().numpy()
 
     def terms(self, step: int) -> dict[str, Term]:
