@@ -152,6 +152,18 @@ def test_time_limits_follow_the_audio_the_attempt_and_the_measured_pace(workspac
     assert time_limits.of_training(project, "asr", "", True) == 15 + 1.25 * 20
 
 
+def test_a_voices_time_limit_covers_its_postfilter(workspace):
+    def minutes(hours, postfilter):
+        voice = {"model": "vits", "corpus": "digits", "arch": {"postfilter": postfilter}}
+        workspace.config["experiments"] = {"tts": voice | {"decode": {"recognizer": False}}}
+        project = workspace.project
+        write_json(project.paths.split_summary("digits", "train"), {"hours": hours})
+        job = next(job for job in Graph(project).jobs.values() if job.kind == "average")
+        return time_limits.of_job(project, job, False, 1)
+
+    assert [minutes(9, False), minutes(0.5, True), minutes(9, True)] == [15, 30, 45]
+
+
 def test_a_gpu_type_with_a_hyphen_joins_the_profiles_own_flags(workspace):
     workspace.config["cluster"] = CLUSTER
     workspace.config["experiments"]["asr"]["train"] |= {"node": "spot", "devices": 2}

@@ -155,6 +155,10 @@ class Family:
         """For a voice: values of `decode` to choose among on valid, the liveliest first."""
         return []
 
+    def fitting_seconds(self, arch: Any, train_seconds: float) -> float:
+        """About how long `Backend.finished` takes on one core, given this much training audio."""
+        return 0
+
     def weight_shapes(self, arch: Any) -> dict[str, Any]:
         """The `arch` values that two models must share for one to take the other's weights."""
         return {name: value for name, value in arch if "dropout" not in name}

@@ -223,6 +223,7 @@ def _timed_here(
     reviews = (saves + full.is_fine_tuned) * (saves > 1 or not choices)
     seconds += timing.start_seconds + saves * timing.save_seconds
     seconds += reviews * review + choices * chosen
+    seconds += data.experiment.fitting_seconds(float(full.train.seconds.sum()))
     micro = timing.pace["micro_batch_seconds"]
     activations = roofline.BACKWARD_ROOM * micro * step_cost.held_bytes
     figures = {

@@ -211,6 +211,11 @@ class Experiment(ModelSettings):
             key: value for key, value in self.own_decode.items() if choices and key in choices[0]
         }
 
+    def fitting_seconds(self, train_seconds: float) -> float:
+        """On one core, for what is fitted to each candidate model after training."""
+        tuned_candidates = sum(share > 0 for share in self.blends)
+        return tuned_candidates * self.family.fitting_seconds(self.arch, train_seconds)
+
     @property
     def is_judged(self) -> bool:
         """Whether a recogniser listens to the candidates for its saved voice."""

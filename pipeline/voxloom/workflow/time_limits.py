@@ -23,7 +23,7 @@ MANIFEST_BYTES_PER_SECOND = 100_000  # of compressed cuts
 RECORDING_BYTES_PER_SECOND, UTTERANCE_SECONDS = 8000, 10
 TEXT_BYTES_PER_SECOND = 50_000
 TUNING_SECONDS, TUNING_SEARCHES = 10_000, 5  # the searches together cost this many decodings
-MEASURED_MARGIN = 1.25
+MEASURED_MARGIN, FITTING_MARGIN = 1.25, 2
 GROWTH = 4  # for each further attempt of a job that cannot resume
 
 
@@ -48,12 +48,13 @@ def _work_seconds(project: Project, job: Job, on_gpu: bool) -> float:
             split = project.deployed_split(name)
             audio = _audio(project, project.corpora_with(name, split), split)
             return audio / DECODING_SPEEDS[0] * CPU_SLOWDOWN
-        case "average", (name,) if project.selects(name):
+        case "average", (name,):
             experiment, corpora = project.experiments[name], project.corpora_with(name, "valid")
             most = len(corpora) * experiment.train.valid_seconds
             passes = 2 * project.candidates(name)  # as utterances and as long audio, or to judge
             audio = passes * min(_audio(project, corpora, "valid"), most)
-            return audio / _speed(project, name, DECODING_SPEEDS) * slowdown
+            fitting = FITTING_MARGIN * experiment.fitting_seconds(_train_audio(project, name))
+            return audio / _speed(project, name, DECODING_SPEEDS) * slowdown + fitting
         case "punctuate", (key, split, _):
             _, corpus = project.punctuations[key, split]
             shards = project.config.corpora[corpus].shards_of(split)

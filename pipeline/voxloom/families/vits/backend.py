@@ -1,7 +1,9 @@
 """`vits`: building the model, starting from another, and speech from tokens."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,9 +18,8 @@ from voxloom.families.spec import ModelSpec
 from voxloom.families.synthesizer import Request, SynthesizerBackend, is_long
 from voxloom.families.vits.duration_predictor import DurationPredictor
 from voxloom.families.vits.equalizer import SECONDS, Equalizer
-from voxloom.families.vits.family import VitsArch, VitsDecode
+from voxloom.families.vits.family import POSTFILTER_SECONDS, VitsArch, VitsDecode
 from voxloom.families.vits.filter_fitting import (
-    POSTFILTER_SECONDS,
     Recording,
     example_of,
     fit_equalizer,
@@ -34,6 +35,9 @@ from voxloom.families.vits.unseen_phonemes import nearest_heard
 from voxloom.families.vocoder.task import spectra_for, vocoder_for
 from voxloom.training.job import TrainingJob
 from voxloom.training.task import Task
+from voxloom.util.errors import duration
+
+log = logging.getLogger(__name__)
 
 
 class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
@@ -83,27 +87,35 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
         return new
 
     def finished(self, weights: dict[str, Tensor], train: Iterable[Cut]) -> dict[str, Tensor]:
-        arch, speakers = self.arch, self.spec.speakers
-        if not (arch.equalizer or arch.postfilter):
+        if not (self.arch.equalizer or self.arch.postfilter):
             return weights
-        seconds = max(SECONDS, arch.postfilter * POSTFILTER_SECONDS / len(speakers))
-        chosen, examples = self._first_cuts(train, seconds), []
+        fitted = self.fitted_after_training
+        trained = {key: values for key, values in weights.items() if not key.startswith(fitted)}
         with torch.random.fork_rng(devices=()):
             torch.manual_seed(0)
-            model, fitted = self.build().eval(), self.fitted_after_training
-            trained = {k: values for k, values in weights.items() if not k.startswith(fitted)}
+            model = self.build().eval()
             model.load_state_dict(model.state_dict() | trained)
-            for number, speaker in enumerate(speakers):
-                if not (cuts := chosen[speaker]):
-                    continue
-                first = self._first_cuts(cuts, SECONDS)[speaker]
-                gains_f = fit_equalizer(model, arch, number, list(self._recordings(first)))
-                for recording in self._recordings(cuts) if arch.postfilter else ():
+            self._fit_filters(model, train)
+        return trained | {k: v for k, v in model.state_dict().items() if k.startswith(fitted)}
+
+    def _fit_filters(self, model: Vits, train: Iterable[Cut]) -> None:
+        arch, speakers = self.arch, self.spec.speakers
+        each = arch.postfilter * POSTFILTER_SECONDS / len(speakers)
+        cuts = list(chain(*self._first_cuts(train, max(SECONDS, each)).values()))
+        for_equalizer, for_postfilter = (self._first_cuts(cuts, most) for most in (SECONDS, each))
+        if total := sum(cut.duration for cut in chain(*for_postfilter.values())):
+            wait = self.spec.settings.family.fitting_seconds(arch, total)
+            message = "Fitting the postfilter to %s of recordings, in about %s on one core."
+            log.info(message, duration(total), duration(wait))
+        examples = []
+        for number, speaker in enumerate(speakers):
+            if recordings := list(self._recordings(for_equalizer[speaker])):
+                gains_f = fit_equalizer(model, arch, number, recordings)
+                for recording in self._recordings(for_postfilter[speaker]):
                     if example := example_of(model, arch, number, recording, gains_f):
                         examples.append(example)
-            if model.postfilter and examples:
-                fit_postfilter(model.postfilter, examples)
-        return trained | {k: v for k, v in model.state_dict().items() if k.startswith(fitted)}
+        if model.postfilter and examples:
+            fit_postfilter(model.postfilter, examples)
 
     def _first_cuts(self, cuts: Iterable[Cut], seconds: float) -> dict[str, list[Cut]]:
         """This much of each speaker, in cuts that the voice can speak whole."""

@@ -25,6 +25,8 @@ ONLY_FOR_TRAINING = (
     *("durations.counts.", "durations.posterior.", "durations.flow.couplings.0."),
 )
 NEW_PARTS_RATE = 15  # their learning rate, as a multiple of the imported parts'
+POSTFILTER_SECONDS = 3600  # of all speakers' recordings, each of which the voice has to speak again
+POSTFILTER_SPEED = 4  # seconds of those that it is fitted to in a second, on one Zen 3 core
 
 
 class VitsArch(WaveArch):
@@ -197,6 +199,9 @@ class Vits(WaveFamily):
             {key: round(share * usual[key], 3) for key, share in zip(usual, pair, strict=True)}
             for pair in shares
         ]
+
+    def fitting_seconds(self, arch: VitsArch, train_seconds: float) -> float:
+        return arch.postfilter * min(train_seconds, POSTFILTER_SECONDS) / POSTFILTER_SPEED
 
     def phases(self, arch: VitsArch) -> list[Phase]:  # type: ignore[override]
         if arch.train_decoder:

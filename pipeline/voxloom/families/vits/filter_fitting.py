@@ -22,7 +22,6 @@ from voxloom.families.vocoder.spectra import scaled
 from voxloom.nn.layers import within
 
 TYPICAL = VitsDecode(noise=0.4, duration_noise=0.3)
-POSTFILTER_SECONDS = 3600  # of all speakers; the voice has to speak each of those again
 BATCH_FRAMES, EPOCHS, STEPS = 1600, 10, (100, 2500)
 RATE, WARMUP_STEPS, WEIGHT_DECAY = 2e-3, 30, 0.05
 VOICING_WEIGHT = 0.05
