@@ -127,6 +127,15 @@ def test_the_saved_voice_is_the_likest_of_the_clear_ones(start, tuned, wanted):
     assert choose(SAMPLE, voices, voices[0]) is voices[wanted]
 
 
+@pytest.mark.parametrize(("start", "wanted"), [(150, 1), (480, 2)])
+def test_in_a_new_language_the_clearest_voice_is_saved_though_its_lead_may_be_chance(start, wanted):
+    lively, clearest = voice(1, 150, 0.87), voice(1, 138, 0.87, noise=0.2)
+    lively.errors[Part("a")][:] = np.tile([5, 0], 30)
+    voices = [voice(0, start, 0.6), lively, clearest]
+    voices[0].errors[Part("a")][:] += np.tile([2, -2], 30)
+    assert choose(SAMPLE, voices, voices[0]) is voices[wanted]
+
+
 def test_of_level_voices_the_one_nearer_the_start_is_saved():
     start, tuned, blend = voice(0, 50, 0.7), voice(1, 50, 0.81), voice(0.5, 50, 0.805)
     assert choose(SAMPLE, [start, tuned, blend], start) is blend

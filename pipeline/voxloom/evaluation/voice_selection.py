@@ -52,7 +52,7 @@ def acceptable(sample: Sample, voices: Sequence[Voice], start: Voice | None) -> 
 
     def is_clear(voice: Voice) -> bool:
         behind = sample.difference(voice.errors, clearest.errors)
-        if behind.mean > max(TOLERATED_WER, behind.margin):
+        if behind.mean > max(TOLERATED_WER, 0 if is_start_unclear else behind.margin):
             return False
         parts = start.errors if start else {}
         changes = (sample.difference(voice.errors, parts, [part]) for part in parts)
@@ -63,6 +63,9 @@ def acceptable(sample: Sample, voices: Sequence[Voice], start: Voice | None) -> 
         return voice.figures["mos"] >= least - TOLERATED_MOS
 
     clearest = min(voices, key=lambda voice: sample.value(voice.errors))
+    # As in a new language. The start then sets no bound, and a small valid split hardly sets one.
+    lag = sample.difference((start or clearest).errors, clearest.errors)
+    is_start_unclear = lag.mean > max(TOLERATED_WER, lag.margin)
     clear = list(filter(is_clear, voices)) or [clearest]
     return list(filter(sounds_well, clear)) or clear
 
