@@ -71,8 +71,8 @@ class VitsArch(WaveArch):
     """End in a filter that gives each speaker the mean spectrum of their recordings. It is on when
     a voice from an ONNX file is fine-tuned."""
     postfilter: bool = False
-    """End in a filter that gives each frame the speaker's spectral envelope, as a small network
-    predicts it. It is on when a voice from an ONNX file is fine-tuned."""
+    """End in a filter that gives each frame the speaker's spectral envelope and, if the decoder
+    misses it, their pitch. It is on when a voice from an ONNX file is fine-tuned."""
 
     @model_validator(mode="after")
     def _shapes_fit(self) -> Self:
