@@ -90,7 +90,7 @@ def test_it_learns_each_sounds_formant_and_pitch_and_leaves_other_speakers_alone
     monkeypatch.setattr("voxloom.families.vits.filter_fitting.BATCH_FRAMES", 130)
     torch.manual_seed(0)
     postfilter = Postfilter(SPECTRA, RATE, 1, 3, 2)
-    fit_postfilter(postfilter, list(map(example, range(20))))
+    fit_postfilter(postfilter, list(map(example, range(20))), has_tones=False)
     tokens, frames, made, real = utterance(99)
     with torch.no_grad():
         filtered, other = (postfilter(made, tokens, frames, torch.tensor([n])) for n in (0, 1))
@@ -122,6 +122,14 @@ def test_it_learns_each_sounds_formant_and_pitch_and_leaves_other_speakers_alone
 def test_the_pitch_is_replaced_only_where_the_voice_misses_it(made, real, wanted):
     pitches = (torch.cat([torch.linspace(*ends, 50), torch.zeros(80)]) for ends in (made, real))
     assert misses_pitch([Example(0, None, None, None, None, *pitches)]) == wanted
+
+
+@pytest.mark.parametrize("has_tones", [False, True])
+def test_a_voice_with_tones_always_takes_the_predicted_pitch(has_tones, monkeypatch):
+    monkeypatch.setattr("voxloom.families.vits.filter_fitting.STEPS", (1, 1))
+    postfilter, row = Postfilter(SPECTRA, RATE, 1, 3, 1), example(0)
+    fit_postfilter(postfilter, [row._replace(made_pitch_t=row.real_pitch_t)], has_tones)
+    assert postfilter.sets_pitch.item() == has_tones
 
 
 def test_a_prediction_is_the_same_in_any_batch():

@@ -115,7 +115,7 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
                     if example := example_of(model, arch, number, recording, gains_f):
                         examples.append(example)
         if model.postfilter and examples:
-            fit_postfilter(model.postfilter, examples)
+            fit_postfilter(model.postfilter, examples, self.tokenizer.settings.pinyin)
 
     def _first_cuts(self, cuts: Iterable[Cut], seconds: float) -> dict[str, list[Cut]]:
         """This much of each speaker, in cuts that the voice can speak whole."""

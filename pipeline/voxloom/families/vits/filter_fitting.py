@@ -100,10 +100,11 @@ def misses_pitch(examples: Sequence[Example]) -> bool:
     return bool(is_flat or (made_3[1] - real_3[1]).abs() > MAX_SEMITONES)
 
 
-def fit_postfilter(postfilter: Postfilter, examples: Sequence[Example]) -> None:
-    """The examples come speaker by speaker."""
+def fit_postfilter(postfilter: Postfilter, examples: Sequence[Example], has_tones: bool) -> None:
+    """The examples come speaker by speaker. A held decoder loses tones, in any range of pitch."""
     for speaker, own in groupby(examples, attrgetter("speaker")):
-        postfilter.is_fitted[speaker], postfilter.sets_pitch[speaker] = 1, misses_pitch(list(own))
+        postfilter.is_fitted[speaker] = 1
+        postfilter.sets_pitch[speaker] = has_tones or misses_pitch(list(own))
     frames = sum(len(example.real_tm) for example in examples)
     steps = int(np.clip(EPOCHS * frames / BATCH_FRAMES, *STEPS))
     weights = postfilter.train().parameters()
