@@ -11,15 +11,15 @@ from support.workspace import experiment
 from voxloom.families.synthesizer import Request
 from voxloom.families.vits.export import write_graph
 from voxloom.families.vits.family import VitsDecode
-from voxloom.families.vits.filter_fitting import (
+from voxloom.families.vits.pitch import pulse_train, tracked_pitch
+from voxloom.families.vits.postfilter import Postfilter
+from voxloom.families.vits.postfilter_fitting import (
     Example,
     Recording,
     example_of,
     fit_postfilter,
     misses_pitch,
 )
-from voxloom.families.vits.pitch import pulse_train, tracked_pitch
-from voxloom.families.vits.postfilter import Postfilter
 from voxloom.families.vocoder.matrix_stft import MatrixStft
 from voxloom.families.vocoder.spectra import Spectra
 
@@ -87,7 +87,7 @@ def example(seed, speaker=0):
 
 
 def test_it_learns_each_sounds_formant_and_pitch_and_leaves_other_speakers_alone(monkeypatch):
-    monkeypatch.setattr("voxloom.families.vits.filter_fitting.BATCH_FRAMES", 130)
+    monkeypatch.setattr("voxloom.families.vits.postfilter_fitting.BATCH_FRAMES", 130)
     torch.manual_seed(0)
     postfilter = Postfilter(SPECTRA, RATE, 1, 3, 2)
     fit_postfilter(postfilter, list(map(example, range(20))), has_tones=False)
@@ -126,7 +126,7 @@ def test_the_pitch_is_replaced_only_where_the_voice_misses_it(made, real, wanted
 
 @pytest.mark.parametrize("has_tones", [False, True])
 def test_a_voice_with_tones_always_takes_the_predicted_pitch(has_tones, monkeypatch):
-    monkeypatch.setattr("voxloom.families.vits.filter_fitting.STEPS", (1, 1))
+    monkeypatch.setattr("voxloom.families.vits.postfilter_fitting.STEPS", (1, 1))
     postfilter, row = Postfilter(SPECTRA, RATE, 1, 3, 1), example(0)
     fit_postfilter(postfilter, [row._replace(made_pitch_t=row.real_pitch_t)], has_tones)
     assert postfilter.sets_pitch.item() == has_tones

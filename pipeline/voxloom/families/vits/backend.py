@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,15 +19,15 @@ from voxloom.families.synthesizer import Request, SynthesizerBackend, is_long
 from voxloom.families.vits.duration_predictor import DurationPredictor
 from voxloom.families.vits.equalizer import SECONDS, Equalizer
 from voxloom.families.vits.family import POSTFILTER_SECONDS, VitsArch, VitsDecode
-from voxloom.families.vits.filter_fitting import (
+from voxloom.families.vits.flows import ShiftFlow, WaveNet
+from voxloom.families.vits.model import Vits
+from voxloom.families.vits.postfilter import Postfilter
+from voxloom.families.vits.postfilter_fitting import (
     Recording,
     example_of,
     fit_equalizer,
     fit_postfilter,
 )
-from voxloom.families.vits.flows import ShiftFlow, WaveNet
-from voxloom.families.vits.model import Vits
-from voxloom.families.vits.postfilter import Postfilter
 from voxloom.families.vits.speaking import request_tensors, spoken
 from voxloom.families.vits.tasks import PriorTask, VitsTask
 from voxloom.families.vits.text_encoder import TextEncoder
@@ -101,17 +101,16 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
     def _fit_filters(self, model: Vits, train: Iterable[Cut]) -> None:
         arch, speakers = self.arch, self.spec.speakers
         each = arch.postfilter * POSTFILTER_SECONDS / len(speakers)
-        cuts = list(chain(*self._first_cuts(train, max(SECONDS, each)).values()))
-        for_equalizer, for_postfilter = (self._first_cuts(cuts, most) for most in (SECONDS, each))
-        if total := sum(cut.duration for cut in chain(*for_postfilter.values())):
+        chosen = self._first_cuts(train, max(SECONDS, each))
+        if total := sum(cut.duration for cuts in chosen.values() for cut in _first(cuts, each)):
             wait = self.spec.settings.family.fitting_seconds(arch, total)
             message = "Fitting the postfilter to %s of recordings, in about %s on one core."
             log.info(message, duration(total), duration(wait))
         examples = []
         for number, speaker in enumerate(speakers):
-            if recordings := list(self._recordings(for_equalizer[speaker])):
+            if recordings := list(self._recordings(_first(chosen[speaker], SECONDS))):
                 gains_f = fit_equalizer(model, arch, number, recordings)
-                for recording in self._recordings(for_postfilter[speaker]):
+                for recording in self._recordings(_first(chosen[speaker], each)):
                     if example := example_of(model, arch, number, recording, gains_f):
                         examples.append(example)
         if model.postfilter and examples:
@@ -184,3 +183,9 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
         tokens_u, key = request_tensors(model, request)
         *_, frames_u = model.timed(tokens_u, speaker, key, settings.speed, settings.duration_noise)
         return [frames * self.features.hop / self.sample_rate for frames in frames_u.tolist()]
+
+
+def _first(cuts: Sequence[Cut], seconds: float) -> list[Cut]:
+    """Those that begin within this many seconds, laid end to end."""
+    starts = accumulate((cut.duration for cut in cuts), initial=0.0)
+    return [cut for cut, start in zip(cuts, starts, strict=False) if start < seconds]

@@ -19,8 +19,8 @@ def tracked_pitch(audio_n: Tensor, rate: int, hop: int) -> Tensor:
     width, shortest, longest = round(WINDOW_SECONDS * rate), rate // HIGHEST_HZ, rate // LOWEST_HZ
     size, lags_k = width + longest, torch.arange(1, longest + 1)
     frames_tn = F.pad(audio_n, ((size - hop) // 2, (size - hop + 1) // 2)).unfold(0, size, hop)
-    spectra = (torch.fft.rfft(part, 2 * size) for part in (frames_tn[:, :width], frames_tn))
-    products_tk = torch.fft.irfft(next(spectra).conj() * next(spectra))[:, lags_k]
+    window_tf = torch.fft.rfft(frames_tn[:, :width], 2 * size)
+    products_tk = torch.fft.irfft(window_tf.conj() * torch.fft.rfft(frames_tn, 2 * size))[:, lags_k]
     sums_tn = F.pad(frames_tn.square().cumsum(1), (1, 0))
     energies_tk = sums_tn[:, width, None] + sums_tn[:, width + lags_k] - sums_tn[:, lags_k]
     squares_tk = energies_tk - 2 * products_tk

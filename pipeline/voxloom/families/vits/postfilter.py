@@ -16,6 +16,7 @@ from voxloom.families.vits.pitch import HIGHEST_HZ, LOWEST_HZ, pulse_train
 from voxloom.families.vocoder.matrix_stft import MatrixStft
 from voxloom.families.vocoder.spectra import Spectra, scaled
 from voxloom.nn.convolutions import ConvNext
+from voxloom.nn.layers import within
 
 # Saved models rely on all of these.
 ENVELOPE_WIDTH, PITCH_WIDTH = 128, 64
@@ -61,7 +62,8 @@ class _Network(nn.Module):
         dropped, ends_bu = self.dropout, frames_bu.cumsum(1)
         times_t = torch.arange(mel_btm.shape[1], device=mel_btm.device)
         path_bt = (times_t[:, None] >= ends_bu[:, None, :-1]).sum(2)
-        mask_bu1, mask_bt1 = (frames_bu > 0)[..., None], (times_t < ends_bu[:, -1:])[..., None]
+        mask_bu1 = (frames_bu > 0)[..., None]
+        mask_bt1 = within(ends_bu[:, -1], mel_btm.shape[1])[..., None]
         text_bud = self.over_tokens(dropped(self.tokens(tokens_bu)), mask_bu1.to(mel_btm))
         text_btd = text_bud.gather(1, path_bt[..., None].expand(-1, -1, text_bud.shape[2]))
 

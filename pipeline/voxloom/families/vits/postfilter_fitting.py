@@ -1,4 +1,4 @@
-"""Fitting a trained voice's equalizer and postfilter to its speakers' recordings."""
+"""Fitting a voice's postfilter, and the equalizer before it, to its speakers' recordings."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
