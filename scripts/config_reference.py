@@ -95,7 +95,8 @@ def lines() -> Iterator[str]:
     variants = (family for name in BUILT_IN for family in family_class(name).variants(name))
     for model, family in {family.label: family for family in variants}.items():
         for size, preset in family.presets.items():
-            cells = map(flow, (model, size, preset.settings, vars(preset.budget)))
+            budget = {key: value for key, value in vars(preset.budget).items() if value}
+            cells = map(flow, (model, size, preset.settings, budget))
             yield f"| {' | '.join(cells)} |"
 
 

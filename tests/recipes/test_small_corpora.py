@@ -70,9 +70,9 @@ def test_german_gains(workspace, minutes, gain):
     assert after < (1 - gain) * before
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_one_reader_costs_nothing_on_another(workspace, model):
-    *_, selection = tune(workspace, model, first_minutes(workspace, "kathleen", 10), "en")
+@pytest.mark.parametrize(("model", "minutes"), [("whisper", 10), ("whisper", 40), ("wav2vec2", 10)])
+def test_one_reader_costs_nothing_on_another(workspace, model, minutes):
+    *_, selection = tune(workspace, model, first_minutes(workspace, "kathleen", minutes), "en")
     if selection["share"]:
         saved = Recognizer(workspace.project.paths.model("asr"))
         start = Recognizer(MODELS[model], **{"language": "en"} if model == "whisper" else {})

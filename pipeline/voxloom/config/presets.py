@@ -25,6 +25,9 @@ class Budget:
     warmup_steps: tuple[int, int] = (400, 1000)
     steps_per_epoch: int = 8  # on little data, the batch shrinks so that an epoch has this many
     max_epochs: float = 0  # if set, very little data gets fewer than the least `steps`
+    # A corpus whose hours lie between these gets up to `max_epochs`, to train on the second.
+    repeated_hours: tuple[float, float] | None = None
+    slowed_part: str = ""  # which would learn the texts by heart in those further epochs
     rate: float = 0  # for `lr: auto`, from `full_rate_hours` of audio on
     full_rate_hours: float = 0
     # Parts that stay frozen with less audio than this, unless `lr_scale` names them.

@@ -46,14 +46,15 @@ class TrainingJob:
         resolved: dict[str, Any] = {"lr": self.peak_rate}
         if self.settings.save_every == "auto":
             resolved["save_every"] = self._validation_interval()
-        if frozen := self._left_frozen:
-            resolved["lr_scale"] = self.settings.lr_scale | dict.fromkeys(frozen, 0.0)
+        if scales := dict.fromkeys(self._left_frozen, 0.0) | self._slowed:
+            resolved["lr_scale"] = scales | self.settings.lr_scale
         self.settings = self.settings.model_copy(update=resolved)
 
     @property
     def auto(self) -> dict[str, Any]:
         steps = {"warmup_steps": self.warmup_steps, "steps": self._default_steps}
         trained = {"lr": self.peak_rate, "frozen": self._frozen_by_default}
+        trained |= {"slowed": self._slowed} if self._slowed else {}
         return {"batch_seconds": self.batch_seconds, **steps, **trained}
 
     @cached_property
@@ -77,6 +78,25 @@ class TrainingJob:
     def _left_frozen(self) -> list[str]:
         named = {*self.settings.freeze, *self.settings.lr_scale}
         return [part for part in self._frozen_by_default if part not in named]
+
+    @cached_property
+    def _slowed(self) -> dict[str, float]:
+        """The scale of the budget's `slowed_part`. It falls with the square of the epochs."""
+        if "steps" in self.pinned:
+            return self.pinned.get("slowed", {})
+        if not self._least_hours:
+            return {}
+        budget = self.preset.budget
+        epochs = min(self._default_steps / self.sampler.steps_per_epoch, budget.max_epochs)
+        scale = round((budget.epochs / epochs) ** 2, 2)
+        return {budget.slowed_part: scale} if scale < 1 else {}
+
+    @cached_property
+    def _least_hours(self) -> float:
+        """To train on. More epochs need a slowed part, so a user's own rates get neither."""
+        shortest, least = self.preset.budget.repeated_hours or (0, 0)
+        has_rates = self.settings.lr != "auto" or self.settings.lr_scale or self.settings.freeze
+        return least if not has_rates and shortest <= self.hours < least else 0
 
     def _validation_interval(self) -> int:
         valid = min(self.settings.valid_seconds, float(self.valid.seconds.sum(dtype=np.float64)))
@@ -149,6 +169,7 @@ class TrainingJob:
             return pinned
         budget = self.preset.budget
         per_epoch, (least, most) = self.sampler.steps_per_epoch, budget.steps
+        least = max(least, int(3600 * self._least_hours / self.mean_batch_seconds))
         if budget.max_epochs:
             least = min(least, max(int(budget.max_epochs * per_epoch), 2 * budget.warmup_steps[0]))
         return int(np.clip(budget.epochs * per_epoch, least, most))

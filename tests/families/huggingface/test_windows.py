@@ -154,18 +154,24 @@ def test_the_rate_the_length_and_the_frozen_parts_follow_the_amount_of_data(prep
         train = prepared.project.experiments["asr"].train.model_copy(update=settings)
         return replace(small, train=index, settings=train)
 
-    jobs = [job_of(hours) for hours in (1 / 12, 0.5, 10, 1000)]
-    assert [job.settings.lr for job in jobs] == [3e-5, 7.1e-5, 1e-4, 1e-4]
-    assert [round(job.steps / job.sampler.steps_per_epoch) for job in jobs] == [4, 2, 2, 2]
-    assert [job.settings.lr_scale for job in jobs] == [{"decoder.embed_tokens": 0}] * 3 + [{}]
+    def epochs(job):
+        return round(job.steps / job.sampler.steps_per_epoch)
+
+    jobs = [job_of(hours) for hours in (1 / 12, 0.5, 1, 1.5, 10, 1000)]
+    assert epochs(job_of(0.4)) == 2
+    assert [job.settings.lr for job in jobs] == [3e-5, 7.1e-5, *[1e-4] * 4]
+    assert list(map(epochs, jobs)) == [4, 4, 3, 2, 2, 2]
+    frozen = {"decoder.embed_tokens": 0}
+    slowed = [frozen | {"decoder.layers": scale} for scale in (0.25, 0.44)]
+    assert [job.settings.lr_scale for job in jobs] == [frozen, *slowed, frozen, frozen, {}]
+    for own in job_of(0.5, lr=2e-4), job_of(0.5, freeze=("decoder.layers.0",)):
+        assert (epochs(own), own.settings.lr_scale) == (2, frozen)
     chosen = job_of(0.5, lr=2e-4, lr_scale={"decoder.embed_tokens": 1}).settings
     assert (chosen.lr, chosen.lr_scale) == (2e-4, {"decoder.embed_tokens": 1})
     resumed = replace(
-        jobs[3],
-        settings=job_of(1, lr="auto").settings.model_copy(update={"lr": "auto"}),
-        pinned=jobs[0].auto,
+        jobs[-1], settings=prepared.project.experiments["asr"].train, pinned=jobs[1].auto
     )
-    assert resumed.settings.lr == 3e-5
+    assert (resumed.settings.lr, resumed.settings.lr_scale) == (7.1e-5, slowed[0])
     budget = replace(small.preset.budget, rate_while_frozen={"decoder.embed_tokens": 3})
     small = replace(small, preset=replace(small.preset, budget=budget))
     bold = job_of(10), job_of(10, lr_scale={"decoder.embed_tokens": 1}), job_of(1000)

@@ -29,6 +29,8 @@ _WIDTHS = {"tiny": 384, "base": 512, "small": 768, "medium": 1024, "large": 1280
 _RATES = {"tiny": 1e-4, "base": 6e-5, "small": 3e-5, "medium": 1.5e-5, "large": 1e-5}
 _BUDGET = replace(
     SUBWORD_BUDGET,
+    repeated_hours=(0.5, 3),  # on less, the rate is too low to slow the decoder further
+    slowed_part="decoder.layers",
     # On less, Adam would push down every token that the corpus lacks, at the full rate.
     trained_from_hours={"decoder.embed_tokens": 100},
 )
