@@ -6,6 +6,13 @@ from torch.nn import functional as F
 
 from voxloom.ops import convolution, devices, linear
 
+STRIDED_GROUPS = [
+    (41, 4, 1, 8),
+    (5, 2, 1, 4),
+    (5, 3, 1, 4),
+    (9, 4, 2, 8),
+]  # the first two are folded
+
 
 @pytest.mark.parametrize(
     ("vendor", "family", "products", "onednn"),
@@ -28,19 +35,21 @@ def test_each_processor_gets_its_methods(vendor, family, products, onednn, tmp_p
 @pytest.mark.parametrize("products", [False, True])
 @pytest.mark.parametrize(
     ("kernel", "stride", "dilation", "groups"),
-    [(3, 1, 9, 1), (5, 1, 1, 1), (5, 3, 2, 1), (7, 1, 3, 1), (5, 1, 1, 32)],
+    [(3, 1, 9, 1), (5, 1, 1, 1), (5, 3, 2, 1), (7, 1, 3, 1), (5, 1, 1, 32), *STRIDED_GROUPS],
 )
 def test_convolutions_equal_torchs(products, kernel, stride, dilation, groups, monkeypatch):
     monkeypatch.setattr(convolution, "prefers_products", lambda: products)
     values = torch.randn(2, 50, 32, dtype=torch.double, requires_grad=True)
     weight, bias = torch.randn(32, kernel, 32 // groups).double(), torch.randn(32).double()
+    trained = values, weight.requires_grad_()
     margin, options = dilation * (kernel // 2), (stride, dilation, groups)
     wanted = F.conv1d(values.mT, weight.mT, bias, stride, margin, dilation, groups).mT
-    torch.testing.assert_close(convolution.convolve(values, weight, bias, *options), wanted)
-    errors = torch.randn_like(wanted)
+    found, errors = convolution.convolve(values, weight, bias, *options), torch.randn_like(wanted)
+    gradients = torch.autograd.grad(wanted, trained, errors)
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(torch.autograd.grad(found, trained, errors), gradients)
     torch.testing.assert_close(
-        convolution.input_gradient(errors, weight, 50, *options),
-        torch.autograd.grad(wanted, values, errors)[0],
+        convolution.input_gradient(errors, weight, 50, *options), gradients[0]
     )
 
 

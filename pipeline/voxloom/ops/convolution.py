@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from voxloom.ops import winograd
 from voxloom.ops.devices import ZEN_5, amd_cpu_family, uses_cpu_methods
+from voxloom.ops.linear import linear
 
 
 def prefers_products() -> bool:
@@ -39,7 +40,10 @@ def convolve(
 
     (outputs, kernel, _), inputs = weight_oki.shape, values_bti.shape[2]
     if kernel == stride == groups == 1:
-        return activated(F.linear(values_bti, weight_oki.squeeze(1), bias_o))
+        return activated(linear(values_bti, weight_oki.squeeze(1), bias_o))
+    if _is_faster_unstrided(kernel, stride, dilation, groups):
+        folded = _space_to_depth(values_bti, stride, groups), _space_to_depth(weight_oki, stride)
+        return convolve(*folded, bias_o, groups=groups, slope=slope)
     margin = dilation * (kernel - 1) // 2
     if groups == 1 and uses_cpu_methods(values_bti) and prefers_products():
         is_wide = min(inputs, outputs) >= (128 if kernel == 3 else 32)
@@ -61,6 +65,11 @@ def input_gradient(
 ) -> Tensor:
     """The gradient of `convolve`'s input, of `length` steps, from that of its output."""
     _, kernel, inputs = weight_oki.shape
+    if _is_faster_unstrided(kernel, stride, dilation, groups):
+        weight_oki, steps = _space_to_depth(weight_oki, stride), gradient_bto.shape[1]
+        folded_bti = input_gradient(gradient_bto, weight_oki, steps, 1, 1, groups)
+        phases = folded_bti.unflatten(2, (groups, stride, inputs)).transpose(2, 3)
+        return phases.reshape(len(phases), steps * stride, -1)[:, :length]
     margin = dilation * (kernel - 1) // 2
     if kernel <= 5 and groups == 1 and uses_cpu_methods(gradient_bto) and prefers_products():
         taps_btki = (gradient_bto @ weight_oki.flatten(1)).unflatten(2, (kernel, inputs))
@@ -79,6 +88,20 @@ def upsample(values_bti: Tensor, weight_iko: Tensor, bias_o: Tensor, factor: int
     shape = (1, factor), (0, (spare + 1) // 2), (0, spare % 2)
     image, weight = _as_image(values_bti), _as_image(weight_iko)
     return _as_sequence(F.conv_transpose2d(image, weight, bias_o, *shape))
+
+
+def _is_faster_unstrided(kernel: int, stride: int, dilation: int, groups: int) -> bool:
+    """The scale discriminator has groups of 4 channels, and a stride of 4. Tensor cores want
+    multiples of 8 channels, and AVX-512 of 16. The padding must be whole strides."""
+    return groups > 1 and stride > 1 and dilation == 1 and kernel // 2 % stride == 0
+
+
+def _space_to_depth(values_btd: Tensor, stride: int, groups: int = 1) -> Tensor:
+    """Make each `stride` steps one, with their channels side by side within each group."""
+    padded_btd = F.pad(values_btd, (0, 0, 0, -values_btd.shape[1] % stride))
+    return (
+        padded_btd.unflatten(2, (groups, -1)).unflatten(1, (-1, stride)).transpose(2, 3).flatten(2)
+    )
 
 
 def _as_image(values: Tensor) -> Tensor:
