@@ -19,6 +19,8 @@ from voxloom.families.registry import import_model
 from voxloom.families.settings import read_model_yaml
 from voxloom.families.spec import ModelSpec
 from voxloom.families.vits.family import ONLY_FOR_TRAINING
+from voxloom.planning import corpus_stats
+from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.project.inputs import training_job
 from voxloom.synthesis import Synthesizer
 from voxloom.text.tokenizers.phonemes import train_phoneme_tokenizer
@@ -272,6 +274,24 @@ def test_a_voice_trains_for_longer_in_a_new_language(workspace):
     workspace.snakemake("prepare")
     steps = [training_job(workspace.project, code, "").steps for code in ("en", "de")]
     assert steps == [1400, 2800]
+
+
+@pytest.mark.parametrize(("earlier", "is_new"), [("en", True), ("de", False)])
+@needs_espeak
+def test_plan_knows_the_language_of_a_start_that_is_not_trained_yet(
+    workspace, earlier, is_new, monkeypatch
+):
+    monkeypatch.chdir(workspace.folder)
+    as_from_onnx(workspace)
+    workspace.config["experiments"] = {
+        "first": {"pretrained": "voice", "corpus": "digits", "text": {"language": earlier}},
+        "second": {"pretrained": "first", "corpus": "digits", "text": {"language": "de"}},
+    }
+    project = workspace.project
+    data = SyntheticData(project, "second", corpus_stats.of_hours(1), workspace.folder / "plan")
+    preset = project.experiments["second"].preset
+    assert preset.new_head_budget not in (None, preset.budget)
+    assert data.job("").preset.budget == (preset.new_head_budget if is_new else preset.budget)
 
 
 @pytest.mark.long

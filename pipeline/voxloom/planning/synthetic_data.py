@@ -21,7 +21,11 @@ from voxloom.project.inputs import training_job
 from voxloom.project.project import Project
 from voxloom.project.tokenizers import adapted, preset_for, voice_tokens
 from voxloom.text.tokenizers.base import MAX_AUTO_SIZE, WORDS_PER_PIECE, Tokenizer, train_tokenizer
-from voxloom.text.tokenizers.phonemes import UnspeakableError, train_phoneme_tokenizer
+from voxloom.text.tokenizers.phonemes import (
+    UnspeakableError,
+    load_tokenizer,
+    train_phoneme_tokenizer,
+)
 from voxloom.training.job import TrainingJob
 from voxloom.util.files import write_json
 
@@ -61,9 +65,7 @@ class SyntheticData:
         train, experiment = self.stats["train"], self.experiment
         texts = [(utterance.text, utterance.language) for utterance in train]
         if experiment.tokens.are_sounds:
-            voice, start_is_saved = None, not real.references.experiment(experiment.start or "")
-            if experiment.preset.new_head_budget and start_is_saved:
-                voice = tokenizer_of(_first_model(real, self.name), experiment.family)
+            voice = _starting_voice(real, self.name) if experiment.preset.new_head_budget else None
             tokens = voice_tokens(experiment, voice, texts)
             phonemes = train_phoneme_tokenizer(texts, tokens, None, experiment.text)
             return phonemes, preset_for(experiment, phonemes, voice or phonemes)
@@ -186,6 +188,20 @@ def _first_model(project: Project, name: str) -> Path:
     if other := project.references.experiment(reference):
         return _first_model(project, other)
     return project.references.description(reference)
+
+
+def _starting_voice(project: Project, name: str) -> Tokenizer | None:
+    """Its tokenizer. An experiment that has none yet is taken to be in the language it names."""
+    experiment = project.experiments[name]
+    if not experiment.start:
+        return None
+    if not (other := project.references.experiment(experiment.start)):
+        return tokenizer_of(_first_model(project, name), experiment.family)
+    if (written := project.paths.tokenizer(project.tokens_name(other))).exists():
+        return load_tokenizer(written)
+    earlier = project.experiments[other]
+    tokens = voice_tokens(earlier, _starting_voice(project, other), [("", "")])
+    return train_phoneme_tokenizer([], tokens, None, earlier.text)
 
 
 def _codec_of(project: Project, name: str) -> CodecShape | None:
