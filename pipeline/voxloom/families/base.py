@@ -136,6 +136,10 @@ class Family:
         """The `arch` of a model that is trained on this `Index`."""
         return arch
 
+    def gains_from_repeats(self, tokenizer: Any, train: Any) -> bool:
+        """Whether the budget's `repeated_hours` apply to this `Index`."""
+        return True
+
     def packed(self, train: Any, arch: Any, tokenizer: Any, share: float, seed: int) -> Any:
         """An `Index` whose rows are groups of the utterances in `train`."""
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """Building an experiment's model spec and training jobs from its prepared data."""
 
 from dataclasses import replace
+from functools import cache
 
 from voxloom.data.index import Index
 from voxloom.families.base import CodecShape
@@ -45,15 +46,16 @@ def training_job(project: Project, name: str, stage: str) -> TrainingJob:
     experiment, paths = project.experiments[name], project.paths
     folder, record = paths.index(project.index_name(name)), own_record(project, name, stage)
     preset, start = experiment.preset, experiment.start_of(stage)
+    family = experiment.family
+    tokenizer = cache(lambda: load_tokenizer(paths.tokenizer(project.tokens_name(name))))
     if start and preset.new_head_budget:
-        known = tokenizer_of(project.references.folder(start), experiment.family)
-        tokenizer = load_tokenizer(paths.tokenizer(project.tokens_name(name)))
-        preset = preset_for(experiment, tokenizer, known)
+        known = tokenizer_of(project.references.folder(start), family)
+        preset = preset_for(experiment, tokenizer(), known)
     settings, seed = experiment.train_of(stage), project.seed_of(name)
     train = Index(folder, "train", paths.output, experiment.needs_partners)
     if settings.packing:
-        tokenizer = load_tokenizer(paths.tokenizer(project.tokens_name(name)))
-        train = experiment.family.packed(train, experiment.arch, tokenizer, settings.packing, seed)
+        train = family.packed(train, experiment.arch, tokenizer(), settings.packing, seed)
+    may_repeat = bool(preset.budget.repeated_hours)
     return TrainingJob(
         name=f"{name}/{stage}" if stage else name,
         stage=stage,
@@ -65,6 +67,7 @@ def training_job(project: Project, name: str, stage: str) -> TrainingJob:
         valid=Index(folder, "valid", paths.output, experiment.needs_partners),
         pinned=record.auto if record else {},
         # `voxloom plan` times a published model on random weights.
-        is_fine_tuned=bool(start or experiment.family.is_published),
+        is_fine_tuned=bool(start or family.is_published),
         shares=experiment.mixture,
+        gains_from_repeats=may_repeat and family.gains_from_repeats(tokenizer(), train),
     )

@@ -36,6 +36,7 @@ class TrainingJob:
     pinned: dict[str, Any] = field(default_factory=dict)  # `auto`, as it was when the run began
     is_fine_tuned: bool = False
     shares: dict[str, float] = field(default_factory=dict)  # of each corpus, if they are mixed
+    gains_from_repeats: bool = True  # whether the budget's `repeated_hours` apply
 
     def __post_init__(self) -> None:
         if self.shares and (emptied := sorted(self.shares.keys() - self.train.corpora)):
@@ -96,7 +97,8 @@ class TrainingJob:
         """To train on. More epochs need a slowed part, so a user's own rates get neither."""
         shortest, least = self.preset.budget.repeated_hours or (0, 0)
         has_rates = self.settings.lr != "auto" or self.settings.lr_scale or self.settings.freeze
-        return least if not has_rates and shortest <= self.hours < least else 0
+        is_repeated = self.gains_from_repeats and shortest <= self.hours < least
+        return least if is_repeated and not has_rates else 0
 
     def _validation_interval(self) -> int:
         valid = min(self.settings.valid_seconds, float(self.valid.seconds.sum(dtype=np.float64)))

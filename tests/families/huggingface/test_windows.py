@@ -15,6 +15,8 @@ from voxloom.data.batches import collate
 from voxloom.data.sampler import Sampler
 from voxloom.families.huggingface.whisper import task as whisper_task
 from voxloom.families.huggingface.whisper import windows as packing
+from voxloom.planning import corpus_stats
+from voxloom.planning.synthetic_data import SyntheticData
 from voxloom.project.inputs import spec_of, training_job
 
 
@@ -144,9 +146,25 @@ def test_what_is_taught_is_no_longer_suppressed(prepared, job):
     assert unpacked["begin_suppress_tokens"] == [tokenizer.end]
 
 
+@pytest.mark.parametrize(
+    ("language", "is_repeated"), [("de", True), ("en-GB", False), (None, False)]
+)
+def test_only_another_language_than_english_gets_further_epochs(
+    prepared, language, is_repeated, monkeypatch
+):
+    monkeypatch.chdir(prepared.folder)
+    text = {"language": language}
+    prepared.config["experiments"] = {"asr": experiment("whisper", text=text) | {"train": {}}}
+    stats = corpus_stats.of_hours(0.3, 1.5)  # and a copy at another speed
+    job = SyntheticData(prepared.project, "asr", stats, prepared.folder / "plan").full_job("")
+    assert 0.5 < job.hours < 0.75
+    assert (job.steps > 2 * job.sampler.steps_per_epoch) == is_repeated
+    assert ("decoder.layers" in job.settings.lr_scale) == is_repeated
+
+
 def test_the_rate_the_length_and_the_frozen_parts_follow_the_amount_of_data(prepared):
     prepared.config["experiments"] = {"asr": experiment("whisper") | {"train": {}}}
-    small = training_job(prepared.project, "asr", "")
+    small = replace(training_job(prepared.project, "asr", ""), gains_from_repeats=True)
 
     def job_of(hours, **settings):
         index = training_job(prepared.project, "asr", "").train.utterances

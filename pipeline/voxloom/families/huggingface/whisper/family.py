@@ -107,6 +107,12 @@ class Whisper(PublishedFamily):
         generation = taught(arch.about, arch.generation, tokenizer, train)
         return arch.model_copy(update={"generation": as_text(generation)})
 
+    def gains_from_repeats(self, tokenizer: Any, train: Any) -> bool:
+        """Whisper knows English well, and there further epochs forget as much as they teach."""
+        languages = train.utterances.tokens_at(0)
+        is_other = (languages != tokenizer.end) & (languages != tokenizer.language_token("en"))
+        return bool(is_other.mean() > 0.5)
+
     def packed(self, train: Any, arch: WhisperArch, tokenizer: Any, share: float, seed: int) -> Any:
         windows = load_object("voxloom.families.huggingface.whisper.windows:Windows")
         return windows(train, arch, tokenizer, share, seed)
