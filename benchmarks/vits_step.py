@@ -70,6 +70,9 @@ def coqui() -> Callable[[], None]:
         batch = model.format_batch_on_device(batch | {"d_vectors": None, "language_ids": None})
         for turn, optimizer in enumerate(optimizers):
             model.train_step(batch, criteria[turn], turn)[1]["loss"].backward()
+            # Its trainer clips by default, and our step takes the norm too.
+            weights = optimizer.param_groups[0]["params"]
+            torch.nn.utils.clip_grad_norm_(weights, model.config.grad_clip[turn])
             optimizer.step()
             model.zero_grad()
 
