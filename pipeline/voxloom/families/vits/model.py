@@ -22,10 +22,11 @@ LONGEST_TOKEN = 400.0  # frames; early in training, a predicted duration can be 
 
 
 class Encoded(NamedTuple):
-    """What a training pass gives: the decoder's inputs, the alignment and two losses."""
+    """What a training pass gives: the decoder's inputs, the aligned prior and two losses."""
 
     latent_btd: Tensor
     speaker_b1s: Tensor
+    prior_bud: Tensor
     path_bt: Tensor  # each frame's token
     kl_b: Tensor  # summed over frames
     duration_b: Tensor  # summed over tokens
@@ -89,7 +90,7 @@ class Vits(nn.Module):
         else:
             duration_bu = self.durations.deviance(*timed)
         kl_b = (kl_btd * mask_bt1).sum((1, 2))
-        return Encoded(latent_btd, speaker_b1s, path_bt, kl_b, duration_bu.sum(1))
+        return Encoded(latent_btd, speaker_b1s, prior_bud, path_bt, kl_b, duration_bu.sum(1))
 
     def speak(
         self,

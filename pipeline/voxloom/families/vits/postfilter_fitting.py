@@ -77,8 +77,7 @@ def example_of(
     lengths_1, frames_1, speaker_1 = torch.tensor([[len(tokens_u)], [frames], [speaker]])
     encoded = model(tokens_u[None], lengths_1, heard_btf, frames_1, speaker_1, key.view(1), False)
     frames_u = encoded.path_bt[0].bincount()
-    prior_bud = model.text(tokens_u[None], torch.ones(1, 1, 1))[1]
-    made_n = model.decoded(prior_bud, frames_u, speaker, key, TYPICAL.noise)
+    made_n = model.decoded(encoded.prior_bud, frames_u, speaker, key, TYPICAL.noise)
     real_n = real_n * (made_n.std() / real_n.std())  # the voice keeps its loudness
     made_tm, real_tm = spectra.log_mel(spectra(torch.stack([made_n, real_n])))
     pitches = (tracked_pitch(audio_n, recording.rate, spectra.hop) for audio_n in (made_n, real_n))
