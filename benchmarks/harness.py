@@ -68,7 +68,10 @@ def compare(
 
 
 def take_turns(
-    steps: dict[str, Callable[[], Callable[[], object]]], column: str, peers: Sequence[str] = ()
+    steps: dict[str, Callable[[], Callable[[], object]]],
+    column: str,
+    peers: Sequence[str] = (),
+    turns: int = TURNS,
 ) -> None:
     """Each side makes a step; then they take turns, so that a machine's slow spell falls on all.
 
@@ -85,12 +88,12 @@ def take_turns(
     times: dict[str, list[float]] = {side: [] for side in steps}
     with ExitStack() as stack:
         processes = {side: stack.enter_context(_start(side, side in peers)) for side in steps}
-        for _, (side, process) in itertools.product(range(1 + TURNS), processes.items()):
+        for _, (side, process) in itertools.product(range(1 + turns), processes.items()):
             if not times[side] or times[side][0] < LONG_SECONDS:
                 print(file=process.stdin, flush=True)
                 times[side] += _answer(process)
     _print_table(
-        {side: [statistics.median(values[-TURNS:])] for side, values in times.items()}, [column]
+        {side: [statistics.median(values[-turns:])] for side, values in times.items()}, [column]
     )
 
 

@@ -95,4 +95,5 @@ def without_cpu_methods() -> Callable[[], None]:
 if __name__ == "__main__":
     steps = {"ESPnet": espnet, "Coqui": coqui}
     steps |= {"Voxloom, with only a GPU's methods": without_cpu_methods, "Voxloom": voxloom}
-    take_turns(steps, "seconds a step", peers=["ESPnet", "Coqui"])
+    # The heap grows for several steps, and its page faults would sway a median of three.
+    take_turns(steps, "seconds a step", peers=["ESPnet", "Coqui"], turns=15)
