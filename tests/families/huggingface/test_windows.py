@@ -139,6 +139,7 @@ def test_what_is_taught_is_no_longer_suppressed(prepared, job):
     }
     arch = asr.arch.model_copy(update={"generation": json.dumps(lists)})
     after = json.loads(asr.family.arch_for_data(arch, tokenizer, job.train).generation)
+    assert after.pop("no_repeat_ngram_size") >= 32
     assert after == {"suppress_tokens": [never, tokenizer.end + 1], "begin_suppress_tokens": []}
     unpacked = json.loads(
         asr.family.arch_for_data(arch, tokenizer, job.train.utterances).generation

@@ -20,6 +20,7 @@ from voxloom.families.huggingface.family import (
     read_json_object,
     read_preprocessor,
 )
+from voxloom.families.huggingface.loop_limit import with_loop_limit
 from voxloom.families.huggingface.wav2vec2.family import (
     BUDGET,
     Wav2Vec2Decode,
@@ -170,6 +171,11 @@ class Seq2Seq(AutoFamily):
 
     def describe(self, folder: Path) -> dict[str, Any]:
         return super().describe(folder) | {"processor": _processor_files(folder)}
+
+    def arch_for_data(self, arch: AutoArch, tokenizer: Any, train: Any) -> Settings:
+        if not (generation := json.loads(arch.generation or "{}")):
+            return arch  # any generation config would hide the tokens that config.json names
+        return arch.model_copy(update={"generation": as_text(with_loop_limit(generation, train))})
 
     def capacity(self, arch: AutoArch) -> Capacity:
         positions = arch.about.get(

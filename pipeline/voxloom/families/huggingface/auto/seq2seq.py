@@ -126,6 +126,7 @@ class Seq2SeqBackend(AutoBackend):
         wanted = (math.ceil(8 + TOKENS_A_SECOND * len(samples) / SAMPLE_RATE) for samples in audio)
         limits = [int(min(limit, self.max_tokens(None))) for limit in wanted]
         greedy = {"do_sample": False, "num_beams": 1, "max_new_tokens": max(limits)}
+        greedy["no_repeat_ngram_size"] = 0  # `without_loop` keeps less of a loop
         output = model.generate(
             **inputs, **greedy, return_dict_in_generate=True, output_logits=True
         )

@@ -20,6 +20,7 @@ from voxloom.families.huggingface.family import (
     read_config,
     read_json_object,
 )
+from voxloom.families.huggingface.loop_limit import with_loop_limit
 from voxloom.util.plugins import load_object
 
 PROMPTED = "faster-whisper", "whisper.cpp"  # they take hotwords, as a prompt
@@ -104,7 +105,7 @@ class Whisper(PublishedFamily):
 
     def arch_for_data(self, arch: WhisperArch, tokenizer: Any, train: Any) -> Settings:
         taught = load_object("voxloom.families.huggingface.whisper.tokenizer:taught_generation")
-        generation = taught(arch.about, arch.generation, tokenizer, train)
+        generation = with_loop_limit(taught(arch.about, arch.generation, tokenizer, train), train)
         return arch.model_copy(update={"generation": as_text(generation)})
 
     def gains_from_repeats(self, tokenizer: Any, train: Any) -> bool:
