@@ -32,7 +32,7 @@ def test_untuned_it_writes_what_transformers_writes(model):
     assert len(ours) > 30 and len(others) <= 1
 
 
-@pytest.mark.parametrize(("name", "most_share"), [("whisper", 0.65), ("wav2vec2", 0.7)])
+@pytest.mark.parametrize(("name", "most_share"), [("whisper", 0.6), ("wav2vec2", 0.7)])
 def test_the_defaults_lower_the_wer_here_and_in_transformers(workspace, name, most_share):
     load_example(workspace, "speechocean", "speechocean762")
     paths = workspace.project.paths

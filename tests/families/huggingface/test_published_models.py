@@ -326,3 +326,16 @@ def test_a_text_earns_each_whole_hotwords_boost_once_and_no_more_than_its_cost(f
     )
     assert earned(99.0) == pytest.approx(wanted + 2 * 1.5 * ("好" in text), abs=1e-5)
     assert earned(0.0) == 0
+
+
+def test_a_blend_takes_less_of_whispers_decoder_and_of_its_lowest_layers(folders):
+    backend = backend_for(ModelSpec.load(folders["plain"]))
+    start = backend.saved_weights(folders["plain"])
+    tuned = {key: values + 1 for key, values in start.items()}
+    blended = backend.blend(folders["plain"], tuned, 0.5)
+    wanted = {
+        **{"encoder.conv1": 0.25, "encoder.layers.0.fc1": 0.25, "encoder.layers.1.fc1": 0.5},
+        **{"decoder.layers.0.fc1": 0.125, "decoder.layers.1.fc1": 0.25, "decoder.layer_norm": 0.25},
+    }
+    taken = {part: (blended[f"{part}.bias"] - start[f"{part}.bias"]).mean() for part in wanted}
+    assert taken == pytest.approx(wanted)

@@ -127,8 +127,13 @@ class WhisperBackend(PublishedBackend[WhisperArch]):
         return WhisperTask(self, self.build(), warmup_steps)
 
     def share_of(self, key: str, share: float) -> float:
-        """The decoder learns a corpus's wording, which helps little on it and harms elsewhere."""
-        return share**2 if key.startswith("decoder.") else share
+        """The decoder learns a corpus's wording, and the lowest quarter of each half fits it too
+        closely. Both help little on that corpus, and harm elsewhere."""
+        half, part, number, *_ = *key.split("."), "", ""
+        is_low = part.startswith("conv")
+        if part == "layers":
+            is_low = 4 * int(number) < self.arch.number(f"{half}_layers")
+        return share ** (1 + (half == "decoder") + is_low)
 
     def published_weights(self, folder: Path) -> dict[str, Tensor]:
         stock = load_stock(
