@@ -1,18 +1,15 @@
 """Makes transformers end a decoder's loop, which it would otherwise write up to the token limit."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import Any
 
 from voxloom.util.files import Record
-
-if TYPE_CHECKING:
-    from voxloom.data.index import Index
 
 # Speakers repeat shorter phrases. In some scripts, 32 tokens are only two or three words.
 MIN_TOKENS, MIN_SECONDS, FAST_SPEECH_QUANTILE = 32, 6, 0.9
 
 
-def with_loop_limit(generation: Record, train: "Index") -> Record:
+def with_loop_limit(generation: Record, train: Any) -> Record:
     """The generation config, with a ban on writing any long phrase twice."""
     utterances = train.utterances
     rates = utterances.token_counts / utterances.seconds
