@@ -43,13 +43,12 @@ def test_a_start_that_is_not_beaten_is_saved_and_said_first(workspace):
 
     before, kept, half, whole = map(weights, [start, *map(paths.model, ("asr", "half", "whole"))])
     torch.testing.assert_close(kept, before, rtol=0, atol=0)
-    name = "encoder.conv1.weight"
-    assert not before[name].equal(whole[name])
-    torch.testing.assert_close(half[name], (before[name] + whole[name]) / 2)
-    name = "decoder.layers.0.fc1.weight"
-    change = whole[name] - before[name]
-    assert change.abs().max() > 1e-5
-    torch.testing.assert_close(half[name] - before[name], change / 4, rtol=0, atol=1e-7)
+    shares = {"encoder.layers.1": 1 / 2, "decoder.layers.1": 1 / 4, "decoder.layers.0": 1 / 8}
+    for layer, share in shares.items():
+        name = f"{layer}.fc1.weight"
+        change = whole[name] - before[name]
+        assert change.abs().max() > 1e-5
+        torch.testing.assert_close(half[name] - before[name], share * change, rtol=0, atol=1e-7)
     stock = read_json(paths.scores("stock", "test"))
     for name in "asr", "half", "whole":
         found = read_json(paths.scores(name, "test"))["start"]
