@@ -43,9 +43,13 @@ def test_a_start_that_is_not_beaten_is_saved_and_said_first(workspace):
 
     before, kept, half, whole = map(weights, [start, *map(paths.model, ("asr", "half", "whole"))])
     torch.testing.assert_close(kept, before, rtol=0, atol=0)
-    shares = {"encoder.layers.1": 1 / 2, "decoder.layers.1": 1 / 4, "decoder.layers.0": 1 / 8}
-    for layer, share in shares.items():
-        name = f"{layer}.fc1.weight"
+    shares = {
+        "encoder.conv1.weight": 1 / 4,
+        "encoder.layers.1.fc1.weight": 1 / 2,
+        "decoder.layers.0.fc1.weight": 1 / 8,
+        "decoder.layers.1.fc1.weight": 1 / 4,
+    }
+    for name, share in shares.items():
         change = whole[name] - before[name]
         assert change.abs().max() > 1e-5
         torch.testing.assert_close(half[name] - before[name], share * change, rtol=0, atol=1e-7)
