@@ -61,3 +61,18 @@ def test_what_cannot_be_written_is_refused(tmp_path, monkeypatch, name, rate, me
     with pytest.raises(VoxloomError, match=message):
         write_audio(Path(name), [TONE], rate)
     assert not list(tmp_path.iterdir())
+
+
+def test_segments_of_an_mp3_print_no_errors_and_a_damaged_one_still_does(tmp_path, capfd):
+    rng, path = np.random.default_rng(0), tmp_path / "a.mp3"
+    bursts = rng.normal(0, 0.2, (100, 2205)) * rng.random((100, 1)) ** 4
+    soundfile.write(path, bursts.ravel(), 22050, bitrate_mode="CONSTANT", compression_level=0.6)
+    whole = read_audio(path)[0]
+    for first in range(20_000, 200_000, 2_000):
+        segment = read_audio(path, first, 2000)[0]
+        np.testing.assert_allclose(segment, whole[first : first + 2000], atol=1e-5)
+    assert not capfd.readouterr().err
+    sound = path.read_bytes()
+    path.write_bytes(sound[:30_000] + bytes(500) + sound[30_500:])
+    read_audio(path, 20_000)
+    assert capfd.readouterr().err
