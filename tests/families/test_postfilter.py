@@ -110,18 +110,20 @@ def test_it_learns_each_sounds_formant_and_pitch_and_leaves_other_speakers_alone
 
 
 @pytest.mark.parametrize(
-    ("made", "real", "wanted"),
+    ("made", "real", "of_tuned", "of_blend"),
     [
-        ((150, 220), (135, 200), False),
-        ((150, 220), (100, 150), True),  # too high
-        ((165, 180), (135, 200), True),  # monotonous
-        ((0, 0), (135, 200), True),
-        ((150, 220), (0, 0), False),  # whispered, so there is no pitch to learn
+        ((150, 220), (135, 200), False, False),
+        ((150, 220), (100, 150), True, True),  # too high
+        ((165, 180), (135, 200), True, True),  # monotonous
+        ((155, 182), (135, 200), True, False),  # rather flat
+        ((0, 0), (135, 200), True, True),
+        ((150, 220), (0, 0), False, False),  # whispered, so there is no pitch to learn
     ],
 )
-def test_the_pitch_is_replaced_only_where_the_voice_misses_it(made, real, wanted):
+def test_the_pitch_is_replaced_only_where_the_voice_misses_it(made, real, of_tuned, of_blend):
     pitches = (torch.cat([torch.linspace(*ends, 50), torch.zeros(80)]) for ends in (made, real))
-    assert misses_pitch([Example(0, None, None, None, None, *pitches)]) == wanted
+    examples = [Example(0, None, None, None, None, *pitches)]
+    assert (misses_pitch(examples, False), misses_pitch(examples, True)) == (of_tuned, of_blend)
 
 
 @pytest.mark.parametrize("has_tones", [False, True])

@@ -136,6 +136,21 @@ def test_in_a_new_language_the_clearest_voice_is_saved_though_its_lead_may_be_ch
     assert choose(SAMPLE, voices, voices[0]) is voices[wanted]
 
 
-def test_of_level_voices_the_one_nearer_the_start_is_saved():
-    start, tuned, blend = voice(0, 50, 0.7), voice(1, 50, 0.81), voice(0.5, 50, 0.805)
-    assert choose(SAMPLE, [start, tuned, blend], start) is blend
+@pytest.mark.parametrize(
+    ("similarities", "share"),
+    [
+        ((0.7, 0.805, 0.81), 0.5),
+        ((0.7, 0.785, 0.81), 0.5),  # a blend sounds better, so it may be a little less alike
+        ((0.7, 0.775, 0.81), 1),
+        ((0.805, 0.81, 0.81), 0),
+        ((0.79, 0.7, 0.81), 1),  # the start has no such margin
+    ],
+)
+def test_of_level_voices_the_one_nearer_the_start_is_saved(similarities, share):
+    start, blend, tuned = map(voice, (0, 0.5, 1), [50] * 3, similarities)
+    assert choose(SAMPLE, [start, tuned, blend], start).share == share
+
+
+def test_a_blend_that_is_less_clear_is_not_saved():
+    start, tuned, blend = voice(0, 50, 0.7), voice(1, 50, 0.81), voice(0.5, 90, 0.81)
+    assert choose(SAMPLE, [start, tuned, blend], start) is tuned

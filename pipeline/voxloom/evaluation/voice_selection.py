@@ -33,6 +33,8 @@ LISTENED = 16  # utterances of each corpus whose similarity and MOS are scored
 TOLERATED_MOS = 0.3
 # Less noise gives duller speech, which no score shows, so it must gain more than this.
 LEVEL = {"similarity": 0.01, "mcd": 0.1}
+# A blend sounds better than the tuned weights, which DNSMOS does not hear (docs/synthesis.md).
+BLEND_MARGIN = 3  # times that
 
 
 class Voice(NamedTuple):
@@ -71,12 +73,21 @@ def acceptable(sample: Sample, voices: Sequence[Voice], start: Voice | None) -> 
 
 
 def choose(sample: Sample, voices: Sequence[Voice], start: Voice | None) -> Voice:
-    """Of voices that are level: the one nearest the start, and then the earliest in `voices`."""
+    """Of voices that are level: the one nearest the start, and then the earliest in `voices`.
+
+    A blend needs only to come near.
+    """
     rivals = acceptable(sample, voices, start)
     metric = next(key for key in LEVEL if all(key in voice.figures for voice in rivals))
-    best = max(voice.likeness(metric) for voice in rivals)
-    level = (voice for voice in rivals if voice.likeness(metric) >= best - LEVEL[metric])
-    return min(level, key=lambda voice: voice.share)
+
+    def within(margin: float, among: Sequence[Voice]) -> list[Voice]:
+        best = max(voice.likeness(metric) for voice in among)
+        return [voice for voice in among if voice.likeness(metric) >= best - margin]
+
+    level = LEVEL[metric]
+    near = [voice for voice in within(BLEND_MARGIN * level, rivals) if voice.share]
+    share = min(voice.share for voice in [*within(level, rivals), *near])
+    return within(level, [voice for voice in rivals if voice.share == share])[0]
 
 
 class VoiceSelection(Selection):

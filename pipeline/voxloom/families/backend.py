@@ -156,7 +156,9 @@ class Backend(ABC, Generic[A, F]):
     def start_from_codec(self, folder: Path, modules: dict[str, nn.Module]) -> None:
         """For a new model over the tokens of the codec in `folder`: take what it needs of that."""
 
-    def finished(self, weights: dict[str, Tensor], train: Iterable[Cut]) -> dict[str, Tensor]:
+    def finished(
+        self, weights: dict[str, Tensor], train: Iterable[Cut], is_blend: bool = False
+    ) -> dict[str, Tensor]:
         """The averaged or blended weights, with whatever is then fitted to the training data."""
         return weights
 

@@ -138,7 +138,7 @@ def _candidates(project: Project, name: str, spec: ModelSpec, tuned: Modules) ->
             weights = backend.blend(start, weights, share)
         if share not in fitted:
             train = read_cuts(*filter(Path.exists, project.manifests(name, "train")))
-            finished = backend.finished(weights, train).items()
+            finished = backend.finished(weights, train, is_blend=share < 1).items()
             fitted[share] = {k: v for k, v in finished if v is not weights.get(k)}
         return weights | fitted[share]
 

@@ -86,7 +86,9 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
                 rows.data[symbols.index(sound)] = rows.data[symbols.index(nearest)]
         return new
 
-    def finished(self, weights: dict[str, Tensor], train: Iterable[Cut]) -> dict[str, Tensor]:
+    def finished(
+        self, weights: dict[str, Tensor], train: Iterable[Cut], is_blend: bool = False
+    ) -> dict[str, Tensor]:
         if not (self.arch.equalizer or self.arch.postfilter):
             return weights
         fitted = self.fitted_after_training
@@ -95,10 +97,10 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
             torch.manual_seed(0)
             model = self.build().eval()
             model.load_state_dict(model.state_dict() | trained)
-            self._fit_filters(model, train)
+            self._fit_filters(model, train, is_blend)
         return trained | {k: v for k, v in model.state_dict().items() if k.startswith(fitted)}
 
-    def _fit_filters(self, model: Vits, train: Iterable[Cut]) -> None:
+    def _fit_filters(self, model: Vits, train: Iterable[Cut], is_blend: bool) -> None:
         arch, speakers = self.arch, self.spec.speakers
         each = arch.postfilter * POSTFILTER_SECONDS / len(speakers)
         chosen = self._first_cuts(train, max(SECONDS, each))
@@ -114,7 +116,7 @@ class VitsBackend(SynthesizerBackend[VitsArch, Waveform]):
                     if example := example_of(model, arch, number, recording, gains_f):
                         examples.append(example)
         if model.postfilter and examples:
-            fit_postfilter(model.postfilter, examples, self.tokenizer.settings.pinyin)
+            fit_postfilter(model.postfilter, examples, self.tokenizer.settings.pinyin, is_blend)
 
     def _first_cuts(self, cuts: Iterable[Cut], seconds: float) -> dict[str, list[Cut]]:
         """This much of each speaker, in cuts that the voice can speak whole."""

@@ -26,6 +26,7 @@ BATCH_FRAMES, EPOCHS, STEPS = 1600, 10, (100, 2500)
 RATE, WARMUP_STEPS, WEIGHT_DECAY = 2e-3, 30, 0.05
 VOICING_WEIGHT = 0.05
 MAX_SEMITONES, MIN_PITCH_RANGE = 3.0, 0.5  # between the medians, and of the interquartile range
+MIN_PITCH_RANGE_OF_BLEND = 1 / 3  # its decoder sounds better than pulses, even if rather flat
 
 
 class Recording(NamedTuple):
@@ -84,9 +85,9 @@ def example_of(
     return Example(speaker, tokens_u, arch.subframes * frames_u, made_tm, real_tm, *pitches)
 
 
-def misses_pitch(examples: Sequence[Example]) -> bool:
-    """Whether the voice is too high or low for this speaker, or too monotonous. If not, its own
-    intonation is richer than what the postfilter can learn."""
+def misses_pitch(examples: Sequence[Example], is_blend: bool) -> bool:
+    """Whether the voice is too high or low for this speaker, or too monotonous. If not, the
+    decoder's voicing sounds more natural than the postfilter's pulses."""
     made_t = torch.cat([example.made_pitch_t for example in examples])
     real_t = torch.cat([example.real_pitch_t for example in examples])
     if not (made_t.any() and real_t.any()):
@@ -95,15 +96,18 @@ def misses_pitch(examples: Sequence[Example]) -> bool:
         12 * pitch_t[pitch_t > 0].log2().quantile(torch.tensor([0.25, 0.5, 0.75]))
         for pitch_t in (made_t, real_t)
     )
-    is_flat = made_3[2] - made_3[0] < MIN_PITCH_RANGE * (real_3[2] - real_3[0])
+    least = MIN_PITCH_RANGE_OF_BLEND if is_blend else MIN_PITCH_RANGE
+    is_flat = made_3[2] - made_3[0] < least * (real_3[2] - real_3[0])
     return bool(is_flat or (made_3[1] - real_3[1]).abs() > MAX_SEMITONES)
 
 
-def fit_postfilter(postfilter: Postfilter, examples: Sequence[Example], has_tones: bool) -> None:
+def fit_postfilter(
+    postfilter: Postfilter, examples: Sequence[Example], has_tones: bool, is_blend: bool = False
+) -> None:
     """The examples come speaker by speaker. A held decoder loses tones, in any range of pitch."""
     for speaker, own in groupby(examples, attrgetter("speaker")):
         postfilter.is_fitted[speaker] = 1
-        postfilter.sets_pitch[speaker] = has_tones or misses_pitch(list(own))
+        postfilter.sets_pitch[speaker] = has_tones or misses_pitch(list(own), is_blend)
     frames = sum(len(example.real_tm) for example in examples)
     steps = int(np.clip(EPOCHS * frames / BATCH_FRAMES, *STEPS))
     weights = postfilter.train().parameters()
