@@ -5,7 +5,7 @@ import os
 import subprocess
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from voxloom.audio import media
 from voxloom.config.layouts import MEDIA_SUFFIXES
-from voxloom.util.c_messages import c_stderr_hidden
+from voxloom.util.c_stderr import c_stderr_hidden
 from voxloom.util.errors import VoxloomError
 from voxloom.util.files import atomic
 from voxloom.util.remote import is_file, is_url
@@ -65,9 +65,10 @@ class _InOrder(soundfile.SoundFile):  # type: ignore[misc]
     def skip(self, frames: int) -> None:
         """Decodes the last of them, because a frame of lossy audio builds on those before it."""
         sought = max(0, frames - LEAD_IN) if super().seekable() else 0
-        # libmpg123 prints an error when the frame sought needs bits that are stored before it.
-        with c_stderr_hidden() if sought else nullcontext():
+        with ExitStack() as stack:
             if sought:
+                # libmpg123 prints an error when the frame sought needs bits stored before it.
+                stack.enter_context(c_stderr_hidden())
                 self.seek(sought)
             deque(channel_blocks(self, frames - sought), maxlen=0)
 

@@ -34,7 +34,7 @@ TOLERATED_MOS = 0.3
 # Less noise gives duller speech, which no score shows, so it must gain more than this.
 LEVEL = {"similarity": 0.01, "mcd": 0.1}
 # A blend sounds better than the tuned weights, which DNSMOS does not hear (docs/synthesis.md).
-BLEND_MARGIN = 3  # times that
+BLEND_MARGIN = 3  # times LEVEL
 
 
 class Voice(NamedTuple):
